@@ -1,0 +1,115 @@
+"""Classes: the names that a model tells apart, and the codes in files that stand for them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from pointmill.errors import PointmillError
+
+IGNORED = -1
+
+ClassesLike = Mapping[str, int | Sequence[int]]
+
+_ASPRS_NAMES = {
+    0: "never_classified",
+    1: "unclassified",
+    2: "ground",
+    3: "low_vegetation",
+    4: "medium_vegetation",
+    5: "high_vegetation",
+    6: "building",
+    7: "low_noise",
+    9: "water",
+    10: "rail",
+    11: "road",
+    13: "wire_guard",
+    14: "wire_conductor",
+    15: "transmission_tower",
+    16: "wire_connector",
+    17: "bridge_deck",
+    18: "high_noise",
+}
+
+
+def code_name(code: int) -> str:
+    """The meaning that the LAS standard gives a code."""
+    return _ASPRS_NAMES.get(code, f"class_{code}")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Each class has one or more codes; the first is the one written."""
+
+    names: tuple[str, ...]
+    codes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, classes: ClassesLike) -> "Classes":
+        owners: dict[int, str] = {}
+        groups = []
+        for name, given in classes.items():
+            codes = check_codes(given if isinstance(given, Iterable) else [given], f"Class {name}")
+            if not codes:
+                raise PointmillError(f"Class {name} has no code. Give it one, as in ground=2.")
+            for code in codes:
+                if owners.setdefault(code, name) != name:
+                    raise PointmillError(
+                        f"Code {code} is in both {owners[code]} and {name}. Keep it in one class."
+                    )
+            groups.append(codes)
+        return cls(tuple(classes), tuple(groups))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __str__(self) -> str:
+        return " ".join(f"{n}={','.join(map(str, c))}" for n, c in self.as_dict().items())
+
+    def as_dict(self) -> dict[str, list[int]]:
+        return {name: list(codes) for name, codes in zip(self.names, self.codes, strict=True)}
+
+    @property
+    def written(self) -> np.ndarray:
+        """The code to write for each class index."""
+        return np.array([codes[0] for codes in self.codes], np.uint8)
+
+    @property
+    def index_of_code(self) -> np.ndarray:
+        """The class index for each of the 256 codes, or `IGNORED`."""
+        table = np.full(256, IGNORED)
+        for index, codes in enumerate(self.codes):
+            table[list(codes)] = index
+        return table
+
+    def totals(self, per_code: np.ndarray) -> np.ndarray:
+        """Sum an array whose first axis is the 256 codes into one whose first axis is classes."""
+        return np.array([per_code[list(codes)].sum(axis=0) for codes in self.codes])
+
+
+def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:
+    checked = []
+    for code in codes:
+        if not isinstance(code, Integral) or not 0 <= int(code) <= 255:
+            raise PointmillError(f"{owner}: {code!r} is no class code. Use numbers from 0 to 255.")
+        checked.append(int(code))
+    return tuple(dict.fromkeys(checked))
+
+
+def parse_codes(text: str, owner: str) -> tuple[int, ...]:
+    """From `5,3,4`."""
+    words = re.findall(r"[^,;\s]+", text)
+    return check_codes((int(word) if word.isdecimal() else word for word in words), owner)
+
+
+def parse_classes(options: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """From options such as `vegetation=5,3,4`. A repeated name gathers its codes."""
+    classes: dict[str, tuple[int, ...]] = {}
+    for option in options:
+        name, _, codes = (part.strip() for part in option.rpartition("="))
+        if not name:
+            raise PointmillError(f"--class {option}: write NAME=CODE, as in --class ground=2.")
+        classes[name] = classes.get(name, ()) + parse_codes(codes, f"--class {option}")
+    return classes

@@ -1,0 +1,1 @@
+"""Labelled data: where it is, what it holds, and a simulator that makes more."""

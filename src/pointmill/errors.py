@@ -1,0 +1,27 @@
+"""Expected failures. A message names the file, the cause and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class PointmillError(Exception):
+    """A wrong call or bad input, as opposed to a fault in pointmill."""
+
+
+class FormatError(PointmillError):
+    """A point cloud file that cannot be read or written as asked."""
+
+
+class ModelError(PointmillError):
+    """A bundle or checkpoint that is missing, damaged or cannot run here."""
+
+
+@contextmanager
+def explaining_os_errors(path: Path, action: str, remedy: str) -> Iterator[None]:
+    """Report a refusal by the file system as `path: cannot <action> (<cause>). <remedy>`."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise PointmillError(f"{path}: cannot {action} ({cause}). {remedy}") from error

@@ -1,0 +1,145 @@
+"""The bytes around the point records of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7)."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+_VLR = struct.Struct("<H16sHH32s")  # reserved, user, id, length of the payload, description
+_EVLR = struct.Struct("<H16sHQ32s")
+_LASZIP = (b"laszip encoded", 22204)
+_COPC = b"copc"
+_COMPRESSED = 0xC0  # bits of the point format byte
+
+# Offsets into the header.
+_MINOR_VERSION, _HEADER_SIZE, _POINT_START, _POINT_FORMAT = 25, 94, 96, 104
+_WAVEFORM_START, _EVLR_START = 227, 235
+_SMALLEST_HEADER = 227
+
+
+class DamageError(ValueError):
+    """The file contradicts itself; the message says how."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Where a VLR or EVLR lies in the file."""
+
+    key: tuple[bytes, int]
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Container:
+    head: bytes  # all that comes before the points
+    vlrs: tuple[Record, ...]
+    evlrs: tuple[Record, ...]
+    waveform_start: int  # 0 unless waveforms follow the points
+    size: int
+
+    @classmethod
+    def read(cls, stream: BinaryIO) -> "Container":
+        size = stream.seek(0, 2)
+        stream.seek(0)
+        header = stream.read(_SMALLEST_HEADER)
+        if not header.startswith(b"LASF"):
+            raise DamageError("it does not start with LASF, so it is not a LAS or LAZ file")
+        if len(header) < _SMALLEST_HEADER:
+            raise DamageError("it is cut short inside its header")
+        header_size, point_start, vlr_count = struct.unpack_from("<HII", header, _HEADER_SIZE)
+        if point_start > size:
+            raise DamageError("it is cut short before its first point")
+        minor = header[_MINOR_VERSION]
+        if not (375 if minor >= 4 else _SMALLEST_HEADER) <= header_size <= point_start:
+            raise DamageError(f"its header claims an impossible size of {header_size} bytes")
+        head = header + stream.read(point_start - len(header))
+        vlrs = _records(stream, _VLR, header_size, vlr_count, point_start)
+
+        evlr_start, evlr_count = struct.unpack_from("<QI", head, _EVLR_START) if minor >= 4 else (0, 0)
+        if evlr_count and evlr_start < point_start:
+            raise DamageError("its extended records claim to come before its points")
+        evlrs = _records(stream, _EVLR, evlr_start, evlr_count, size)
+        waveform_start = 0
+        if minor >= 3 and header_size >= _EVLR_START:
+            (waveform_start,) = struct.unpack_from("<Q", head, _WAVEFORM_START)
+        return cls(head, vlrs, evlrs, waveform_start * (point_start <= waveform_start < size), size)
+
+    @property
+    def points_start(self) -> int:
+        return len(self.head)
+
+    @property
+    def points_limit(self) -> int:
+        """Where the points must have ended."""
+        return min(self.waveform_start or self.size, self.evlrs[0].start if self.evlrs else self.size)
+
+    @property
+    def laszip(self) -> bytes | None:
+        """The payload of the record that describes the compression."""
+        record = next((vlr for vlr in self.vlrs if vlr.key == _LASZIP), None)
+        return self.head[record.start + _VLR.size : record.end] if record else None
+
+    @contextmanager
+    def copy(
+        self, source: BinaryIO, out: BinaryIO, points_end: int, laszip: bytes | None
+    ) -> Iterator[None]:
+        """Copy everything but the points, which the block writes.
+
+        `laszip` describes their compression, if any. The records of a COPC index are left out,
+        since the offsets in them no longer hold.
+        """
+        head = self._head_for(laszip)
+        out.write(head)
+        yield
+        shift = out.seek(0, 2) - points_end
+        dropped = [evlr for evlr in self.evlrs if evlr.key[0] == _COPC]
+        position = points_end
+        for start, end in [*((evlr.start, evlr.end) for evlr in dropped), (self.size, self.size)]:
+            source.seek(position)
+            for block in range(position, start, 2**20):
+                out.write(source.read(min(2**20, start - block)))
+            position = end
+
+        if self.waveform_start:
+            gone = sum(evlr.end - evlr.start for evlr in dropped if evlr.start < self.waveform_start)
+            struct.pack_into("<Q", head, _WAVEFORM_START, self.waveform_start + shift - gone)
+        if self.evlrs:
+            left = len(self.evlrs) - len(dropped)
+            struct.pack_into("<QI", head, _EVLR_START, bool(left) * (self.evlrs[0].start + shift), left)
+        out.seek(0)
+        out.write(head)
+
+    def _head_for(self, laszip: bytes | None) -> bytearray:
+        (header_size,) = struct.unpack_from("<H", self.head, _HEADER_SIZE)
+        same = laszip == self.laszip
+        vlrs = [
+            self.head[vlr.start : vlr.end]
+            for vlr in self.vlrs
+            if vlr.key[0] != _COPC and (same or vlr.key != _LASZIP)
+        ]
+        if laszip and not same:
+            vlrs.append(_VLR.pack(0, *_LASZIP, len(laszip), b"") + laszip)
+        padding = self.head[self.vlrs[-1].end if self.vlrs else header_size :]
+        head = bytearray(self.head[:header_size] + b"".join(vlrs) + padding)
+        struct.pack_into("<II", head, _POINT_START, len(head), len(vlrs))
+        head[_POINT_FORMAT] = head[_POINT_FORMAT] & ~_COMPRESSED | (0x80 if laszip else 0)
+        return head
+
+
+def _records(
+    stream: BinaryIO, layout: struct.Struct, start: int, count: int, limit: int
+) -> tuple[Record, ...]:
+    records = []
+    for _ in range(count):
+        end = start + layout.size
+        if end <= limit:
+            stream.seek(start)
+            _, user, number, length, _ = layout.unpack(stream.read(layout.size))
+            end += length
+        if end > limit:
+            raise DamageError(f"it is cut short, or lacks some of the {count} records it claims")
+        records.append(Record((user.split(b"\0")[0], number), start, end))
+        start = end
+    return tuple(records)

@@ -1,0 +1,131 @@
+"""LAZ compression: checking the chunk table, decoding and encoding through lazrs."""
+
+import struct
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import laspy
+import lazrs
+import numpy as np
+
+from pointmill.formats.las.container import Container, DamageError
+from pointmill.threads import allowed_cores
+
+_UNCHUNKED, _LAYERED = 1, 3  # compressor numbers
+_USUAL_CHUNK = 50_000  # points
+_LARGEST_PARALLEL_CHUNK = 2_000_000  # the parallel decoder holds whole chunks in memory
+
+_Layer = laspy.DecompressionSelection
+_LAYERS = {
+    "return_number": _Layer.XY_RETURNS_CHANNEL,
+    "number_of_returns": _Layer.XY_RETURNS_CHANNEL,
+    "classification": _Layer.CLASSIFICATION,
+    "withheld": _Layer.FLAGS,
+    "intensity": _Layer.INTENSITY,
+    "red": _Layer.RGB,
+    "green": _Layer.RGB,
+    "blue": _Layer.RGB,
+}
+
+
+@dataclass(frozen=True)
+class Compression:
+    """How the points of one LAZ file are stored."""
+
+    description: bytes  # the payload of the laszip VLR
+    chunks: list[tuple[int, int]]  # points and bytes of each; empty where there is no table
+    end: int  # of the points and their table
+
+    @classmethod
+    def read(
+        cls, stream: BinaryIO, container: Container, count: int, record_size: int
+    ) -> "Compression":
+        description, start, end = container.laszip, container.points_start, container.points_limit
+        if description is None:
+            raise DamageError("it is compressed, but lacks the record that says how")
+        vlr = lazrs.LazVlr(description)
+        if vlr.item_size() != record_size:
+            raise DamageError("its header and its compression disagree on the size of a point")
+        if count == 0 or description[0] == _UNCHUNKED:
+            return cls(description, [], end)
+
+        table = _integer(stream, start, "<q")
+        if table == -1:  # a writer that could not seek put the offset last
+            table = _integer(stream, container.size - 8, "<q")
+        if not start + 8 <= table <= end - 8:
+            raise DamageError("it is cut short: the table that ends a LAZ file is missing")
+        if _integer(stream, table + 4, "<I") > table - start:
+            raise DamageError("its table of compressed chunks is damaged")
+        stream.seek(start)
+        chunks, left = [], count
+        for points, size in lazrs.read_chunk_table(stream, vlr):
+            chunks.append((min(points, left), size))
+            left -= chunks[-1][0]
+        if left or sum(size for _, size in chunks) > table - start - 8:
+            raise DamageError(f"it does not hold the {count:,} points that its header claims")
+        return cls(description, chunks, end)
+
+    @property
+    def in_small_chunks(self) -> bool:
+        return bool(self.chunks) and max(self.chunks)[0] <= _LARGEST_PARALLEL_CHUNK
+
+    @property
+    def layered(self) -> bool:
+        """Whether each field is compressed apart from the others, as in point formats 6 to 10."""
+        return self.description[0] == _LAYERED and self.in_small_chunks
+
+    def decode(
+        self,
+        stream: BinaryIO,
+        blocks: Iterable[np.ndarray],
+        fields: Collection[str] | None,
+        threads: int,
+    ) -> Iterator[np.ndarray]:
+        """Fill each N x size uint8 block with the next records, and yield it.
+
+        Given `fields`, only those, the coordinates and the class are sure to be right.
+        """
+        layers = _Layer.all()
+        if fields is not None and all(name in _LAYERS for name in fields):
+            layers = _Layer.base() | _Layer.Z | _Layer.CLASSIFICATION
+            for name in fields:
+                layers |= _LAYERS[name]
+        parallel = threads > 1 and self.in_small_chunks
+        decoder = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
+        decompressor = decoder(stream, self.description, layers.to_lazrs())
+        for block in blocks:
+            for records in _portions(block, threads):
+                decompressor.decompress_many(records)
+            yield block
+
+
+def describe(point_format: laspy.PointFormat) -> bytes:
+    """The laszip VLR payload for compressing these points."""
+    vlr = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes)
+    return bytes(vlr.record_data())
+
+
+def encode(out: BinaryIO, description: bytes, blocks: Iterable[np.ndarray], threads: int) -> None:
+    encoder = lazrs.ParLasZipCompressor if threads > 1 else lazrs.LasZipCompressor
+    compressor = encoder(out, lazrs.LazVlr(description))
+    compressor.reserve_offset_to_chunk_table()
+    for block in blocks:
+        for records in _portions(block, threads):
+            compressor.compress_many(records)
+    compressor.done()
+
+
+def _portions(block: np.ndarray, threads: int) -> Iterator[np.ndarray]:
+    """lazrs has one pool for the process. Giving it only so many chunks keeps the rest idle."""
+    step = threads * _USUAL_CHUNK if threads < allowed_cores() else max(len(block), 1)
+    for start in range(0, len(block), step):
+        yield block[start : start + step].reshape(-1)
+
+
+def _integer(stream: BinaryIO, offset: int, layout: str) -> int:
+    stream.seek(offset)
+    data = stream.read(struct.calcsize(layout))
+    if len(data) < struct.calcsize(layout):
+        raise DamageError("it is cut short before its first point")
+    return int(struct.unpack(layout, data)[0])

@@ -1,0 +1,114 @@
+"""What the raster says about a tile's points: heights over wide windows, and usual brightness.
+
+A height is measured from the morphological opening of the lowest points: the surface that a flat
+square of the window's size traces when pushed up from below. It passes under anything narrower
+than the window, and follows an even slope exactly.
+"""
+
+import numpy as np
+
+from pointmill.geometry.jit import kernel
+from pointmill.geometry.raster import COUNT, LOW, SUM, Raster
+
+_PIT_RADIUS = 2  # cells
+_PIT_DEPTH = 1.0  # in cell sizes
+_PIT_SUPPORT = 2  # neighbours
+
+
+def context_reach(cell: float, windows: tuple[float, ...]) -> float:
+    """The distance beyond which nothing changes what `wide_context` gives for a point."""
+    return (2 * _radius(max(windows), cell) + _PIT_RADIUS + 2) * cell
+
+
+def wide_context(
+    raster: Raster, xyz: np.ndarray, windows: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """len(windows) x N heights, and the mean brightness within the widest window of each point.
+
+    `xyz` is float64 and covers one tile. Where the raster knows nothing, both are 0.
+    """
+    radii = [_radius(window, raster.cell) for window in windows]
+    reach = 2 * max(radii) + _PIT_RADIUS
+    x, y = xyz[:, 0], xyz[:, 1]
+    first = np.floor(np.array([x.min(), y.min()]) / raster.cell).astype(np.int64) - 1
+    last = np.floor(np.array([x.max(), y.max()]) / raster.cell).astype(np.int64) + 1
+    cells = raster.window(first - reach, last + reach)
+    lows = _without_pits(cells[LOW], _PIT_DEPTH * raster.cell)
+
+    layers = [_opening(_trim(lows, 2 * (max(radii) - radius)), radius) for radius in radii]
+    total, count = (
+        _box_sum(_trim(cells[layer], reach - max(radii)), max(radii)) for layer in (SUM, COUNT)
+    )
+    layers.append(total / np.maximum(count, 1))
+    found = _sample(np.stack(layers, axis=-1), xyz, first, raster.cell)
+    return found[:-1], found[-1]
+
+
+def _radius(window: float, cell: float) -> int:
+    return max(1, int(window / cell / 2))
+
+
+def _trim(grid: np.ndarray, cells: int) -> np.ndarray:
+    return grid[cells : grid.shape[0] - cells, cells : grid.shape[1] - cells]
+
+
+def _opening(lows: np.ndarray, radius: int) -> np.ndarray:
+    """Trimmed by twice the radius. Squares centred off the data would make its edge look level."""
+    eroded = _box_minimum(lows, radius)
+    eroded[np.isinf(_trim(lows, radius))] = -np.inf
+    return -_box_minimum(-eroded, radius)
+
+
+def _box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
+    """Trimmed by the radius. Each step doubles the width covered."""
+    for _ in "xy":
+        covered = 1
+        while step := min(covered, 2 * radius + 1 - covered):
+            grid, covered = np.minimum(grid[:-step], grid[step:]), covered + step
+        grid = grid.T
+    return grid
+
+
+def _box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
+    """Trimmed by the radius."""
+    for _ in "xy":
+        sums = np.cumsum(grid, axis=0)
+        grid = sums[2 * radius :].copy()
+        grid[1:] -= sums[: -2 * radius - 1]
+        grid = grid.T
+    return grid
+
+
+@kernel
+def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
+    """Trimmed by the pit radius. Empties each cell that lies far below nearly all around it."""
+    side = 2 * _PIT_RADIUS + 1
+    kept = np.full((lows.shape[0] - side + 1, lows.shape[1] - side + 1), np.inf)
+    for x in range(kept.shape[0]):
+        for y in range(kept.shape[1]):
+            low, support = lows[x + _PIT_RADIUS, y + _PIT_RADIUS], -1  # it will count itself
+            for i in range(side):
+                for j in range(side):
+                    support += lows[x + i, y + j] < low + depth
+                if support >= _PIT_SUPPORT:
+                    kept[x, y] = low
+                    break
+    return kept
+
+
+@kernel
+def _sample(layers: np.ndarray, xyz: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
+    """Bilinear between cell centres. All layers but the last become heights above them."""
+    surfaces = layers.shape[2] - 1
+    found = np.empty((surfaces + 1, len(xyz)), np.float32)
+    for i in range(len(xyz)):
+        u, v = xyz[i, 0] / cell - first[0] - 0.5, xyz[i, 1] / cell - first[1] - 0.5
+        x, y = int(u), int(v)
+        u, v = u - x, v - y
+        for layer in range(surfaces + 1):
+            value = (1 - u) * ((1 - v) * layers[x, y, layer] + v * layers[x, y + 1, layer])
+            value += u * ((1 - v) * layers[x + 1, y, layer] + v * layers[x + 1, y + 1, layer])
+            if layer < surfaces:
+                value = xyz[i, 2] - value if np.isfinite(value) else 0.0
+            found[layer, i] = value
+    return found

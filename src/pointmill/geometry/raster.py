@@ -1,0 +1,86 @@
+"""A coarse, sparse raster of a whole survey: the wide context that tile margins do not give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.geometry.jit import kernel
+from pointmill.geometry.squares import Square, group_by_square
+
+BLOCK = 16  # cells along the side of a block, the unit in which memory is taken
+
+# Per cell: its lowest z, then the sum and the number of its non-zero brightness values.
+LOW, SUM, COUNT = range(3)
+_EMPTY = np.array([np.inf, 0, 0])[:, None, None]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Part of a raster."""
+
+    squares: np.ndarray  # B x 2 block coordinates
+    cells: np.ndarray  # B x 3 x BLOCK x BLOCK
+
+
+def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
+    """The blocks that N x 3 float64 points fall in. `brightness` is N uint16, 0 for unknown."""
+    groups = group_by_square(xyz, cell * BLOCK)
+    cells = np.tile(_EMPTY, (len(groups.counts), 1, BLOCK, BLOCK))
+    _splat(xyz, brightness, cell, groups.squares, groups.counts, groups.order, cells)
+    return Blocks(groups.squares, cells)
+
+
+class Raster:
+    """Blocks merged from any number of chunks and files, in any order."""
+
+    def __init__(self, cell: float) -> None:
+        self.cell = cell
+        self._blocks: dict[Square, np.ndarray] = {}
+
+    def merge(self, blocks: Blocks) -> None:
+        for (x, y), cells in zip(blocks.squares.tolist(), blocks.cells, strict=True):
+            if (known := self._blocks.get((x, y))) is None:
+                self._blocks[x, y] = cells.copy()
+            else:
+                _merge(known, cells)
+
+    def blocks(self) -> Blocks:
+        squares = np.array(list(self._blocks), np.int64).reshape(-1, 2)
+        return Blocks(squares, np.array(list(self._blocks.values())).reshape(-1, 3, BLOCK, BLOCK))
+
+    def window(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """A dense 3 x X x Y copy of the cells from `first` to `last`, both included."""
+        (x0, y0), (x1, y1) = (first // BLOCK).tolist(), (last // BLOCK + 1).tolist()
+        dense = np.empty((3, x1 - x0, BLOCK, y1 - y0, BLOCK))
+        for x in range(x0, x1):
+            for y in range(y0, y1):
+                dense[:, x - x0, :, y - y0] = self._blocks.get((x, y), _EMPTY)
+        (left, front), (width, depth) = first % BLOCK, last - first + 1
+        dense = dense.reshape(3, (x1 - x0) * BLOCK, -1)
+        return np.ascontiguousarray(dense[:, left : left + width, front : front + depth])
+
+
+@kernel
+def _splat(
+    xyz: np.ndarray,
+    brightness: np.ndarray,
+    size: float,
+    squares: np.ndarray,
+    counts: np.ndarray,
+    order: np.ndarray,
+    cells: np.ndarray,
+) -> None:
+    start = 0
+    for block in range(len(counts)):
+        for i in order[start : start + counts[block]]:
+            x = int(np.floor(xyz[i, 0] / size)) - squares[block, 0] * BLOCK
+            y = int(np.floor(xyz[i, 1] / size)) - squares[block, 1] * BLOCK
+            cells[block, LOW, x, y] = min(cells[block, LOW, x, y], xyz[i, 2])
+            cells[block, SUM, x, y] += brightness[i]
+            cells[block, COUNT, x, y] += brightness[i] > 0
+        start += counts[block]
+
+
+def _merge(known: np.ndarray, cells: np.ndarray) -> None:
+    np.minimum(known[LOW], cells[LOW], out=known[LOW])
+    known[SUM:] += cells[SUM:]

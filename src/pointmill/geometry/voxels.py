@@ -1,0 +1,119 @@
+"""Voxel grids over one tile. Memory grows with the tile's footprint, but not with its height."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.geometry.jit import kernel
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """The occupied voxels, sorted by x, then y, then z."""
+
+    cells: np.ndarray  # M x 3 int32 grid coordinates
+    moments: np.ndarray  # M x 10 sums over points of 1, x, y, z, xx, xy, xz, yy, yz, zz
+    owner: np.ndarray  # the voxel of each point, or of each finer voxel
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def centroids(self) -> np.ndarray:
+        return (self.moments[:, 1:4] / self.moments[:, :1]).astype(np.float32)
+
+
+def voxelize(xyz: np.ndarray, size: float) -> Voxels:
+    """Group N x 3 float32 points, N > 0, into cubes of the given size."""
+    cells, owner = _group(np.floor(xyz / np.float32(size)).astype(np.int32))
+    return Voxels(cells, _moments(xyz, owner, len(cells)), owner)
+
+
+def coarsen(fine: Voxels) -> Voxels:
+    """Group voxels into cubes of twice the size."""
+    cells, owner = _group(fine.cells >> 1)
+    moments = np.zeros((len(cells), 10))
+    _accumulate(fine.moments, owner, moments)
+    return Voxels(cells, moments, owner)
+
+
+def children(coarse: Voxels) -> np.ndarray:
+    """M x 8 finer voxels of each voxel made by `coarsen`; repeats fill the row."""
+    return _members(coarse.owner, len(coarse))
+
+
+def average(values: np.ndarray, voxels: Voxels) -> np.ndarray:
+    """The mean of N x C point values in each voxel made by `voxelize`."""
+    sums = np.zeros((len(voxels), values.shape[1]), np.float32)
+    _accumulate(values, voxels.owner, sums)
+    sums /= voxels.moments[:, :1].astype(np.float32)
+    return sums
+
+
+@kernel
+def _group(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted distinct rows and the row of each input, through a linked list per column."""
+    count = len(cells)
+    x0, x1, y0, y1 = cells[0, 0], cells[0, 0], cells[0, 1], cells[0, 1]
+    for i in range(count):
+        x0, x1 = min(x0, cells[i, 0]), max(x1, cells[i, 0])
+        y0, y1 = min(y0, cells[i, 1]), max(y1, cells[i, 1])
+    depth = y1 - y0 + 1
+    lowest = np.full((x1 - x0 + 1) * depth, -1, np.int32)
+    above, height = np.empty(count, np.int32), np.empty(count, np.int32)
+    owner = np.empty(count, np.int32)
+    voxels = 0
+    for i in range(count):
+        column, z = (cells[i, 0] - x0) * depth + cells[i, 1] - y0, cells[i, 2]
+        below, voxel = -1, lowest[column]
+        while voxel >= 0 and height[voxel] < z:
+            below, voxel = voxel, above[voxel]
+        if voxel < 0 or height[voxel] != z:
+            above[voxels], height[voxels] = voxel, z
+            voxel, voxels = voxels, voxels + 1
+            if below < 0:
+                lowest[column] = voxel
+            else:
+                above[below] = voxel
+        owner[i] = voxel
+
+    distinct, rank = np.empty((voxels, 3), np.int32), np.empty(voxels, np.int32)
+    row = 0
+    for column in range(len(lowest)):
+        voxel = lowest[column]
+        while voxel >= 0:
+            distinct[row, 0], distinct[row, 1] = column // depth + x0, column % depth + y0
+            distinct[row, 2], rank[voxel] = height[voxel], row
+            voxel, row = above[voxel], row + 1
+    for i in range(count):
+        owner[i] = rank[owner[i]]
+    return distinct, owner
+
+
+@kernel
+def _moments(xyz: np.ndarray, owner: np.ndarray, voxels: int) -> np.ndarray:
+    sums = np.zeros((voxels, 10))
+    for i in range(len(xyz)):
+        x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+        for column, term in enumerate((1.0, x, y, z, x * x, x * y, x * z, y * y, y * z, z * z)):
+            sums[owner[i], column] += term
+    return sums
+
+
+@kernel
+def _accumulate(values: np.ndarray, owner: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(values)):
+        voxel = owner[i]
+        for column in range(values.shape[1]):
+            sums[voxel, column] += values[i, column]
+
+
+@kernel
+def _members(owner: np.ndarray, voxels: int) -> np.ndarray:
+    table, filled = np.empty((voxels, 8), np.int32), np.zeros(voxels, np.int32)
+    for member in range(len(owner)):
+        voxel = owner[member]
+        for slot in range(filled[voxel], 8):
+            table[voxel, slot] = member
+        filled[voxel] += 1
+    return table

@@ -1,0 +1,67 @@
+"""Segmentation scores, from counts of reference and predicted codes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.classes import IGNORED, Classes
+
+
+def count_pairs(reference: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """256 x 256 counts, with reference codes as rows."""
+    pairs = reference.astype(np.intp) << 8 | predicted
+    return np.bincount(pairs, minlength=256 * 256).reshape(256, 256)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Percentages over the points whose reference code is in a class.
+
+    A class that the reference lacks has no IoU, and stays out of the mean.
+    """
+
+    classes: Classes
+    confusion: np.ndarray  # C x (C + 1): reference classes by predicted ones, then any other code
+    ignored: dict[int, np.ndarray]  # such a row for each reference code that no class names
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, reference: Classes, predicted: Classes) -> "Scores":
+        """The two schemes have the same names in the same order, and may differ in codes."""
+        named = predicted.totals(pairs.T).T
+        by_code = np.column_stack([named, pairs.sum(axis=1) - named.sum(axis=1)])
+        codes = np.flatnonzero((reference.index_of_code == IGNORED) & by_code.any(axis=1))
+        return cls(reference, reference.totals(by_code), {int(c): by_code[c] for c in codes})
+
+    @property
+    def points(self) -> int:
+        return int(self.confusion.sum())
+
+    @property
+    def iou(self) -> dict[str, float | None]:
+        hits, present = np.diag(self.confusion), self.confusion.sum(axis=1)
+        union = present + self.confusion.sum(axis=0)[:-1] - hits
+        return {
+            name: float(100 * hits[i] / union[i]) if present[i] else None
+            for i, name in enumerate(self.classes.names)
+        }
+
+    @property
+    def miou(self) -> float | None:
+        known = [iou for iou in self.iou.values() if iou is not None]
+        return sum(known) / len(known) if known else None
+
+    @property
+    def accuracy(self) -> float | None:
+        return float(100 * np.trace(self.confusion) / self.points) if self.points else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "miou": self.miou,
+            "iou": self.iou,
+            "accuracy": self.accuracy,
+            "points": self.points,
+            "classes": self.classes.as_dict(),
+            "confusion": self.confusion.tolist(),
+            "ignored": {str(code): row.tolist() for code, row in self.ignored.items()},
+        }

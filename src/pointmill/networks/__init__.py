@@ -1,0 +1,1 @@
+"""PyTorch networks, built from standard operators so that each exports to ONNX."""

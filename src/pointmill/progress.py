@@ -1,0 +1,84 @@
+"""Progress bars and notices, on stderr."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+log = logging.getLogger("pointmill")
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints notices unless the application has set up logging of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if logging.getLogger().handlers:
+            return
+        if record.levelno < logging.WARNING:
+            console.print(record.getMessage())
+        else:
+            style = "yellow" if record.levelno == logging.WARNING else "red"
+            console.print(f"{record.levelname.lower()}: {record.getMessage()}", style=style)
+
+
+log.addHandler(_ConsoleHandler())
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+class Meter:
+    """Counts work towards a total: a bar on a terminal, an occasional line in a log."""
+
+    def __init__(self, bar: Progress, title: str, total: float, unit: str) -> None:
+        self._bar, self._title, self._unit = bar, title, unit
+        self._task = bar.add_task(title, total=1.0, status="")
+        self._total, self._done = total, 0.0
+        self._started = self._last_line = time.monotonic()
+        self._lock = threading.Lock()
+
+    def advance(self, amount: float) -> None:
+        with self._lock:
+            self._done += amount
+            self._show("")
+
+    def skip(self, amount: float) -> None:
+        """Take work that will not be done out of the total, so that the rate stays true."""
+        with self._lock:
+            self._total -= amount
+
+    def reach(self, done: float, note: str) -> None:
+        with self._lock:
+            self._done = done
+            self._show(note)
+
+    def _show(self, note: str) -> None:
+        now = time.monotonic()
+        if self._done <= 0 or self._total <= 0 or now <= self._started:
+            return
+        share, rate = min(self._done / self._total, 1.0), self._done / (now - self._started)
+        left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+        speed = f"{rate:,.0f} {self._unit}/s" if self._unit else ""
+        status = ", ".join(filter(None, [f"{share:.0%}", note, speed, f"{left} left"]))
+        self._bar.update(self._task, completed=share, status=status)
+        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            log.info("%s: %s", self._title, status)
+
+
+@contextmanager
+def meter(title: str, total: float, unit: str = "") -> Iterator[Meter]:
+    """Show progress for the length of the block. With a `unit`, the rate is shown too."""
+    hidden = not (console.is_terminal and log.isEnabledFor(logging.INFO))
+    columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[status]}")
+    with Progress(
+        *columns, console=console, transient=True, disable=hidden, redirect_stdout=False
+    ) as bar:
+        yield Meter(bar, title, total, unit)

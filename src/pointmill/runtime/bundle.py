@@ -1,0 +1,137 @@
+"""A bundle: a folder with a manifest, a graph and a probe. It holds no code and can be moved."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from pointmill import __version__
+from pointmill.errors import ModelError, explaining_os_errors
+
+FORMAT_VERSION = 1
+MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
+RESTORE = "Copy the whole bundle again, or rebuild it with `pointmill export RUN --out DIR`."
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int | None]  # None for an axis of any length
+
+
+class Manifest(BaseModel):
+    """The envelope. `task` names a task, which owns `spec` and versions it apart."""
+
+    format: Literal["pointmill-bundle"] = "pointmill-bundle"
+    format_version: int = FORMAT_VERSION
+    made_by: str = f"pointmill {__version__}"
+    task: str
+    spec: dict[str, Any]
+    metrics: dict[str, Any]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    probe_tolerance: float
+    sha256: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    digest: str  # of the manifest, and so of every file
+
+    @classmethod
+    def open(cls, path: Path) -> "Bundle":
+        """Open a bundle, or the one in a run folder, and check that it is whole."""
+        folder = find_bundle(path)
+        if folder is None:
+            cause = f"no {MANIFEST} here" if path.exists() else "no such model"
+            raise ModelError(f"{path}: {cause}. Give a run folder, or the model folder inside it.")
+        with explaining_os_errors(folder, "be read", "Check its permissions."):
+            text = (folder / MANIFEST).read_bytes()
+            manifest = _parse(folder / MANIFEST, text)
+            for name in (GRAPH, PROBE):
+                if not (folder / name).is_file():
+                    raise ModelError(f"{folder / name}: missing from the bundle. {RESTORE}")
+                if _sha256(folder / name) != manifest.sha256.get(name):
+                    raise ModelError(f"{folder / name}: damaged (its checksum is wrong). {RESTORE}")
+        return cls(folder, manifest, hashlib.sha256(text).hexdigest())
+
+    @property
+    def graph(self) -> Path:
+        return self.folder / GRAPH
+
+    def probe(self) -> tuple[Arrays, Arrays]:
+        """A small input, and the output that the trained network gave for it."""
+        with np.load(self.folder / PROBE) as arrays:
+            inputs = {tensor.name: arrays[tensor.name] for tensor in self.manifest.inputs}
+            return inputs, {tensor.name: arrays[tensor.name] for tensor in self.manifest.outputs}
+
+
+def find_bundle(path: Path) -> Path | None:
+    named = path.parent if path.name in (MANIFEST, GRAPH) else path
+    return next((f for f in (named, path / "model") if (f / MANIFEST).is_file()), None)
+
+
+def seal_bundle(
+    folder: Path,
+    *,
+    task: str,
+    spec: dict[str, Any],
+    metrics: dict[str, Any],
+    inputs: Arrays,
+    outputs: Arrays,
+    tolerance: float,
+) -> None:
+    """Add the probe and the manifest to a folder that holds the graph."""
+    np.savez_compressed(folder / PROBE, allow_pickle=False, **inputs, **outputs)
+    manifest = Manifest(
+        task=task,
+        spec=spec,
+        metrics=metrics,
+        inputs=_tensors(inputs),
+        outputs=_tensors(outputs),
+        probe_tolerance=tolerance,
+        sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE)},
+    )
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def _tensors(arrays: Arrays) -> list[Tensor]:
+    return [
+        Tensor(name=name, dtype=str(array.dtype), shape=[None, *array.shape[1:]])
+        for name, array in arrays.items()
+    ]
+
+
+def _parse(path: Path, text: bytes) -> Manifest:
+    try:
+        tree = json.loads(text)
+        version = tree.get("format_version") if isinstance(tree, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise ModelError(
+                f"{path}: bundle format {version} is newer than this pointmill, which reads "
+                f"up to {FORMAT_VERSION}. Upgrade pointmill."
+            )
+        return Manifest.model_validate(tree)
+    except ValidationError as error:
+        raise ModelError(f"{path}: damaged ({first_fault(error)}). {RESTORE}") from None
+    except ValueError as error:
+        raise ModelError(f"{path}: damaged (not JSON: {error}). {RESTORE}") from None
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg']}"
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

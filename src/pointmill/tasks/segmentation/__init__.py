@@ -1,0 +1,1 @@
+"""A class for every point. Training and prediction both reach the network through here."""

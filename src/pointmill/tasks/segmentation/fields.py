@@ -1,0 +1,119 @@
+"""Point fields as network features.
+
+A chunk's fields are packed into uint16 columns for storage, with 0 for unknown, and unpacked into
+features one tile at a time. A field that is unknown gives features of 0.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.config.experiment import InputFields
+from pointmill.errors import PointmillError
+from pointmill.progress import log
+
+_STEPS_PER_DOUBLING = 1024
+
+
+def _pack_logarithm(values: np.ndarray) -> np.ndarray:
+    """Any scale fits, be it 0 to 1 or 0 to 65,535; only ratios reach the network."""
+    steps = np.log2(np.fmax(values.astype(np.float32), 2.0**-32)) * _STEPS_PER_DOUBLING
+    return np.minimum(steps + 2**15, 2**16 - 1).astype(np.uint16)
+
+
+def _pack_count(values: np.ndarray) -> np.ndarray:
+    return np.fmin(np.fmax(values, 0), 100).astype(np.uint16)
+
+
+def _doublings(packed: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    return np.clip((packed.astype(np.float32) - reference) / _STEPS_PER_DOUBLING, -3, 3)
+
+
+def _intensity(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    """Relative to the surroundings, since scales differ a hundredfold between surveys."""
+    known = packed[:, 0] > 0
+    return [_doublings(packed[:, 0], usual) * known, known]
+
+
+def _returns(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    number, total = packed.T
+    return [number > 1, (number > 0) & (number < total), total > 0]
+
+
+def _color(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    red, green, blue = packed.T
+    return [4 * _doublings(red, green), 4 * _doublings(blue, green), green > 0]
+
+
+@dataclass(frozen=True)
+class InputField:
+    sources: tuple[str, ...]  # names in a `PointCloud`, one packed column each
+    pack: Callable[[np.ndarray], np.ndarray]
+    unpack: Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+    width: int  # the number of features; the last says whether the field is known
+
+
+_FIELDS = {
+    "intensity": InputField(("intensity",), _pack_logarithm, _intensity, 2),
+    "returns": InputField(("return_number", "number_of_returns"), _pack_count, _returns, 3),
+    "color": InputField(("red", "green", "blue"), _pack_logarithm, _color, 3),
+}
+
+
+class FieldLayout:
+    """Which columns, packed and unpacked, belong to each field that a model uses."""
+
+    def __init__(self, uses: InputFields) -> None:
+        self.uses: dict[str, str] = {name: use for name, use in uses if use != "unused"}
+        self.sources: list[str] = []
+        self.packed: dict[str, slice] = {}
+        self.features: dict[str, slice] = {}
+        self.width = 0
+        for name in self.uses:
+            field = _FIELDS[name]
+            self.packed[name] = slice(len(self.sources), len(self.sources) + len(field.sources))
+            self.features[name] = slice(self.width, self.width + field.width)
+            self.sources += field.sources
+            self.width += field.width
+
+    def pack(self, cloud: PointCloud) -> np.ndarray:
+        packed = np.zeros((len(cloud), len(self.sources)), np.uint16)
+        for name in self.available(cloud.fields):
+            for column, source in enumerate(_FIELDS[name].sources, self.packed[name].start):
+                packed[:, column] = _FIELDS[name].pack(cloud.fields[source])
+        return packed
+
+    def brightness(self, packed: np.ndarray) -> np.ndarray:
+        """The column whose local mean `unpack` needs."""
+        if "intensity" not in self.uses:
+            return np.zeros(len(packed), np.uint16)
+        return np.ascontiguousarray(packed[:, self.packed["intensity"].start])
+
+    def unpack(self, packed: np.ndarray, usual_brightness: np.ndarray) -> np.ndarray:
+        """`width` x N features."""
+        features = np.empty((self.width, len(packed)), np.float32)
+        for name, rows in self.features.items():
+            features[rows] = _FIELDS[name].unpack(packed[:, self.packed[name]], usual_brightness)
+        return features
+
+    def available(self, sources: Collection[str]) -> set[str]:
+        """The fields that can be made from a cloud with these `sources`."""
+        return {name for name in self.uses if all(s in sources for s in _FIELDS[name].sources)}
+
+    def filled(self, packed: np.ndarray) -> set[str]:
+        """The fields that some point has a value for. LAS fills a field it lacks with zeros."""
+        return {name for name, columns in self.packed.items() if packed[:, columns].any()}
+
+    def require(self, present: Collection[str], owner: str) -> None:
+        for name, use in self.uses.items():
+            if use == "required" and name not in present:
+                raise PointmillError(
+                    f"{owner}: the model needs {name} ({', '.join(_FIELDS[name].sources)}), which "
+                    f"is missing or all zero. Add it, or train with data.fields.{name}=optional."
+                )
+
+    def warn_of_missing(self, present: Collection[str], owner: str) -> None:
+        if missing := " or ".join(name for name in self.uses if name not in present):
+            log.warning("%s has no %s, so its classes may be less accurate.", owner, missing)

@@ -1,0 +1,98 @@
+"""From a patch of points to the arrays that the network takes.
+
+| Name | Shape | |
+|---|---|---|
+| `points` | N x F | features of the points to label |
+| `voxel` | N | the level 0 voxel of each |
+| `features{l}` | M(l) x C | shape of the surroundings; at level 0, mean point features too |
+| `xyz{l}` | M(l) x 3 | centroids, in voxels of that level |
+| `neighbours{l}` | M(l) x k | nearest voxels of the same level |
+| `children{l}`, `parent{l}` | M(l) x 8, M(l-1) | links between level l > 0 and the one below |
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointmill.geometry.heights import local_heights
+from pointmill.geometry.neighbours import nearest_voxels
+from pointmill.geometry.shape import SHAPE_FEATURES, local_shape
+from pointmill.geometry.voxels import Voxels, average, children, coarsen, voxelize
+from pointmill.tasks.segmentation.fields import FieldLayout
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.tasks.segmentation.survey import Patch
+
+Inputs = dict[str, np.ndarray]
+
+OUTPUT = "logits"
+
+_PLANE_CELLS = (4, 2, 1)  # in voxels
+_LOCAL_FEATURES = 8
+
+
+def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
+    """The number of columns in `points`, and in each level's `features`."""
+    points = FieldLayout(spec.fields).width + len(spec.context_windows) + _LOCAL_FEATURES
+    return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * (spec.levels - 1)
+
+
+def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
+    voxels = voxelize(patch.xyz, spec.voxel_size)
+    points = _point_features(patch, voxels, spec.voxel_size)
+    inputs = {"points": points[: patch.core], "voxel": voxels.owner[: patch.core]}
+    for level in range(spec.levels):
+        if level:
+            voxels = coarsen(voxels)
+            inputs[f"children{level}"], inputs[f"parent{level}"] = children(voxels), voxels.owner
+        size, centroids = spec.voxel_size * 2**level, voxels.centroids
+        neighbours = nearest_voxels(voxels.cells, centroids, size, spec.neighbours)
+        shape = local_shape(voxels.moments, neighbours, size)
+        inputs[f"features{level}"] = shape if level else np.hstack([average(points, voxels), shape])
+        inputs[f"xyz{level}"] = centroids / np.float32(size)
+        inputs[f"neighbours{level}"] = neighbours
+    return inputs
+
+
+def concatenate(batch: Sequence[Inputs]) -> Inputs:
+    """One input that gives the outputs of several, one after another."""
+    joined = {}
+    for name in batch[0]:
+        arrays = [inputs[name] for inputs in batch]
+        if (level := _level_indexed(name)) is not None:
+            starts = np.cumsum([0] + [len(inputs[f"xyz{level}"]) for inputs in batch]).tolist()
+            arrays = [array + start for array, start in zip(arrays, starts, strict=False)]
+        joined[name] = np.concatenate(arrays)
+    return joined
+
+
+def _level_indexed(name: str) -> int | None:
+    """The level whose voxels the array's values stand for."""
+    kind = name.rstrip("0123456789")
+    level = int(name.removeprefix(kind) or 0)
+    return {"voxel": 0, "neighbours": level, "parent": level, "children": level - 1}.get(kind)
+
+
+def _point_features(patch: Patch, voxels: Voxels, size: float) -> np.ndarray:
+    """Lengths are squashed into -1 to 1, each with the scale at which it reaches a half."""
+    coarse, middle, fine, gradient, depth = local_heights(
+        patch.xyz, tuple(size * cells for cells in _PLANE_CELLS)
+    )
+    rise = patch.xyz[:, 2] - voxels.centroids[:, 2][voxels.owner]
+    lengths = [
+        *((height, 3.0) for height in patch.heights),
+        (coarse, 4 * size),
+        (coarse, 0.5 * size),
+        (middle, 2 * size),
+        (middle, 0.25 * size),
+        (fine, 0.15 * size),
+        (gradient, 0.5),
+        (depth, 2 * size),
+        (rise, 0.15 * size),
+    ]
+    rows = np.empty((len(patch.fields) + len(lengths), len(patch.xyz)), np.float32)
+    rows[: len(patch.fields)] = patch.fields
+    for row, (length, half) in zip(rows[len(patch.fields) :], lengths, strict=True):
+        np.abs(length, out=row)
+        row += half
+        np.divide(length, row, out=row)
+    return np.ascontiguousarray(rows.T)

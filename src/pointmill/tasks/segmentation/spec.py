@@ -1,0 +1,86 @@
+"""The numbers that drive preprocessing. A bundle stores them."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, ValidationError
+
+from pointmill.config.classes import Classes
+from pointmill.config.experiment import InputFields, Settings
+from pointmill.errors import ModelError, PointmillError
+from pointmill.runtime.bundle import MANIFEST, RESTORE, Bundle, first_fault
+
+TASK = "segmentation"
+
+_VERSION = 1
+_TILE_VOXELS, _MOST_TILE_VOXELS, _MARGIN_VOXELS = 128, 2048, 8
+
+# Ten steps a decade, each exact in binary and a divisor of round numbers, so that moving a scene
+# by a round distance moves it by whole voxels.
+_VOXEL_SIZES = np.outer(2.0 ** np.arange(-6, 3), [1, 1.25, 1.5625]).ravel()
+
+
+class SegmentationSpec(Settings):
+    """Lengths are in metres."""
+
+    format_version: Literal[1] = 1
+    units: Literal["metre"] = "metre"
+    classes: dict[str, list[int]] = Field(min_length=1)
+    fields: InputFields = InputFields()
+    density: PositiveFloat  # points per square metre in the training data
+    voxel_size: PositiveFloat
+    levels: int = Field(ge=1)
+    neighbours: int = Field(ge=2)
+    context_cell: PositiveFloat
+    context_windows: tuple[PositiveFloat, ...] = (13, 33, 83, 200)
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "SegmentationSpec":
+        manifest, path = bundle.manifest, bundle.folder / MANIFEST
+        version = manifest.spec.get("format_version")
+        if manifest.task != TASK or (isinstance(version, int) and version > _VERSION):
+            raise ModelError(
+                f"{path}: this pointmill does not know version {version} of the task "
+                f"{manifest.task!r}. Upgrade pointmill."
+            )
+        try:
+            return cls.model_validate(manifest.spec)
+        except ValidationError as error:
+            raise ModelError(f"{path}: damaged (spec.{first_fault(error)}). {RESTORE}") from None
+
+    @cached_property
+    def scheme(self) -> Classes:
+        return Classes.of(self.classes)
+
+    @property
+    def coarsest_voxel(self) -> float:
+        return self.voxel_size * 2.0 ** (self.levels - 1)
+
+    @property
+    def margin(self) -> float:
+        return _MARGIN_VOXELS * self.voxel_size
+
+    def tile_size(self, wanted: float | None = None) -> float:
+        """The nearest whole number of coarsest voxels, so that all tiles share one grid."""
+        least, most = self.margin, _MOST_TILE_VOXELS * self.voxel_size
+        if wanted is not None and not least <= wanted <= most:
+            raise PointmillError(
+                f"A tile size of {wanted:g} m does not suit this model. Give {least:g} to {most:g}."
+            )
+        size = wanted or _TILE_VOXELS * self.voxel_size
+        return max(round(size / self.coarsest_voxel), 1) * self.coarsest_voxel
+
+
+def voxel_size_for(density: float) -> float:
+    """0.625 m at 25 points per square metre, and 2.5 m at 0.2.
+
+    It follows the point spacing only loosely: dense surveys can afford many points per voxel,
+    while in sparse ones a house must still span several voxels.
+    """
+    ideal = 0.625 * (25 / density) ** 0.29
+    return float(_VOXEL_SIZES[np.abs(np.log(_VOXEL_SIZES / ideal)).argmin()])
+
+
+def context_cell_for(voxel_size: float) -> float:
+    return 2.5 if voxel_size <= 1.25 else 5.0

@@ -1,0 +1,162 @@
+"""A cloud of any size, read once and then taken up tile by tile, each tile with its context."""
+
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.errors import PointmillError
+from pointmill.formats.protocol import Source
+from pointmill.geometry.context import wide_context
+from pointmill.geometry.raster import Blocks, Raster, rasterize
+from pointmill.geometry.squares import Square
+from pointmill.geometry.tiles import Sorted, TileStore
+from pointmill.storage import Spill
+from pointmill.tasks.segmentation.fields import FieldLayout
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.threads import map_in_waves
+
+PATCH_POINTS = 600_000  # a fuller tile is taken in interleaved parts, which bounds memory
+
+_TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
+_FARTHEST = 1e12  # metres; beyond this a coordinate is a no-data marker
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Points near the origin, on the voxel grid's phase. The first `core` are the ones to label."""
+
+    xyz: np.ndarray  # N x 3 float32
+    fields: np.ndarray  # F x N float32, as `FieldLayout` arranges them
+    heights: np.ndarray  # W x N float32, over the spec's context windows
+    codes: np.ndarray  # N uint8 class codes that the points came with
+    core: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The points of a chunk that the network may see."""
+
+    xyz: np.ndarray  # N x 3 float64
+    values: np.ndarray  # N x V uint16: the packed fields, then the class code
+    positions: np.ndarray  # N indices into the chunk
+    codes: np.ndarray  # for every point of the chunk; 0 where a coordinate is not finite
+
+
+def fields_to_read(spec: SegmentationSpec) -> list[str]:
+    return [*FieldLayout(spec.fields).sources, "classification", "withheld"]
+
+
+def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:
+    """Leave out points that are withheld, not finite, or of a class in `keep`."""
+    codes = _codes(cloud)
+    usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
+    if "withheld" in cloud.fields:
+        usable &= cloud.fields["withheld"] == 0
+    if len(cloud) and not max(cloud.xyz.max(), -cloud.xyz.min()) < _FARTHEST:
+        finite = (np.abs(cloud.xyz) < _FARTHEST).all(axis=1)
+        usable, codes = usable & finite, codes * finite
+    positions = np.flatnonzero(usable).astype(np.int32)
+    xyz = cloud.xyz.take(positions, axis=0)
+    xyz *= _TICKS
+    np.rint(xyz, out=xyz)
+    xyz *= 1 / _TICKS
+    values = np.column_stack([layout.pack(cloud), codes]).take(positions, axis=0)
+    return Packed(xyz, values, positions, codes)
+
+
+def _codes(cloud: PointCloud) -> np.ndarray:
+    given = cloud.fields.get("classification", np.zeros(len(cloud), np.uint8))
+    if given.dtype != np.uint8 and not np.isin(given, np.arange(256)).all():
+        raise PointmillError("The classification field must hold whole numbers from 0 to 255.")
+    return given.astype(np.uint8, copy=False)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Where the points of one chunk of the source went."""
+
+    first_point: int
+    points: int
+    first_slot: int  # a slot is a row of the store's `cores`
+    slots: int
+
+
+class Survey:
+    def __init__(self, spec: SegmentationSpec, tile_size: float, margin: float) -> None:
+        self.spec, self.layout = spec, FieldLayout(spec.fields)
+        self.store = TileStore(tile_size, margin, len(self.layout.sources) + 1)
+        self.raster = Raster(spec.context_cell)
+        self.chunks: list[Chunk] = []
+        self.codes = Spill(np.uint8)  # per point of the source
+        self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
+        self.filled_fields: set[str] = set()
+
+    def scratch_bytes(self, points: int) -> int:
+        copies = (1 + 2 * self.store.margin / self.store.size) ** 2
+        return int(points * (copies * (24 + 2 * len(self.layout.sources) + 2) + 5))
+
+    def load(
+        self,
+        source: Source,
+        chunks: Iterator[PointCloud],
+        keep: Collection[int],
+        pool: Executor,
+        threads: int,
+        advance: Callable[[int], None],
+    ) -> None:
+        """Take in all the chunks of a source, less the points that `pack` leaves out."""
+
+        def sort(cloud: PointCloud) -> tuple[Packed, Sorted, Sorted, Blocks]:
+            packed = pack(cloud, self.layout, keep)
+            xyz, values = packed.xyz, packed.values
+            blocks = rasterize(xyz, self.layout.brightness(values), self.raster.cell)
+            return packed, self.store.sort_cores(xyz, values), self.store.sort_margins(xyz, values), blocks
+
+        for packed, cores, margins, blocks in map_in_waves(pool, sort, chunks, threads):
+            first_point = self.codes.append(packed.codes)
+            first_slot = self.positions.append(packed.positions[cores.groups.order])
+            self.chunks.append(Chunk(first_point, len(packed.codes), first_slot, len(packed.xyz)))
+            self.store.cores.add(cores)
+            self.store.margins.add(margins)
+            self.raster.merge(blocks)
+            if len(self.filled_fields) < len(self.layout.uses):
+                self.filled_fields |= self.layout.filled(packed.values)
+            advance(len(packed.codes))
+        if len(self.positions):
+            self.layout.require(self.filled_fields, source.name)
+
+    def borrow(self, xyz: np.ndarray, values: np.ndarray, blocks: Blocks) -> None:
+        """Add packed points and raster blocks from an adjacent file, as context only."""
+        self.store.margins.add(self.store.sort_margins(xyz, values, borrowed=True))
+        self.raster.merge(blocks)
+
+    def tiles(self) -> list[Square]:
+        """In order of their first point. Call it, once all is loaded, before using threads."""
+        self.store.margins.runs  # noqa: B018
+        return list(self.store.cores.runs)
+
+    def parts(self, tile: Square) -> int:
+        points = self.store.cores.count(tile) + self.store.margins.count(tile)
+        return min(-(-points // PATCH_POINTS), self.store.cores.count(tile))
+
+    def patch(self, tile: Square, part: int = 0, parts: int = 1) -> tuple[Patch, np.ndarray]:
+        """The tile's points `[part::parts]` with their margin, and the origin taken off them."""
+        cores = self.store.cores.read(tile, part, parts)
+        margins = self.store.margins.read(tile, part, parts)
+        xyz, values = (np.concatenate(pair) for pair in zip(cores, margins, strict=True))
+        heights, brightness = wide_context(self.raster, xyz, self.spec.context_windows)
+        level = np.median(xyz[::64, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
+        origin = np.array([*((np.array(tile) + 0.5) * self.store.size), level])
+        origin[:2] -= origin[:2] % self.spec.coarsest_voxel
+        local = np.empty(xyz.shape, np.float32)
+        for axis in range(3):
+            np.subtract(xyz[:, axis], origin[axis], out=local[:, axis], casting="same_kind")
+        fields = self.layout.unpack(values, brightness)
+        return Patch(local, fields, heights, values[:, -1].astype(np.uint8), len(cores[0])), origin
+
+    def drop_points(self) -> None:
+        """Free the largest scratch files, once every tile has been taken."""
+        self.store.close()
