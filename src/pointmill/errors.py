@@ -17,6 +17,10 @@ class ModelError(PointmillError):
     """A bundle or checkpoint that is missing, damaged or cannot run here."""
 
 
+class AlreadyReportedError(PointmillError):
+    """Raised after its message has been logged, so the command line does not repeat it."""
+
+
 @contextmanager
 def explaining_os_errors(path: Path, action: str, remedy: str) -> Iterator[None]:
     """Report a refusal by the file system as `path: cannot <action> (<cause>). <remedy>`."""

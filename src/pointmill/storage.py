@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from glob import escape
 from pathlib import Path
 from typing import BinaryIO
@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from pointmill.errors import PointmillError, explaining_os_errors
 
 WRITE_REMEDY = "Free some space, or choose a folder that you can write to."
-_SCRATCH_REMEDY = "Free some space, or set TMPDIR to a folder on a larger disk."
+SCRATCH_REMEDY = "Free some space, or set TMPDIR to a folder on a larger disk."
 _SPILL_AFTER_BYTES = 16 * 2**20
 
 
@@ -65,10 +65,26 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def stamp(path: Path) -> str:
+    """Differs once the file is changed or replaced, even if its date is put back."""
+    with explaining_os_errors(path, "be read", "Check the path and its permissions."):
+        status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def require_folder(folder: Path) -> None:
+    """Raise unless `folder` can be written to, or could be made. Nothing is left behind."""
+    with explaining_os_errors(folder, "be written", WRITE_REMEDY):
+        tempfile.TemporaryFile(dir=_nearest_existing(folder)).close()
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
 def require_space(folder: Path, size: int, purpose: str, remedy: str = WRITE_REMEDY) -> None:
     """Raise unless the disk that holds `folder`, which need not exist yet, has `size` bytes."""
-    folder = folder.absolute()
-    free = shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
+    free = shutil.disk_usage(_nearest_existing(folder)).free
     if free < size:
         raise PointmillError(
             f"{purpose} needs about {size / 1e6:,.0f} MB in {folder}, "
@@ -79,7 +95,7 @@ def require_space(folder: Path, size: int, purpose: str, remedy: str = WRITE_REM
 def require_scratch(size: int, purpose: str) -> None:
     """Raise unless `Spill`s of `size` bytes in all will fit."""
     if size > _SPILL_AFTER_BYTES:
-        require_space(Path(tempfile.gettempdir()), size, purpose, _SCRATCH_REMEDY)
+        require_space(Path(tempfile.gettempdir()), size, purpose, SCRATCH_REMEDY)
 
 
 class Spill:
@@ -89,50 +105,54 @@ class Spill:
     """
 
     def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
-        self._row = np.empty((1, *row_shape), dtype)
+        self._dtype, self._row_shape = dtype, row_shape
         self._file = tempfile.SpooledTemporaryFile(_SPILL_AFTER_BYTES)  # noqa: SIM115
         self._lock = threading.Lock()
         self._rows = 0
+        self.row_bytes = self.empty(1).nbytes
 
     def __len__(self) -> int:
         return self._rows
 
+    def empty(self, count: int) -> np.ndarray:
+        return np.empty((count, *self._row_shape), self._dtype)
+
     def append(self, rows: np.ndarray) -> int:
         """Add `rows` at the end, and return where they start."""
         start = self._rows
-        self.write(start, rows)
+        self.scatter(np.array([[start, len(rows)]]), rows)
         return start
-
-    def write(self, start: int, rows: np.ndarray) -> None:
-        data = np.ascontiguousarray(rows, self._row.dtype).reshape(-1).view(np.uint8)
-        folder = Path(tempfile.gettempdir())
-        with self._lock, explaining_os_errors(folder, "hold scratch data", _SCRATCH_REMEDY):
-            offset = int(start) * self._row.nbytes
-            if offset + len(data) > _SPILL_AFTER_BYTES:
-                self._file.rollover()  # before the seek, or the gap would be filled in memory
-            self._file.seek(offset)
-            self._file.write(data.data)
-            self._file.flush()
-            self._rows = max(self._rows, start + len(rows))
 
     def read(self, start: int, count: int) -> np.ndarray:
         return self.gather(np.array([[start, count]]))
 
+    def scatter(self, runs: np.ndarray, rows: np.ndarray) -> None:
+        """Share `rows` out over several runs, each a (start, count)."""
+        rest = np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data
+        folder = Path(tempfile.gettempdir())
+        with self._lock, explaining_os_errors(folder, "hold scratch data", SCRATCH_REMEDY):
+            self._rows = max(self._rows, int(runs.sum(axis=1).max()))
+            if self._rows * self.row_bytes > _SPILL_AFTER_BYTES:
+                self._file.rollover()  # before any seek, or the gap would be filled in memory
+            for start, size in (runs * self.row_bytes).tolist():
+                self._file.seek(start)
+                rest = rest[self._file.write(rest[:size]) :]
+            self._file.flush()
+
     def gather(self, runs: np.ndarray) -> np.ndarray:
-        """The rows of several runs, each a (start, count), one after another."""
-        rows = np.empty((runs[:, 1].sum(), *self._row.shape[1:]), self._row.dtype)
-        rest, width = rows.reshape(-1).view(np.uint8).data, self._row.nbytes
+        """The rows of several runs, one after another."""
+        rows = self.empty(runs[:, 1].sum())
+        rest = rows.reshape(-1).view(np.uint8).data
         with self._lock:
-            for start, count in runs.tolist():
-                self._file.seek(start * width)
-                rest = rest[self._file.readinto(rest[: count * width]) :]
+            for start, size in (runs * self.row_bytes).tolist():
+                self._file.seek(start)
+                rest = rest[self._file.readinto(rest[:size]) :]
         if len(rest):
             raise IndexError("read past the end of a spill")
         return rows
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, suppress(OSError):  # a full disk refuses the last flush too
             self._file.close()
 
-    def __del__(self) -> None:
-        self._file.close()
+    __del__ = close

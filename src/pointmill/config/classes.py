@@ -7,9 +7,11 @@ from numbers import Integral
 
 import numpy as np
 
+from pointmill.cloud import NOISE_CODES
 from pointmill.errors import PointmillError
 
 IGNORED = -1
+UNLABELLED_CODES = (0, 1)
 
 ClassesLike = Mapping[str, int | Sequence[int]]
 
@@ -87,6 +89,17 @@ class Classes:
     def totals(self, per_code: np.ndarray) -> np.ndarray:
         """Sum an array whose first axis is the 256 codes into one whose first axis is classes."""
         return np.array([per_code[list(codes)].sum(axis=0) for codes in self.codes])
+
+
+def label_codes(points: np.ndarray) -> list[int]:
+    """Given the points of each code, the codes that can be classes; none if nothing is labelled."""
+    present = [int(code) for code in np.flatnonzero(points) if code not in NOISE_CODES]
+    return [] if set(present) <= set(UNLABELLED_CODES) else present
+
+
+def classes_in(points: np.ndarray) -> Classes:
+    """One class for each of the `label_codes`, under its standard name."""
+    return Classes.of({code_name(code): code for code in label_codes(points)})
 
 
 def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -19,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from pointmill.errors import PointmillError
+from pointmill.errors import PointmillError, explaining_os_errors
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
@@ -119,13 +120,17 @@ class Experiment(Settings):
             for section in sections:
                 node = node[section]
             node[name] = value
+        return _validate(tree, "")
+
+    @staticmethod
+    def load(path: Path) -> "Experiment":
+        with explaining_os_errors(path, "be read", "Check the path."):
+            text = path.read_bytes()
         try:
-            return Experiment.model_validate(tree)
-        except ValidationError as error:
-            first = error.errors()[0]
-            where, cause = ".".join(map(str, first["loc"])), first["msg"]
-            given = "" if isinstance(first["input"], dict) else f"={first['input']}"
-            raise PointmillError(f"{where}{given}: {cause.removeprefix('Value error, ')}.") from None
+            return _validate(yaml.safe_load(text), f"{path}: ")
+        except yaml.YAMLError as error:
+            cause = " ".join(str(error).split())
+            raise PointmillError(f"{path}: not valid YAML ({cause}). Correct that line.") from None
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(
@@ -150,6 +155,17 @@ def parse_overrides(options: list[str]) -> dict[str, Any]:
         except yaml.YAMLError:
             raise PointmillError(f"{option}: the value is not YAML. Check its brackets.") from None
     return settings
+
+
+def _validate(tree: object, owner: str) -> Experiment:
+    try:
+        return Experiment.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "settings"
+        given = "" if isinstance(first["input"], dict) else f"={first['input']}"
+        cause = first["msg"].removeprefix("Value error, ")
+        raise PointmillError(f"{owner}{where}{given}: {cause}.") from None
 
 
 def _dotted_keys(settings: Settings, prefix: str = "") -> list[str]:

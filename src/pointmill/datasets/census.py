@@ -17,11 +17,7 @@ class Census:
     points: int
     bounds: np.ndarray | None  # 2 x 3, over finite points
     codes: np.ndarray  # points with each of the 256 class codes
-    cells: int  # that hold points
     density: float  # points per square metre in the median occupied cell
-
-    def describe_codes(self) -> dict[int, int]:
-        return {int(code): int(self.codes[code]) for code in np.flatnonzero(self.codes)}
 
 
 def take_census(source: Source, threads: int, advance: Callable[[int], None]) -> Census:
@@ -30,7 +26,9 @@ def take_census(source: Source, threads: int, advance: Callable[[int], None]) ->
     for chunk in source.chunks(["classification"], threads):
         if "classification" in chunk.fields:
             codes += np.bincount(chunk.fields["classification"], minlength=256)
-        xyz = chunk.xyz if np.isfinite(chunk.xyz).all() else chunk.xyz[np.isfinite(chunk.xyz).all(1)]
+        xyz = (
+            chunk.xyz if np.isfinite(chunk.xyz).all() else chunk.xyz[np.isfinite(chunk.xyz).all(1)]
+        )
         if len(xyz):
             corners += [[axis.min() for axis in xyz.T], [axis.max() for axis in xyz.T]]
             groups = group_by_square(xyz, _CELL)
@@ -38,7 +36,7 @@ def take_census(source: Source, threads: int, advance: Callable[[int], None]) ->
             cells.update(dict(zip(keys, groups.counts.tolist(), strict=True)))
         advance(len(chunk))
     if not cells:
-        return Census(source.count, None, codes, 0, 0.0)
+        return Census(source.count, None, codes, 0.0)
     bounds = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
     density = float(np.median(list(cells.values()))) / _CELL**2
-    return Census(source.count, bounds, codes, len(cells), density)
+    return Census(source.count, bounds, codes, density)

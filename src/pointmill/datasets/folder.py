@@ -9,6 +9,7 @@ import numpy as np
 from pointmill.errors import PointmillError
 from pointmill.formats import clouds_in, find_clouds
 from pointmill.formats.protocol import CloudFile
+from pointmill.progress import log
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -43,7 +44,10 @@ def split_folders(root: Path) -> dict[str, Path]:
     """Those of `train`, `val` and `test` that `root` has as folders, in any usual spelling."""
     inner = {p.name.lower(): p for p in root.iterdir() if p.is_dir()} if root.is_dir() else {}
     return {
-        split: inner[name] for split, names in _SPLIT_NAMES.items() for name in names if name in inner
+        split: inner[name]
+        for split, names in _SPLIT_NAMES.items()
+        for name in names
+        if name in inner
     }
 
 
@@ -55,6 +59,15 @@ def training_files(root: Path) -> tuple[list[Path], list[Path]]:
     if "train" not in folders:
         return find_clouds([root]), []
     return find_clouds([folders["train"]]), clouds_in(folders["val"]) if "val" in folders else []
+
+
+def evaluation_files(root: Path) -> list[Path]:
+    """The files given or, of a dataset with splits, those of `val`."""
+    folders = split_folders(root)
+    if "val" in folders and not clouds_in(root):
+        log.info("Scoring the validation split, %s", folders["val"])
+        return find_clouds([folders["val"]])
+    return find_clouds([root])
 
 
 def split_by_place(files: list[CloudFile], class_points: Mapping[Path, np.ndarray]) -> Split:
@@ -70,7 +83,11 @@ def split_by_place(files: list[CloudFile], class_points: Mapping[Path, np.ndarra
     if len(files) >= _FEWEST_FOR_WHOLE_FILES:
         for file in sorted(files, key=lambda file: -file.claimed_bounds[:, 0].mean()):
             more = taken + class_points.get(file.path, 0)
-            if points < wanted and points + file.count <= 2 * wanted and all(2 * more <= everywhere):
+            if (
+                points < wanted
+                and points + file.count <= 2 * wanted
+                and all(2 * more <= everywhere)
+            ):
                 taken, points = more, points + file.count
                 held.append(file.path)
     if points >= wanted / 3:

@@ -6,61 +6,61 @@ from pointmill.geometry.jit import kernel
 
 REACH = 2  # cells along each axis; the limit keeps strays and tile margins from mattering
 
-_STEPS = range(-REACH, REACH + 1)
-_COLUMNS_NEAREST_FIRST = np.array(
-    sorted(((x, y) for x in _STEPS for y in _STEPS), key=lambda step: np.hypot(*step)), np.int32
-)
-
-
-def nearest_voxels(cells: np.ndarray, centroids: np.ndarray, size: float, k: int) -> np.ndarray:
-    """M x k voxels whose centroids are nearest to each voxel's own, the voxel itself first.
-
-    Only voxels within `REACH` cells count; where there are too few, the voxel itself fills the
-    row. `cells` are sorted as `Voxels` sorts them.
-    """
-    return _search(cells, centroids, np.float32(size), k, _COLUMNS_NEAREST_FIRST)
-
 
 @kernel
-def _search(
-    cells: np.ndarray, xyz: np.ndarray, size: np.float32, k: int, steps: np.ndarray
-) -> np.ndarray:
+def nearest_voxels(cells: np.ndarray, centroids: np.ndarray, k: int) -> np.ndarray:
+    """M x k neighbours of each voxel: itself first, then the others in no particular order.
+
+    They are the voxels with the nearest centroids among the 3 x 3 x 3 cells around it, or among
+    5 x 5 x 5 where those would fill at most half of the row. The voxel itself fills what is left.
+    `cells` are sorted as `Voxels` sorts them.
+
+    Branches cost more than arithmetic here, so the inner loops have none, and their indices are
+    unsigned, which spares Numba's check for negative ones.
+    """
     count = len(cells)
-    y0, y1 = cells[0, 1], cells[0, 1]
+    y0, y1, levels = cells[0, 1], cells[0, 1], np.empty(count, np.int32)
     for i in range(count):
-        y0, y1 = min(y0, cells[i, 1]), max(y1, cells[i, 1])
+        y0, y1, levels[i] = min(y0, cells[i, 1]), max(y1, cells[i, 1]), cells[i, 2]
     x0, y0, depth = cells[0, 0] - REACH, y0 - REACH, y1 - y0 + 1 + 2 * REACH
-    starts = np.zeros((cells[-1, 0] + REACH + 1 - x0) * depth + 1, np.int32)
+    starts = np.zeros((cells[-1, 0] + REACH + 1 - x0) * depth + 1, np.uint32)  # of each column
     for i in range(count):
         starts[(cells[i, 0] - x0) * depth + cells[i, 1] - y0 + 1] += 1
     for column in range(1, len(starts)):
         starts[column] += starts[column - 1]
 
-    table, best = np.empty((count, k), np.int32), np.empty(k, np.float32)
-    gap_x, gap_y = np.empty(2 * REACH + 1, np.float32), np.empty(2 * REACH + 1, np.float32)
+    table = np.empty((count, k), np.int32)
+    near = np.empty((2 * REACH + 1) ** 3 + 1, np.uint32)
+    keys = np.empty(len(near), np.float32)
+    ranks = keys.view(np.int32)  # the bits of positive floats sort as the floats do
     for i in range(count):
-        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
-        home, level = (cells[i, 0] - x0) * depth + cells[i, 1] - y0, cells[i, 2]
-        for step in range(-REACH, REACH + 1):  # squared distance to the columns on each side
-            left, front = (cells[i, 0] + step) * size, (cells[i, 1] + step) * size
-            gap_x[step + REACH] = max(left - x, x - left - size, 0.0) ** 2
-            gap_y[step + REACH] = max(front - y, y - front - size, 0.0) ** 2
+        home, level = (cells[i, 0] - x0) * depth + cells[i, 1] - y0, levels[i]
+        for reach in range(1, REACH + 1):
+            found = np.uint64(0)
+            for row in range(-reach, reach + 1):  # the columns of a row lie side by side
+                middle = home + row * depth
+                for j in range(starts[middle - reach], starts[middle + reach + 1]):
+                    near[found] = j
+                    found += np.uint64((abs(levels[j] - level) <= reach) & (j != i))
+            if 2 * (found + 1) > k:
+                break
+
         for slot in range(k):
-            table[i, slot], best[slot] = i, np.inf
-        for step in range(len(steps)):
-            if gap_x[steps[step, 0] + REACH] + gap_y[steps[step, 1] + REACH] >= best[k - 1]:
-                continue
-            column = home + steps[step, 0] * depth + steps[step, 1]
-            for j in range(starts[column], starts[column + 1]):
-                if cells[j, 2] < level - REACH:
-                    continue
-                if cells[j, 2] > level + REACH:
-                    break
-                distance = (xyz[j, 0] - x) ** 2 + (xyz[j, 1] - y) ** 2 + (xyz[j, 2] - z) ** 2
-                if distance < best[k - 1]:
-                    slot = k - 1
-                    while slot > 0 and best[slot - 1] > distance:
-                        best[slot], table[i, slot] = best[slot - 1], table[i, slot - 1]
-                        slot -= 1
-                    best[slot], table[i, slot] = distance, j
+            table[i, slot] = i
+        if found < k:
+            for a in range(found):
+                table[i, np.int64(a) + 1] = near[a]
+            continue
+        for a in range(found):
+            j = near[a]
+            x, y = centroids[j, 0] - centroids[i, 0], centroids[j, 1] - centroids[i, 1]
+            z = centroids[j, 2] - centroids[i, 2]
+            keys[a] = x * x + y * y + z * z
+            ranks[a] = ranks[a] & ~127 | np.int32(a)  # the last bits settle ties
+        for a in range(found):
+            rank, key = 1, ranks[a]
+            for b in range(found):
+                rank += ranks[b] < key
+            table[i, np.uint64(rank * (rank < k))] = near[a]
+        table[i, 0] = i
     return table

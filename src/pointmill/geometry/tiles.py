@@ -83,7 +83,9 @@ class TileStore:
     def sort_cores(self, xyz: np.ndarray, values: np.ndarray) -> Sorted:
         return Sorted.by(group_by_square(xyz, self.size), xyz, values)
 
-    def sort_margins(self, xyz: np.ndarray, values: np.ndarray, *, borrowed: bool = False) -> Sorted:
+    def sort_margins(
+        self, xyz: np.ndarray, values: np.ndarray, *, borrowed: bool = False
+    ) -> Sorted:
         """Borrowed points have no core, so they are margin even in the tile that holds them."""
         return Sorted.by(group_by_margin(xyz, self.size, self.margin, own=borrowed), xyz, values)
 

@@ -17,7 +17,7 @@ from pointmill.datasets.folder import Part
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.geometry.squares import Square, group_by_square
-from pointmill.storage import atomic_folder, require_scratch, require_space
+from pointmill.storage import atomic_folder, require_scratch, require_space, stamp
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch, Survey, fields_to_read
@@ -61,7 +61,9 @@ class Prepared:
         columns = np.load(folder / "runs.npy")["x"]
         # Columns of cells, as a range of x. Both sides of a split round its share the same way.
         ends = np.append(columns, np.iinfo(np.int64).max)
-        self._west, self._east = (ends[int(share * len(columns))] for share in (part.start, part.stop))
+        self._west, self._east = (
+            ends[int(share * len(columns))] for share in (part.start, part.stop)
+        )
         tallies = self.tallies()
         self.code_points = np.bincount(tallies["code"], tallies["count"], 256)
 
@@ -91,7 +93,9 @@ class Prepared:
         for axis, steps in enumerate((x, y)):
             corners = (steps[picked] - side // 2) * CELL_VOXELS * self._spec.voxel_size
             xyz[:, axis] += np.repeat(corners.astype(np.float32), runs["count"][picked])
-        xyz[:, 2] -= np.median(xyz[::16, 2]) // self._spec.coarsest_voxel * self._spec.coarsest_voxel
+        xyz[:, 2] -= (
+            np.median(xyz[::16, 2]) // self._spec.coarsest_voxel * self._spec.coarsest_voxel
+        )
         features = records["features"].T.astype(np.float32, order="C")
         fields, heights = np.split(features, [-len(self._spec.context_windows)])
         return Patch(xyz, fields, heights, records["code"].copy(), int(runs["count"][core].sum()))
@@ -106,10 +110,9 @@ def prepare(
     advance: Callable[[int], None],
 ) -> Prepared:
     """Find the file in the cache, or put it there, without the points whose code is in `skip`."""
-    file, status = open_cloud(part.path), part.path.stat()
+    file = open_cloud(part.path)
     settings = spec.model_dump(exclude={"classes", "density", "neighbours"})
-    identity = [str(part.path.resolve()), status.st_size, status.st_mtime_ns]
-    key = json.dumps([_VERSION, identity, settings, sorted(skip)])
+    key = json.dumps([_VERSION, stamp(part.path), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if folder.exists():
         os.utime(folder)
@@ -119,9 +122,13 @@ def prepare(
     survey = Survey(spec, _TILE_CELLS * CELL_VOXELS * spec.voxel_size, margin=0)
     require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
     require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
-    survey.load(file, file.chunks(fields_to_read(spec), threads), skip, pool, threads, advance)
-    with atomic_folder(folder) as draft:
-        _store(survey, draft, pool, threads, lambda: advance(0))
+    with closing(survey):
+        for points in survey.load(file.chunks(fields_to_read(spec), threads), skip, pool, threads):
+            advance(points)
+        if len(survey.positions):
+            survey.layout.require(survey.filled_fields, file.name)
+        with atomic_folder(folder) as draft:
+            _store(survey, draft, pool, threads, lambda: advance(0))
     return Prepared(folder, spec, part)
 
 
@@ -142,7 +149,11 @@ def _store(
         cell = np.repeat(np.arange(len(cells.counts)), cells.counts)
         pairs, counts = np.unique(cell << 8 | records["code"], return_counts=True)
         runs = np.rec.fromarrays([*cells.squares.T, cells.starts, cells.counts], _RUN)
-        return records, runs, np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY)
+        return (
+            records,
+            runs,
+            np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY),
+        )
 
     jobs = [(t, part, survey.parts(t)) for t in survey.tiles() for part in range(survey.parts(t))]
     all_runs, all_tallies, stored = [np.empty(0, _RUN)], [np.empty(0, _TALLY)], 0

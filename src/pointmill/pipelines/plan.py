@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.cloud import NOISE_CODES
-from pointmill.config.classes import Classes, code_name
+from pointmill.config.classes import Classes, classes_in, label_codes
 from pointmill.config.experiment import Experiment
 from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.folder import Part, Split, split_by_place, training_files
@@ -17,8 +17,6 @@ from pointmill.formats.protocol import CloudFile
 from pointmill.progress import log, meter
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec, context_cell_for, voxel_size_for
-
-_UNLABELLED_CODES = (0, 1)
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def make_plan(experiment: Experiment, threads: int, deadline: float) -> Plan:
     given = Classes.of(data.classes) if data.classes else None
     if given is not None and len(given) < 2:
         raise PointmillError(
-            f"One class ({given}) leaves nothing to tell apart. Add a second, such as other=1,3,4,5."
+            f"One class ({given}) leaves nothing to tell apart. Add another, such as other=1,5."
         )
     files, val_files = ([open_cloud(path) for path in paths] for paths in training_files(root))
     layout = FieldLayout(data.fields)
@@ -82,21 +80,15 @@ def _take_censuses(
         for file in files:
             censuses[file.path] = census = take_census(file, threads, bar.advance)
             codes += census.codes
-            complete = given.totals(codes).all() if given else len(_label_codes(codes)) > 1
+            complete = given.totals(codes).all() if given else len(label_codes(codes)) > 1
             if complete and time.monotonic() > deadline:
                 break
     return censuses
 
 
-def _label_codes(codes: np.ndarray) -> list[int]:
-    """The codes that can be classes, or none where nothing is labelled."""
-    present = [int(code) for code in np.flatnonzero(codes) if code not in NOISE_CODES]
-    return [] if set(present) <= set(_UNLABELLED_CODES) else present
-
-
 def _check_classes(root: Path, given: Classes | None, codes: np.ndarray) -> Classes:
     found = ", ".join(map(str, np.flatnonzero(codes))) or "none"
-    labels = _label_codes(codes)
+    labels = label_codes(codes)
     if given is not None and given.totals(codes).all():
         return given
     if not labels:
@@ -115,7 +107,7 @@ def _check_classes(root: Path, given: Classes | None, codes: np.ndarray) -> Clas
             f"{root}: every training point has code {labels[0]}, which leaves nothing to tell "
             "apart. Add files with other classes."
         )
-    return Classes.of({code_name(code): code for code in labels})
+    return classes_in(codes)
 
 
 def _typical_density(censuses: list[Census]) -> float:
@@ -129,6 +121,13 @@ def _report(spec: SegmentationSpec, split: Split, codes: np.ndarray, sample: str
     for (name, own), points in zip(spec.classes.items(), spec.scheme.totals(codes), strict=True):
         log.info("  %-24s %12s points", Classes.of({name: own}), f"{points:,}")
     if ignored := [code for code in np.flatnonzero(codes) if spec.scheme.index_of_code[code] < 0]:
-        log.info("  ignored: %s (%s points)", ", ".join(map(str, ignored)), f"{codes[ignored].sum():,}")
+        log.info(
+            "  ignored: %s (%s points)", ", ".join(map(str, ignored)), f"{codes[ignored].sum():,}"
+        )
     log.info("Voxel size: %g m, for %.3g points per square metre", spec.voxel_size, spec.density)
-    log.info("Split: %d training and %d validation files; %s", len(split.train), len(split.val), split.rule)
+    log.info(
+        "Split: %d training and %d validation files; %s",
+        len(split.train),
+        len(split.val),
+        split.rule,
+    )

@@ -29,7 +29,9 @@ _VALIDATION_FILES = 8
 
 
 class SegmentationLesson:
-    def __init__(self, plan: Plan, crops: Crops, windows: list[Batch], device: torch.device) -> None:
+    def __init__(
+        self, plan: Plan, crops: Crops, windows: list[Batch], device: torch.device
+    ) -> None:
         self._plan, self._crops, self._windows, self._device = plan, crops, windows, device
         self._classes = plan.spec.scheme
         with torch.random.fork_rng(devices=[]):
@@ -61,7 +63,9 @@ class SegmentationLesson:
         return Checkpoint(TASK, spec, experiment, step, metrics, self.network.state_dict())
 
     def _logits(self, batch: Batch) -> Tensor:
-        return self.network({n: torch.from_numpy(a).to(self._device) for n, a in batch.inputs.items()})
+        return self.network(
+            {n: torch.from_numpy(a).to(self._device) for n, a in batch.inputs.items()}
+        )
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -21,8 +21,6 @@ from pointmill.runtime.device import Device
 from pointmill.training.budget import Budget, rate_factor
 from pointmill.training.checkpoint import Checkpoint
 
-BEST, LAST = Path("checkpoints/best.pt"), Path("checkpoints/last.pt")
-
 _VALIDATE_AT = (0.2, 0.4, 0.6, 0.8, 0.9)  # and at the end
 _LOG_EVERY = 10  # steps
 
@@ -49,6 +47,13 @@ class Lesson(Protocol):
 
 
 @dataclass(frozen=True)
+class Outputs:
+    best: Path
+    last: Path
+    logs: Path
+
+
+@dataclass(frozen=True)
 class Outcome:
     steps: int
     interrupted: bool
@@ -66,13 +71,13 @@ def torch_device(name: str | None) -> torch.device:
     return torch.device("cuda", device.index)
 
 
-def fit(lesson: Lesson, settings: Training, budget: Budget, run: Path) -> Outcome:
-    """Train until the budget is spent or Ctrl-C is pressed, leaving `BEST` and `LAST` in `run`."""
+def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) -> Outcome:
+    """Train until the budget is spent or Ctrl-C is pressed."""
     network, optimizer = lesson.network, _optimizer(lesson.network, settings)
     validations, best = list(_VALIDATE_AT), -math.inf
     step, progress, smooth_loss, started = 0, 0.0, 0.0, time.monotonic()
     with (
-        SummaryWriter(str(run / "logs")) as board,
+        SummaryWriter(str(outputs.logs)) as board,
         meter("Training", 1.0) as bar,
         _stop_requests() as stop,
     ):
@@ -97,10 +102,10 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, run: Path) -> Outcom
                 for name, value in validation.scalars.items():
                     board.add_scalar(f"val/{name}", value, step)
                 checkpoint = lesson.checkpoint(step, validation.metrics)
-                checkpoint.save(run / LAST)
+                checkpoint.save(outputs.last)
                 if improved := validation.score >= best:
                     best = validation.score
-                    checkpoint.save(run / BEST)
+                    checkpoint.save(outputs.best)
                 log.info("Step %d: %s%s", step, validation.summary, ", best so far" * improved)
             if over:
                 return Outcome(step, stop.is_set())

@@ -57,7 +57,9 @@ class Container:
         head = header + stream.read(point_start - len(header))
         vlrs = _records(stream, _VLR, header_size, vlr_count, point_start)
 
-        evlr_start, evlr_count = struct.unpack_from("<QI", head, _EVLR_START) if minor >= 4 else (0, 0)
+        evlr_start, evlr_count = (
+            struct.unpack_from("<QI", head, _EVLR_START) if minor >= 4 else (0, 0)
+        )
         if evlr_count and evlr_start < point_start:
             raise DamageError("its extended records claim to come before its points")
         evlrs = _records(stream, _EVLR, evlr_start, evlr_count, size)
@@ -73,7 +75,9 @@ class Container:
     @property
     def points_limit(self) -> int:
         """Where the points must have ended."""
-        return min(self.waveform_start or self.size, self.evlrs[0].start if self.evlrs else self.size)
+        return min(
+            self.waveform_start or self.size, self.evlrs[0].start if self.evlrs else self.size
+        )
 
     @property
     def laszip(self) -> bytes | None:
@@ -103,11 +107,15 @@ class Container:
             position = end
 
         if self.waveform_start:
-            gone = sum(evlr.end - evlr.start for evlr in dropped if evlr.start < self.waveform_start)
+            gone = sum(
+                evlr.end - evlr.start for evlr in dropped if evlr.start < self.waveform_start
+            )
             struct.pack_into("<Q", head, _WAVEFORM_START, self.waveform_start + shift - gone)
         if self.evlrs:
             left = len(self.evlrs) - len(dropped)
-            struct.pack_into("<QI", head, _EVLR_START, bool(left) * (self.evlrs[0].start + shift), left)
+            struct.pack_into(
+                "<QI", head, _EVLR_START, bool(left) * (self.evlrs[0].start + shift), left
+            )
         out.seek(0)
         out.write(head)
 

@@ -18,7 +18,7 @@ from pointmill.formats.las.container import Container, DamageError
 from pointmill.formats.las.create import check_suffix
 from pointmill.formats.las.splice import CODED_FROM, splice_classes
 from pointmill.formats.protocol import CHUNK_POINTS, Reading
-from pointmill.storage import Spill, atomic_file
+from pointmill.storage import Spill, atomic_file, stamp
 
 _LARGEST_OLD_CODE = 31  # point formats 0 to 5 keep three flags in the class byte
 
@@ -26,7 +26,7 @@ _LARGEST_OLD_CODE = 31  # point formats 0 to 5 keep three flags in the class byt
 class LasFile:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path)
-        self._stamp = self._current_stamp()
+        self._stamp = stamp(self.path)
         with self._open() as stream, self._parsing():
             self._container = container = Container.read(stream)
             stream.seek(0)
@@ -36,7 +36,9 @@ class LasFile:
             self._laz = None
             if header.are_points_compressed:
                 self._laz = laz.Compression.read(stream, container, self.count, self._size)
-            elif (held := (container.points_limit - container.points_start) // self._size) < self.count:
+            elif (
+                held := (container.points_limit - container.points_start) // self._size
+            ) < self.count:
                 raise DamageError(f"it is cut short, with {held:,} of its {self.count:,} points")
         self.fields = tuple(header.point_format.dimension_names)[3:]
         self.claimed_bounds = np.array([header.mins, header.maxs])
@@ -147,13 +149,8 @@ class LasFile:
                 else:
                     out.writelines(block.reshape(-1).data for block in blocks)
 
-    def _current_stamp(self) -> tuple[int, int]:
-        with explaining_os_errors(self.path, "be read", "Check the path and its permissions."):
-            status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
-
     def _open(self) -> BinaryIO:
-        if self._current_stamp() != self._stamp:
+        if stamp(self.path) != self._stamp:
             raise FormatError(f"{self.path}: it changed while in use. Run again once it is whole.")
         with explaining_os_errors(self.path, "be read", "Check the path and its permissions."):
             return self.path.open("rb")

@@ -45,7 +45,7 @@ def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
             voxels = coarsen(voxels)
             inputs[f"children{level}"], inputs[f"parent{level}"] = children(voxels), voxels.owner
         size, centroids = spec.voxel_size * 2**level, voxels.centroids
-        neighbours = nearest_voxels(voxels.cells, centroids, size, spec.neighbours)
+        neighbours = nearest_voxels(voxels.cells, centroids, spec.neighbours)
         shape = local_shape(voxels.moments, neighbours, size)
         inputs[f"features{level}"] = shape if level else np.hstack([average(points, voxels), shape])
         inputs[f"xyz{level}"] = centroids / np.float32(size)

@@ -1,6 +1,6 @@
 """A cloud of any size, read once and then taken up tile by tile, each tile with its context."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.errors import PointmillError
-from pointmill.formats.protocol import Source
 from pointmill.geometry.context import wide_context
 from pointmill.geometry.raster import Blocks, Raster, rasterize
 from pointmill.geometry.squares import Square
@@ -84,6 +83,15 @@ class Chunk:
     slots: int
 
 
+@dataclass(frozen=True)
+class Loan:
+    """Context from an adjacent file: packed points near the border, and raster blocks."""
+
+    xyz: np.ndarray
+    values: np.ndarray
+    blocks: Blocks
+
+
 class Survey:
     def __init__(self, spec: SegmentationSpec, tile_size: float, margin: float) -> None:
         self.spec, self.layout = spec, FieldLayout(spec.fields)
@@ -99,21 +107,20 @@ class Survey:
         return int(points * (copies * (24 + 2 * len(self.layout.sources) + 2) + 5))
 
     def load(
-        self,
-        source: Source,
-        chunks: Iterator[PointCloud],
-        keep: Collection[int],
-        pool: Executor,
-        threads: int,
-        advance: Callable[[int], None],
-    ) -> None:
-        """Take in all the chunks of a source, less the points that `pack` leaves out."""
+        self, chunks: Iterator[PointCloud], keep: Collection[int], pool: Executor, threads: int
+    ) -> Iterator[int]:
+        """Take in the chunks, less the points that `pack` leaves out, yielding the size of each."""
 
         def sort(cloud: PointCloud) -> tuple[Packed, Sorted, Sorted, Blocks]:
             packed = pack(cloud, self.layout, keep)
             xyz, values = packed.xyz, packed.values
             blocks = rasterize(xyz, self.layout.brightness(values), self.raster.cell)
-            return packed, self.store.sort_cores(xyz, values), self.store.sort_margins(xyz, values), blocks
+            return (
+                packed,
+                self.store.sort_cores(xyz, values),
+                self.store.sort_margins(xyz, values),
+                blocks,
+            )
 
         for packed, cores, margins, blocks in map_in_waves(pool, sort, chunks, threads):
             first_point = self.codes.append(packed.codes)
@@ -124,14 +131,11 @@ class Survey:
             self.raster.merge(blocks)
             if len(self.filled_fields) < len(self.layout.uses):
                 self.filled_fields |= self.layout.filled(packed.values)
-            advance(len(packed.codes))
-        if len(self.positions):
-            self.layout.require(self.filled_fields, source.name)
+            yield len(packed.codes)
 
-    def borrow(self, xyz: np.ndarray, values: np.ndarray, blocks: Blocks) -> None:
-        """Add packed points and raster blocks from an adjacent file, as context only."""
-        self.store.margins.add(self.store.sort_margins(xyz, values, borrowed=True))
-        self.raster.merge(blocks)
+    def borrow(self, loan: Loan) -> None:
+        self.store.margins.add(self.store.sort_margins(loan.xyz, loan.values, borrowed=True))
+        self.raster.merge(loan.blocks)
 
     def tiles(self) -> list[Square]:
         """In order of their first point. Call it, once all is loaded, before using threads."""
@@ -157,6 +161,7 @@ class Survey:
         fields = self.layout.unpack(values, brightness)
         return Patch(local, fields, heights, values[:, -1].astype(np.uint8), len(cores[0])), origin
 
-    def drop_points(self) -> None:
-        """Free the largest scratch files, once every tile has been taken."""
+    def close(self) -> None:
         self.store.close()
+        self.codes.close()
+        self.positions.close()

@@ -1,0 +1,23 @@
+"""The command line: a thin layer over the Python API."""
+
+import signal
+import sys
+
+from pointmill.errors import AlreadyReportedError, PointmillError
+
+
+def main() -> None:
+    """Exits with 0 when done, 2 for a wrong call or bad input, and 1 for anything else."""
+    from pointmill.cli.commands import app
+
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        app(prog_name="pointmill")
+    except PointmillError as error:
+        if not isinstance(error, AlreadyReportedError):
+            print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except SystemExit as ending:
+        if ending.code != 130:  # how Typer ends on Ctrl-C
+            raise
+        sys.exit("Interrupted.")

@@ -1,0 +1,195 @@
+"""The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+import pointmill
+from pointmill.cli import options
+
+app = Typer(
+    help="Train on labelled point clouds, then classify files of any size.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pointmill {pointmill.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
+    device: options.Device = "auto",
+) -> None:
+    """Simulate a survey, train on it, then score and draw a classified tile."""
+    from pointmill.cli.tables import print_evaluation
+    from pointmill.pipelines.demo import run_demo
+
+    result = run_demo(out, device)
+    print_evaluation(result.evaluation)
+    print(
+        f"\nThe data is simulated.\nClassified tile: {result.classified}\nPicture: {result.picture}"
+    )
+
+
+@app.command()
+def train(
+    data: Annotated[str, Argument(help="Labelled files: a folder, flat or with train/ and val/.")],
+    out: Annotated[
+        Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        Argument(metavar="[KEY=VALUE]...", help="Settings, as in data.voxel_size=0.5."),
+    ] = None,
+    classes: options.Classes = None,
+    time: Annotated[
+        str | None, Option(help="How long to train, reading included: 90s, 5m (default) or 2h.")
+    ] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Train for so many steps; the run repeats exactly.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
+    device: options.Device = "auto",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run that is there.")] = False,
+) -> None:
+    """Train a model on labelled files."""
+    from pointmill.config.classes import parse_classes
+    from pointmill.config.experiment import parse_overrides
+
+    pointmill.train(
+        data,
+        out=out,
+        classes=parse_classes(classes or []),
+        time=time,
+        steps=steps,
+        seed=seed,
+        device=device,
+        settings=parse_overrides(settings or []),
+        overwrite=overwrite,
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A bundle or a run folder.")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    out: Annotated[str, Option(metavar="PATH", help="A folder or, for one input, a file.")],
+    keep: options.Keep = "7,18",
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    tile_size: options.TileSize = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Classify files. Only the class of each point changes."""
+    from pointmill.cli.tables import print_batch
+
+    predictor = pointmill.Predictor(
+        model, device=device, engine=engine, threads=threads, tile_size=tile_size, keep=_codes(keep)
+    )
+    report = predictor.predict_files(inputs, out, scheduler=scheduler)
+    if as_json:
+        _print_json(report.to_dict())
+    else:
+        print_batch(report, out)
+    raise Exit(2 if report.failed else 0)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        Path, Argument(help="A bundle, a run folder, or a folder of files classified by any tool.")
+    ],
+    data: Annotated[str, Argument(help="Labelled files: a folder, a file or a glob.")],
+    classes: options.Classes = None,
+    save: Annotated[str | None, Option(metavar="DIR", help="Keep the classified files.")] = None,
+    keep: options.Keep = "7,18",
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    tile_size: options.TileSize = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a model on labelled files."""
+    from pointmill.cli.tables import print_evaluation
+    from pointmill.config.classes import parse_classes
+
+    evaluation = pointmill.evaluate(
+        model,
+        data,
+        classes=parse_classes(classes or []),
+        save=save,
+        device=device,
+        engine=engine,
+        threads=threads,
+        tile_size=tile_size,
+        keep=_codes(keep),
+        scheduler=scheduler,
+    )
+    if as_json:
+        _print_json(evaluation.to_dict())
+    else:
+        print_evaluation(evaluation)
+    raise Exit(2 if evaluation.failed else 0)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder of the bundle.")],
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="The weights to use, in place of the best.")
+    ] = None,
+) -> None:
+    """Write a run's weights as a bundle, which predicts without PyTorch."""
+    print(f"The model is in {pointmill.export(run, out, checkpoint=checkpoint)}")
+
+
+@app.command()
+def inspect(
+    path: Annotated[
+        Path, Argument(help="A cloud, a folder of clouds, a config, a run or a model.")
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Describe a cloud, dataset, config, run or model."""
+    from pointmill.cli.describe import describe
+    from pointmill.cli.tables import print_description
+
+    description = describe(path)
+    if as_json:
+        _print_json(description)
+    else:
+        print_description(description)
+    raise Exit(2 if description.get("failed") else 0)
+
+
+def _codes(keep: str) -> tuple[int, ...]:
+    from pointmill.config.classes import parse_codes
+
+    return () if keep.strip().lower() == "none" else parse_codes(keep, "--keep")
+
+
+def _print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))

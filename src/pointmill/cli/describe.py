@@ -1,0 +1,102 @@
+"""What `pointmill inspect` says about a path."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.experiment import Experiment
+from pointmill.datasets.census import Census, take_census
+from pointmill.datasets.folder import split_folders
+from pointmill.errors import PointmillError
+from pointmill.formats import clouds_in, find_clouds, open_cloud
+from pointmill.pipelines.run import CHECKPOINTS, CONFIG, SPLIT
+from pointmill.progress import log, meter
+from pointmill.runtime.bundle import Bundle, find_bundle
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.threads import allowed_cores
+
+Description = dict[str, Any]
+
+
+def describe(path: Path) -> Description:
+    if (path / SPLIT).is_file():
+        return _run(path)
+    if find_bundle(path):
+        return _model(path)
+    if path.is_dir():
+        return _dataset(path)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return {"kind": "config", **Experiment.load(path).model_dump(mode="json")}
+    return _cloud(path)
+
+
+def _cloud(path: Path) -> Description:
+    file = open_cloud(path)
+    with meter("Reading", file.count, "points") as bar:
+        census = take_census(file, allowed_cores(), bar.advance)
+    return {
+        "kind": "cloud",
+        "format": file.format,
+        "crs": file.crs(),
+        **_totals([census]),
+        "density": round(census.density, 2),
+        "fields": list(file.fields),
+    }
+
+
+def _dataset(root: Path) -> Description:
+    splits = {name: clouds_in(folder) for name, folder in split_folders(root).items()}
+    splits = splits or {"all": find_clouds([root])}
+    censuses: dict[str, list[Census]] = {name: [] for name in splits}
+    failed = {}
+    with meter("Reading", sum(map(len, splits.values()))) as bar:
+        for name, paths in splits.items():
+            for path in paths:
+                try:
+                    censuses[name].append(
+                        take_census(open_cloud(path), allowed_cores(), lambda _: None)
+                    )
+                except PointmillError as error:
+                    log.error("%s", error)
+                    failed[str(path)] = str(error)
+                bar.advance(1)
+    everything = [census for split in censuses.values() for census in split]
+    description = {"kind": "dataset", "files": len(everything), **_totals(everything)}
+    if "all" not in splits:
+        description["splits"] = {n: {"files": len(c), **_totals(c)} for n, c in censuses.items()}
+    return {**description, "failed": failed}
+
+
+def _totals(censuses: list[Census]) -> Description:
+    codes = sum((census.codes for census in censuses), np.zeros(256, np.int64))
+    corners = [corner for c in censuses if c.bounds is not None for corner in c.bounds]
+    return {
+        "points": sum(census.points for census in censuses),
+        "bounds": [f(corners, axis=0).tolist() for f in (np.min, np.max)] if corners else None,
+        "codes": {str(code): int(codes[code]) for code in np.flatnonzero(codes)},
+    }
+
+
+def _model(path: Path) -> Description:
+    bundle = Bundle.open(path)
+    spec, manifest = SegmentationSpec.of(bundle), bundle.manifest
+    return {
+        "kind": "model",
+        "task": manifest.task,
+        "made_by": manifest.made_by,
+        "model_hash": bundle.digest,
+        "bytes": bundle.graph.stat().st_size,
+        **spec.model_dump(mode="json", include={"classes", "fields", "density", "voxel_size"}),
+        "tile_size": spec.tile_size(),
+        "metrics": manifest.metrics,
+    }
+
+
+def _run(folder: Path) -> Description:
+    return {
+        "kind": "run",
+        "model": _model(folder) if find_bundle(folder) else None,
+        "checkpoints": sorted(path.name for path in (folder / CHECKPOINTS).glob("*.pt")),
+        "config": Experiment.load(folder / CONFIG).model_dump(mode="json"),
+    }

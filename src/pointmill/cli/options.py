@@ -1,0 +1,30 @@
+"""Options that several commands share, so that they read the same everywhere."""
+
+from typing import Annotated
+
+from typer import Option
+
+Classes = Annotated[
+    list[str] | None,
+    Option(
+        "--class",
+        metavar="NAME=CODE,...",
+        help="A class and its codes in the data, as in vegetation=5,3,4. Repeat for each class.",
+    ),
+]
+Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:1.")]
+Engine = Annotated[str, Option(help="What runs the network: auto or onnxruntime.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+Keep = Annotated[
+    str, Option(metavar="CODE,...", help="Leave points with these codes as they are; or none.")
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on a Dask cluster; local starts one on this machine."),
+]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="Threads to use. By default, one for each core.")
+]
+TileSize = Annotated[
+    float | None, Option(metavar="METRES", help="Side of a tile. By default, the model decides.")
+]

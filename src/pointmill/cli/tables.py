@@ -1,0 +1,112 @@
+"""Results as text, on stdout."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.table import Table
+
+from pointmill.config.classes import code_name
+
+if TYPE_CHECKING:
+    from pointmill.predict.batch import BatchReport
+    from pointmill.predict.evaluation import Evaluation
+
+_MOST_FILES_LISTED = 20
+
+
+def print_batch(report: "BatchReport", out: str) -> None:
+    statuses = Counter(file.status for file in report.files)
+    if len(report.files) == statuses["failed"] == 1:
+        return  # its error says it all
+    parts = []
+    if statuses["done"]:
+        points = sum(file.points for file in report.files if file.status == "done")
+        parts.append(
+            f"Classified {_files(statuses['done'])} into {out}: {points:,} points in "
+            f"{report.seconds:.1f} s, {points / report.seconds:,.0f} a second, "
+            f"on {report.engine} ({report.device})."
+        )
+    if statuses["skipped"]:
+        parts.append(f"Skipped {_files(statuses['skipped'])} already up to date in {out}.")
+    if statuses["failed"]:
+        parts.append(f"{_files(statuses['failed'])} failed.")
+    print(" ".join(parts))
+
+
+def print_evaluation(evaluation: "Evaluation") -> None:
+    names = evaluation.classes.names
+    other = ["other codes"] if evaluation.confusion[:, -1].any() else []
+
+    def shares(counts: Any) -> list[str]:
+        total = counts.sum()
+        percent = [_percent(100 * count / total if total else None) for count in counts]
+        return [f"{total:,}", *percent[: len(names) + len(other)]]
+
+    rows = [
+        [name, _percent(evaluation.iou[name]), *shares(counts)]
+        for name, counts in zip(names, evaluation.confusion, strict=True)
+    ]
+    rows += [
+        [f"ignored: {code} {code_name(code)}", "", *shares(counts)]
+        for code, counts in evaluation.ignored.items()
+    ]
+    _print_table(["Class", "IoU", "Points", *(f"% {name}" for name in [*names, *other])], rows)
+    if len(evaluation.files) > 1:
+        worst = sorted(evaluation.files.items(), key=lambda item: item[1].miou or 100)
+        title = "File" if len(worst) <= _MOST_FILES_LISTED else "Worst files"
+        rows = [
+            [path.name, *map(_percent, [scores.miou, *scores.iou.values()])]
+            for path, scores in worst[:_MOST_FILES_LISTED]
+        ]
+        _print_table([title, "mIoU", *names], rows)
+    print(
+        f"mIoU {_percent(evaluation.miou)}, accuracy {_percent(evaluation.accuracy)}%, "
+        f"over {evaluation.points:,} points in {_files(len(evaluation.files))}"
+    )
+
+
+def print_description(description: Mapping[str, Any], indent: str = "") -> None:
+    for key, value in description.items():
+        if key == "codes":
+            value = {f"{code} {code_name(int(code))}": points for code, points in value.items()}
+        if not isinstance(value, Mapping):
+            print(f"{indent}{key}: {_plain(value)}")
+        elif value:
+            print(f"{indent}{key}:")
+            print_description(value, indent + "  ")
+
+
+def _plain(value: object) -> str:
+    match value:
+        case None:
+            return "none"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.3f}".rstrip("0").rstrip(".") if abs(value) >= 1 else f"{value:.4g}"
+        case [[*_] as low, [*_] as high]:
+            return f"({_plain(low)}) to ({_plain(high)})"
+        case [*items]:
+            return ", ".join(map(_plain, items))
+    return str(value)
+
+
+def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, title in enumerate(header):
+        table.add_column(title, justify="right" if column else "left")
+    for row in rows:
+        table.add_row(*row)
+    # Wide enough that no figure is ever cut off.
+    Console(markup=False, emoji=False, highlight=False, width=1000).print(table, "")
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
+
+
+def _files(count: int) -> str:
+    return f"{count:,} file{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Clouds as images, with NumPy and Pillow alone."""

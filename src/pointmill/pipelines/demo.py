@@ -1,0 +1,52 @@
+"""The whole job on a simulated survey, with nothing to download."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pointmill import extras
+from pointmill.cloud import PointCloud
+from pointmill.datasets.simulator import simulate
+from pointmill.formats import read
+from pointmill.formats.las.create import create_las
+from pointmill.pictures.top_view import top_view
+from pointmill.pipelines.run import require_free
+from pointmill.pipelines.train import train
+from pointmill.predict.evaluation import Evaluation, evaluate
+from pointmill.progress import log
+from pointmill.storage import atomic_file
+
+_CLASSES = {"ground": 2, "vegetation": 5, "building": 6, "other": 1}
+_TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 160))  # metres
+_STEPS = 150
+
+
+@dataclass(frozen=True)
+class Demo:
+    evaluation: Evaluation
+    classified: Path
+    picture: Path
+
+
+def run_demo(folder: Path, device: str | None) -> Demo:
+    extras.require("train", "The demo")
+    data = folder / "simulated"
+    earlier_demo = data.is_dir()
+    require_free(folder, overwrite=earlier_demo)
+    log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
+    for number, (split, size) in enumerate(_TILES):
+        cloud = simulate(size, seed=number)
+        placed = PointCloud(np.add(cloud.xyz, [1000 * number, 0, 0]), cloud.fields)
+        create_las(data / split / f"tile_{number}.laz", placed)
+
+    run = train(
+        data, out=folder, classes=_CLASSES, steps=_STEPS, device=device, overwrite=earlier_demo
+    )
+    evaluation = evaluate(run.model_dir, data / "test", save=f"{folder}/classified/")
+
+    classified = folder / "classified" / next(iter(evaluation.files)).name
+    cloud, names = read(classified), {code: name for name, code in _CLASSES.items()}
+    with atomic_file(picture := folder / "classified.png") as stream:
+        top_view(cloud.xyz, cloud.fields["classification"], names).save(stream, "PNG")
+    return Demo(evaluation, classified, picture)

@@ -1,0 +1,35 @@
+"""`pointmill.export`."""
+
+import os
+from pathlib import Path
+
+from pointmill import extras
+from pointmill.errors import PointmillError
+from pointmill.pipelines.run import BEST
+from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE
+from pointmill.storage import require_folder
+
+
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Write the run's best weights, or those of `checkpoint`, as a bundle in `out`.
+
+    A bundle that is already there is replaced; any other content is refused.
+    """
+    extras.require("train", "Exporting")
+    folder, source = Path(out), Path(run) / BEST
+    if checkpoint is not None:
+        places = (Path(checkpoint), Path(run) / checkpoint, source.parent / checkpoint)
+        source = next((path for path in places if path.exists()), places[0])
+    require_folder(folder)
+    if folder.exists() and {path.name for path in folder.iterdir()} - {MANIFEST, GRAPH, PROBE}:
+        raise PointmillError(f"{folder}: it holds other files than a bundle. Name a new folder.")
+
+    from pointmill.pipelines.bundling import write_bundle
+
+    write_bundle(source, folder.resolve())
+    return folder

@@ -1,0 +1,1 @@
+"""Running a bundle on clouds: one cloud, a batch of files, a cluster. No PyTorch."""

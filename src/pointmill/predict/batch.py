@@ -1,0 +1,151 @@
+"""Many files: check them all, skip what is done, run the rest, and account for each."""
+
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill import extras
+from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes
+from pointmill.errors import PointmillError
+from pointmill.formats import open_cloud
+from pointmill.predict.adjacency import Place, find_places
+from pointmill.predict.classifier import Classifier
+from pointmill.predict.job import FileReport, Job
+from pointmill.predict.local import run_locally
+from pointmill.predict.receipts import Receipt
+from pointmill.predict.targets import PathLike, names_folder, plan_targets
+from pointmill.progress import Meter, log, meter
+from pointmill.storage import remove_drafts, require_folder
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    model: Path
+    model_hash: str
+    engine: str
+    device: str
+    classes: Classes
+    seconds: float
+    files: list[FileReport]  # in the order given
+
+    @property
+    def failed(self) -> list[FileReport]:
+        return [file for file in self.files if file.status == "failed"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model": str(self.model),
+            "model_hash": self.model_hash,
+            "engine": self.engine,
+            "device": self.device,
+            "seconds": round(self.seconds, 3),
+            "points": sum(file.points for file in self.files),
+            "files": [self._describe(file) for file in self.files],
+        }
+
+    def _describe(self, file: FileReport) -> dict[str, Any]:
+        pairs = file.pairs
+        counts = self.classes.totals(pairs.sum(axis=0)).tolist()
+        return {
+            "input": str(file.input),
+            "output": file.output and str(file.output),
+            "status": file.status,
+            "error": file.error,
+            "seconds": round(file.seconds, 3),
+            "points": file.points,
+            "class_counts": dict(zip(self.classes.names, counts, strict=True)),
+            "kept": file.points - sum(counts),
+            "lost_codes": {str(c): n for c, n in lost_codes(pairs, self.classes).items()},
+        }
+
+
+def lost_codes(pairs: np.ndarray, classes: Classes) -> dict[int, int]:
+    """The points that had a real label which the model does not know, by that label."""
+    before = pairs.sum(axis=1) * (classes.index_of_code == IGNORED)
+    return {int(c): int(before[c]) for c in np.flatnonzero(before) if c not in UNLABELLED_CODES}
+
+
+def warn_of_lost_codes(pairs: np.ndarray, classes: Classes) -> None:
+    if lost := lost_codes(pairs, classes):
+        log.warning(
+            "%s points lost a code that the model does not know (%s). "
+            "To leave them as they are, add those codes to --keep.",
+            f"{sum(lost.values()):,}",
+            ", ".join(f"{points:,} of code {code}" for code, points in lost.items()),
+        )
+
+
+def run_batch(
+    classifier: Classifier, paths: Sequence[Path], out: PathLike | None, scheduler: str | None
+) -> BatchReport:
+    """With no `out`, the files are classified for their reports alone."""
+    started = time.monotonic()
+    if scheduler:
+        extras.require("dask", "A batch on a scheduler")
+    targets = {} if out is None else plan_targets(paths, out)
+    reports: dict[Path, FileReport] = {}
+
+    def record(report: FileReport) -> None:
+        reports[report.input] = report
+        if report.error:
+            log.error("%s", report.error)
+        elif report.status == "done" and report.changes:
+            classifier.layout.warn_of_missing(report.filled_fields, str(report.input))
+
+    files = []
+    for path in paths:
+        try:
+            classifier.check(file := open_cloud(path), targets.get(path))
+            files.append(file)
+        except PointmillError as error:
+            record(FileReport.failure(path, error))
+
+    places, jobs, receipts = find_places(files, classifier.spec), [], {}
+    for file in files:
+        job = Job(places[file.path], file.count, targets.get(file.path))
+        if out is not None and job.target and names_folder(out):
+            receipts[file.path] = Receipt(classifier, job.place, job.target)
+        if file.path in receipts and (earlier := receipts[file.path].redeem()):
+            record(earlier)
+        else:
+            jobs.append(job)
+
+    if jobs:
+        if jobs[0].target:
+            require_folder(jobs[0].target.parent)
+        with (
+            meter("Classifying", sum(job.points for job in jobs), "points") as bar,
+            closing(_run(classifier, jobs, places, bar, scheduler)) as finished,
+        ):
+            for report in finished:
+                if report.status == "done" and report.input in receipts:
+                    receipts[report.input].issue(report)
+                if report.input in targets:
+                    remove_drafts(targets[report.input])
+                record(report)
+
+    bundle, model, seconds = classifier.bundle, classifier.model, time.monotonic() - started
+    in_order = [reports[path] for path in paths]
+    scheme = classifier.spec.scheme
+    return BatchReport(
+        bundle.folder, bundle.digest, model.engine, model.device, scheme, seconds, in_order
+    )
+
+
+def _run(
+    classifier: Classifier,
+    jobs: list[Job],
+    places: dict[Path, Place],
+    bar: Meter,
+    scheduler: str | None,
+) -> Generator[FileReport, None, None]:
+    if not scheduler:
+        return run_locally(classifier, jobs, places, bar)
+    from pointmill.predict.cluster import run_on_cluster
+
+    return run_on_cluster(classifier, jobs, places, bar, scheduler)

@@ -1,0 +1,141 @@
+"""Classifying one cloud of any size: read it into tiles, run them, and put the answers in order."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES
+from pointmill.errors import PointmillError
+from pointmill.formats.protocol import Source, Writer
+from pointmill.geometry.squares import Square
+from pointmill.metrics.confusion import count_pairs
+from pointmill.runtime.bundle import Bundle
+from pointmill.runtime.model import Model
+from pointmill.storage import Spill, require_scratch
+from pointmill.tasks.segmentation.fields import FieldLayout
+from pointmill.tasks.segmentation.inputs import OUTPUT, network_inputs
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.tasks.segmentation.survey import Chunk, Loan, Survey, fields_to_read
+from pointmill.threads import allowed_cores, map_ahead
+
+Advance = Callable[[float], None]
+
+_READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that a classifier is made from, small enough to send to a worker."""
+
+    model: Path
+    engine: str = "auto"
+    device: str | None = None
+    threads: int | None = None
+    tile_size: float | None = None
+    keep: tuple[int, ...] = NOISE_CODES
+
+
+@dataclass(frozen=True)
+class Answer:
+    """For one chunk of the source, in its order."""
+
+    before: np.ndarray  # the codes that the points came with
+    codes: np.ndarray
+    classified: np.ndarray  # indices of the points that went through the network
+    scores: np.ndarray | None  # one row for each of `classified`
+
+    def count_changes(self) -> np.ndarray:
+        return count_pairs(self.before[self.classified], self.codes[self.classified])
+
+
+@dataclass(frozen=True)
+class Classification:
+    answers: Iterator[Answer]  # each comes as soon as its tiles are done
+    write: Writer
+    filled_fields: set[str]
+
+
+class Classifier:
+    """Its threads each take whole tiles, geometry and network alike, so none waits for another."""
+
+    def __init__(self, options: Options) -> None:
+        if options.threads is not None and options.threads < 1:
+            raise PointmillError(f"Cannot run on {options.threads} threads. Give 1 or more.")
+        self.options, self.threads = options, options.threads or allowed_cores()
+        self.bundle = Bundle.open(options.model)
+        self.spec = SegmentationSpec.of(self.bundle)
+        self.layout = FieldLayout(self.spec.fields)
+        self.tile_size = self.spec.tile_size(options.tile_size)
+        self.model = Model(self.bundle, options.engine, options.device, threads=1)
+        self.pool = ThreadPoolExecutor(self.threads, "pointmill-tile")
+
+    def check(self, source: Source, target: Path | None = None) -> None:
+        """Refuse what the header alone shows to be hopeless."""
+        self.layout.require(self.layout.available(source.fields), source.name)
+        if target is not None:
+            source.check_output(target, self.spec.scheme.written.tolist())
+
+    @contextmanager
+    def classify(
+        self, source: Source, loans: Iterable[Loan], advance: Advance, *, scores: bool = False
+    ) -> Iterator[Classification]:
+        """`advance` hears of `source.count` points in all, and may raise to stop the work."""
+        survey = Survey(self.spec, self.tile_size, self.spec.margin)
+        results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
+        size = survey.scratch_bytes(source.count) + source.scratch_bytes()
+        require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
+        with closing(survey), closing(results):
+            reading = source.reading(fields_to_read(self.spec), self.threads)
+            for points in survey.load(reading.chunks, self.options.keep, self.pool, self.threads):
+                advance(points * _READING_SHARE)
+            if len(survey.positions):
+                self.layout.require(survey.filled_fields, source.name)
+            for loan in loans:
+                survey.borrow(loan)
+            advance((source.count - len(survey.positions)) * (1 - _READING_SHARE))
+
+            work = partial(self._classify_tile, survey, results, scores, advance)
+            with closing(map_ahead(self.pool, work, survey.tiles(), 4 * self.threads)) as done:
+                answers = self._in_order(survey, results, done)
+                yield Classification(answers, reading.write, survey.filled_fields)
+
+    def _classify_tile(
+        self, survey: Survey, results: Spill, scores: bool, advance: Advance, tile: Square
+    ) -> None:
+        runs, parts = survey.store.cores.runs[tile], survey.parts(tile)
+        rows = results.empty(runs[:, 1].sum())
+        for part in range(parts):
+            patch, _ = survey.patch(tile, part, parts)
+            logits = self.model.run(network_inputs(patch, self.spec))[OUTPUT]
+            rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
+            advance(patch.core * (1 - _READING_SHARE))
+        results.scatter(runs, rows)
+
+    def _in_order(self, survey: Survey, results: Spill, done: Iterator[None]) -> Iterator[Answer]:
+        """Tiles run in order of their first point, so early chunks are complete early."""
+        first_slots = [runs[0, 0] for runs in survey.store.cores.runs.values()]
+        finished = 0
+        for chunk in survey.chunks:
+            needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
+            for _ in range(finished, needed):
+                next(done)
+            finished = needed
+            yield self._answer(survey, results, chunk)
+
+    def _answer(self, survey: Survey, results: Spill, chunk: Chunk) -> Answer:
+        before = survey.codes.read(chunk.first_point, chunk.points)
+        positions = survey.positions.read(chunk.first_slot, chunk.slots)
+        rows = results.read(chunk.first_slot, chunk.slots)
+        codes = before.copy()
+        codes[positions] = self.spec.scheme.written[rows.argmax(axis=1) if rows.ndim > 1 else rows]
+        return Answer(before, codes, positions, rows if rows.ndim > 1 else None)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

@@ -1,0 +1,135 @@
+"""A batch on a Dask cluster. Tasks carry paths; only the loans between files cross the network."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+
+from pointmill import __version__
+from pointmill.errors import PointmillError
+from pointmill.predict.adjacency import Place, lend
+from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.job import FileReport, Job, run_job
+from pointmill.progress import Meter, log
+from pointmill.tasks.segmentation.survey import Loan
+
+_CONNECT_SECONDS = 10
+_SHARED = "Workers need this release of pointmill, and the model and files at the same paths."
+
+_loading = threading.Lock()
+
+
+def run_on_cluster(
+    classifier: Classifier, jobs: list[Job], places: dict[Path, Place], bar: Meter, scheduler: str
+) -> Generator[FileReport, None, None]:
+    """Dask reruns the tasks of a worker that dies, which is safe since outputs are renamed in."""
+    workers = min(classifier.threads, len(jobs))
+    threads = classifier.threads // workers if scheduler == "local" else classifier.options.threads
+    options = replace(
+        classifier.options,
+        model=classifier.bundle.folder.absolute(),
+        engine=classifier.model.engine,
+        threads=threads or 1,
+    )
+    recipe = (options, classifier.bundle.digest, __version__)
+    with _connect(scheduler, workers) as client:
+        batch, lenders, tasks = uuid.uuid4().hex, {}, {}
+        for number, job in enumerate(jobs):
+            for path in job.place.neighbours:
+                if path not in lenders:
+                    key = f"lend-{batch}-{len(lenders)}"
+                    lenders[path] = client.submit(_lend, recipe, _absolute(places[path]), key=key)
+            sent = Job(_absolute(job.place), job.points, job.target and job.target.absolute())
+            loans = [lenders[path] for path in job.place.neighbours]
+            tasks[client.submit(_run, recipe, sent, *loans, key=f"classify-{batch}-{number}")] = job
+        lenders.clear()  # so that Dask frees each loan once its borrowers are done
+
+        for task in as_completed(list(tasks)):
+            job = tasks.pop(task)
+            try:
+                report = task.result()
+            except KilledWorker:
+                cause = "every worker that took it died. Give the workers more memory."
+                report = FileReport.failure(job.place.path, f"{job.place.path}: {cause}")
+            except CancelledError:
+                raise PointmillError(
+                    f"{scheduler}: the scheduler went away. Run again to do the other files."
+                ) from None
+            task.release()
+            (bar.advance if report.status == "done" else bar.skip)(job.points)
+            yield replace(report, input=job.place.path, output=report.output and job.target)
+
+
+@contextmanager
+def _connect(scheduler: str, workers: int) -> Iterator[Client]:
+    if scheduler == "local":
+        with (
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",  # any other default opens ports to the network
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=None,
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+        return
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise PointmillError(
+            f"{scheduler}: no Dask scheduler answers there ({error}). "
+            "Give the address that `dask scheduler` prints, or `local`."
+        ) from error
+    with client:
+        if not client.nthreads():
+            log.warning("%s has no workers yet; the batch waits for one.", scheduler)
+        yield client
+
+
+def _absolute(place: Place) -> Place:
+    neighbours = {path.absolute(): box for path, box in place.neighbours.items()}
+    return Place(place.path.absolute(), place.box, neighbours)
+
+
+Recipe = tuple[Options, str, str]  # with the digest of the bundle and the version of pointmill
+
+
+def _lend(recipe: Recipe, place: Place) -> dict[Path, Loan]:
+    return lend(_classifier(recipe), place, lambda points: None)
+
+
+def _run(recipe: Recipe, job: Job, *lent: dict[Path, Loan]) -> FileReport:
+    loans = [loans[job.place.path] for loans in lent if job.place.path in loans]
+    return run_job(_classifier(recipe), job, loans, lambda points: None)
+
+
+def _classifier(recipe: Recipe) -> Classifier:
+    with _loading:
+        return _load(*recipe)
+
+
+@lru_cache(maxsize=2)
+def _load(options: Options, digest: str, version: str) -> Classifier:
+    if version != __version__:
+        raise PointmillError(f"A worker has pointmill {__version__}, not {version}. {_SHARED}")
+    try:
+        classifier = Classifier(options)
+    except PointmillError as error:
+        raise PointmillError(
+            f"A worker cannot load the model. {_SHARED} It said: {error}"
+        ) from None
+    if classifier.bundle.digest != digest:
+        raise PointmillError(f"{options.model}: a worker sees another model here. {_SHARED}")
+    return classifier

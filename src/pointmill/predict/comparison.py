@@ -1,0 +1,70 @@
+"""Counting agreement between labelled files and copies that another tool classified."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.errors import PointmillError
+from pointmill.formats import clouds_in, open_cloud
+from pointmill.formats.protocol import CloudFile
+from pointmill.metrics.confusion import count_pairs
+from pointmill.predict.job import FileReport, list_changes
+from pointmill.progress import log, meter
+
+
+def compare_folder(classified: Path, references: list[Path], threads: int) -> list[FileReport]:
+    candidates = clouds_in(classified) if classified.is_dir() else [classified]
+    by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
+    reports = []
+    with meter("Comparing", len(references)) as bar:
+        for path in references:
+            match = by_name.get(path.name) or by_name.get(path.stem.casefold())
+            if not classified.is_dir() and len(references) == 1:
+                match = classified
+            try:
+                if match is None:
+                    raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
+                reports.append(_compare(open_cloud(path), open_cloud(match), threads))
+            except PointmillError as error:
+                log.error("%s", error)
+                reports.append(FileReport.failure(path, error))
+            bar.advance(1)
+    return reports
+
+
+def _compare(reference: CloudFile, classified: CloudFile, threads: int) -> FileReport:
+    remedy = "Score a file with the same points in the same order."
+    if classified.count != reference.count:
+        raise PointmillError(
+            f"{classified.name}: it has {classified.count:,} points, but {reference.name} has "
+            f"{reference.count:,}. {remedy}"
+        )
+    pairs = np.zeros((256, 256), np.int64)
+    fields = ["classification", "withheld"]
+    for ours, theirs in _side_by_side(
+        reference.chunks(fields, threads), classified.chunks(fields, threads)
+    ):
+        if not np.allclose(ours.xyz[:, :2], theirs.xyz[:, :2], rtol=0, atol=0.02, equal_nan=True):
+            raise PointmillError(
+                f"{classified.name}: its points are not those of {reference.name}. {remedy}"
+            )
+        scored = ours.fields["withheld"] == 0
+        pairs += count_pairs(*(cloud.fields["classification"][scored] for cloud in (ours, theirs)))
+    return FileReport(
+        reference.path, None, "done", points=reference.count, changes=list_changes(pairs)
+    )
+
+
+def _side_by_side(
+    left: Iterator[PointCloud], right: Iterator[PointCloud]
+) -> Iterator[tuple[PointCloud, PointCloud]]:
+    """Pieces of equal length from two streams of equally many points."""
+    spare = next(right)
+    for chunk in left:
+        while len(chunk):
+            spare = spare or next(right)
+            count = min(len(chunk), len(spare))
+            yield chunk[:count], spare[:count]
+            chunk, spare = chunk[count:], spare[count:]

@@ -1,0 +1,107 @@
+"""Scoring a model, or files that any tool classified, against labelled files."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES
+from pointmill.config.classes import Classes, ClassesLike, check_codes, classes_in, label_codes
+from pointmill.datasets.folder import evaluation_files
+from pointmill.errors import AlreadyReportedError, PointmillError
+from pointmill.formats import clouds_in, is_cloud
+from pointmill.metrics.confusion import Scores
+from pointmill.predict.batch import run_batch
+from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.comparison import compare_folder
+from pointmill.predict.job import FileReport
+from pointmill.predict.targets import PathLike
+from pointmill.progress import log
+from pointmill.runtime.bundle import Bundle, find_bundle
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.threads import allowed_cores
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """Scores pooled over the points of all files, with those of each file beside them."""
+
+    files: dict[Path, Scores]
+    failed: dict[Path, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        files = {
+            str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
+            for path, scores in self.files.items()
+        }
+        failed = {str(path): error for path, error in self.failed.items()}
+        return {**super().to_dict(), "files": files, "failed": failed}
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    classes: ClassesLike | None = None,
+    save: PathLike | None = None,
+    device: str | None = None,
+    engine: str = "auto",
+    threads: int | None = None,
+    tile_size: float | None = None,
+    keep: Iterable[int] = NOISE_CODES,
+    scheduler: str | None = None,
+) -> Evaluation:
+    """Score every labelled point of `data` that is not withheld.
+
+    `model` is a bundle, a run folder, or a folder of classified files with the names of those in
+    `data`. `classes` gives the codes that `data` uses for each class, where they are not the
+    model's. A bad file is logged and listed in `failed`, and the others are still scored.
+    """
+    path, paths = Path(model), evaluation_files(Path(data))
+    given = Classes.of(classes) if classes else None
+    if find_bundle(path) is None and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
+        if save is not None:
+            raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
+        reports = compare_folder(path, paths, threads or allowed_cores())
+        reference = predicted = given or classes_in(_pool(reports).sum(axis=1))
+    else:
+        predicted = SegmentationSpec.of(Bundle.open(path)).scheme
+        reference = _align(given, predicted) if given else predicted
+        # Keeping a code that is scored would hand the model its answers.
+        kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
+        classifier = Classifier(Options(path, engine, device, threads, tile_size, kept))
+        reports = run_batch(classifier, paths, save, scheduler).files
+
+    failed = {report.input: report.error for report in reports if report.error}
+    if len(failed) == len(reports):
+        raise AlreadyReportedError(next(iter(failed.values())))
+    pairs = _pool(reports)
+    found = pairs.sum(axis=1)
+    if not label_codes(found) or not reference.totals(found).any():
+        raise PointmillError(
+            f"{data}: no point has a label to score (codes found: "
+            f"{', '.join(map(str, np.flatnonzero(found))) or 'none'}). Give labelled files, or "
+            "name their codes with --class NAME=CODE."
+        )
+    for name, points in zip(reference.names, reference.totals(found), strict=True):
+        if not points:
+            log.warning("%s has no %s, so that class stays out of the mean.", data, name)
+    files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
+    return Evaluation(**vars(Scores.of(pairs, reference, predicted)), files=files, failed=failed)
+
+
+def _pool(reports: list[FileReport]) -> np.ndarray:
+    return sum((report.pairs for report in reports), np.zeros((256, 256), np.int64))
+
+
+def _align(given: Classes, model: Classes) -> Classes:
+    """The given codes under the model's names, in its order."""
+    known = [name.casefold() for name in model.names]
+    codes = {name.casefold(): codes for name, codes in zip(given.names, given.codes, strict=True)}
+    if unknown := [name for name in given.names if name.casefold() not in known]:
+        raise PointmillError(
+            f"The model has no class {unknown[0]!r}. Use its names: {', '.join(model.names)}."
+        )
+    return Classes(model.names, tuple(codes.get(name, ()) for name in known))

@@ -1,0 +1,102 @@
+"""The public way to run a bundle."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES, PointCloud
+from pointmill.config.classes import check_codes
+from pointmill.errors import PointmillError
+from pointmill.formats import find_clouds, open_cloud
+from pointmill.formats.memory import MemorySource
+from pointmill.predict.adjacency import Lender, find_places
+from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
+from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.result import Result
+from pointmill.predict.targets import Claims, PathLike
+
+Input = PathLike | PointCloud | np.ndarray
+
+
+class Predictor:
+    """Classifies clouds with a bundle, or with the one in a run folder.
+
+    `threads` defaults to the cores that the process may use, and `tile_size`, in metres, to what
+    suits the model. Points whose code is in `keep` are left as they are, as are withheld points.
+    """
+
+    def __init__(
+        self,
+        model_dir: PathLike,
+        *,
+        device: str | None = None,
+        engine: str = "auto",
+        threads: int | None = None,
+        tile_size: float | None = None,
+        keep: Iterable[int] = NOISE_CODES,
+    ) -> None:
+        codes = check_codes(keep, "keep")
+        options = Options(Path(model_dir), engine, device, threads, tile_size, codes)
+        self._classifier = Classifier(options)
+        self.classes = self._classifier.spec.scheme.as_dict()
+        self.engine, self.device = self._classifier.model.engine, self._classifier.model.device
+
+    def __call__(self, inputs: Input | Iterable[Input]) -> Iterator[Result]:
+        """One result for each cloud. Inputs are checked now, and classified when a result is used.
+
+        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
+        and z in metres, then intensity. Adjacent files of one call lend each other context.
+        """
+        classifier = self._classifier
+        items = [item for given in _listed(inputs) for item in _expand(given)]
+        files = {item: open_cloud(item) for item in items if isinstance(item, Path)}
+        places = find_places(list(files.values()), classifier.spec)
+        lender, claims = Lender(classifier, places, files), Claims(files)
+        results = []
+        for number, item in enumerate(items):
+            path = item if isinstance(item, Path) else None
+            source = files[item] if isinstance(item, Path) else MemorySource(item)
+            classifier.check(source)
+            claim = partial(claims.claim, path or f"Input {number + 1}")
+            results.append(Result(classifier, source, path, partial(lender.loans, path), claim))
+        results.reverse()
+        return (results.pop() for _ in items)  # so that each is freed once the caller is done
+
+    def predict_files(
+        self, inputs: PathLike | Iterable[PathLike], out: PathLike, *, scheduler: str | None = None
+    ) -> BatchReport:
+        """Classify files, folders and globs into `out`, as `pointmill predict` does.
+
+        A bad file is logged and reported, and the others are still done. In a folder, outputs that
+        are already up to date are skipped. `scheduler` is a Dask address, or `local`.
+        """
+        paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+        report = run_batch(self._classifier, paths, out, scheduler)
+        pairs = sum((f.pairs for f in report.files if f.status == "done"), np.zeros((256, 256)))
+        warn_of_lost_codes(pairs, report.classes)
+        return report
+
+
+def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:
+    single = isinstance(inputs, str | os.PathLike | PointCloud | np.ndarray)
+    return inputs if isinstance(inputs, Iterable) and not single else [inputs]
+
+
+def _expand(given: object) -> list[Path] | list[PointCloud]:
+    if isinstance(given, str | os.PathLike):
+        return find_clouds([given])
+    if isinstance(given, PointCloud):
+        return [given]
+    if not isinstance(given, np.ndarray):
+        raise PointmillError(
+            f"Cannot classify a {type(given).__name__}. Give a path, a PointCloud or a NumPy array."
+        )
+    if given.ndim != 2 or given.shape[1] not in (3, 4) or given.dtype.kind not in "fiu":
+        raise PointmillError(
+            f"Cannot classify an array of shape {given.shape} and type {given.dtype}. "
+            "Give N x 3 numbers (x, y, z), or N x 4 with intensity last."
+        )
+    return [PointCloud(given[:, :3], {"intensity": given[:, 3]} if given.shape[1] == 4 else {})]

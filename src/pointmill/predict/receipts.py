@@ -1,0 +1,53 @@
+"""Proof that an output is complete and current, so that a rerun can skip it.
+
+A receipt is written after its output, and names that very file. Whatever a kill interrupts, the
+worst outcome is that a file is classified again.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+from pointmill import __version__
+from pointmill.errors import PointmillError
+from pointmill.predict.adjacency import Place
+from pointmill.predict.classifier import Classifier
+from pointmill.predict.job import FileReport
+from pointmill.storage import atomic_file, stamp
+
+_FOLDER = ".pointmill"
+
+
+class Receipt:
+    """Make it before the work, so that an input which changes meanwhile does not match."""
+
+    def __init__(self, classifier: Classifier, place: Place, target: Path) -> None:
+        self._input, self._target = place.path, target
+        self._path = target.parent / _FOLDER / f"{target.name}.json"
+        causes = [
+            __version__,
+            classifier.bundle.digest,
+            classifier.model.engine,
+            classifier.model.device,
+            classifier.tile_size,
+            sorted(classifier.options.keep),
+            stamp(place.path),
+            sorted(map(stamp, place.neighbours)),
+        ]
+        self._causes = hashlib.sha256(json.dumps(causes).encode()).hexdigest()
+
+    def redeem(self) -> FileReport | None:
+        """The report of the earlier run, if its output still stands and would not differ."""
+        try:
+            saved = json.loads(self._path.read_bytes())
+            if saved["causes"] == self._causes and saved["output"] == stamp(self._target):
+                return FileReport(self._input, self._target, "skipped", **saved["report"])
+        except (OSError, ValueError, KeyError, TypeError, PointmillError):
+            pass  # a receipt that cannot be read proves nothing
+        return None
+
+    def issue(self, report: FileReport) -> None:
+        kept = {name: vars(report)[name] for name in ("points", "changes", "filled_fields")}
+        saved = {"causes": self._causes, "output": stamp(self._target), "report": kept}
+        with atomic_file(self._path) as stream:
+            stream.write(json.dumps(saved).encode())

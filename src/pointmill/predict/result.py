@@ -1,0 +1,102 @@
+"""The classes of one cloud, worked out when they are first asked for."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.errors import PointmillError
+from pointmill.formats.protocol import Source
+from pointmill.predict.batch import warn_of_lost_codes
+from pointmill.predict.classifier import Advance, Answer, Classification, Classifier
+from pointmill.predict.targets import PathLike, names_folder
+from pointmill.progress import meter
+from pointmill.storage import Spill
+from pointmill.tasks.segmentation.survey import Loan
+
+
+class Result:
+    """`path` is the input file, or None for a cloud in memory. `classes` names the scores."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        source: Source,
+        path: Path | None,
+        loans: Callable[[Advance], Iterable[Loan]],
+        claim: Callable[[Path], None],
+    ) -> None:
+        """`claim` raises if writing to a path would harm an input or another result."""
+        self.path = path
+        self.classes: Sequence[str] = classifier.spec.scheme.names
+        self._classifier, self._source, self._loans, self._claim = classifier, source, loans, claim
+        self._labels: Spill | None = None
+        self._pairs = np.zeros(0)
+
+    def __repr__(self) -> str:
+        return f"Result({self._source.name}, {self._source.count:,} points)"
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """N uint8 class codes in input order. Kept points have their own; NaN points have 0."""
+        if self._labels is None:
+            with self._classify() as classification:
+                for _ in classification.answers:
+                    pass
+        assert self._labels is not None
+        return self._labels.read(0, self._source.count)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """N x classes float32 probabilities. Rows are 0 for kept and NaN points."""
+        scores, start = np.zeros((self._source.count, len(self.classes)), np.float32), 0
+        with self._classify(scores=True) as classification:
+            for answer in classification.answers:
+                scores[start + answer.classified.astype(np.intp)] = answer.scores
+                start += len(answer.codes)
+        return scores
+
+    def save(self, path: PathLike) -> Path:
+        """Write the input with its new classes, in bounded memory, and return the file written.
+
+        In a folder it keeps the input's name.
+        """
+        target = Path(path)
+        if names_folder(path):
+            if self.path is None:
+                raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
+            target /= self.path.name
+        self._classifier.check(self._source, target)
+        self._claim(target)
+        if self._labels is None:
+            with self._classify() as classification:
+                classification.write(target, (answer.codes for answer in classification.answers))
+        else:
+            reading = self._source.reading([], self._classifier.threads)
+            counts = [len(chunk) for chunk in reading.chunks]
+            reading.write(target, map(self._labels.read, np.cumsum(counts) - counts, counts))
+        warn_of_lost_codes(self._pairs, self._classifier.spec.scheme)
+        return target
+
+    @contextmanager
+    def _classify(self, scores: bool = False) -> Iterator[Classification]:
+        """Notes the labels as they pass, so that no later use needs the network for them."""
+        classifier, source = self._classifier, self._source
+        labels, pairs = Spill(np.uint8), np.zeros((256, 256), np.int64)
+
+        def noting(answers: Iterator[Answer]) -> Iterator[Answer]:
+            for answer in answers:
+                labels.append(answer.codes)
+                pairs[:] += answer.count_changes()
+                yield answer
+
+        with (
+            meter("Classifying", source.count, "points") as bar,
+            classifier.classify(source, self._loans(bar.advance), bar.advance, scores=scores) as c,
+        ):
+            yield Classification(noting(c.answers), c.write, c.filled_fields)
+        if self._labels is None and pairs.any():
+            classifier.layout.warn_of_missing(c.filled_fields, source.name)
+        self._labels, self._pairs = labels, pairs

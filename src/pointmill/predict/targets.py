@@ -1,0 +1,56 @@
+"""Where results go, and the guard that keeps them off the inputs."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pointmill.errors import PointmillError
+
+PathLike = str | os.PathLike[str]
+
+
+def names_folder(out: PathLike) -> bool:
+    """An existing folder, a name that ends in a slash, or one with no suffix."""
+    path = Path(out)
+    return path.is_dir() or os.fspath(out).endswith(("/", os.sep)) or not path.suffix[1:2].isalpha()
+
+
+def plan_targets(inputs: Sequence[Path], out: PathLike) -> dict[Path, Path]:
+    """The output of each input. Raises before any work if two would clash."""
+    path = Path(out)
+    if names_folder(out):
+        if path.exists() and not path.is_dir():
+            raise PointmillError(f"{path}: this is a file, not a folder. Choose another name.")
+        targets = {source: path / source.name for source in inputs}
+    elif len(inputs) == 1:
+        targets = {inputs[0]: path}
+    else:
+        raise PointmillError(f"{path}: one file cannot take {len(inputs)} results. Name a folder.")
+
+    claims = Claims(inputs)
+    for source, target in targets.items():
+        claims.claim(source, target)
+    return targets
+
+
+class Claims:
+    """Keeps each result off the inputs, under any name or link, and off the other results."""
+
+    def __init__(self, inputs: Iterable[Path]) -> None:
+        self._inputs = {_identity(source) for source in inputs if source.exists()}
+        self._owners: dict[str, Path | str] = {}
+
+    def claim(self, owner: Path | str, target: Path) -> None:
+        if target.exists() and _identity(target) in self._inputs:
+            raise PointmillError(f"{target}: the result would overwrite an input. Write elsewhere.")
+        other = self._owners.setdefault(str(target.resolve()).casefold(), owner)  # as many disks do
+        if other != owner:
+            raise PointmillError(
+                f"{other} and {owner} would both be written to {target}. "
+                "Rename one, or write them to separate folders."
+            )
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
