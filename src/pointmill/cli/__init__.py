@@ -10,7 +10,7 @@ def main() -> None:
     """Exits with 0 when done, 2 for a wrong call or bad input, and 1 for anything else."""
     from pointmill.cli.commands import app
 
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    _treat_termination_as_interrupt()
     try:
         app(prog_name="pointmill")
     except PointmillError as error:
@@ -21,3 +21,9 @@ def main() -> None:
         if ending.code != 130:  # how Typer ends on Ctrl-C
             raise
         sys.exit("Interrupted.")
+
+
+def _treat_termination_as_interrupt() -> None:
+    """So that a scheduler's SIGTERM gets the same clean-up as Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

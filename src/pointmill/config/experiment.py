@@ -62,9 +62,9 @@ class Data(Settings):
 class Network(Settings):
     """`widths` and `blocks` have one entry per level; each level doubles the voxel size."""
 
-    widths: tuple[PositiveInt, ...] = Field((32, 48, 96, 128), min_length=1, max_length=6)
+    widths: tuple[PositiveInt, ...] = Field(default=(32, 48, 96, 128), min_length=1, max_length=6)
     blocks: tuple[PositiveInt, ...] = (1, 2, 2, 2)
-    neighbours: int = Field(9, ge=2, le=64)
+    neighbours: int = Field(default=9, ge=2, le=64)
     head_width: PositiveInt = 32
 
     @model_validator(mode="after")
@@ -76,22 +76,25 @@ class Network(Settings):
 
 class Augmentation(Settings):
     thinning: Share = 0.1  # the least share of its points that a crop keeps
-    scale: Share = 0.2  # the most that sizes change
+    scale: Share = 0.2  # the most that widths change
     tilt: NonNegativeFloat = 0.3  # the steepest gradient added
-    relief: NonNegativeFloat = 0.0  # the steepest gradient of the waves added
     brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
     field_dropout: Share = 0.2  # the chance that a crop loses an optional field
+    low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
+    rough_buildings: Share = 0.2  # the chance that they get range noise
+    building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
 
 
 class Training(Settings):
     time: Seconds | None = None
     steps: PositiveInt | None = None
     seed: NonNegativeInt = 0
-    learning_rate: PositiveFloat = 8e-3
+    learning_rate: PositiveFloat = 0.012
     weight_decay: NonNegativeFloat = 0.05
-    crops: int = Field(6, ge=2)  # per step
-    crop_cells: PositiveInt = 3  # along the side of a crop; a cell is 16 voxels wide
+    crops: int = Field(default=6, ge=2)  # per step
+    crop_cells: PositiveInt = 2  # along the side of a crop; a cell is 16 voxels wide
     class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
+    consistency: NonNegativeFloat = 3.0  # weight of disagreement between two voxel grids
     augmentation: Augmentation = Augmentation()
 
     @model_validator(mode="after")

@@ -24,6 +24,11 @@ class MemorySource:
     def fields(self) -> tuple[str, ...]:
         return tuple(self.cloud.fields)
 
+    @property
+    def claimed_bounds(self) -> np.ndarray:
+        xyz = self.cloud.xyz
+        return np.array([extreme.reduce(xyz, initial=np.nan) for extreme in (np.fmin, np.fmax)])
+
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         for start in range(0, max(self.count, 1), CHUNK_POINTS):
             yield self.cloud[start : start + CHUNK_POINTS]

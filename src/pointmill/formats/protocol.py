@@ -39,6 +39,10 @@ class Source(Protocol):
     @property
     def fields(self) -> tuple[str, ...]: ...
 
+    @property
+    def claimed_bounds(self) -> np.ndarray:
+        """2 x 3 lowest and highest coordinates. A header may have them wrong."""
+
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         """The points in order, with those of `fields` that the source has."""
 
@@ -59,10 +63,6 @@ class CloudFile(Source, Protocol):
     @property
     def format(self) -> str:
         """Such as `LAZ 1.4, point format 6`."""
-
-    @property
-    def claimed_bounds(self) -> np.ndarray:
-        """2 x 3 lowest and highest coordinates by the header, which may be wrong."""
 
     def crs(self) -> str | None:
         """The name of the coordinate system."""

@@ -11,17 +11,18 @@ from pointmill.geometry.jit import kernel
 _ROUNDS = 3
 
 
-def local_heights(xyz: np.ndarray, cells: tuple[float, ...]) -> np.ndarray:
+def local_heights(xyz: np.ndarray, cells: tuple[float, ...], sunken: np.ndarray) -> np.ndarray:
     """For N x 3 float32 points, a (len(cells) + 2) x N array.
 
     The first rows are heights over planes on grids of the given cell sizes, coarsest first; each
     grid starts from the heights that the one before it found. Then come the gradient of the
-    coarsest plane, and the depth below the highest point of the finest cell.
+    coarsest plane, and the depth below the highest point of the finest cell. No plane rests on
+    the points that `sunken` marks.
     """
     rows = np.empty((len(cells) + 2, len(xyz)), np.float32)
     heights = np.ascontiguousarray(xyz[:, 2])
     for row, size in enumerate(cells):
-        cell, lowest, top, depth = _extremes(xyz, np.float32(size))
+        cell, lowest, top, depth = _extremes(xyz, np.float32(size), sunken)
         planes = _fit_planes(xyz, lowest, depth, heights, size)
         heights = rows[row]
         _measure(xyz, cell, planes, heights)
@@ -32,7 +33,9 @@ def local_heights(xyz: np.ndarray, cells: tuple[float, ...]) -> np.ndarray:
 
 
 @kernel
-def _extremes(xyz: np.ndarray, size: np.float32) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+def _extremes(
+    xyz: np.ndarray, size: np.float32, sunken: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Each point's cell, each cell's lowest point and top, and the grid's length along y."""
     left, right, front, back = xyz[0, 0], xyz[0, 0], xyz[0, 1], xyz[0, 1]
     for i in range(len(xyz)):
@@ -48,6 +51,8 @@ def _extremes(xyz: np.ndarray, size: np.float32) -> tuple[np.ndarray, np.ndarray
         cell[i] = c = (int(np.floor(x / size)) - x0) * depth + int(np.floor(y / size)) - y0
         top[c] = max(top[c], z)
         j = lowest[c]
+        if sunken[i]:
+            continue
         if j < 0 or (z, x, y) < (xyz[j, 2], xyz[j, 0], xyz[j, 1]):  # x and y settle ties
             lowest[c] = i
     return cell, lowest, top, depth

@@ -1,41 +1,54 @@
 """Random changes to a crop that leave its labels true."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pointmill.config.experiment import Augmentation
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.survey import Patch
 
+_BUILDING = 6
+_LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
+
 
 def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
     """That many of the points, in random order."""
-    kept = rng.choice(len(patch.xyz), points, replace=False)
-    fields, heights = patch.fields.take(kept, axis=1), patch.heights.take(kept, axis=1)
-    return Patch(patch.xyz.take(kept, axis=0), fields, heights, patch.codes[kept], points)
+    return _pick(patch, rng.choice(len(patch.xyz), points, replace=False))
 
 
-def deform(patch: Patch, settings: Augmentation, voxel: float, rng: np.random.Generator) -> Patch:
-    """Turn, mirror, stretch and shift the crop, and stand it on other terrain."""
+def vary_buildings(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+    """Make sheds of tall buildings, and roughen roofs: a few tiles show too few kinds of either."""
+    building = patch.codes == _BUILDING
+    if not building.any():
+        return patch
+    xyz, heights, buried = patch.xyz.copy(), patch.heights.copy(), np.zeros_like(building)
+    if rng.random() < settings.low_buildings:
+        above = heights[min(1, len(heights) - 1)]  # a window wider than a house, yet not a hill
+        drop = max(np.median(above[building]) - _LOWEST_ROOF, 0) * np.sqrt(rng.random())
+        buried = building & (above < drop + _CLEARANCE) & (drop > 0)
+        xyz[building, 2] -= drop
+        own = heights[:, building]
+        heights[:, building] = np.maximum(own - drop, np.minimum(own, 0))
+    if rng.random() < settings.rough_buildings:
+        xyz[building, 2] += rng.normal(0, rng.uniform(0, _ROUGHEST_ROOF), building.sum())
+    return _pick(replace(patch, xyz=xyz, heights=heights), np.flatnonzero(~buried))
+
+
+def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+    """Turn, mirror, stretch and tilt the crop."""
     angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
     across, up = 1 + settings.scale * rng.uniform(-1, 1, 2)
     cos, sin = across * np.cos(angle), across * np.sin(angle)
     east, north, height = np.ascontiguousarray(patch.xyz.T)
-    shift = (rng.uniform(-4, 4, 3) * voxel).tolist()
-    x = float(cos * mirror) * east - float(sin) * north + shift[0]
-    y = float(sin * mirror) * east + float(cos) * north + shift[1]
-    z = float(up) * height + shift[2]
+    x = float(cos * mirror) * east - float(sin) * north
+    y = float(sin * mirror) * east + float(cos) * north
+    z = float(up) * height
 
-    # Squaring the draws keeps most crops close to the terrain that they came from.
-    z += _along(x, y, rng) * float(settings.tilt * rng.random() ** 2)
-    heights = patch.heights * float(up)
-    if settings.relief:
-        gradient = settings.relief * rng.random() ** 3
-        for _ in range(2):
-            length = float(rng.uniform(3, 12) * voxel)  # a wavelength over 2 pi
-            wave = np.sin(_along(x, y, rng) / length + float(rng.uniform(0, 2 * np.pi)))
-            z += wave * float(gradient * length / 2)
-            heights += (wave + 1) * float(gradient * length / 2)
-    return Patch(np.column_stack([x, y, z]), patch.fields, heights, patch.codes, patch.core)
+    gradient = settings.tilt * rng.random() ** 2  # most crops stay close to their own terrain
+    uphill = rng.uniform(0, 2 * np.pi)
+    z += float(gradient * np.cos(uphill)) * x + float(gradient * np.sin(uphill)) * y
+    return replace(patch, xyz=np.column_stack([x, y, z]), heights=patch.heights * float(up))
 
 
 def vary_fields(
@@ -47,14 +60,15 @@ def vary_fields(
         brightness, known = fields[layout.features["intensity"]]
         brightness *= float(np.exp(rng.normal(0, settings.brightness / 2)))
         brightness += known * float(rng.normal(0, settings.brightness))
+        roofs = known * (patch.codes == _BUILDING)
+        brightness += roofs * float(rng.normal(0, settings.building_brightness))
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():
         if use == "optional" and (rng.random() < settings.field_dropout / 2 or bare):
             fields[layout.features[name]] = 0
-    return Patch(patch.xyz, fields, patch.heights, patch.codes, patch.core)
+    return replace(patch, fields=fields)
 
 
-def _along(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Distance in a random direction."""
-    angle = rng.uniform(0, 2 * np.pi)
-    return float(np.cos(angle)) * x + float(np.sin(angle)) * y
+def _pick(patch: Patch, points: np.ndarray) -> Patch:
+    fields, heights = patch.fields.take(points, axis=1), patch.heights.take(points, axis=1)
+    return Patch(patch.xyz.take(points, axis=0), fields, heights, patch.codes[points], len(points))

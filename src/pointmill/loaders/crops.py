@@ -8,7 +8,7 @@ import numpy as np
 
 from pointmill.config.classes import IGNORED
 from pointmill.config.experiment import Training
-from pointmill.loaders.augment import deform, thin, vary_fields
+from pointmill.loaders.augment import deform, thin, vary_buildings, vary_fields
 from pointmill.loaders.cache import Prepared
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.inputs import Inputs, concatenate, network_inputs
@@ -16,7 +16,7 @@ from pointmill.tasks.segmentation.spec import SegmentationSpec
 
 _MOST_POINTS = 100_000  # in a crop
 _FEWEST_POINTS = 600  # that thinning leaves
-_SCORED_POINTS = 4_000  # per crop; neighbouring points teach much the same
+_SCORED_POINTS = 3_000  # per crop; neighbouring points teach much the same
 _WINDOW_CELLS = 6
 
 
@@ -27,13 +27,17 @@ class Batch:
 
 
 class Crops:
-    """The batch for a step depends only on the seed, the step and the files that are ready."""
+    """The batch for a step depends only on the seed, the step and the files that are ready.
+
+    With two `views`, the second half of a batch has the points of the first, on shifted grids.
+    """
 
     def __init__(
         self, files: Sequence[Prepared], spec: SegmentationSpec, settings: Training, pool: Executor
     ) -> None:
         """`files` may grow while training goes on."""
         self._files, self._spec, self._settings, self._pool = files, spec, settings, pool
+        self.views = 2 if settings.consistency else 1
         self._layout = FieldLayout(spec.fields)
         self._index = spec.scheme.index_of_code
         self._class_points = np.empty((0, len(spec.scheme)))  # a row for each file
@@ -43,11 +47,12 @@ class Crops:
             row = self._spec.scheme.totals(file.code_points)
             self._class_points = np.vstack([self._class_points, row])
         seeds = np.random.SeedSequence([self._settings.seed, step]).spawn(self._settings.crops)
-        crops = list(self._pool.map(self._crop, map(np.random.default_rng, seeds)))
+        views = self._pool.map(self._crop, map(np.random.default_rng, seeds))
+        crops = [crop for view in zip(*views, strict=True) for crop in view]
         inputs = concatenate([crop.inputs for crop in crops])
         return Batch(inputs, np.concatenate([crop.codes for crop in crops]))
 
-    def _crop(self, rng: np.random.Generator) -> Batch:
+    def _crop(self, rng: np.random.Generator) -> list[Batch]:
         """Square roots give small files and lone houses more than their share of the crops."""
         settings, side = self._settings, self._settings.crop_cells
         totals = self._class_points.sum(axis=0)
@@ -62,10 +67,13 @@ class Crops:
         share = settings.augmentation.thinning ** (rng.random() ** 2)
         points = np.clip(int(share * patch.core), _FEWEST_POINTS, _MOST_POINTS)
         patch = thin(patch, min(int(points), patch.core), rng)
-        patch = deform(patch, settings.augmentation, self._spec.voxel_size, rng)
+        patch = vary_buildings(patch, settings.augmentation, rng)
+        patch = deform(patch, settings.augmentation, rng)
         patch = vary_fields(patch, self._layout, settings.augmentation, rng)
         patch = replace(patch, core=min(patch.core, _SCORED_POINTS))
-        return Batch(network_inputs(patch, self._spec), patch.codes[: patch.core])
+        shifts = rng.uniform(0, self._spec.coarsest_voxel, (self.views, 3)).astype(np.float32)
+        views = (replace(patch, xyz=patch.xyz + shift) for shift in shifts)
+        return [Batch(network_inputs(v, self._spec), v.codes[: v.core]) for v in views]
 
 
 def validation_windows(

@@ -41,7 +41,12 @@ class SegmentationLesson:
     def loss(self, step: int) -> Tensor:
         batch = self._crops.batch(step)
         labels = torch.from_numpy(self._classes.index_of_code[batch.codes]).to(self._device)
-        return segmentation_loss(self._logits(batch), labels)
+        logits = self._logits(batch)
+        loss = segmentation_loss(logits, labels)
+        if self._crops.views == 2:
+            weight = self._plan.experiment.training.consistency
+            loss = loss + weight * disagreement(*logits.chunk(2))
+        return loss
 
     def validate(self) -> Validation:
         pairs = np.zeros((256, 256), np.int64)
@@ -72,6 +77,12 @@ def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy over the labelled points; 0 where there are none."""
     total = torch.nn.functional.cross_entropy(logits, labels, ignore_index=IGNORED, reduction="sum")
     return total / (labels != IGNORED).sum().clamp(min=1)
+
+
+def disagreement(first: Tensor, second: Tensor) -> Tensor:
+    """The mean symmetric KL divergence between two sets of logits for the same points."""
+    a, b = first.log_softmax(dim=1), second.log_softmax(dim=1)
+    return ((a.exp() - b.exp()) * (a - b)).sum(dim=1).mean()
 
 
 @contextmanager

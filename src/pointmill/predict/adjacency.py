@@ -45,7 +45,7 @@ def find_places(files: Sequence[CloudFile], spec: SegmentationSpec) -> dict[Path
         for file, box, area in zip(files, boxes, areas, strict=True):
             shared = np.minimum(boxes[:, 1], box[1]) - np.maximum(boxes[:, 0], box[0])
             apart = shared.clip(min=0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, area)
-            near = np.flatnonzero(apart & (shared > -spec.margin).all(axis=1))
+            near = np.flatnonzero(apart & (shared > -spec.margin).all(axis=1)).tolist()
             places[file.path] = Place(file.path, box, {files[i].path: boxes[i] for i in near})
     return places
 

@@ -18,7 +18,7 @@ from pointmill.runtime.bundle import Bundle
 from pointmill.runtime.model import Model
 from pointmill.storage import Spill, require_scratch
 from pointmill.tasks.segmentation.fields import FieldLayout
-from pointmill.tasks.segmentation.inputs import OUTPUT, network_inputs
+from pointmill.tasks.segmentation.inputs import OUTPUT, check_graph, network_inputs
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Chunk, Loan, Survey, fields_to_read
 from pointmill.threads import allowed_cores, map_ahead
@@ -26,6 +26,7 @@ from pointmill.threads import allowed_cores, map_ahead
 Advance = Callable[[float], None]
 
 _READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
+_TILE_POINTS, _MOST_HALVINGS = 250_000, 2
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Classifier:
         self.options, self.threads = options, options.threads or allowed_cores()
         self.bundle = Bundle.open(options.model)
         self.spec = SegmentationSpec.of(self.bundle)
+        check_graph(self.bundle, self.spec)
         self.layout = FieldLayout(self.spec.fields)
         self.tile_size = self.spec.tile_size(options.tile_size)
         self.model = Model(self.bundle, options.engine, options.device, threads=1)
@@ -85,7 +87,7 @@ class Classifier:
         self, source: Source, loans: Iterable[Loan], advance: Advance, *, scores: bool = False
     ) -> Iterator[Classification]:
         """`advance` hears of `source.count` points in all, and may raise to stop the work."""
-        survey = Survey(self.spec, self.tile_size, self.spec.margin)
+        survey = Survey(self.spec, self._tile_size_for(source), self.spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
         size = survey.scratch_bytes(source.count) + source.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
@@ -103,6 +105,17 @@ class Classifier:
             with closing(map_ahead(self.pool, work, survey.tiles(), 4 * self.threads)) as done:
                 answers = self._in_order(survey, results, done)
                 yield Classification(answers, reading.write, survey.filled_fields)
+
+    def _tile_size_for(self, source: Source) -> float:
+        """Smaller for a dense cloud. Never larger for a sparse one, which strays can imitate."""
+        size = self.tile_size
+        if self.options.tile_size is None:
+            (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
+            width, depth = right - left, back - front
+            for _ in range(_MOST_HALVINGS):
+                if source.count * size**2 > _TILE_POINTS * max(width, size) * max(depth, size):
+                    size = self.spec.tile_size(size / 2)
+        return size
 
     def _classify_tile(
         self, survey: Survey, results: Spill, scores: bool, advance: Advance, tile: Square

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from pointmill import __version__
 from pointmill.errors import PointmillError
@@ -40,7 +40,8 @@ def run_on_cluster(
     )
     recipe = (options, classifier.bundle.digest, __version__)
     with _connect(scheduler, workers) as client:
-        batch, lenders, tasks = uuid.uuid4().hex, {}, {}
+        batch, tasks = uuid.uuid4().hex, {}
+        lenders: dict[Path, Future] = {}
         for number, job in enumerate(jobs):
             for path in job.place.neighbours:
                 if path not in lenders:
@@ -51,7 +52,7 @@ def run_on_cluster(
             tasks[client.submit(_run, recipe, sent, *loans, key=f"classify-{batch}-{number}")] = job
         lenders.clear()  # so that Dask frees each loan once its borrowers are done
 
-        for task in as_completed(list(tasks)):
+        for task in as_completed(list(tasks), loop=client.loop):
             job = tasks.pop(task)
             try:
                 report = task.result()

@@ -1,6 +1,7 @@
 """Scoring a model, or files that any tool classified, against labelled files."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pointmill.cloud import NOISE_CODES
 from pointmill.config.classes import Classes, ClassesLike, check_codes, classes_in, label_codes
 from pointmill.datasets.folder import evaluation_files
 from pointmill.errors import AlreadyReportedError, PointmillError
-from pointmill.formats import clouds_in, is_cloud
+from pointmill.formats import clouds_in, is_cloud, open_cloud
 from pointmill.metrics.confusion import Scores
 from pointmill.predict.batch import run_batch
 from pointmill.predict.classifier import Classifier, Options
@@ -69,6 +70,7 @@ def evaluate(
     else:
         predicted = SegmentationSpec.of(Bundle.open(path)).scheme
         reference = _align(given, predicted) if given else predicted
+        _require_labels(data, _first_labels(paths, reference), reference)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
         classifier = Classifier(Options(path, engine, device, threads, tile_size, kept))
@@ -79,17 +81,38 @@ def evaluate(
         raise AlreadyReportedError(next(iter(failed.values())))
     pairs = _pool(reports)
     found = pairs.sum(axis=1)
-    if not label_codes(found) or not reference.totals(found).any():
-        raise PointmillError(
-            f"{data}: no point has a label to score (codes found: "
-            f"{', '.join(map(str, np.flatnonzero(found))) or 'none'}). Give labelled files, or "
-            "name their codes with --class NAME=CODE."
-        )
+    _require_labels(data, found, reference)
     for name, points in zip(reference.names, reference.totals(found), strict=True):
         if not points:
             log.warning("%s has no %s, so that class stays out of the mean.", data, name)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
     return Evaluation(**vars(Scores.of(pairs, reference, predicted)), files=files, failed=failed)
+
+
+def _has_labels(found: np.ndarray, classes: Classes) -> bool:
+    return bool(label_codes(found)) and bool(classes.totals(found).any())
+
+
+def _require_labels(data: PathLike, found: np.ndarray | None, classes: Classes) -> None:
+    if found is not None and not _has_labels(found, classes):
+        codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
+        raise PointmillError(
+            f"{data}: no point has a label to score (codes found: {codes}). "
+            "Give labelled files, or name their codes with --class NAME=CODE."
+        )
+
+
+def _first_labels(paths: list[Path], classes: Classes) -> np.ndarray | None:
+    """Points by code, read only until a label turns up. None if no file can be read."""
+    found = None
+    for path in paths:
+        with suppress(PointmillError):  # the batch reports it
+            for chunk in open_cloud(path).chunks(["classification"], allowed_cores()):
+                codes = np.bincount(chunk.fields["classification"], minlength=256)
+                found = codes if found is None else found + codes
+                if _has_labels(found, classes):
+                    return found
+    return found
 
 
 def _pool(reports: list[FileReport]) -> np.ndarray:

@@ -29,7 +29,7 @@ class Receipt:
             classifier.bundle.digest,
             classifier.model.engine,
             classifier.model.device,
-            classifier.tile_size,
+            classifier.options.tile_size,
             sorted(classifier.options.keep),
             stamp(place.path),
             sorted(map(stamp, place.neighbours)),

@@ -33,7 +33,7 @@ class Result:
         self.classes: Sequence[str] = classifier.spec.scheme.names
         self._classifier, self._source, self._loans, self._claim = classifier, source, loans, claim
         self._labels: Spill | None = None
-        self._pairs = np.zeros(0)
+        self._pairs = np.zeros((0, 0), np.int64)
 
     def __repr__(self) -> str:
         return f"Result({self._source.name}, {self._source.count:,} points)"

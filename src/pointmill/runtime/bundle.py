@@ -71,8 +71,15 @@ class Bundle:
     def probe(self) -> tuple[Arrays, Arrays]:
         """A small input, and the output that the trained network gave for it."""
         with np.load(self.folder / PROBE) as arrays:
-            inputs = {tensor.name: arrays[tensor.name] for tensor in self.manifest.inputs}
-            return inputs, {tensor.name: arrays[tensor.name] for tensor in self.manifest.outputs}
+            inputs, outputs = self.manifest.inputs, self.manifest.outputs
+            if set(arrays) != {tensor.name for tensor in inputs + outputs}:
+                raise self.damaged("its inputs and outputs are not those of the probe")
+            return {t.name: arrays[t.name] for t in inputs}, {
+                t.name: arrays[t.name] for t in outputs
+            }
+
+    def damaged(self, cause: str) -> ModelError:
+        return ModelError(f"{self.folder / MANIFEST}: damaged ({cause}). {RESTORE}")
 
 
 def find_bundle(path: Path) -> Path | None:

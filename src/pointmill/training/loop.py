@@ -20,6 +20,7 @@ from pointmill.progress import log, meter
 from pointmill.runtime.device import Device
 from pointmill.training.budget import Budget, rate_factor
 from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.optimizer import Optimizer
 
 _VALIDATE_AT = (0.2, 0.4, 0.6, 0.8, 0.9)  # and at the end
 _LOG_EVERY = 10  # steps
@@ -73,7 +74,7 @@ def torch_device(name: str | None) -> torch.device:
 
 def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) -> Outcome:
     """Train until the budget is spent or Ctrl-C is pressed."""
-    network, optimizer = lesson.network, _optimizer(lesson.network, settings)
+    network, optimizer = lesson.network, Optimizer(lesson.network, settings.weight_decay)
     validations, best = list(_VALIDATE_AT), -math.inf
     step, progress, smooth_loss, started = 0, 0.0, 0.0, time.monotonic()
     with (
@@ -111,28 +112,18 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
                 return Outcome(step, stop.is_set())
 
 
-def _update(lesson: Lesson, optimizer: torch.optim.Optimizer, rate: float, step: int) -> float:
+def _update(lesson: Lesson, optimizer: Optimizer, rate: float, step: int) -> float:
     loss = lesson.loss(step)
     if not math.isfinite(value := loss.item()):
         raise PointmillError(
             f"The loss became {value} at step {step + 1}. Lower training.learning_rate. "
             "Checkpoints saved before then are intact."
         )
-    optimizer.zero_grad()
+    lesson.network.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(lesson.network.parameters(), 1.0, foreach=True)
-    for group in optimizer.param_groups:
-        group["lr"] = rate
-    optimizer.step()
+    optimizer.step(rate)
     return value
-
-
-def _optimizer(network: nn.Module, settings: Training) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in network.parameters() if p.ndim > 1]},
-        {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
 
 
 @contextmanager

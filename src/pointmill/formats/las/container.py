@@ -18,7 +18,7 @@ _WAVEFORM_START, _EVLR_START = 227, 235
 _SMALLEST_HEADER = 227
 
 
-class DamageError(ValueError):
+class DamageError(Exception):
     """The file contradicts itself; the message says how."""
 
 

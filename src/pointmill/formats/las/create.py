@@ -7,6 +7,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.errors import FormatError
+from pointmill.formats.las import laz
 from pointmill.storage import atomic_file
 
 _FINEST_STEP = 0.001
@@ -46,7 +47,7 @@ def create_las(path: Path, cloud: PointCloud) -> None:
         las.xyz = cloud.xyz
         for name, values in fields.items():
             las[name] = values
-    with atomic_file(path) as stream:
+    with atomic_file(path) as stream, laz.writing():
         las.write(stream, do_compress=path.suffix.lower() == ".laz")
 
 

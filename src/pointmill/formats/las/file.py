@@ -130,7 +130,7 @@ class LasFile:
         end = self._laz.end if self._laz else start + self.count * self._size
         counts = self._chunk_counts()
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
-        with self._open() as source, atomic_file(path) as out:
+        with self._open() as source, self._naming_damage(), atomic_file(path) as out, laz.writing():
             if compress and self._laz and self._laz.layered:
                 with self._container.copy(source, out, end, self._laz.description):
                     source.seek(start)
@@ -157,14 +157,19 @@ class LasFile:
 
     @contextmanager
     def _parsing(self) -> Iterator[None]:
-        remedy = "Copy or export the file again."
+        """Around library calls that read the file, where any failure means that it is damaged."""
+        with self._naming_damage():
+            try:
+                yield
+            except (laspy.LaspyException, lazrs.LazrsError, struct.error, ValueError, OSError) as e:
+                raise DamageError(f"it is damaged or cut ({type(e).__name__}: {e})") from e
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
         try:
             yield
         except DamageError as error:
-            raise FormatError(f"{self.path}: {error}. {remedy}") from error
-        except (laspy.LaspyException, lazrs.LazrsError, struct.error, ValueError, OSError) as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise FormatError(f"{self.path}: it is damaged or cut ({cause}). {remedy}") from error
+            raise FormatError(f"{self.path}: {error}. Copy or export the file again.") from error
 
 
 def _with_classes(

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -114,6 +115,15 @@ def encode(out: BinaryIO, description: bytes, blocks: Iterable[np.ndarray], thre
         for records in _portions(block, threads):
             compressor.compress_many(records)
     compressor.done()
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """lazrs reports a failed write as an error of its own, without the system's reason."""
+    try:
+        yield
+    except lazrs.LazrsError as error:
+        raise OSError(f"the disk may be full; the compressor said: {error}") from error
 
 
 def _portions(block: np.ndarray, threads: int) -> Iterator[np.ndarray]:

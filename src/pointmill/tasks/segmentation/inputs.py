@@ -18,6 +18,7 @@ from pointmill.geometry.heights import local_heights
 from pointmill.geometry.neighbours import nearest_voxels
 from pointmill.geometry.shape import SHAPE_FEATURES, local_shape
 from pointmill.geometry.voxels import Voxels, average, children, coarsen, voxelize
+from pointmill.runtime.bundle import Bundle
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch
@@ -27,6 +28,7 @@ Inputs = dict[str, np.ndarray]
 OUTPUT = "logits"
 
 _PLANE_CELLS = (4, 2, 1)  # in voxels
+_SUNKEN = 5.0  # metres under the surface of the widest window, where only noise lies
 _LOCAL_FEATURES = 8
 
 
@@ -34,6 +36,16 @@ def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
     """The number of columns in `points`, and in each level's `features`."""
     points = FieldLayout(spec.fields).width + len(spec.context_windows) + _LOCAL_FEATURES
     return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * (spec.levels - 1)
+
+
+def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
+    """Raise unless the graph takes what the spec makes, and gives a logit for each class."""
+    points, levels = feature_widths(spec)
+    wanted = {"points": points, "neighbours0": spec.neighbours, OUTPUT: len(spec.classes)}
+    wanted |= {f"features{level}": width for level, width in enumerate(levels)}
+    found = {t.name: t.shape[-1] for t in bundle.manifest.inputs + bundle.manifest.outputs}
+    if not wanted.items() <= found.items() or f"features{spec.levels}" in found:
+        raise bundle.damaged("its spec does not fit its graph")
 
 
 def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
@@ -75,7 +87,7 @@ def _level_indexed(name: str) -> int | None:
 def _point_features(patch: Patch, voxels: Voxels, size: float) -> np.ndarray:
     """Lengths are squashed into -1 to 1, each with the scale at which it reaches a half."""
     coarse, middle, fine, gradient, depth = local_heights(
-        patch.xyz, tuple(size * cells for cells in _PLANE_CELLS)
+        patch.xyz, tuple(size * cells for cells in _PLANE_CELLS), patch.heights[-1] < -_SUNKEN
     )
     rise = patch.xyz[:, 2] - voxels.centroids[:, 2][voxels.owner]
     lengths = [

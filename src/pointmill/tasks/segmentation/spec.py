@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, ValidationError
 from pointmill.config.classes import Classes
 from pointmill.config.experiment import InputFields, Settings
 from pointmill.errors import ModelError, PointmillError
-from pointmill.runtime.bundle import MANIFEST, RESTORE, Bundle, first_fault
+from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 
 TASK = "segmentation"
 
@@ -47,7 +47,7 @@ class SegmentationSpec(Settings):
         try:
             return cls.model_validate(manifest.spec)
         except ValidationError as error:
-            raise ModelError(f"{path}: damaged (spec.{first_fault(error)}). {RESTORE}") from None
+            raise bundle.damaged(f"spec.{first_fault(error)}") from None
 
     @cached_property
     def scheme(self) -> Classes:

@@ -17,7 +17,7 @@ from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.threads import map_in_waves
 
-PATCH_POINTS = 600_000  # a fuller tile is taken in interleaved parts, which bounds memory
+PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
 
 _TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
 _FARTHEST = 1e12  # metres; beyond this a coordinate is a no-data marker

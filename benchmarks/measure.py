@@ -1,0 +1,65 @@
+"""Running a command and measuring it."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from pointmill.threads import allowed_cores
+
+SHARED = Path(os.environ.get("POINTMILL_SHARED", Path(__file__).parents[2] / "shared")).resolve()
+AERIAL = SHARED / "data/aerial"
+CLASSES = ["--class", "ground=2", "--class", "vegetation=5,3,4", "--class", "building=6"]
+POINTMILL = Path(sys.executable).with_name("pointmill")
+
+
+@dataclass(frozen=True)
+class Measured:
+    stdout: str
+    seconds: float
+    peak_bytes: int  # resident, summed over the process and its descendants
+
+
+def measure(*command: object, **environment: object) -> Measured:
+    """Raises if the command fails. Its stderr passes through."""
+    env = {**os.environ, **{name: str(value) for name, value in environment.items()}}
+    with tempfile.TemporaryFile("w+") as stdout:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen([str(word) for word in command], stdout=stdout, env=env)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(min(0.1, 0.005 + (time.perf_counter() - started) / 100))
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+        stdout.seek(0)
+        return Measured(stdout.read(), seconds, peak)
+
+
+def tool(name: str, *arguments: object) -> str:
+    """The output of one of the independent scripts that come with the reference data."""
+    return measure(sys.executable, SHARED / "tools" / name, *arguments).stdout
+
+
+def print_machine() -> None:
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{allowed_cores()} cores, {memory:.0f} GiB, {platform.platform()}", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

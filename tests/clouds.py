@@ -1,0 +1,55 @@
+"""Making and changing clouds for tests."""
+
+import laspy
+import numpy as np
+
+from pointmill import PointCloud
+from pointmill.formats.las.create import create_las
+
+CLASSES = {"ground": 2, "vegetation": (5, 3, 4), "building": 6}
+TINY = {"network.widths": [16, 16], "network.blocks": [1, 1], "training.crops": 4}
+
+
+def moved(cloud, x, y, z=0):
+    return PointCloud(np.add(cloud.xyz, [x, y, z]), cloud.fields)
+
+
+def with_fields(cloud, **fields):
+    return PointCloud(cloud.xyz, {**cloud.fields, **fields})
+
+
+def with_points(cloud, xyz):
+    """More points at the end, with the fields of the first."""
+    longer = cloud[np.r_[: len(cloud), [0] * len(xyz)]]
+    return PointCloud(np.vstack([cloud.xyz, xyz]), longer.fields)
+
+
+def labels(predictor, cloud):
+    return next(predictor(cloud)).labels
+
+
+def codes_in(path):
+    return np.array(laspy.read(path).classification)
+
+
+def write_quarters(cloud, folder, x, y):
+    """Four adjacent files that meet at (x, y). Returns the points in each."""
+    quarter = 2 * (cloud.xyz[:, 0] >= x) + (cloud.xyz[:, 1] >= y)
+    parts = {f"{number}.laz": np.flatnonzero(quarter == number) for number in range(4)}
+    for name, points in parts.items():
+        create_las(folder / name, cloud[points])
+    return parts
+
+
+def random_las(path, point_format, count=1000, version=None, extra_bytes=False, seed=0):
+    """A file in which every byte of every record is random, within a 30 m cube."""
+    rng = np.random.default_rng(seed)
+    header = laspy.LasHeader(point_format=point_format, version=version)
+    if extra_bytes:
+        header.add_extra_dims([laspy.ExtraBytesParams(n, t) for n, t in [("a", "u2"), ("b", "f4")]])
+    raw = rng.integers(0, 256, count * header.point_format.size, np.uint8)
+    points = laspy.PackedPointRecord(raw.view(header.point_format.dtype()), header.point_format)
+    las = laspy.LasData(header, points)
+    las.X, las.Y, las.Z = rng.integers(0, 3000, (3, count))
+    las.write(path)
+    return las

@@ -1,0 +1,61 @@
+import pytest
+
+from pointmill import PointmillError
+from pointmill.config.classes import Classes, parse_classes
+from pointmill.config.experiment import Data, Experiment, parse_overrides
+
+BASE = Experiment(data=Data(path="tiles"))
+
+
+@pytest.mark.parametrize("typed", [["veg=5,3,4"], [" veg = 5, 3; 4,"], ["veg=5", "veg=3 4"]])
+def test_classes_as_people_type_them(typed):
+    classes = Classes.of(parse_classes(["ground=2", *typed]))
+    assert classes.written.tolist() == [2, 5]
+    assert classes.index_of_code[:7].tolist() == [-1, -1, 0, 1, 1, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        (["ground"], "NAME=CODE"),
+        (["ground="], "has no code"),
+        (["2=ground"], "'ground' is no class code"),
+        (["ground=256"], "0 to 255"),
+        (["ground=2", "road=11,2"], "Code 2 is in both ground and road"),
+    ],
+)
+def test_wrong_classes_are_explained(typed, message):
+    with pytest.raises(PointmillError, match=message):
+        Classes.of(parse_classes(typed))
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [("5m", 300), ("90s", 90), ("1h30m", 5400), ("2 Minutes", 120), ("1,5h", 5400), (45, 45)],
+)
+def test_lengths_of_time(typed, seconds):
+    assert BASE.override({"training.time": typed}).training.time == seconds
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"training.time": "5"}, "with its unit"),
+        ({"training.time": "0s"}, "greater than 0"),
+        ({"training.time": "1m", "training.steps": 3}, "not both"),
+        ({"voxel": 1}, "Did you mean data.voxel_size"),
+        ({"training.sed": 1}, "Did you mean training.seed"),
+        ({"network.widths": [8, 8]}, "same number of levels"),
+    ],
+)
+def test_wrong_settings_are_explained(settings, message):
+    with pytest.raises(PointmillError, match=message):
+        BASE.override(settings)
+
+
+def test_a_saved_config_loads_unchanged(tmp_path):
+    typed = ["training.learning_rate=1e-3", "data.classes={forêt: [5, 3], sol: [2]}"]
+    experiment = BASE.override(parse_overrides(typed))
+    (tmp_path / "c.yaml").write_text(experiment.to_yaml(), encoding="utf-8")
+    assert Experiment.load(tmp_path / "c.yaml") == experiment
+    assert experiment.training.learning_rate == 0.001

@@ -1,0 +1,95 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import pointmill
+from pointmill.cli import main
+from pointmill.datasets.scenes import Structure, random_scene
+from pointmill.datasets.simulator import scan, simulate
+from pointmill.formats.las.create import create_las
+from tests.clouds import CLASSES, moved
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["POINTMILL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and independent scoring tools, which are not part of the repository."""
+    folder = Path(os.environ.get("POINTMILL_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip(f"no reference data in {folder}; set POINTMILL_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def survey(tmp_path_factory):
+    """A simulated dataset with train, val and test folders. Two tiles have a very wide roof."""
+    root = tmp_path_factory.mktemp("survey")
+    clouds = {f"train/{seed}.laz": simulate(100, 8, seed) for seed in range(3)}
+    for seed, (width, height) in enumerate([(100, 6), (130, 11)]):
+        rng = np.random.default_rng(seed)
+        hall = Structure(85, 85, width, width, height, reflectance=0.3 + 0.2 * seed)
+        clouds[f"train/hall{seed}.laz"] = scan(random_scene(170, rng, (hall,)), 4, rng)
+    clouds |= {"val/a.laz": simulate(70, 8, 10), "test/town.laz": simulate(110, 8, 11)}
+    for number, (name, cloud) in enumerate(clouds.items()):
+        create_las(root / name, moved(cloud, 1000 * number, 0))
+    return root
+
+
+@pytest.fixture(scope="session")
+def run(survey, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return pointmill.train(survey, out=folder, classes=CLASSES, steps=200, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return run.model_dir
+
+
+@pytest.fixture(scope="session")
+def predictor(model):
+    return pointmill.Predictor(model, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def town_file(survey):
+    return survey / "test/town.laz"
+
+
+@pytest.fixture(scope="session")
+def town(town_file):
+    return pointmill.read(town_file)
+
+
+@pytest.fixture(scope="session")
+def town_labels(predictor, town):
+    return next(predictor(town)).labels
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, caplog):
+    """Runs the command line in this process. Gives the status, stdout, and all messages."""
+
+    def run(*arguments):
+        caplog.clear()
+        monkeypatch.setattr(sys, "argv", ["pointmill", *map(str, arguments)])
+        monkeypatch.setattr("pointmill.cli._treat_termination_as_interrupt", lambda: None)
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = capsys.readouterr()
+        return ending.value.code, printed.out, "\n".join([*caplog.messages, printed.err]).strip()
+
+    return run

@@ -1,0 +1,147 @@
+import csv
+import re
+import struct
+
+import laspy
+import numpy as np
+import pyproj
+import pytest
+from laspy.vlrs.known import WktCoordinateSystemVlr
+from laspy.vlrs.vlrlist import VLRList
+
+import pointmill
+from pointmill import PointCloud, PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.las.create import create_las
+from tests.clouds import random_las
+
+
+def rewrite(source, target, threads=2, highest=31):
+    """Write random classes, and check with laspy that nothing else in the points changed."""
+    rng = np.random.default_rng(0)
+    reading = open_cloud(source).reading(["intensity"], threads)
+    classes = [rng.integers(0, highest + 1, len(chunk), np.uint8) for chunk in reading.chunks]
+    reading.write(target, iter(classes))
+    before, after = laspy.read(source), laspy.read(target)
+    before.classification = np.concatenate(classes)
+    assert after.points.array.tobytes() == before.points.array.tobytes()
+    assert after.header.are_points_compressed == (target.suffix == ".laz")
+    return before, after
+
+
+def records(vlrs):
+    return [
+        (v.user_id, v.record_id, v.record_data_bytes()) for v in vlrs or [] if v.user_id != "copc"
+    ]
+
+
+@pytest.mark.parametrize("suffixes", [(".las", ".las"), (".laz", ".laz"), (".laz", ".las")])
+@pytest.mark.parametrize("point_format", range(11))
+def test_only_the_class_changes(tmp_path, point_format, suffixes):
+    source, target = (tmp_path / f"{i}{suffix}" for i, suffix in enumerate(suffixes))
+    random_las(source, point_format, extra_bytes=point_format % 2)
+    before, after = rewrite(source, target, highest=31 if point_format < 6 else 255)
+    assert records(after.vlrs) == records(before.vlrs)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("suffixes", [(".las", ".laz"), (".laz", ".laz")])
+@pytest.mark.parametrize("point_format", [1, 7])
+def test_files_of_many_chunks(tmp_path, monkeypatch, point_format, suffixes, threads):
+    monkeypatch.setattr("pointmill.formats.las.file.CHUNK_POINTS", 70_000)
+    source, target = (tmp_path / f"{i}{suffix}" for i, suffix in enumerate(suffixes))
+    random_las(source, point_format, count=150_001)
+    rewrite(source, target, threads)
+
+
+def test_one_class_for_every_point(tmp_path):
+    """LAZ leaves out a layer that never changes."""
+    random_las(tmp_path / "a.laz", 6)
+    rewrite(tmp_path / "a.laz", tmp_path / "flat.laz", highest=0)
+    rewrite(tmp_path / "flat.laz", tmp_path / "b.laz")
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_a_crs_in_an_extended_record_survives(tmp_path, suffix):
+    source, target = tmp_path / f"a{suffix}", tmp_path / f"b{suffix}"
+    las = random_las(source, 6, extra_bytes=True)
+    crs = WktCoordinateSystemVlr(pyproj.CRS.from_epsg(2154).to_wkt())
+    las.evlrs = VLRList([crs, laspy.VLR("survey", 7, record_data=b"notes")])
+    las.write(source)
+    before, after = rewrite(source, target)
+    assert records(after.evlrs) == records(before.evlrs)
+    assert after.header.parse_crs().to_epsg() == 2154
+    start = before.header.offset_to_point_data
+    old, new = (bytearray(path.read_bytes()[:start]) for path in (source, target))
+    old[235:243] = new[235:243]  # where the extended records start
+    assert old == new
+
+
+def test_real_files_are_read_and_rewritten(shared, tmp_path):
+    with (shared / "data/formats/MANIFEST.tsv").open() as stream:
+        rows = [r for r in csv.DictReader(stream, delimiter="\t") if r["file"].startswith("las/")]
+    assert rows
+    for row in rows:
+        source = shared / "data/formats" / row["file"]
+        cloud, target = pointmill.read(source), tmp_path / f"out{source.suffix}"
+        assert len(cloud) == int(re.search(r"points=(\d+)", row["facts"])[1])
+        before, after = rewrite(source, target)
+        np.testing.assert_array_equal(cloud.xyz, before.xyz)
+        assert records(after.vlrs) == records(before.vlrs)
+        assert records(after.evlrs) == records(before.evlrs)
+        assert all(vlr.user_id != "copc" for vlr in [*after.vlrs, *(after.evlrs or [])])
+        if source.suffix == ".las":
+            old, new = (np.frombuffer(path.read_bytes(), np.uint8) for path in (source, target))
+            changed = np.flatnonzero(old != new) - before.header.offset_to_point_data
+            assert set(changed % before.point_format.size) <= {15 + (before.point_format.id > 5)}
+
+
+def test_read_gives_every_field(tmp_path):
+    las = random_las(tmp_path / "É b.LAZ", 8, extra_bytes=True)
+    cloud = pointmill.read(tmp_path / "É b.LAZ")
+    assert cloud.xyz.dtype == np.float64
+    assert {"gps_time", "nir", "withheld", "a"} < set(cloud.fields)
+    for name, values in cloud.fields.items():
+        np.testing.assert_array_equal(values, las[name])
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_a_cut_file_is_refused_wherever_the_cut_falls(tmp_path, point_format, suffix):
+    path = tmp_path / f"cut{suffix}"
+    las = random_las(path, point_format, count=200)
+    whole = path.read_bytes()
+    for length in [*range(0, len(whole) - 8, 97), len(whole) - las.point_format.size]:
+        path.write_bytes(whole[:length])
+        with pytest.raises(PointmillError, match=r"cut\.la.: .*(cut short|empty).*again"):
+            open_cloud(path)
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_a_header_that_claims_too_many_points_is_refused(tmp_path, suffix):
+    random_las(path := tmp_path / f"a{suffix}", 6)
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<Q", content, 247, 10**15)
+    path.write_bytes(content)
+    with pytest.raises(PointmillError, match="1,000,000,000,000,000 points"):
+        open_cloud(path)
+
+
+def test_a_file_that_changes_between_reading_and_writing_is_refused(tmp_path):
+    random_las(path := tmp_path / "a.las", 6)
+    reading = open_cloud(path).reading([], 1)
+    classes = [np.zeros(len(chunk), np.uint8) for chunk in reading.chunks]
+    random_las(path, 6, count=1001)
+    with pytest.raises(PointmillError, match="changed while in use"):
+        reading.write(tmp_path / "b.las", iter(classes))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_new_file_keeps_values_that_las_fields_cannot_hold(tmp_path):
+    xyz = np.array([[500_000.123, 6_600_000.456, -3.5], [500_010, 6_600_020, 9]])
+    fields = {"intensity": np.array([0.25, 0.5]), "user_data": np.array([3, 4])}
+    create_las(tmp_path / "a.laz", PointCloud(xyz, fields))
+    cloud = pointmill.read(tmp_path / "a.laz")
+    np.testing.assert_allclose(cloud.xyz, xyz, atol=5e-4, rtol=0)
+    assert cloud.fields["original_intensity"].tolist() == [0.25, 0.5]
+    assert cloud.fields["user_data"].tolist() == [3, 4]

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from pointmill.geometry.context import context_reach, wide_context
+from pointmill.geometry.raster import Raster, rasterize
+
+
+def raster_of(xyz, brightness=None, cell=2.5, chunks=1):
+    brightness = np.ones(len(xyz)) if brightness is None else brightness
+    raster = Raster(cell)
+    for part in np.array_split(np.arange(len(xyz)), chunks):
+        raster.merge(rasterize(xyz[part], brightness[part].astype(np.uint16), cell))
+    return raster
+
+
+def flat(size, count=60_000):
+    return np.random.default_rng(0).uniform(-size / 2, size / 2, (count, 3)) * [1, 1, 0]
+
+
+def test_raster_matches_brute_force_however_it_is_chunked():
+    rng = np.random.default_rng(0)
+    xyz, brightness = rng.uniform(-50, 50, (3000, 3)), rng.integers(0, 4, 3000)
+    expected = np.tile(np.array([np.inf, 0, 0])[:, None, None], (1, 40, 40))
+    for (x, y, z), value in zip(xyz, brightness, strict=True):
+        cell = expected[:, int(x // 2.5) + 20, int(y // 2.5) + 20]
+        cell[:] = min(cell[0], z), cell[1] + value, cell[2] + (value > 0)
+    window = raster_of(xyz, brightness, chunks=7).window(np.array([-20, -20]), np.array([19, 19]))
+    np.testing.assert_array_equal(window, expected)
+
+
+def test_heights_and_brightness_match_brute_force():
+    rng, side, radius = np.random.default_rng(0), 14, 2
+    lows, values = rng.uniform(0, 0.9, (side, side)), rng.integers(1, 99, (side, side))
+    cells = np.argwhere(lows > -1)
+    xyz = np.column_stack([cells + 0.5, lows.ravel()])
+    heights, brightness = wide_context(raster_of(xyz, values.ravel(), 1.0), xyz, (5,))
+
+    near = np.abs(cells[:, None] - cells).max(axis=2) <= radius
+    eroded = np.where(near, lows.ravel(), np.inf).min(axis=1)
+    opened = np.where(near, eroded, -np.inf).max(axis=1)
+    np.testing.assert_allclose(heights[0], lows.ravel() - opened, atol=1e-5)
+    np.testing.assert_allclose(brightness, near @ values.ravel() / near.sum(axis=1), rtol=1e-5)
+
+
+def test_a_roof_stands_out_in_windows_wider_than_itself():
+    xyz = flat(300)
+    xyz[np.abs(xyz[:, :2]).max(axis=1) < 60, 2] = 8
+    heights, _ = wide_context(raster_of(xyz), np.array([[0.0, 0, 8]]), (83, 200))
+    assert heights.ravel() == pytest.approx([0, 8])
+
+
+def test_an_even_slope_has_no_height():
+    xyz = flat(300)
+    xyz[:, 2] = 0.5 * xyz[:, 0]
+    heights, _ = wide_context(raster_of(xyz), xyz[np.abs(xyz[:, 0]) < 20], (13, 83))
+    assert np.abs(heights).max() < 1.5
+
+
+def test_points_far_underground_do_not_sink_the_surface():
+    ground, pits = flat(200), flat(200, count=8) - [0, 0, 200]
+    heights, _ = wide_context(raster_of(np.vstack([ground, pits])), ground, (13, 200))
+    assert np.abs(heights).max() < 0.01
+
+
+def test_nothing_beyond_the_stated_reach_matters():
+    xyz = flat(200)
+    xyz[:, 2] = np.random.default_rng(1).uniform(0, 9, len(xyz)) - 0.2 * np.abs(xyz[:, 0])
+    query = np.array([[1.0, 2.0, 3.0]])
+    near = xyz[np.abs(xyz - query)[:, :2].max(axis=1) <= context_reach(2.5, (33,))]
+    whole, part = (wide_context(raster_of(points), query, (33,)) for points in (xyz, near))
+    np.testing.assert_array_equal(whole[0], part[0])

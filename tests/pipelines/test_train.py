@@ -1,0 +1,154 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import pointmill
+from pointmill import PointmillError, Predictor
+from pointmill.datasets.simulator import simulate
+from pointmill.formats.las.create import create_las
+from pointmill.pipelines.segmentation import segmentation_loss
+from pointmill.training.checkpoint import Checkpoint
+from tests.clouds import CLASSES, TINY, codes_in, labels, moved, random_las, with_fields
+from tests.processes import started, wait_for
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """Exporting takes longer than these short runs, and other tests cover it."""
+    monkeypatch.setattr("pointmill.pipelines.bundling.write_bundle", lambda *_: None)
+
+
+def test_the_model_learns_the_simulated_survey(run, survey):
+    assert run.metrics["miou"] > 90
+    assert pointmill.evaluate(run.folder, survey / "test").miou > 90
+
+
+def test_a_run_saves_what_it_derived(run):
+    config = yaml.safe_load((run.folder / "config.yaml").read_text())
+    assert config["format_version"] == 1
+    assert config["data"]["classes"]["vegetation"] == [5, 3, 4]
+    assert config["data"]["voxel_size"] == 1.0
+    split = json.loads((run.folder / "split.json").read_text())
+    assert (len(split["train"]), len(split["val"])) == (5, 1)
+    assert list((run.folder / "logs").glob("events.out.tfevents.*"))
+
+
+@pytest.fixture(scope="module")
+def odd_model(tmp_path_factory):
+    """From one flat file with codes 2, 6, 9 and 65, no --class, and colour required."""
+    folder, cloud = tmp_path_factory.mktemp("odd"), simulate(90, 5)
+    table = np.arange(256, dtype=np.uint8)
+    table[[1, 5]] = 9, 65
+    codes = table[cloud.fields["classification"]]
+    red = np.where(codes == 9, 60_000, 20_000)
+    cloud = with_fields(cloud, classification=codes, red=red, green=0 * red + 20_000, blue=red)
+    create_las(folder / "data/a.laz", cloud)
+    settings = {**TINY, "data.fields.color": "required"}
+    return pointmill.train(folder / "data", out=folder / "run", steps=150, settings=settings), cloud
+
+
+def test_output_uses_the_codes_that_the_data_had(odd_model, tmp_path):
+    run, cloud = odd_model
+    predictor = Predictor(run.folder)
+    assert predictor.classes == {"ground": [2], "building": [6], "water": [9], "class_65": [65]}
+    written = codes_in(next(predictor(cloud)).save(tmp_path / "a.laz"))
+    assert set(written) - {7, 18} == {2, 6, 9, 65}
+    assert (written == cloud.fields["classification"]).mean() > 0.9
+
+
+def test_a_model_that_needs_colour_refuses_a_file_without(odd_model, town_file):
+    predictor = Predictor(odd_model[0].folder)
+    with pytest.raises(PointmillError, match=r"town\.laz: the model needs color.*Add it"):
+        predictor(town_file)
+    black = np.zeros(len(odd_model[1]))
+    with pytest.raises(PointmillError, match="all zero"):
+        labels(predictor, with_fields(odd_model[1], red=black, green=black, blue=black))
+
+
+def test_a_code_too_high_for_the_file_is_refused_before_any_work(odd_model, tmp_path, monkeypatch):
+    random_las(tmp_path / "old.las", 3)
+    monkeypatch.setattr("pointmill.predict.classifier.Classifier.classify", None)
+    report = Predictor(odd_model[0].folder).predict_files(tmp_path / "old.las", tmp_path / "out")
+    assert "writes 65. Convert the file to LAS 1.4" in report.failed[0].error
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.usefixtures("without_export")
+def test_ignoring_a_middle_class_shifts_no_names(survey, tmp_path):
+    classes = {"ground": 2, "building": 6}
+    pointmill.train(survey, out=tmp_path, classes=classes, steps=60, settings=TINY)
+    iou = Checkpoint.load(tmp_path / "checkpoints/best.pt").metrics["iou"]
+    assert list(iou) == ["ground", "building"]
+    assert iou["ground"] > 90
+    assert iou["building"] > 70
+
+
+def test_a_crop_with_only_ignored_points_has_a_finite_loss():
+    logits = torch.randn(6, 3, requires_grad=True)
+    loss = segmentation_loss(logits, torch.full((6,), -1))
+    loss.backward()
+    assert loss.isfinite()
+    assert logits.grad.isfinite().all()
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_run_in_steps_repeats_exactly(survey, tmp_path):
+    def weights(seed):
+        pointmill.train(survey, out=tmp_path, steps=4, seed=seed, device="cpu", overwrite=True)
+        saved = Checkpoint.load(tmp_path / "checkpoints/last.pt").weights
+        return torch.cat([tensor.ravel() for tensor in saved.values()])
+
+    first = weights(1)
+    assert torch.equal(weights(1), first)
+    assert not torch.equal(weights(2), first)
+
+
+@pytest.mark.usefixtures("without_export")
+@pytest.mark.parametrize(("size", "density"), [(400, 0.2), (60, 80)])
+def test_the_defaults_suit_sparse_and_dense_surveys(size, density, tmp_path):
+    for seed, name in enumerate(["train/a.laz", "train/b.laz", "val/c.laz"]):
+        create_las(tmp_path / name, moved(simulate(size, density, seed), 1000 * seed, 0))
+    pointmill.train(tmp_path, out=tmp_path / "run", classes=CLASSES, steps=70)
+    assert Checkpoint.load(tmp_path / "run/checkpoints/best.pt").metrics["miou"] > 85
+
+
+@pytest.mark.usefixtures("without_export")
+def test_real_tiles_thinned_to_a_fraction_of_a_point_per_square_metre(shared, tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ["0669_6860_campus", "0817_6460_forest", "0726_6764_bridge"]:
+        cloud = pointmill.read(shared / f"data/aerial/train/{name}.laz")
+        create_las(tmp_path / f"data/{name}.laz", cloud[rng.random(len(cloud)) < 0.01])
+    pointmill.train(tmp_path / "data", out=tmp_path / "run", classes=CLASSES, steps=80)
+    checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/best.pt")
+    assert checkpoint.spec["voxel_size"] >= 2
+    assert checkpoint.metrics["miou"] > 70
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_short_budget_starts_before_the_folder_is_read(survey, tmp_path, caplog):
+    pointmill.train(survey, out=tmp_path, classes=CLASSES, time=0.001, settings=TINY)
+    assert "in 1 of 5 files" in caplog.text
+    assert "Starting with 1 of 5 training files" in caplog.text
+    assert Checkpoint.load(tmp_path / "checkpoints/best.pt").step == 1
+
+
+def test_ctrl_c_still_ends_in_a_bundle(survey, town, tmp_path):
+    settings = [f"{key}={value}" for key, value in TINY.items()]
+    command = ["-m", "pointmill", "train", survey, *settings, "--steps", 10**6, "--out", tmp_path]
+    with started(*command) as process:
+        wait_for(lambda: [p for p in tmp_path.glob("logs/*") if p.stat().st_size > 100])
+        process.send_signal(signal.SIGINT)
+        _, messages = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert "Traceback" not in messages
+    assert len(labels(Predictor(tmp_path), town)) == len(town)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_training_on_a_gpu(survey, tmp_path):
+    run = pointmill.train(survey, out=tmp_path, classes=CLASSES, steps=200, device="cuda")
+    assert run.metrics["miou"] > 90

@@ -1,0 +1,90 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pointmill
+from pointmill import PointmillError
+from pointmill.formats.las.create import create_las
+from tests.clouds import CLASSES, codes_in, with_fields
+from tests.processes import python
+
+
+def test_scores_are_those_of_the_predicted_labels(model, town_file, town, town_labels, tmp_path):
+    evaluation = pointmill.evaluate(model, town_file, save=tmp_path)
+    truth = town.fields["classification"]
+    scored = np.isin(truth, [2, 5, 6])
+    for name, code in [("ground", 2), ("vegetation", 5), ("building", 6)]:
+        ours, theirs = town_labels[scored] == code, truth[scored] == code
+        assert evaluation.iou[name] == pytest.approx(100 * sum(ours & theirs) / sum(ours | theirs))
+    assert evaluation.ignored[1].sum() == (truth == 1).sum()
+    np.testing.assert_array_equal(codes_in(tmp_path / "town.laz"), town_labels)
+    assert pointmill.evaluate(tmp_path, town_file.parent, classes=CLASSES).iou == evaluation.iou
+
+
+def test_real_data_agrees_with_the_independent_script(model, shared, tmp_path):
+    tiles = shared / "data/aerial/val"
+    evaluation = pointmill.evaluate(model, tiles, save=tmp_path)
+    pooled = python(shared / "tools/score.py", tiles, tmp_path, check=True).stdout.split()[-1]
+    assert evaluation.miou == pytest.approx(float(pooled), abs=0.051)
+
+
+def test_another_code_scheme_can_be_mapped(model, town, town_file, tmp_path):
+    create_las(
+        tmp_path / "a.laz", with_fields(town, classification=town.fields["classification"] + 1)
+    )
+    classes = {"Building": 7, "ground": 3, "vegetation": 6}
+    mapped = pointmill.evaluate(model, tmp_path, classes=classes, keep=[7, 8, 19])
+    assert mapped.iou == pointmill.evaluate(model, town_file).iou
+    with pytest.raises(PointmillError, match=r"no class 'roof'.*ground, vegetation, building"):
+        pointmill.evaluate(model, tmp_path, classes={"roof": 7})
+
+
+def test_two_models_into_one_folder_reuse_nothing(model, town_file, tmp_path):
+    swapped = shutil.copytree(model, tmp_path / "swapped")
+    manifest = json.loads((swapped / "manifest.json").read_text())
+    manifest["spec"]["classes"].update(ground=[6], building=[2])
+    (swapped / "manifest.json").write_text(json.dumps(manifest))
+    for bundle, good in [(model, True), (swapped, False), (model, True)]:
+        evaluation = pointmill.evaluate(bundle, town_file, save=tmp_path / "out")
+        assert (evaluation.miou > 90) == good
+        assert pointmill.evaluate(
+            tmp_path / "out", town_file, classes=CLASSES
+        ).miou == pytest.approx(evaluation.miou)
+
+
+def test_a_dataset_root_means_its_validation_split(run, survey):
+    evaluation = pointmill.evaluate(run.folder, survey)
+    assert list(evaluation.files) == [survey / "val/a.laz"]
+    assert evaluation.miou == pytest.approx(run.metrics["miou"], abs=0.5)
+
+
+def test_classified_files_in_other_chunks_and_another_format(
+    town, town_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pointmill.formats.las.file.CHUNK_POINTS", 7_001)
+    create_las(tmp_path / "TOWN.las", town)
+    assert pointmill.evaluate(tmp_path, town_file).miou == 100
+
+
+@pytest.mark.parametrize(("points", "message"), [(np.s_[1:], "it has"), (np.s_[::-1], "not those")])
+def test_classified_files_with_other_points_are_refused(town, town_file, tmp_path, points, message):
+    create_las(tmp_path / "town.laz", town[points])
+    with pytest.raises(PointmillError, match=message):
+        pointmill.evaluate(tmp_path, town_file)
+
+
+def test_twenty_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path):
+    script = (
+        "import pointmill, sys; pointmill.evaluate(*sys.argv[1:], threads=2);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    if not Path("/proc/self/status").exists():
+        pytest.skip("reads the peak from /proc")
+    small, large = (
+        int(python("-c", script, model, mosaic(tmp_path / "a.las", copies), check=True).stdout)
+        for copies in (9, 180)
+    )
+    assert large < 1.3 * small

@@ -1,0 +1,39 @@
+"""The package as users get it: installed outside the checkout, with no extras."""
+
+import subprocess
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.clouds import codes_in
+from tests.processes import python
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_base_install_predicts(origin, model, survey, town_file, town_labels, tmp_path):
+    def call(program, *arguments):
+        command = [tmp_path / "env/bin" / program, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    source = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        python("-m", "build", "--outdir", tmp_path, ROOT, check=True)
+        source = next(tmp_path.glob("*.whl")).as_uri()
+    venv.create(tmp_path / "env", with_pip=True)
+    installed = call("pip", "install", "--constraint", ROOT / "constraints.txt", source)
+    assert installed.returncode == 0, installed.stderr
+
+    assert "No module named 'torch'" in call("python", "-c", "import torch").stderr
+    assert list(tmp_path.glob("env/lib/*/site-packages/pointmill/py.typed"))
+    assert call("pointmill", "predict", model, town_file, "--out", "out/").returncode == 0
+    np.testing.assert_array_equal(codes_in(tmp_path / "out/town.laz"), town_labels)
+    assert "mIoU" in call("pointmill", "evaluate", model, town_file).stdout
+    assert "kind: model" in call("pointmill", "inspect", model).stdout
+    refusal = call("pointmill", "train", survey, "--out", "run")
+    assert refusal.returncode == 2
+    assert f'pip install "pointmill[train] @ {source}"' in refusal.stderr
