@@ -31,7 +31,7 @@ def test_a_run_saves_what_it_derived(run):
     config = yaml.safe_load((run.folder / "config.yaml").read_text())
     assert config["format_version"] == 1
     assert config["data"]["classes"]["vegetation"] == [5, 3, 4]
-    assert config["data"]["voxel_size"] == 1.0
+    assert config["data"]["voxel_size"] == 0.78125
     split = json.loads((run.folder / "split.json").read_text())
     assert (len(split["train"]), len(split["val"])) == (5, 1)
     assert list((run.folder / "logs").glob("events.out.tfevents.*"))
@@ -119,9 +119,9 @@ def test_the_defaults_suit_sparse_and_dense_surveys(size, density, tmp_path):
 @pytest.mark.usefixtures("without_export")
 def test_real_tiles_thinned_to_a_fraction_of_a_point_per_square_metre(shared, tmp_path):
     rng = np.random.default_rng(0)
-    for name in ["0669_6860_campus", "0817_6460_forest", "0726_6764_bridge"]:
-        cloud = pointmill.read(shared / f"data/aerial/train/{name}.laz")
-        create_las(tmp_path / f"data/{name}.laz", cloud[rng.random(len(cloud)) < 0.01])
+    for path in sorted((shared / "data/aerial/train").glob("0[678]*.laz")):
+        cloud, split = pointmill.read(path), "val" if "montpellier" in path.name else "train"
+        create_las(tmp_path / "data" / split / path.name, cloud[rng.random(len(cloud)) < 0.01])
     pointmill.train(tmp_path / "data", out=tmp_path / "run", classes=CLASSES, steps=80)
     checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/best.pt")
     assert checkpoint.spec["voxel_size"] >= 2

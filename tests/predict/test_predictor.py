@@ -87,7 +87,7 @@ def test_tile_size_barely_matters_and_threads_not_at_all(model, town, town_label
 
 
 def test_a_dense_cloud_gets_smaller_tiles(model, predictor, town, monkeypatch):
-    halved = next(Predictor(model, device="cpu", tile_size=64)(town)).scores
+    halved = next(Predictor(model, device="cpu", tile_size=50)(town)).scores
     assert not np.array_equal(next(predictor(town)).scores, halved)
     monkeypatch.setattr("pointmill.predict.classifier._TILE_POINTS", len(town) // 2)
     np.testing.assert_array_equal(next(predictor(town)).scores, halved)

@@ -84,6 +84,7 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
     ):
         while True:
             rate = settings.learning_rate * rate_factor(progress)
+            _settle_norms(network, step, progress)
             loss = _update(lesson, optimizer, rate, step)
             step += 1
             smooth_loss += (loss - smooth_loss) / min(step, 50)
@@ -110,6 +111,14 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
                 log.info("Step %d: %s%s", step, validation.summary, ", best so far" * improved)
             if over:
                 return Outcome(step, stop.is_set())
+
+
+def _settle_norms(network: nn.Module, step: int, progress: float) -> None:
+    """As the weights stop moving, BatchNorm can average over more of the small, uneven batches."""
+    momentum = min(max(0.1 * rate_factor(progress), 10 / (step + 1), 0.005), 0.1)
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.momentum = momentum
 
 
 def _update(lesson: Lesson, optimizer: Optimizer, rate: float, step: int) -> float:
