@@ -60,7 +60,7 @@ def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]
 
 
 def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
-    """Both classify a mosaic of four village tiles. The peer's speed does not depend on training."""
+    """Both classify four village tiles. The peer's speed does not depend on its training."""
     script, weights, path = (
         SHARED / "peers/open3d_randlanet.py",
         folder / "peer",

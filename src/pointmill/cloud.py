@@ -45,3 +45,11 @@ class PointCloud:
 
     def __repr__(self) -> str:
         return f"PointCloud({len(self):,} points, fields: {', '.join(self.fields) or 'none'})"
+
+
+def numbers(cloud: PointCloud, name: str) -> np.ndarray:
+    """A field that must be one number per point."""
+    values = cloud.fields[name]
+    if values.size != len(cloud) or values.dtype.kind not in "biuf":
+        raise PointmillError(f"Field {name!r} must hold one number per point.")
+    return values.reshape(-1)

@@ -1,7 +1,7 @@
 """Expected failures. A message names the file, the cause and the remedy."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 
@@ -29,3 +29,7 @@ def explaining_os_errors(path: Path, action: str, remedy: str) -> Iterator[None]
     except OSError as error:
         cause = error.strerror or error
         raise PointmillError(f"{path}: cannot {action} ({cause}). {remedy}") from error
+
+
+def reading_path(path: Path) -> AbstractContextManager[None]:
+    return explaining_os_errors(path, "be read", "Check the path and its permissions.")

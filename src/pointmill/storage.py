@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pointmill.errors import PointmillError, explaining_os_errors
+from pointmill.errors import PointmillError, explaining_os_errors, reading_path
 
 WRITE_REMEDY = "Free some space, or choose a folder that you can write to."
 SCRATCH_REMEDY = "Free some space, or set TMPDIR to a folder on a larger disk."
@@ -24,20 +24,27 @@ _SPILL_AFTER_BYTES = 16 * 2**20
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A stream that becomes `path` only if the block ends without an error."""
-    with _replacing(path) as draft, draft.open("w+b") as stream:
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
+    with _draft_for(path) as draft:
+        with draft.open("w+b") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """A folder that replaces `path` only if the block ends without an error."""
-    with _replacing(path) as draft:
+def atomic_folder(path: Path, *, replace: bool = True) -> Iterator[Path]:
+    """A folder that becomes `path` only if the block ends without an error.
+
+    Without `replace`, one that another process has put there meanwhile stays.
+    """
+    with _draft_for(path) as draft:
         draft.mkdir()
         yield draft
-        if path.exists():
+        if replace and path.exists():
             shutil.rmtree(path)
+        if not path.exists():
+            draft.rename(path)
 
 
 def remove_drafts(path: Path) -> None:
@@ -47,13 +54,12 @@ def remove_drafts(path: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def _draft_for(path: Path) -> Iterator[Path]:
     draft = path.parent / f".{path.name}.{secrets.token_hex(4)}.partial"
     with explaining_os_errors(path, "be written", WRITE_REMEDY):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            draft.replace(path)
         finally:
             _remove(draft)
 
@@ -67,7 +73,7 @@ def _remove(path: Path) -> None:
 
 def stamp(path: Path) -> str:
     """Differs once the file is changed or replaced, even if its date is put back."""
-    with explaining_os_errors(path, "be read", "Check the path and its permissions."):
+    with reading_path(path):
         status = path.stat()
     return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 

@@ -78,6 +78,7 @@ def mistakes(tmp_path_factory, model, run):
     (folder / "mixed/cut.laz").write_bytes((folder / "good/a.laz").read_bytes()[:9000])
     (folder / "empty.laz").touch()
     (folder / "text.laz").write_text("x,y,z\n" * 99)
+    (folder / "loop.laz").symlink_to("loop.laz")
     (folder / "nothing").mkdir()
     shutil.copytree(run.folder, folder / "run")
     (shutil.copytree(model, folder / "broken") / "model.onnx").write_text("?")
@@ -101,6 +102,10 @@ def mistakes(tmp_path_factory, model, run):
         ("predict gone good --out out", "gone: no such model"),
         ("evaluate run raw", "raw: no point has a label to score"),
         ("evaluate run raw --save out", "raw: no point has a label to score"),
+        ("evaluate run good --class ground=2 --class building=66", "no point is in class building"),
+        ("predict run good --out=", "The output path is empty"),
+        ("predict run loop.laz --out out", "loop.laz: "),
+        (f"predict run {'n' * 300}.laz --out out", "n.laz: cannot be read"),
         ("evaluate run empty.laz", "empty.laz: the file is empty"),
         ("train gone --out out", "gone: no such folder"),
         ("train raw --out out", "raw: the training files have no labels (codes found: 1). Give"),

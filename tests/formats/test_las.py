@@ -29,6 +29,12 @@ def rewrite(source, target, threads=2, highest=31):
     return before, after
 
 
+def overwrite(path, offset, layout, value):
+    content = bytearray(path.read_bytes())
+    struct.pack_into(layout, content, offset, value)
+    path.write_bytes(content)
+
+
 def records(vlrs):
     return [
         (v.user_id, v.record_id, v.record_data_bytes()) for v in vlrs or [] if v.user_id != "copc"
@@ -39,7 +45,12 @@ def records(vlrs):
 @pytest.mark.parametrize("point_format", range(11))
 def test_only_the_class_changes(tmp_path, point_format, suffixes):
     source, target = (tmp_path / f"{i}{suffix}" for i, suffix in enumerate(suffixes))
-    random_las(source, point_format, extra_bytes=point_format % 2)
+    las = random_las(source, point_format, extra_bytes=point_format % 2)
+    if point_format >= 9 and suffixes[0] != suffixes[1]:
+        with pytest.raises(PointmillError, match="several scanner channels"):
+            rewrite(source, target)
+        las.scanner_channel[:] = 0
+        las.write(source)
     before, after = rewrite(source, target, highest=31 if point_format < 6 else 255)
     assert records(after.vlrs) == records(before.vlrs)
 
@@ -120,11 +131,33 @@ def test_a_cut_file_is_refused_wherever_the_cut_falls(tmp_path, point_format, su
 @pytest.mark.parametrize("suffix", [".las", ".laz"])
 def test_a_header_that_claims_too_many_points_is_refused(tmp_path, suffix):
     random_las(path := tmp_path / f"a{suffix}", 6)
-    content = bytearray(path.read_bytes())
-    struct.pack_into("<Q", content, 247, 10**15)
-    path.write_bytes(content)
+    overwrite(path, 247, "<Q", 10**15)
     with pytest.raises(PointmillError, match="1,000,000,000,000,000 points"):
         open_cloud(path)
+
+
+@pytest.mark.parametrize("count", [0, 100, 50_000])
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_a_header_that_counts_too_few_points_is_refused(tmp_path, suffix, count):
+    random_las(path := tmp_path / f"a{suffix}", 6, count=50_200 if count > 100 else 200)
+    overwrite(path, 247, "<Q", count)
+    with pytest.raises(PointmillError, match="its header"):
+        pointmill.read(path)
+
+
+@pytest.mark.parametrize("scale", [0, np.nan])
+def test_an_impossible_scale_is_refused(tmp_path, scale):
+    random_las(path := tmp_path / "a.las", 6)
+    overwrite(path, 131, "<d", scale)
+    with pytest.raises(PointmillError, match="impossible scale"):
+        open_cloud(path)
+
+
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_a_huge_declared_chunk_size_is_not_allocated(tmp_path, point_format):
+    las = random_las(path := tmp_path / "a.laz", point_format)
+    overwrite(path, path.read_bytes().index(b"laszip encoded") + 52 + 12, "<I", 4_000_000_000)
+    np.testing.assert_array_equal(pointmill.read(path).xyz, las.xyz)
 
 
 def test_a_file_that_changes_between_reading_and_writing_is_refused(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import numpy as np
@@ -97,14 +98,23 @@ def test_a_crop_with_only_ignored_points_has_a_finite_loss():
 
 @pytest.mark.usefixtures("without_export")
 def test_a_run_in_steps_repeats_exactly(survey, tmp_path):
-    def weights(seed):
-        pointmill.train(survey, out=tmp_path, steps=4, seed=seed, device="cpu", overwrite=True)
+    def weights(seed, data=survey):
+        pointmill.train(data, out=tmp_path, steps=4, seed=seed, device="cpu", overwrite=True)
         saved = Checkpoint.load(tmp_path / "checkpoints/last.pt").weights
         return torch.cat([tensor.ravel() for tensor in saved.values()])
 
     first = weights(1)
     assert torch.equal(weights(1), first)
+    assert torch.equal(weights(None, tmp_path / "config.yaml"), first)
     assert not torch.equal(weights(2), first)
+
+
+def test_a_failed_run_spares_the_model_that_it_would_replace(run, survey, tmp_path):
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    settings = {**TINY, "training.learning_rate": 1e30}
+    with pytest.raises(PointmillError, match="The loss became"):
+        pointmill.train(survey, out=folder, steps=9, settings=settings, overwrite=True)
+    assert Predictor(folder).classes == Predictor(run.folder).classes
 
 
 @pytest.mark.usefixtures("without_export")

@@ -1,14 +1,18 @@
 import json
+import os
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import dask
 import numpy as np
 import psutil
 import pytest
+from distributed import WorkerPlugin
 
 from pointmill import PointmillError
+from pointmill.predict.cluster import _connect
 from tests.clouds import write_quarters
 from tests.processes import started, wait_for
 
@@ -68,6 +72,30 @@ def test_a_worker_killed_in_the_middle_of_a_file(predictor, mosaic, tmp_path):
         start("dask_worker", "--nthreads", 1, "--no-nanny")
         assert not batch.result(timeout=120).failed
     assert contents(out) == contents(tmp_path / "here")
+
+
+def test_a_file_that_kills_every_worker_fails_alone(predictor, town, tmp_path):
+    write_quarters(town, tmp_path / "in", *np.median(town.xyz, axis=0)[:2])
+
+    def die_on_reading():
+        from pointmill.formats.las.file import LasFile
+
+        records = LasFile._records
+        LasFile._records = lambda f, *a: os._exit(1) if f.path.stem == "0" else records(f, *a)
+
+    class Poison(WorkerPlugin):
+        def setup(self, worker):
+            die_on_reading()
+
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        _connect("local", 1) as client,
+    ):
+        client.register_plugin(Poison())
+        address = client.scheduler.address
+        report = predictor.predict_files(tmp_path / "in", tmp_path / "out", scheduler=address)
+    assert [file.input.name for file in report.failed] == ["0.laz"]
+    assert sorted(contents(tmp_path / "out")) == ["1.laz", "2.laz", "3.laz"]
 
 
 def test_an_address_with_no_scheduler_is_explained(predictor, town_file, tmp_path, monkeypatch):

@@ -134,6 +134,11 @@ def test_every_real_las_file_is_classified(model, shared, tmp_path):
         assert len(codes_in(file.output)) == file.points
 
 
+def test_points_far_too_scattered_are_refused(predictor):
+    with pytest.raises(PointmillError, match="in metres"):
+        labels(predictor, np.random.default_rng(0).uniform(0, 1e6, (30_000, 3)))
+
+
 def test_inputs_are_checked_at_the_call(predictor):
     for given, message in [("gone.laz", "no such file"), (np.zeros((4, 7)), "N x 3"), (3, "a int")]:
         with pytest.raises(PointmillError, match=message):

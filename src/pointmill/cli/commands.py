@@ -52,7 +52,7 @@ def demo(
 
 @app.command()
 def train(
-    data: Annotated[str, Argument(help="Labelled files: a folder, flat or with train/ and val/.")],
+    data: Annotated[str, Argument(help="A folder of labelled files, or a run's config.yaml.")],
     out: Annotated[
         Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
     ],

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.config.experiment import Experiment
+from pointmill.config.experiment import CONFIG_SUFFIXES, Experiment
 from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.folder import split_folders
 from pointmill.errors import PointmillError
@@ -26,7 +26,7 @@ def describe(path: Path) -> Description:
         return _model(path)
     if path.is_dir():
         return _dataset(path)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if path.suffix.lower() in CONFIG_SUFFIXES:
         return {"kind": "config", **Experiment.load(path).model_dump(mode="json")}
     return _cloud(path)
 

@@ -20,7 +20,9 @@ from pydantic import (
     model_validator,
 )
 
-from pointmill.errors import PointmillError, explaining_os_errors
+from pointmill.errors import PointmillError, reading_path
+
+CONFIG_SUFFIXES = (".yaml", ".yml")
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
@@ -127,7 +129,7 @@ class Experiment(Settings):
 
     @staticmethod
     def load(path: Path) -> "Experiment":
-        with explaining_os_errors(path, "be read", "Check the path."):
+        with reading_path(path):
             text = path.read_bytes()
         try:
             return _validate(yaml.safe_load(text), f"{path}: ")

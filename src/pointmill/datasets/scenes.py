@@ -67,7 +67,7 @@ def random_scene(size: float, rng: np.random.Generator, fixed: tuple[Structure, 
     def is_free(x: float, y: float, radius: float) -> bool:
         return all(np.hypot(x - s.x, y - s.y) > s.radius + radius for s in structures)
 
-    for make, per_hectare in ((_hall, 0.5), (_house, 12), (_car, 10)):
+    for make, per_hectare in ((_hall, 0.5), (_house, 12), (_car, 30)):
         for _ in range(max(1, round(per_hectare * hectares))):
             x, y = rng.uniform(0, size, 2)
             structure = make(x, y, rng)

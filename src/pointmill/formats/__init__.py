@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.cloud import PointCloud
-from pointmill.errors import FormatError, PointmillError
+from pointmill.errors import FormatError, PointmillError, reading_path
 from pointmill.formats.las.file import LasFile
 from pointmill.formats.protocol import CloudFile
 from pointmill.threads import allowed_cores
@@ -24,7 +24,9 @@ def is_cloud(path: Path) -> bool:
 
 
 def open_cloud(path: Path) -> CloudFile:
-    if not path.exists():
+    with reading_path(path):
+        missing = not path.exists()
+    if missing:
         raise FormatError(f"{path}: no such file. Check the path.")
     if path.is_dir():
         raise FormatError(f"{path}: this is a folder. Name one of the files in it.")
@@ -45,8 +47,9 @@ def read(path: str | os.PathLike[str]) -> PointCloud:
 
 def clouds_in(folder: Path) -> list[Path]:
     """The cloud files directly in a folder, by name. Hidden files do not count."""
-    paths = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in paths if is_cloud(path) and not path.is_dir())
+    with reading_path(folder):
+        paths = (path for path in folder.iterdir() if not path.name.startswith("."))
+        return sorted(path for path in paths if is_cloud(path) and not path.is_dir())
 
 
 def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -54,11 +57,11 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
     A missing file stays in the list, so that a batch can report it and go on.
     """
-    found: dict[Path, Path] = {}
+    found: dict[str, Path] = {}
     for given in map(Path, inputs):
-        if given.is_dir():
+        if os.path.isdir(given):  # noqa: PTH112 (pathlib raises on a name that is too long)
             paths = clouds_in(given) or _refuse_empty(given)
-        elif not given.exists() and glob.escape(str(given)) != str(given):
+        elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
             matches = map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
             paths = sorted(filter(is_cloud, matches))
             if not paths:
@@ -66,7 +69,7 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
         else:
             paths = [given]
         for path in paths:
-            found.setdefault(path.resolve(), path)
+            found.setdefault(os.path.realpath(path), path)
     return list(found.values())
 
 

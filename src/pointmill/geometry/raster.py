@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pointmill.errors import PointmillError
 from pointmill.geometry.jit import kernel
 from pointmill.geometry.squares import Square, group_by_square
 
 BLOCK = 16  # cells along the side of a block, the unit in which memory is taken
+_MOST_LONE_BLOCKS = 20_000  # of nearly one point each, which would cost 6 kB a point
 
 # Per cell: its lowest z, then the sum and the number of its non-zero brightness values.
 LOW, SUM, COUNT = range(3)
@@ -25,6 +27,11 @@ class Blocks:
 def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
     """The blocks that N x 3 float64 points fall in. `brightness` is N uint16, 0 for unknown."""
     groups = group_by_square(xyz, cell * BLOCK)
+    if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 3):
+        raise PointmillError(
+            f"The points lie {cell * BLOCK:g} m or more apart, too far to classify. Check that "
+            "their coordinates are in metres, and that the file is not damaged."
+        )
     cells = np.tile(_EMPTY, (len(groups.counts), 1, BLOCK, BLOCK))
     _splat(xyz, brightness, cell, groups.squares, groups.counts, groups.order, cells)
     return Blocks(groups.squares, cells)

@@ -36,24 +36,24 @@ def group_by_margin(xyz: np.ndarray, size: float, margin: float, *, own: bool = 
 def _squares_near(
     xyz: np.ndarray, size: float, margin: float, own: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a square and a point. The first sweep counts them and the second stores them."""
-    squares, points = np.empty((0, 2), np.int64), np.empty(0, np.int32)
-    for storing in (False, True):
-        pairs = 0
-        for i in range(len(xyz)):
-            x, y = xyz[i, 0], xyz[i, 1]
-            home_x, home_y = int(np.floor(x / size)), int(np.floor(y / size))
-            x0, x1 = int(np.floor((x - margin) / size)), int(np.floor((x + margin) / size))
-            y0, y1 = int(np.floor((y - margin) / size)), int(np.floor((y + margin) / size))
-            for column in range(x0, x1 + 1):
-                for row in range(y0, y1 + 1):
-                    if own or column != home_x or row != home_y:
-                        if storing:
-                            squares[pairs, 0], squares[pairs, 1], points[pairs] = column, row, i
-                        pairs += 1
-        if not storing:
-            squares, points = np.empty((pairs, 2), np.int64), np.empty(pairs, np.int32)
-    return squares, points
+    """Pairs of a square and a point. Of the room set aside, only what is used costs memory."""
+    room = len(xyz) * (int(np.ceil(2 * margin / size)) + 1) ** 2
+    squares, points, pairs = np.empty((room, 2), np.int64), np.empty(room, np.int32), 0
+    for i in range(len(xyz)):
+        home_x, home_y = np.floor(xyz[i, 0] / size), np.floor(xyz[i, 1] / size)
+        x, y = xyz[i, 0] - home_x * size, xyz[i, 1] - home_y * size
+        if margin == 0 or (margin <= min(x, y) and max(x, y) < size - margin):
+            if own:
+                squares[pairs, 0], squares[pairs, 1], points[pairs] = home_x, home_y, i
+                pairs += 1
+            continue
+        for east in range(int((x - margin) // size), int((x + margin) // size) + 1):
+            for north in range(int((y - margin) // size), int((y + margin) // size) + 1):
+                if (own or east or north) and pairs < room:
+                    squares[pairs, 0], squares[pairs, 1] = home_x + east, home_y + north
+                    points[pairs] = i
+                    pairs += 1
+    return squares[:pairs], points[:pairs]
 
 
 @kernel

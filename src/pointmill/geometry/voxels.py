@@ -1,6 +1,7 @@
 """Voxel grids over one tile. Memory grows with the tile's footprint, but not with its height."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class Voxels:
     def __len__(self) -> int:
         return len(self.cells)
 
-    @property
+    @cached_property
     def centroids(self) -> np.ndarray:
         return (self.moments[:, 1:4] / self.moments[:, :1]).astype(np.float32)
 

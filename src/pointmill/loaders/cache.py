@@ -111,7 +111,7 @@ def prepare(
 ) -> Prepared:
     """Find the file in the cache, or put it there, without the points whose code is in `skip`."""
     file = open_cloud(part.path)
-    settings = spec.model_dump(exclude={"classes", "density", "neighbours"})
+    settings = spec.model_dump(exclude={"classes", "density", "neighbours", "margin_voxels"})
     key = json.dumps([_VERSION, stamp(part.path), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if folder.exists():
@@ -127,7 +127,7 @@ def prepare(
             advance(points)
         if len(survey.positions):
             survey.layout.require(survey.filled_fields, file.name)
-        with atomic_folder(folder) as draft:
+        with atomic_folder(folder, replace=False) as draft:
             _store(survey, draft, pool, threads, lambda: advance(0))
     return Prepared(folder, spec, part)
 

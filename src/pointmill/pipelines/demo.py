@@ -7,11 +7,12 @@ import numpy as np
 
 from pointmill import extras
 from pointmill.cloud import PointCloud
+from pointmill.config.experiment import Experiment
 from pointmill.datasets.simulator import simulate
 from pointmill.formats import read
 from pointmill.formats.las.create import create_las
 from pointmill.pictures.top_view import top_view
-from pointmill.pipelines.run import require_free
+from pointmill.pipelines.run import CONFIG, require_free
 from pointmill.pipelines.train import train
 from pointmill.predict.evaluation import Evaluation, evaluate
 from pointmill.progress import log
@@ -19,7 +20,8 @@ from pointmill.storage import atomic_file
 
 _CLASSES = {"ground": 2, "vegetation": 5, "building": 6, "other": 1}
 _TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 160))  # metres
-_STEPS = 150
+_STEPS = 120
+_SETTINGS = {"training.consistency": 0}  # a run this short has no time for the finer points
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Demo:
 def run_demo(folder: Path, device: str | None) -> Demo:
     extras.require("train", "The demo")
     data = folder / "simulated"
-    earlier_demo = data.is_dir()
+    config = folder / CONFIG
+    earlier_demo = config.is_file() and Experiment.load(config).data.path == str(data.absolute())
     require_free(folder, overwrite=earlier_demo)
     log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
     for number, (split, size) in enumerate(_TILES):
@@ -41,7 +44,13 @@ def run_demo(folder: Path, device: str | None) -> Demo:
         create_las(data / split / f"tile_{number}.laz", placed)
 
     run = train(
-        data, out=folder, classes=_CLASSES, steps=_STEPS, device=device, overwrite=earlier_demo
+        data,
+        out=folder,
+        classes=_CLASSES,
+        steps=_STEPS,
+        settings=_SETTINGS,
+        device=device,
+        overwrite=earlier_demo,
     )
     evaluation = evaluate(run.model_dir, data / "test", save=f"{folder}/classified/")
 

@@ -4,10 +4,7 @@ import os
 from pathlib import Path
 
 from pointmill import extras
-from pointmill.errors import PointmillError
-from pointmill.pipelines.run import BEST
-from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE
-from pointmill.storage import require_folder
+from pointmill.pipelines.run import BEST, require_only_bundle
 
 
 def export(
@@ -25,9 +22,7 @@ def export(
     if checkpoint is not None:
         places = (Path(checkpoint), Path(run) / checkpoint, source.parent / checkpoint)
         source = next((path for path in places if path.exists()), places[0])
-    require_folder(folder)
-    if folder.exists() and {path.name for path in folder.iterdir()} - {MANIFEST, GRAPH, PROBE}:
-        raise PointmillError(f"{folder}: it holds other files than a bundle. Name a new folder.")
+    require_only_bundle(folder)
 
     from pointmill.pipelines.bundling import write_bundle
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pointmill.errors import PointmillError
-from pointmill.runtime.bundle import Bundle
+from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE, Bundle
 from pointmill.storage import require_folder
 
 CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS = (
@@ -48,11 +48,19 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise PointmillError(
             f"{folder}: there is a run here already. Choose another --out, or add --overwrite."
         )
+    require_only_bundle(folder / MODEL)
+
+
+def require_only_bundle(folder: Path) -> None:
+    """Raise unless replacing `folder` would lose nothing but a bundle."""
+    require_folder(folder)
+    if folder.exists() and {path.name for path in folder.iterdir()} - {MANIFEST, GRAPH, PROBE}:
+        raise PointmillError(f"{folder}: it holds other files than a bundle. Choose another --out.")
 
 
 def clear(folder: Path) -> None:
-    """Remove an earlier run, and nothing else in its folder."""
-    for path in (folder / name for name in _ENTRIES):
+    """Remove an earlier run, but for its model, which stays until the new one replaces it."""
+    for path in (folder / name for name in _ENTRIES if name != MODEL):
         if path.is_dir():
             shutil.rmtree(path)
         else:

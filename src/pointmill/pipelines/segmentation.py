@@ -74,9 +74,15 @@ class SegmentationLesson:
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy over the labelled points; 0 where there are none."""
-    total = torch.nn.functional.cross_entropy(logits, labels, ignore_index=IGNORED, reduction="sum")
-    return total / (labels != IGNORED).sum().clamp(min=1)
+    """Cross-entropy plus soft IoU, which gives a rare class its say. 0 if nothing is labelled."""
+    labelled = labels != IGNORED
+    log_odds = logits[labelled].log_softmax(dim=1)
+    truth = torch.nn.functional.one_hot(labels[labelled], logits.shape[1])
+    entropy = -(log_odds * truth).sum() / max(len(truth), 1)
+    shares = log_odds.exp()
+    overlap, present = (shares * truth).sum(dim=0), truth.sum(dim=0) > 0
+    iou = overlap / ((shares + truth).sum(dim=0) - overlap + 1)
+    return entropy + ((1 - iou) * present).sum() / present.sum().clamp(min=1)
 
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from time import monotonic
 
 from pointmill import extras
 from pointmill.config.classes import Classes, ClassesLike
-from pointmill.config.experiment import Data, Experiment
+from pointmill.config.experiment import CONFIG_SUFFIXES, Data, Experiment
 from pointmill.pipelines import run as layout
 from pointmill.pipelines.plan import Plan, make_plan
 from pointmill.pipelines.run import Run
@@ -18,6 +18,7 @@ from pointmill.storage import atomic_file
 from pointmill.threads import allowed_cores
 
 _DEFAULT_TIME = "5m"
+_LENGTHS = {"training.time", "training.steps"}
 _CENSUS_SHARE, _PREPARING_SHARE = 0.05, 0.1  # of a time budget, before training must start
 
 
@@ -35,6 +36,8 @@ def train(
 ) -> Run:
     """Train on a folder of labelled files, and leave the best weights as a bundle.
 
+    `data` may also be the `config.yaml` of an earlier run.
+
     `classes` maps each name to its codes, the first of which is the one written. `time`, such as
     `"5m"` or a number of seconds, includes reading the data; a run given in `steps` repeats
     exactly. `settings` changes any key of the saved config, as in `{"data.voxel_size": 0.5}`.
@@ -48,7 +51,13 @@ def train(
         "training.seed": seed,
     }
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
-    experiment = Experiment(data=Data(path=os.fspath(data))).override(given)
+    if Path(data).suffix.lower() in CONFIG_SUFFIXES:
+        experiment = Experiment.load(Path(data))
+    else:
+        experiment = Experiment(data=Data(path=os.fspath(data)))
+    if given.keys() & _LENGTHS:  # either one replaces the length in a config
+        given = dict.fromkeys(_LENGTHS) | given
+    experiment = experiment.override(given)
     if not (experiment.training.time or experiment.training.steps):
         experiment = experiment.override({"training.time": _DEFAULT_TIME})
     folder, seconds = Path(out), experiment.training.time or math.inf

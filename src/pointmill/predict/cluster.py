@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -40,23 +39,31 @@ def run_on_cluster(
     )
     recipe = (options, classifier.bundle.digest, __version__)
     with _connect(scheduler, workers) as client:
-        batch, tasks = uuid.uuid4().hex, {}
-        lenders: dict[Path, Future] = {}
-        for number, job in enumerate(jobs):
-            for path in job.place.neighbours:
-                if path not in lenders:
-                    key = f"lend-{batch}-{len(lenders)}"
-                    lenders[path] = client.submit(_lend, recipe, _absolute(places[path]), key=key)
-            sent = Job(_absolute(job.place), job.points, job.target and job.target.absolute())
-            loans = [lenders[path] for path in job.place.neighbours]
-            tasks[client.submit(_run, recipe, sent, *loans, key=f"classify-{batch}-{number}")] = job
-        lenders.clear()  # so that Dask frees each loan once its borrowers are done
+        tasks: dict[Future, tuple[Job, list[Future]]] = {}  # Dask frees a loan that none holds
+        finished = as_completed(loop=client.loop)
 
-        for task in as_completed(list(tasks), loop=client.loop):
-            job = tasks.pop(task)
+        def submit(job: Job, loans: list[Future]) -> None:
+            sent = Job(_absolute(job.place), job.points, job.target and job.target.absolute())
+            task = client.submit(_run, recipe, sent, *loans, pure=False)
+            tasks[task] = job, loans
+            finished.add(task)
+
+        lenders: dict[Path, Future] = {}
+        for job in jobs:
+            for path in job.place.neighbours.keys() - lenders.keys():
+                lenders[path] = client.submit(_lend, recipe, _absolute(places[path]), pure=False)
+            submit(job, [lenders[path] for path in job.place.neighbours])
+        lenders.clear()
+
+        for task in finished:
+            job, loans = tasks.pop(task)
             try:
                 report = task.result()
-            except KilledWorker:
+            except KilledWorker as death:
+                sound = [loan for loan in loans if loan.key != death.task]
+                if len(sound) < len(loans):
+                    submit(job, sound)  # it was a neighbour that killed them
+                    continue
                 cause = "every worker that took it died. Give the workers more memory."
                 report = FileReport.failure(job.place.path, f"{job.place.path}: {cause}")
             except CancelledError:

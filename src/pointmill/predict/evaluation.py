@@ -70,7 +70,7 @@ def evaluate(
     else:
         predicted = SegmentationSpec.of(Bundle.open(path)).scheme
         reference = _align(given, predicted) if given else predicted
-        _require_labels(data, _first_labels(paths, reference), reference)
+        _check_labels_first(data, paths, reference, predicted)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
         classifier = Classifier(Options(path, engine, device, threads, tile_size, kept))
@@ -81,7 +81,7 @@ def evaluate(
         raise AlreadyReportedError(next(iter(failed.values())))
     pairs = _pool(reports)
     found = pairs.sum(axis=1)
-    _require_labels(data, found, reference)
+    _require_labels(data, found, _lack(found, reference, []))
     for name, points in zip(reference.names, reference.totals(found), strict=True):
         if not points:
             log.warning("%s has no %s, so that class stays out of the mean.", data, name)
@@ -89,30 +89,37 @@ def evaluate(
     return Evaluation(**vars(Scores.of(pairs, reference, predicted)), files=files, failed=failed)
 
 
-def _has_labels(found: np.ndarray, classes: Classes) -> bool:
-    return bool(label_codes(found)) and bool(classes.totals(found).any())
+def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
+    """What data with these points by code lacks for being scored, if anything."""
+    totals = dict(zip(classes.names, classes.totals(found), strict=True))
+    if not label_codes(found) or not any(totals.values()):
+        return "no point has a label to score"
+    return next((f"no point is in class {name}" for name in required if not totals[name]), None)
 
 
-def _require_labels(data: PathLike, found: np.ndarray | None, classes: Classes) -> None:
-    if found is not None and not _has_labels(found, classes):
+def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None:
+    if lack:
         codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
         raise PointmillError(
-            f"{data}: no point has a label to score (codes found: {codes}). "
-            "Give labelled files, or name their codes with --class NAME=CODE."
+            f"{data}: {lack} (codes found: {codes}). "
+            "Give labelled files, and name their codes with --class NAME=CODE."
         )
 
 
-def _first_labels(paths: list[Path], classes: Classes) -> np.ndarray | None:
-    """Points by code, read only until a label turns up. None if no file can be read."""
-    found = None
+def _check_labels_first(
+    data: PathLike, paths: list[Path], classes: Classes, model: Classes
+) -> None:
+    """Read only until labels turn up, and each class that has other codes than in the model."""
+    mapped = zip(classes.names, classes.codes, model.codes, strict=True)
+    required = [name for name, codes, usual in mapped if codes and not set(codes) & set(usual)]
+    found, lack = np.zeros(256, np.int64), None
     for path in paths:
         with suppress(PointmillError):  # the batch reports it
             for chunk in open_cloud(path).chunks(["classification"], allowed_cores()):
-                codes = np.bincount(chunk.fields["classification"], minlength=256)
-                found = codes if found is None else found + codes
-                if _has_labels(found, classes):
-                    return found
-    return found
+                found += np.bincount(chunk.fields["classification"], minlength=256)
+                if not (lack := _lack(found, classes, required)):
+                    return
+    _require_labels(data, found, lack)
 
 
 def _pool(reports: list[FileReport]) -> np.ndarray:

@@ -76,5 +76,9 @@ def run_job(
                     pass
     except PointmillError as error:
         return FileReport.failure(path, error)
+    except MemoryError:
+        return FileReport.failure(
+            path, "out of memory. Use fewer --threads or a lower --tile-size."
+        )
     seconds, filled = time.monotonic() - started, sorted(classification.filled_fields)
     return FileReport(path, job.target, "done", seconds, file.count, list_changes(pairs), filled)

@@ -13,6 +13,7 @@ from pointmill.errors import PointmillError
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport
+from pointmill.progress import log
 from pointmill.storage import atomic_file, stamp
 
 _FOLDER = ".pointmill"
@@ -49,5 +50,8 @@ class Receipt:
     def issue(self, report: FileReport) -> None:
         kept = {name: vars(report)[name] for name in ("points", "changes", "filled_fields")}
         saved = {"causes": self._causes, "output": stamp(self._target), "report": kept}
-        with atomic_file(self._path) as stream:
-            stream.write(json.dumps(saved).encode())
+        try:
+            with atomic_file(self._path) as stream:
+                stream.write(json.dumps(saved).encode())
+        except PointmillError as error:
+            log.warning("A rerun will classify %s again. %s", self._input, error)

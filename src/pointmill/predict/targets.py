@@ -11,6 +11,8 @@ PathLike = str | os.PathLike[str]
 
 def names_folder(out: PathLike) -> bool:
     """An existing folder, a name that ends in a slash, or one with no suffix."""
+    if not os.fspath(out):
+        raise PointmillError("The output path is empty. Name a file or a folder.")
     path = Path(out)
     return path.is_dir() or os.fspath(out).endswith(("/", os.sep)) or not path.suffix[1:2].isalpha()
 
@@ -37,13 +39,15 @@ class Claims:
     """Keeps each result off the inputs, under any name or link, and off the other results."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:
-        self._inputs = {_identity(source) for source in inputs if source.exists()}
+        self._inputs = set(map(_identity, inputs)) - {None}
         self._owners: dict[str, Path | str] = {}
 
     def claim(self, owner: Path | str, target: Path) -> None:
-        if target.exists() and _identity(target) in self._inputs:
+        if _identity(target) in self._inputs:
             raise PointmillError(f"{target}: the result would overwrite an input. Write elsewhere.")
-        other = self._owners.setdefault(str(target.resolve()).casefold(), owner)  # as many disks do
+        other = self._owners.setdefault(
+            os.path.realpath(target).casefold(), owner
+        )  # as many disks do
         if other != owner:
             raise PointmillError(
                 f"{other} and {owner} would both be written to {target}. "
@@ -51,6 +55,9 @@ class Claims:
             )
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
     return status.st_dev, status.st_ino

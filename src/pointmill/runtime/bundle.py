@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from pointmill import __version__
-from pointmill.errors import ModelError, explaining_os_errors
+from pointmill.errors import ModelError, reading_path
 
 FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
@@ -54,7 +54,7 @@ class Bundle:
         if folder is None:
             cause = f"no {MANIFEST} here" if path.exists() else "no such model"
             raise ModelError(f"{path}: {cause}. Give a run folder, or the model folder inside it.")
-        with explaining_os_errors(folder, "be read", "Check its permissions."):
+        with reading_path(folder):
             text = (folder / MANIFEST).read_bytes()
             manifest = _parse(folder / MANIFEST, text)
             for name in (GRAPH, PROBE):

@@ -22,7 +22,9 @@ from pointmill.training.budget import Budget, rate_factor
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.optimizer import Optimizer
 
-_VALIDATE_AT = (0.2, 0.4, 0.6, 0.8, 0.9)  # and at the end
+# Late, because while the rate is high a small validation set would crown a lucky step.
+_VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95)  # and at the end
+_MOST_SECONDS_UNSAVED = 600
 _LOG_EVERY = 10  # steps
 
 
@@ -77,6 +79,7 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
     network, optimizer = lesson.network, Optimizer(lesson.network, settings.weight_decay)
     validations, best = list(_VALIDATE_AT), -math.inf
     step, progress, smooth_loss, started = 0, 0.0, 0.0, time.monotonic()
+    saved = started
     with (
         SummaryWriter(str(outputs.logs)) as board,
         meter("Training", 1.0) as bar,
@@ -95,6 +98,9 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
                 board.add_scalar("train/loss", smooth_loss, step)
                 board.add_scalar("train/learning_rate", rate, step)
 
+            if time.monotonic() - saved > _MOST_SECONDS_UNSAVED:
+                lesson.checkpoint(step, {}).save(outputs.last)
+                saved = time.monotonic()
             if over or (validations and progress >= validations[0]):
                 validations = [share for share in validations if share > progress]
                 network.eval()

@@ -5,7 +5,7 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, numbers
 from pointmill.errors import FormatError
 from pointmill.formats.las import laz
 from pointmill.storage import atomic_file
@@ -34,6 +34,9 @@ def create_las(path: Path, cloud: PointCloud) -> None:
     standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
     fields = {}
     for name, values in cloud.fields.items():
+        if values.dtype.kind not in "biuf":
+            raise FormatError(f"{path}: LAS holds only numbers. Remove the field {name!r}.")
+        values = numbers(cloud, name) if name in standard else values
         if name not in standard or not _fits(values, standard[name]):
             name = f"original_{name}" if name in standard else name
             values = values.astype(np.uint8) if values.dtype == bool else values

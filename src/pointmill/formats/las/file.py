@@ -12,11 +12,11 @@ import lazrs
 import numpy as np
 
 from pointmill.cloud import PointCloud
-from pointmill.errors import FormatError, explaining_os_errors
+from pointmill.errors import FormatError, reading_path
 from pointmill.formats.las import laz
 from pointmill.formats.las.container import Container, DamageError
 from pointmill.formats.las.create import check_suffix
-from pointmill.formats.las.splice import CODED_FROM, splice_classes
+from pointmill.formats.las.splice import CHANNEL_BITS, CODED_FROM, splice_classes
 from pointmill.formats.protocol import CHUNK_POINTS, Reading
 from pointmill.storage import Spill, atomic_file, stamp
 
@@ -34,12 +34,12 @@ class LasFile:
             self.count: int = header.point_count
             self._size: int = header.point_format.size
             self._laz = None
+            if not (np.isfinite([*header.scales, *header.offsets]).all() and header.scales.all()):
+                raise DamageError("its header has an impossible scale or offset")
             if header.are_points_compressed:
-                self._laz = laz.Compression.read(stream, container, self.count, self._size)
-            elif (
-                held := (container.points_limit - container.points_start) // self._size
-            ) < self.count:
-                raise DamageError(f"it is cut short, with {held:,} of its {self.count:,} points")
+                self._laz = laz.Compression.read(stream, container, self.count, header.point_format)
+            else:
+                self._check_length()
         self.fields = tuple(header.point_format.dimension_names)[3:]
         self.claimed_bounds = np.array([header.mins, header.maxs])
         kind = "LAZ" if self._laz else "LAS"
@@ -83,6 +83,27 @@ class LasFile:
                 "LAS 1.4 with point format 6 or above, or train with lower class codes."
             )
 
+    def _check_length(self) -> None:
+        """A few spare bytes are padding. Whole spare records are points that would be missed."""
+        room = self._container.points_limit - self._container.points_start
+        held, spare = divmod(room, self._size)
+        if held < self.count:
+            raise DamageError(f"it is cut short, with {held:,} of its {self.count:,} points")
+        if held > self.count and not (spare and self.count):
+            raise DamageError(f"it holds {held:,} points, but its header counts {self.count:,}")
+
+    def _with_one_channel(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """lazrs 0.8 does not give back the waveform fields of points from several channels."""
+        channels: set[int] = set()
+        for block in blocks:
+            channels.update(np.unique(block[:, 15] & CHANNEL_BITS).tolist())
+            if len(channels) > 1:
+                raise FormatError(
+                    f"{self.path}: waveforms from several scanner channels would be altered "
+                    "between LAS and LAZ. Give the output the suffix of the input."
+                )
+            yield block
+
     def _columns_kept(self) -> slice:
         """The bytes of each record that writing needs and that would be slow to read again."""
         if self._laz is None:
@@ -107,6 +128,7 @@ class LasFile:
         with self._open() as stream, self._parsing():
             stream.seek(self._container.points_start)
             if self._laz and self.count:
+                self._laz.check_layers(stream, self._header.point_format)
                 yield from self._laz.decode(stream, blocks, fields, threads)
                 return
             for block in blocks:
@@ -120,8 +142,9 @@ class LasFile:
         points = laspy.ScaleAwarePointRecord(
             packed, header.point_format, header.scales, header.offsets
         )
-        xyz = np.multiply(records[:, :12].view("<i4"), header.scales)
-        xyz += header.offsets
+        xyz = np.empty((len(records), 3))
+        for axis, name in enumerate("XYZ"):
+            xyz[:, axis] = packed[name] * header.scales[axis] + header.offsets[axis]
         return PointCloud(xyz, {f: np.array(points[f]) for f in fields if f in self.fields})
 
     def _write(self, path: Path, classes: Iterator[np.ndarray], kept: Spill, threads: int) -> None:
@@ -142,6 +165,8 @@ class LasFile:
             blocks = _with_classes(
                 remembered if whole else self._records(None, threads), classes, column, mask
             )
+            if point_format.id >= 9 and (compress or self._laz):
+                blocks = self._with_one_channel(blocks)
             description = laz.describe(point_format) if compress else None
             with self._container.copy(source, out, end, description):
                 if description:
@@ -152,7 +177,7 @@ class LasFile:
     def _open(self) -> BinaryIO:
         if stamp(self.path) != self._stamp:
             raise FormatError(f"{self.path}: it changed while in use. Run again once it is whole.")
-        with explaining_os_errors(self.path, "be read", "Check the path and its permissions."):
+        with reading_path(self.path):
             return self.path.open("rb")
 
     @contextmanager

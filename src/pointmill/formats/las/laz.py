@@ -15,7 +15,9 @@ from pointmill.threads import allowed_cores
 
 _UNCHUNKED, _LAYERED = 1, 3  # compressor numbers
 _USUAL_CHUNK = 50_000  # points
-_LARGEST_PARALLEL_CHUNK = 2_000_000  # the parallel decoder holds whole chunks in memory
+_LARGEST_CHUNK = 2_000_000  # to take whole, as the parallel decoder and splicing do
+_EMPTY_CHUNK_BYTES = 100  # at most, beyond one record
+_LAYER_COUNTS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 _Layer = laspy.DecompressionSelection
 _LAYERS = {
@@ -36,20 +38,25 @@ class Compression:
 
     description: bytes  # the payload of the laszip VLR
     chunks: list[tuple[int, int]]  # points and bytes of each; empty where there is no table
+    chunk_capacity: int  # the most points that a chunk is declared to have room for
     end: int  # of the points and their table
 
     @classmethod
     def read(
-        cls, stream: BinaryIO, container: Container, count: int, record_size: int
+        cls, stream: BinaryIO, container: Container, count: int, point_format: laspy.PointFormat
     ) -> "Compression":
         description, start, end = container.laszip, container.points_start, container.points_limit
         if description is None:
             raise DamageError("it is compressed, but lacks the record that says how")
-        vlr = lazrs.LazVlr(description)
-        if vlr.item_size() != record_size:
-            raise DamageError("its header and its compression disagree on the size of a point")
+        vlr, record_size = lazrs.LazVlr(description), point_format.size
+        layered = description[0] == _LAYERED
+        if vlr.item_size() != record_size or layered != (point_format.id in _LAYER_COUNTS):
+            raise DamageError("its header and its compression disagree on what a point holds")
+        empty = record_size + _EMPTY_CHUNK_BYTES
+        if count == 0 and end - start > empty:
+            raise DamageError("it holds points that its header does not count")
         if count == 0 or description[0] == _UNCHUNKED:
-            return cls(description, [], end)
+            return cls(description, [], 0, end)
 
         table = _integer(stream, start, "<q")
         if table == -1:  # a writer that could not seek put the offset last
@@ -59,22 +66,39 @@ class Compression:
         if _integer(stream, table + 4, "<I") > table - start:
             raise DamageError("its table of compressed chunks is damaged")
         stream.seek(start)
+        declared = lazrs.read_chunk_table(stream, vlr)
         chunks, left = [], count
-        for points, size in lazrs.read_chunk_table(stream, vlr):
+        for points, size in declared:
             chunks.append((min(points, left), size))
             left -= chunks[-1][0]
         if left or sum(size for _, size in chunks) > table - start - 8:
             raise DamageError(f"it does not hold the {count:,} points that its header claims")
-        return cls(description, chunks, end)
-
-    @property
-    def in_small_chunks(self) -> bool:
-        return bool(self.chunks) and max(self.chunks)[0] <= _LARGEST_PARALLEL_CHUNK
+        if any(not points and size > empty for points, size in chunks):
+            raise DamageError("it holds points that its header does not count")
+        return cls(description, chunks, max(declared)[0], end)
 
     @property
     def layered(self) -> bool:
         """Whether each field is compressed apart from the others, as in point formats 6 to 10."""
-        return self.description[0] == _LAYERED and self.in_small_chunks
+        small = bool(self.chunks) and max(self.chunks)[0] <= _LARGEST_CHUNK
+        return self.description[0] == _LAYERED and small
+
+    def check_layers(self, stream: BinaryIO, point_format: laspy.PointFormat) -> None:
+        """Check the sizes that layered chunks claim, since the decoder allocates them unasked."""
+        if self.description[0] != _LAYERED:
+            return
+        start = stream.tell()
+        offset, head = start + 8, layers_start(point_format)
+        for points, size in self.chunks:
+            if points:
+                stream.seek(offset)
+                count, *sizes = layer_sizes(stream.read(head), point_format)
+                if head + sum(sizes) > size:
+                    raise DamageError("one of its compressed chunks is damaged")
+                if count != points:
+                    raise DamageError("its header and its chunks disagree on the number of points")
+            offset += size
+        stream.seek(start)
 
     def decode(
         self,
@@ -92,13 +116,26 @@ class Compression:
             layers = _Layer.base() | _Layer.Z | _Layer.CLASSIFICATION
             for name in fields:
                 layers |= _LAYERS[name]
-        parallel = threads > 1 and self.in_small_chunks
+        parallel = threads > 1 and 0 < self.chunk_capacity <= _LARGEST_CHUNK
         decoder = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
         decompressor = decoder(stream, self.description, layers.to_lazrs())
         for block in blocks:
             for records in _portions(block, threads):
                 decompressor.decompress_many(records)
             yield block
+
+
+def layers_start(point_format: laspy.PointFormat) -> int:
+    """A layered chunk is one raw point, a count, the size of each layer, then the layers."""
+    return (
+        point_format.size + 4 + 4 * (_LAYER_COUNTS[point_format.id] + point_format.num_extra_bytes)
+    )
+
+
+def layer_sizes(chunk: bytes | bytearray, point_format: laspy.PointFormat) -> list[int]:
+    """The number of points in a layered chunk, then the bytes in each layer."""
+    words = (layers_start(point_format) - point_format.size) // 4
+    return list(struct.unpack_from(f"<{words}I", chunk, point_format.size))
 
 
 def describe(point_format: laspy.PointFormat) -> bytes:

@@ -1,6 +1,5 @@
 """Changing the classes of a layered LAZ file without compressing its other fields again.
 
-A chunk of point format 6 to 10 is one raw point, a count, the size of each layer, then the layers.
 The class layer is coded from the class, the returns and the scanner channel alone, and no other
 layer depends on it. So lazrs compresses records that hold only those, and their class layer takes
 the place of the old one. The rest of the chunk is copied.
@@ -16,15 +15,13 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointmill.formats.las.container import DamageError
-from pointmill.formats.las.laz import Compression
+from pointmill.formats.las.laz import Compression, layer_sizes, layers_start
 
 CODED_FROM = slice(14, 17)  # bytes of a record: returns; flags with the channel; class
 
-_CHANNEL_BITS = 0b0011_0000
+CHANNEL_BITS = 0b0011_0000
 _CLASS_BYTE, _CLASS_LAYER = 16, 2
 _BARE = laspy.PointFormat(6)
-_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 
 def splice_classes(
@@ -67,7 +64,7 @@ def _compress(pieces: list[np.ndarray], threads: int) -> list[bytes]:
     bare = [np.zeros((len(piece), _BARE.size), np.uint8) for piece in pieces]
     for records, piece in zip(bare, pieces, strict=True):
         records[:, CODED_FROM] = piece
-        records[:, CODED_FROM.start + 1] &= _CHANNEL_BITS
+        records[:, CODED_FROM.start + 1] &= CHANNEL_BITS
     compressor = lazrs.ParLasZipCompressor(stream, vlr)
     compressor.reserve_offset_to_chunk_table()
     for first in range(0, len(bare), threads):
@@ -88,10 +85,6 @@ def _transplant(chunk: bytearray, point_format: laspy.PointFormat, donor: bytes)
 
 
 def _class_layer(chunk: bytes | bytearray, point_format: laspy.PointFormat) -> slice:
-    layers = _LAYERS[point_format.id] + point_format.num_extra_bytes
-    sizes = struct.unpack_from(f"<{layers}I", chunk, point_format.size + 4)
-    first = point_format.size + 4 + 4 * layers
-    if first + sum(sizes) > len(chunk):
-        raise DamageError("one of its compressed chunks is damaged")
-    start = first + sum(sizes[:_CLASS_LAYER])
+    _, *sizes = layer_sizes(chunk, point_format)
+    start = layers_start(point_format) + sum(sizes[:_CLASS_LAYER])
     return slice(start, start + sizes[_CLASS_LAYER])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, numbers
 from pointmill.config.experiment import InputFields
 from pointmill.errors import PointmillError
 from pointmill.progress import log
@@ -82,7 +82,7 @@ class FieldLayout:
         packed = np.zeros((len(cloud), len(self.sources)), np.uint16)
         for name in self.available(cloud.fields):
             for column, source in enumerate(_FIELDS[name].sources, self.packed[name].start):
-                packed[:, column] = _FIELDS[name].pack(cloud.fields[source])
+                packed[:, column] = _FIELDS[name].pack(numbers(cloud, source))
         return packed
 
     def brightness(self, packed: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 TASK = "segmentation"
 
 _VERSION = 1
-_TILE_VOXELS, _MOST_TILE_VOXELS, _MARGIN_VOXELS = 128, 2048, 8
+_TILE_VOXELS, _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 128, 8, 2048
 
 # Ten steps a decade, each exact in binary and a divisor of round numbers, so that moving a scene
 # by a round distance moves it by whole voxels.
@@ -32,6 +32,7 @@ class SegmentationSpec(Settings):
     voxel_size: PositiveFloat
     levels: int = Field(ge=1)
     neighbours: int = Field(ge=2)
+    margin_voxels: int = Field(default=4, ge=0)
     context_cell: PositiveFloat
     context_windows: tuple[PositiveFloat, ...] = (13, 33, 83, 200)
 
@@ -59,11 +60,11 @@ class SegmentationSpec(Settings):
 
     @property
     def margin(self) -> float:
-        return _MARGIN_VOXELS * self.voxel_size
+        return self.margin_voxels * self.voxel_size
 
     def tile_size(self, wanted: float | None = None) -> float:
         """The nearest whole number of coarsest voxels, so that all tiles share one grid."""
-        least, most = self.margin, _MOST_TILE_VOXELS * self.voxel_size
+        least, most = _LEAST_TILE_VOXELS * self.voxel_size, _MOST_TILE_VOXELS * self.voxel_size
         if wanted is not None and not least <= wanted <= most:
             raise PointmillError(
                 f"A tile size of {wanted:g} m does not suit this model. Give {least:g} to {most:g}."

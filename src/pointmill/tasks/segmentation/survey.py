@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, numbers
 from pointmill.errors import PointmillError
 from pointmill.geometry.context import wide_context
 from pointmill.geometry.raster import Blocks, Raster, rasterize
@@ -53,7 +53,7 @@ def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packe
     codes = _codes(cloud)
     usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
     if "withheld" in cloud.fields:
-        usable &= cloud.fields["withheld"] == 0
+        usable &= numbers(cloud, "withheld") == 0
     if len(cloud) and not max(cloud.xyz.max(), -cloud.xyz.min()) < _FARTHEST:
         finite = (np.abs(cloud.xyz) < _FARTHEST).all(axis=1)
         usable, codes = usable & finite, codes * finite
@@ -67,7 +67,9 @@ def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packe
 
 
 def _codes(cloud: PointCloud) -> np.ndarray:
-    given = cloud.fields.get("classification", np.zeros(len(cloud), np.uint8))
+    if "classification" not in cloud.fields:
+        return np.zeros(len(cloud), np.uint8)
+    given = numbers(cloud, "classification")
     if given.dtype != np.uint8 and not np.isin(given, np.arange(256)).all():
         raise PointmillError("The classification field must hold whole numbers from 0 to 255.")
     return given.astype(np.uint8, copy=False)
