@@ -25,7 +25,7 @@ def print_batch(report: "BatchReport", out: str) -> None:
     if statuses["done"]:
         points = sum(file.points for file in report.files if file.status == "done")
         parts.append(
-            f"Classified {_files(statuses['done'])} into {out}: {points:,} points in "
+            f"Classified {_files(statuses['done'])} into {out}: {_count(points, 'point')} in "
             f"{report.seconds:.1f} s, {points / report.seconds:,.0f} a second, "
             f"on {report.engine} ({report.device})."
         )
@@ -109,4 +109,8 @@ def _percent(value: float | None) -> str:
 
 
 def _files(count: int) -> str:
-    return f"{count:,} file{'s' * (count != 1)}"
+    return _count(count, "file")
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

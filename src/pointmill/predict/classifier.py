@@ -102,7 +102,8 @@ class Classifier:
             advance((source.count - len(survey.positions)) * (1 - _READING_SHARE))
 
             work = partial(self._classify_tile, survey, results, scores, advance)
-            with closing(map_ahead(self.pool, work, survey.tiles(), 4 * self.threads)) as done:
+            ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
+            with closing(map_ahead(self.pool, work, survey.tiles(), ahead)) as done:
                 answers = self._in_order(survey, results, done)
                 yield Classification(answers, reading.write, survey.filled_fields)
 

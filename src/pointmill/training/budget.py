@@ -15,12 +15,11 @@ class Budget:
     deadline: float = math.inf
 
     def progress(self, step: int, started: float) -> float:
-        """From 0 at the first step, begun at `started`, to 1 when the run is over."""
+        """From 0, at step 0 or the time `started`, to 1 when the run is over."""
         if self.steps is not None:
             return step / self.steps
-        if step == 0:
-            return 0.0  # even a budget that reading has spent gives a model
-        return min((time.monotonic() - started) / max(self.deadline - started, 1e-9), 1.0)
+        now = time.monotonic()
+        return 1.0 if now >= self.deadline else (now - started) / (self.deadline - started)
 
 
 def rate_factor(progress: float) -> float:

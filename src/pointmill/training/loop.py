@@ -90,6 +90,8 @@ def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) ->
             _settle_norms(network, step, progress)
             loss = _update(lesson, optimizer, rate, step)
             step += 1
+            if step == 1:
+                started = time.monotonic()  # compiling kernels must not use up the warm-up
             smooth_loss += (loss - smooth_loss) / min(step, 50)
             progress = budget.progress(step, started)
             bar.reach(progress, f"step {step:,}, loss {smooth_loss:.3f}")
