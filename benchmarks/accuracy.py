@@ -41,14 +41,18 @@ def copy_tiles(source: Path, target: Path, density: float | None, clear: bool) -
 def train_and_score(data: Path, run: Path, time: str, seed: int) -> float:
     """From an empty cache, so that the budget pays for reading the data."""
     options = [*CLASSES, "--time", time, "--seed", seed, "--out", run]
-    trained = measure(POINTMILL, "train", data, *options, POINTMILL_CACHE=run / "cache")
+    measure(POINTMILL, "train", data, *options, POINTMILL_CACHE=run / "cache")
     shutil.rmtree(run / "cache")
+    return score(data, run)
+
+
+def score(data: Path, run: Path) -> float:
     cleared = copy_tiles(data / "test", run / "cleared", None, clear=True)
     measure(POINTMILL, "predict", run, cleared, "--out", run / "classified")
     pooled = tool("score.py", data / "test", run / "classified").splitlines()[-1].split()
     own = json.loads(measure(POINTMILL, "evaluate", run, data / "test", "--json").stdout)
     scores = [pooled[pooled.index(name) + 1] for name in ("ground", "vegetation", "building")]
-    print_row(run.name, f"{trained.seconds:.0f} s", *scores, pooled[-1], f"{own['miou']:.2f}")
+    print_row(run.name, *scores, pooled[-1], f"{own['miou']:.2f}")
     return float(pooled[-1])
 
 
@@ -64,7 +68,7 @@ def main() -> None:
         parser.error(f"{args.out} exists; remove it or name another --out")
 
     print_machine()
-    print_header("Run", "Whole command", "Ground", "Vegetation", "Building", "mIoU", "`evaluate`")
+    print_header("Run", "Ground", "Vegetation", "Building", "mIoU", "`evaluate`")
     runs = [args.out / f"seed-{seed}" for seed in args.seeds]
     scores = [
         train_and_score(AERIAL, r, args.time, s) for r, s in zip(runs, args.seeds, strict=True)
