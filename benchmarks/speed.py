@@ -69,7 +69,7 @@ def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
     make_mosaic(path, VILLAGE, 2e6, round_trip=False)
     data = ["--train", AERIAL / "val", "--val", AERIAL / "val"]
     classes = '{"2": 0, "5": 1, "3": 1, "4": 1, "6": 2}'
-    measure(python, script, "train", *data, "--classes", classes, "--seconds", 30, "--out", weights)
+    measure(python, script, "train", *data, "--classes", classes, "--seconds", 55, "--out", weights)
     peer = measure(python, script, "predict", "--model", weights, path, folder / "peer.laz")
     ours = predict(model, path)
     report("Four village tiles", path, [ours], [])
