@@ -60,19 +60,19 @@ def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]
 
 
 def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
-    """Both classify four village tiles. The peer's speed does not depend on its training."""
+    """Both classify the village tile. The peer's speed does not depend on its training."""
     script, weights, path = (
         SHARED / "peers/open3d_randlanet.py",
         folder / "peer",
-        folder / "four.laz",
+        folder / "tile.laz",
     )
-    make_mosaic(path, VILLAGE, 2e6, round_trip=False)
+    make_mosaic(path, VILLAGE, 1, round_trip=False)
     data = ["--train", AERIAL / "val", "--val", AERIAL / "val"]
     classes = '{"2": 0, "5": 1, "3": 1, "4": 1, "6": 2}'
     measure(python, script, "train", *data, "--classes", classes, "--seconds", 55, "--out", weights)
     peer = measure(python, script, "predict", "--model", weights, path, folder / "peer.laz")
     ours = predict(model, path)
-    report("Four village tiles", path, [ours], [])
+    report("Village tile", path, [ours], [])
     report("The same, Open3D-ML RandLA-Net", path, [peer], [])
     rate = re.search(r"([\d,]+) points per second", peer.stdout)[1]
     print(f"\nOpen3D-ML without its start-up: {rate} points/s")
@@ -113,7 +113,7 @@ def main() -> None:
             report("The same, shuffled", shuffled, [predict(args.model, shuffled)], [])
         if args.peer:
             compare_with_peer(args.peer, args.model, folder)
-        print_stages(args.model, FOREST, mosaics)
+        print_stages(args.model, FOREST, {"Village": VILLAGE, "Forest": FOREST})
         time_start_up(folder)
 
 
