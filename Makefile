@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-install lint bench-accuracy bench-speed
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -20,11 +20,17 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
 bench-accuracy: $(READY)
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 bench-speed: $(READY)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-formats: $(READY)
+	$(BIN)/python -m benchmarks.formats $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

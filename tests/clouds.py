@@ -4,7 +4,8 @@ import laspy
 import numpy as np
 
 from pointmill import PointCloud
-from pointmill.formats.las.create import create_las
+from pointmill.formats import open_cloud, write
+from pointmill.formats.source import Hints
 
 CLASSES = {"ground": 2, "vegetation": (5, 3, 4), "building": 6}
 TINY = {"network.widths": [16, 16], "network.blocks": [1, 1], "training.crops": 4}
@@ -37,8 +38,29 @@ def write_quarters(cloud, folder, x, y):
     quarter = 2 * (cloud.xyz[:, 0] >= x) + (cloud.xyz[:, 1] >= y)
     parts = {f"{number}.laz": np.flatnonzero(quarter == number) for number in range(4)}
     for name, points in parts.items():
-        create_las(folder / name, cloud[points])
+        write(folder / name, cloud[points])
     return parts
+
+
+def random_update(count, rng):
+    confidence = (rng.integers(0, 17, count) / 16).astype(np.float32)  # exact in text too
+    return {"classification": rng.integers(0, 32, count, np.uint8), "class_confidence": confidence}
+
+
+def save_with_classes(source, target, confidence=False, **hints):
+    """Write a file as `predict` does, with random results, and return those."""
+    reading, rng = open_cloud(source, Hints.of(**hints)).reading([], 1), np.random.default_rng(0)
+    names = ["classification", "class_confidence"][: 1 + confidence]
+    updates = [random_update(len(chunk), rng) for chunk in reading.chunks]
+    reading.write(target, ({name: update[name] for name in names} for update in updates))
+    return {name: np.concatenate([update[name] for update in updates]) for name in names}
+
+
+def assert_same(cloud, xyz, fields):
+    np.testing.assert_array_equal(cloud.xyz, xyz)
+    assert cloud.fields.keys() == fields.keys()
+    for name, values in fields.items():
+        np.testing.assert_array_equal(cloud.fields[name], values, err_msg=name)
 
 
 def random_las(path, point_format, count=1000, version=None, extra_bytes=False, seed=0):

@@ -10,7 +10,7 @@ import pointmill
 from pointmill.cli import main
 from pointmill.datasets.scenes import Structure, random_scene
 from pointmill.datasets.simulator import scan, simulate
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from tests.clouds import CLASSES, moved
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -44,7 +44,7 @@ def survey(tmp_path_factory):
         clouds[f"train/hall{seed}.laz"] = scan(random_scene(170, rng, (hall,)), 4, rng)
     clouds |= {"val/a.laz": simulate(70, 8, 10), "test/town.laz": simulate(110, 8, 11)}
     for number, (name, cloud) in enumerate(clouds.items()):
-        create_las(root / name, moved(cloud, 1000 * number, 0))
+        write(root / name, moved(cloud, 1000 * number, 0))
     return root
 
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pointmill.crs import Crs
 from pointmill.errors import PointmillError
 
 NOISE_CODES = (7, 18)
+NO_LABEL = 255  # stands for a label that is negative or missing
+FARTHEST = 1e12  # beyond this a coordinate is a no-data marker
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,11 +18,13 @@ class PointCloud:
     """`xyz` is N x 3 float64 with z up. Each of `fields` has one row per point.
 
     Fields go by their LAS names: `classification`, `intensity`, `return_number`,
-    `number_of_returns`, `red`, `green`, `blue`, `withheld` and so on.
+    `number_of_returns`, `red`, `green`, `blue`, `withheld` and so on. `crs` has the units of a
+    cloud that was read from a file; without them, coordinates are metres.
     """
 
     xyz: np.ndarray
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    crs: Crs = field(default_factory=Crs)
 
     def __post_init__(self) -> None:
         xyz = np.ascontiguousarray(self.xyz, np.float64)
@@ -41,7 +46,7 @@ class PointCloud:
     def __getitem__(self, points: slice | np.ndarray) -> "PointCloud":
         """The points that a slice, mask or index array picks."""
         fields = {name: values[points] for name, values in self.fields.items()}
-        return PointCloud(self.xyz[points], fields)
+        return PointCloud(self.xyz[points], fields, self.crs)
 
     def __repr__(self) -> str:
         return f"PointCloud({len(self):,} points, fields: {', '.join(self.fields) or 'none'})"
@@ -53,3 +58,27 @@ def numbers(cloud: PointCloud, name: str) -> np.ndarray:
     if values.size != len(cloud) or values.dtype.kind not in "biuf":
         raise PointmillError(f"Field {name!r} must hold one number per point.")
     return values.reshape(-1)
+
+
+def class_codes(cloud: PointCloud, name: str = "classification") -> np.ndarray:
+    """A field as uint8 codes; zeros if the cloud lacks it."""
+    if name not in cloud.fields:
+        return np.zeros(len(cloud), np.uint8)
+    if (values := numbers(cloud, name)).dtype == np.uint8:
+        return values
+    with np.errstate(invalid="ignore"):
+        values = np.where(values >= 0, values, np.uint8(NO_LABEL))
+        codes = values.astype(np.uint8)
+    if (wrong := codes != values).any():
+        raise PointmillError(
+            f"Field {name!r} holds {values[wrong][0]:g}, but class codes are whole numbers from 0 "
+            "to 255. Renumber them, or rename the field."
+        )
+    return codes
+
+
+def finite_points(xyz: np.ndarray) -> np.ndarray | slice:
+    """An index of the points that have a position."""
+    if not len(xyz) or max(xyz.max(), -xyz.min()) < FARTHEST:
+        return slice(None)
+    return np.asarray((np.abs(xyz) < FARTHEST).all(axis=1))

@@ -13,6 +13,10 @@ class FormatError(PointmillError):
     """A point cloud file that cannot be read or written as asked."""
 
 
+class LabelError(FormatError):
+    """A label field that is missing, or that holds something other than class codes."""
+
+
 class ModelError(PointmillError):
     """A bundle or checkpoint that is missing, damaged or cannot run here."""
 

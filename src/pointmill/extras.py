@@ -1,6 +1,7 @@
 """Optional dependencies, and the command that installs a missing one."""
 
 import json
+from collections.abc import Iterable
 from importlib.metadata import distribution
 from importlib.util import find_spec
 
@@ -9,9 +10,9 @@ from pointmill.errors import PointmillError
 _MODULES = {"train": ("torch", "onnx", "onnxscript", "tensorboard"), "dask": ("distributed",)}
 
 
-def require(extra: str, purpose: str) -> None:
-    """Raise, with the install command, unless the packages of `extra` are there."""
-    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+def require(extra: str, purpose: str, modules: Iterable[str] = ()) -> None:
+    """Raise, with the install command, unless these modules of `extra`, or all, are there."""
+    if missing := [module for module in modules or _MODULES[extra] if find_spec(module) is None]:
         raise PointmillError(
             f"{purpose} needs {', '.join(missing)}, which this install lacks. "
             f"Run: {install_command(extra)}"

@@ -47,6 +47,12 @@ def atomic_folder(path: Path, *, replace: bool = True) -> Iterator[Path]:
             draft.rename(path)
 
 
+def copy_bytes(source: BinaryIO, out: BinaryIO, start: int, stop: int) -> None:
+    source.seek(start)
+    for block in range(start, stop, 2**20):
+        out.write(source.read(min(2**20, stop - block)))
+
+
 def remove_drafts(path: Path) -> None:
     """Remove what killed attempts to write `path` left behind."""
     for draft in path.parent.glob(f".{escape(path.name)}.*.partial"):

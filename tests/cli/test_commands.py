@@ -7,14 +7,14 @@ from PIL import Image
 
 from pointmill import Predictor
 from pointmill.datasets.simulator import simulate
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from tests.clouds import codes_in, labels, with_fields
 
 
 def test_predict_gives_a_record_for_scripts(cli, model, town, tmp_path):
     codes = town.fields["classification"].copy()
     codes[:30] = 17
-    create_las(tmp_path / "a.laz", with_fields(town, classification=codes))
+    write(tmp_path / "a.laz", with_fields(town, classification=codes))
     status, printed, messages = cli(
         "predict", model, tmp_path / "*.laz", "--out", tmp_path / "out", "--json"
     )
@@ -72,8 +72,8 @@ def test_the_demo_ends_in_a_model_and_a_picture(cli, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def mistakes(tmp_path_factory, model, run):
     folder, cloud = tmp_path_factory.mktemp("mistakes"), simulate(40, 4)
-    create_las(folder / "good/a.laz", cloud)
-    create_las(folder / "raw/a.laz", with_fields(cloud, classification=np.ones(len(cloud), int)))
+    write(folder / "good/a.laz", cloud)
+    write(folder / "raw/a.laz", with_fields(cloud, classification=np.ones(len(cloud), int)))
     shutil.copytree(folder / "good", folder / "mixed")
     (folder / "mixed/cut.laz").write_bytes((folder / "good/a.laz").read_bytes()[:9000])
     (folder / "empty.laz").touch()

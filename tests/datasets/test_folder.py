@@ -17,14 +17,14 @@ def row_of_files(count):
 def test_the_easternmost_files_validate():
     files = row_of_files(12)
     split = split_by_place(files, {file.path: np.array([90, 10]) for file in files})
-    assert [part.path.stem for part in split.val] == ["11", "10"]
+    assert [part.file.path.stem for part in split.val] == ["11", "10"]
     assert len(split.train) == 10
 
 
 def test_the_only_file_with_a_class_stays_in_training():
     files = row_of_files(7)
     points = {file.path: np.array([90, 10 * (file is files[-1])]) for file in files}
-    assert Path("6.laz") in [part.path for part in split_by_place(files, points).train]
+    assert Path("6.laz") in [part.file.path for part in split_by_place(files, points).train]
 
 
 def test_a_few_files_each_give_up_a_strip():

@@ -4,7 +4,8 @@ import pytest
 from pointmill.datasets.census import take_census
 from pointmill.datasets.scenes import random_scene
 from pointmill.datasets.simulator import scan, simulate
-from pointmill.formats.memory import MemorySource
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source
 from tests.clouds import with_points
 
 
@@ -36,7 +37,7 @@ def test_only_vegetation_lets_a_pulse_through():
 @pytest.mark.parametrize(("size", "density"), [(300, 0.2), (60, 80)])
 def test_a_census_finds_the_density_despite_strays(size, density):
     cloud = with_points(simulate(size, density), [[1e5, 0, 0], [np.nan, 0, 0]])
-    census = take_census(MemorySource(cloud), 1, lambda _: None)
+    census = take_census(Source(MemoryReader(cloud), Hints()), 1, lambda _: None)
     assert census.density == pytest.approx(density, rel=0.35)
     assert census.bounds[1, 0] == 1e5
     assert census.codes.sum() == len(cloud)

@@ -1,7 +1,7 @@
 import pytest
 
 from pointmill import PointmillError
-from pointmill.formats import find_clouds
+from pointmill.formats.finding import find_clouds
 
 
 @pytest.fixture
@@ -39,3 +39,10 @@ def test_a_folder_of_folders_names_those_to_use(tmp_path):
 def test_a_glob_without_matches_is_an_error(folder):
     with pytest.raises(PointmillError, match="Check the pattern"):
         find_clouds([folder / "z*.laz"])
+
+
+def test_a_readme_is_passed_over_but_a_faulty_table_is_not(tmp_path, caplog):
+    (tmp_path / "README.txt").write_text("Flown on 3 May 2024.\n")
+    (tmp_path / "a.txt").write_text("x y z\n1 2 three\n")
+    assert names(tmp_path) == ["a.txt"]
+    assert "README.txt" in caplog.text

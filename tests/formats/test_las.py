@@ -1,6 +1,7 @@
 import csv
 import re
 import struct
+from itertools import pairwise
 
 import laspy
 import numpy as np
@@ -11,9 +12,8 @@ from laspy.vlrs.vlrlist import VLRList
 
 import pointmill
 from pointmill import PointCloud, PointmillError
-from pointmill.formats import open_cloud
-from pointmill.formats.las.create import create_las
-from tests.clouds import random_las
+from pointmill.formats import open_cloud, write
+from tests.clouds import random_las, random_update
 
 
 def rewrite(source, target, threads=2, highest=31):
@@ -21,7 +21,7 @@ def rewrite(source, target, threads=2, highest=31):
     rng = np.random.default_rng(0)
     reading = open_cloud(source).reading(["intensity"], threads)
     classes = [rng.integers(0, highest + 1, len(chunk), np.uint8) for chunk in reading.chunks]
-    reading.write(target, iter(classes))
+    reading.write(target, ({"classification": codes} for codes in classes))
     before, after = laspy.read(source), laspy.read(target)
     before.classification = np.concatenate(classes)
     assert after.points.array.tobytes() == before.points.array.tobytes()
@@ -59,7 +59,7 @@ def test_only_the_class_changes(tmp_path, point_format, suffixes):
 @pytest.mark.parametrize("suffixes", [(".las", ".laz"), (".laz", ".laz")])
 @pytest.mark.parametrize("point_format", [1, 7])
 def test_files_of_many_chunks(tmp_path, monkeypatch, point_format, suffixes, threads):
-    monkeypatch.setattr("pointmill.formats.las.file.CHUNK_POINTS", 70_000)
+    monkeypatch.setattr("pointmill.formats.protocol.CHUNK_POINTS", 70_000)
     source, target = (tmp_path / f"{i}{suffix}" for i, suffix in enumerate(suffixes))
     random_las(source, point_format, count=150_001)
     rewrite(source, target, threads)
@@ -166,15 +166,41 @@ def test_a_file_that_changes_between_reading_and_writing_is_refused(tmp_path):
     classes = [np.zeros(len(chunk), np.uint8) for chunk in reading.chunks]
     random_las(path, 6, count=1001)
     with pytest.raises(PointmillError, match="changed while in use"):
-        reading.write(tmp_path / "b.las", iter(classes))
+        reading.write(tmp_path / "b.las", ({"classification": codes} for codes in classes))
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("suffixes", [(".las", ".las"), (".laz", ".laz"), (".las", ".laz")])
+@pytest.mark.parametrize(("point_format", "extra_bytes"), [(1, False), (3, True), (7, True)])
+def test_a_float_field_is_added_once(tmp_path, point_format, extra_bytes, suffixes):
+    paths = [tmp_path / f"{i}{suffix}" for i, suffix in enumerate([*suffixes, suffixes[1]])]
+    las = random_las(paths[0], point_format, extra_bytes=extra_bytes)
+    for source, target in pairwise(paths):
+        update = random_update(1000, np.random.default_rng(len(target.name) + int(target.stem)))
+        reading = open_cloud(source).reading([], 2)
+        list(reading.chunks)
+        reading.write(target, iter([update]))
+        after, las.classification = laspy.read(target), update["classification"]
+        np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
+        records = after.points.array.view(np.uint8).reshape(1000, -1)
+        assert records[:, :-4].tobytes() == las.points.array.tobytes()
+
+
+def test_a_field_goes_after_extra_bytes_that_have_no_description(shared, tmp_path):
+    source = shared / "data/formats/las/laspy_unregistered_extra_bytes.las"
+    update = random_update(4, np.random.default_rng(0))
+    open_cloud(source).reading([], 1).write(tmp_path / "a.las", iter([update]))
+    before, after = laspy.read(source), laspy.read(tmp_path / "a.las")
+    np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
+    np.testing.assert_array_equal(after.ExtraBytes, before.ExtraBytes)
 
 
 def test_a_new_file_keeps_values_that_las_fields_cannot_hold(tmp_path):
     xyz = np.array([[500_000.123, 6_600_000.456, -3.5], [500_010, 6_600_020, 9]])
     fields = {"intensity": np.array([0.25, 0.5]), "user_data": np.array([3, 4])}
-    create_las(tmp_path / "a.laz", PointCloud(xyz, fields))
+    write(tmp_path / "a.laz", PointCloud(xyz, fields))
     cloud = pointmill.read(tmp_path / "a.laz")
     np.testing.assert_allclose(cloud.xyz, xyz, atol=5e-4, rtol=0)
     assert cloud.fields["original_intensity"].tolist() == [0.25, 0.5]
+    assert cloud.fields["intensity"].tolist() == [32768, 65535]
     assert cloud.fields["user_data"].tolist() == [3, 4]

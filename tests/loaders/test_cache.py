@@ -8,8 +8,7 @@ import pytest
 from pointmill.config.experiment import Training
 from pointmill.datasets.folder import Part
 from pointmill.datasets.simulator import simulate
-from pointmill.formats import open_cloud
-from pointmill.formats.las.create import create_las
+from pointmill.formats import open_cloud, write
 from pointmill.loaders import cache, supply
 from pointmill.loaders.crops import Crops, validation_windows
 from pointmill.tasks.segmentation.spec import SegmentationSpec
@@ -34,7 +33,7 @@ def pool():
 @pytest.fixture
 def tile(tmp_path, monkeypatch):
     monkeypatch.setenv("POINTMILL_CACHE", str(tmp_path / "cache"))
-    create_las(tmp_path / "a.laz", simulate(100, 4))
+    write(tmp_path / "a.laz", simulate(100, 4))
     return tmp_path / "a.laz"
 
 
@@ -49,7 +48,7 @@ def entries():
 def test_training_sees_what_prediction_sees(tile, pool):
     survey = Survey(SPEC, 200, margin=0)
     sum(survey.load(open_cloud(tile).chunks(fields_to_read(SPEC), 1), (), pool, 1))
-    direct, cached = survey.patch((0, 0))[0], prepare(Part(tile), pool).read((0, 0), 11)
+    direct, cached = survey.patch((0, 0))[0], prepare(Part(open_cloud(tile)), pool).read((0, 0), 11)
 
     def table(patch):
         rows = np.column_stack([patch.xyz - patch.xyz.min(axis=0), patch.fields.T, patch.heights.T])
@@ -59,19 +58,21 @@ def test_training_sees_what_prediction_sees(tile, pool):
 
 
 def test_a_file_is_prepared_once_for_each_content_and_setting(tile, pool, monkeypatch):
-    prepare(Part(tile), pool)
+    prepare(Part(open_cloud(tile)), pool)
     with monkeypatch.context() as patch:
         patch.setattr(Survey, "load", None)
-        prepare(Part(tile, stop=0.5), pool, SPEC.model_copy(update={"classes": {"a": [1]}}))
+        prepare(
+            Part(open_cloud(tile), stop=0.5), pool, SPEC.model_copy(update={"classes": {"a": [1]}})
+        )
     assert entries() == 1
-    prepare(Part(tile), pool, SPEC.model_copy(update={"voxel_size": 1.0}))
-    create_las(tile, other := simulate(50, 4, seed=1))
-    assert prepare(Part(tile), pool).code_points.sum() == len(other)
+    prepare(Part(open_cloud(tile)), pool, SPEC.model_copy(update={"voxel_size": 1.0}))
+    write(tile, other := simulate(50, 4, seed=1))
+    assert prepare(Part(open_cloud(tile)), pool).code_points.sum() == len(other)
     assert entries() == 3
 
 
 def test_entries_unused_for_a_month_are_removed(tile, pool):
-    prepare(Part(tile), pool)
+    prepare(Part(open_cloud(tile)), pool)
     cache.prune_cache()
     assert entries() == 1
     os.utime(next(cache.cache_folder().iterdir()), (0, 0))
@@ -80,7 +81,9 @@ def test_entries_unused_for_a_month_are_removed(tile, pool):
 
 
 def test_the_strips_of_a_split_share_out_every_point(tile, pool):
-    whole, west, east = (prepare(Part(tile, *ends), pool) for ends in [(), (0, 0.85), (0.85, 1)])
+    whole, west, east = (
+        prepare(Part(open_cloud(tile), *ends), pool) for ends in [(), (0, 0.85), (0.85, 1)]
+    )
     np.testing.assert_array_equal(west.code_points + east.code_points, whole.code_points)
     assert west.tallies()["x"].max() < east.tallies()["x"].min()
     assert len(west.read((0, 0), 11).xyz) == west.code_points.sum()
@@ -89,7 +92,7 @@ def test_the_strips_of_a_split_share_out_every_point(tile, pool):
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone(tile, pool):
-    files = [prepare(Part(tile), pool)]
+    files = [prepare(Part(open_cloud(tile)), pool)]
 
     def points(seed, step):
         return Crops(files, SPEC, Training(seed=seed), pool).batch(step).inputs["points"].tobytes()
@@ -99,7 +102,9 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(tile, pool):
 
 
 def test_files_join_in_the_background_and_a_bad_one_is_passed_over(tile, pool, monkeypatch, caplog):
-    parts = [Part(tile), Part(tile.with_name("gone.laz")), Part(tile, stop=0.5)]
+    write(gone := tile.with_name("gone.laz"), simulate(10))
+    parts = [Part(open_cloud(tile)), Part(open_cloud(gone)), Part(open_cloud(tile), stop=0.5)]
+    gone.unlink()
     files, last_done = supply.Supply(parts, SPEC, ()), threading.Event()
     files.prepare_until(bool, pool, 1, lambda _: None)
     assert len(files.ready) == 1

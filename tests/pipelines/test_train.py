@@ -10,7 +10,7 @@ import yaml
 import pointmill
 from pointmill import PointmillError, Predictor
 from pointmill.datasets.simulator import simulate
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from pointmill.pipelines.segmentation import segmentation_loss
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import CLASSES, TINY, codes_in, labels, moved, random_las, with_fields
@@ -47,7 +47,7 @@ def odd_model(tmp_path_factory):
     codes = table[cloud.fields["classification"]]
     red = np.where(codes == 9, 60_000, 20_000)
     cloud = with_fields(cloud, classification=codes, red=red, green=0 * red + 20_000, blue=red)
-    create_las(folder / "data/a.laz", cloud)
+    write(folder / "data/a.laz", cloud)
     settings = {**TINY, "data.fields.color": "required"}
     return pointmill.train(folder / "data", out=folder / "run", steps=150, settings=settings), cloud
 
@@ -121,7 +121,7 @@ def test_a_failed_run_spares_the_model_that_it_would_replace(run, survey, tmp_pa
 @pytest.mark.parametrize(("size", "density"), [(400, 0.2), (60, 80)])
 def test_the_defaults_suit_sparse_and_dense_surveys(size, density, tmp_path):
     for seed, name in enumerate(["train/a.laz", "train/b.laz", "val/c.laz"]):
-        create_las(tmp_path / name, moved(simulate(size, density, seed), 1000 * seed, 0))
+        write(tmp_path / name, moved(simulate(size, density, seed), 1000 * seed, 0))
     pointmill.train(tmp_path, out=tmp_path / "run", classes=CLASSES, steps=70)
     assert Checkpoint.load(tmp_path / "run/checkpoints/best.pt").metrics["miou"] > 85
 
@@ -131,7 +131,7 @@ def test_real_tiles_thinned_to_a_fraction_of_a_point_per_square_metre(shared, tm
     rng = np.random.default_rng(0)
     for path in sorted((shared / "data/aerial/train").glob("0[678]*.laz")):
         cloud, split = pointmill.read(path), "val" if "montpellier" in path.name else "train"
-        create_las(tmp_path / "data" / split / path.name, cloud[rng.random(len(cloud)) < 0.01])
+        write(tmp_path / "data" / split / path.name, cloud[rng.random(len(cloud)) < 0.01])
     pointmill.train(tmp_path / "data", out=tmp_path / "run", classes=CLASSES, steps=80)
     checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/best.pt")
     assert checkpoint.spec["voxel_size"] >= 2

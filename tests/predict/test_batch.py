@@ -9,7 +9,7 @@ import pytest
 
 from pointmill import PointmillError, Predictor
 from pointmill.datasets.simulator import simulate
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from pointmill.predict import adjacency
 from tests.clouds import codes_in, labels, moved, write_quarters
 from tests.processes import python, started, wait_for
@@ -18,7 +18,7 @@ from tests.processes import python, started, wait_for
 @pytest.fixture
 def tiles(tmp_path):
     for number, name in enumerate("abc"):
-        create_las(tmp_path / f"in/{name}.laz", moved(simulate(20, 4, number), 1000 * number, 0))
+        write(tmp_path / f"in/{name}.laz", moved(simulate(20, 4, number), 1000 * number, 0))
     return tmp_path / "in"
 
 
@@ -53,7 +53,7 @@ def test_a_rerun_skips_only_what_is_complete_and_current(predictor, model, tiles
     assert [file["status"] for file in again] == ["skipped"] * 3
     assert [file["class_counts"] for file in again] == [file["class_counts"] for file in first]
 
-    create_las(tiles / "a.laz", simulate(20, 4, seed=9))
+    write(tiles / "a.laz", simulate(20, 4, seed=9))
     (out / "b.laz").write_bytes((out / "b.laz").read_bytes()[:-1])
     assert statuses(predictor, tiles, out) == ["done", "done", "skipped"]
     (out / "a.laz").unlink()
@@ -72,7 +72,7 @@ def test_a_rerun_skips_only_what_is_complete_and_current(predictor, model, tiles
     [("out", "would both be written"), ("in", "overwrite an input"), ("x.laz", "Name a folder")],
 )
 def test_clashing_outputs_are_refused_before_any_work(predictor, tiles, tmp_path, out, message):
-    create_las(tmp_path / "more/A.laz", simulate(10))
+    write(tmp_path / "more/A.laz", simulate(10))
     before = sorted(tmp_path.rglob("*"))
     with pytest.raises(PointmillError, match=message):
         predictor.predict_files([tiles, tmp_path / "more"], tmp_path / out)
@@ -100,13 +100,13 @@ def test_a_file_lends_once_and_its_change_redoes_its_neighbours(
     monkeypatch.setattr(adjacency, "lend", lambda *a: lenders.append(a[1].path.name) or lend(*a))
     predictor.predict_files(tmp_path / "in", tmp_path / "out")
     assert sorted(lenders) == list(parts)
-    create_las(tmp_path / "in/0.laz", town[parts["0.laz"][::2]])
+    write(tmp_path / "in/0.laz", town[parts["0.laz"][::2]])
     assert statuses(predictor, tmp_path / "in", tmp_path / "out") == ["done"] * 4
 
 
 def test_two_scans_of_one_place_lend_nothing(predictor, town, town_labels, tmp_path):
-    create_las(tmp_path / "in/new.laz", town)
-    create_las(tmp_path / "in/old.laz", moved(town, 3, 3, -9))
+    write(tmp_path / "in/new.laz", town)
+    write(tmp_path / "in/old.laz", moved(town, 3, 3, -9))
     predictor.predict_files(tmp_path / "in", tmp_path / "out")
     np.testing.assert_array_equal(codes_in(tmp_path / "out/new.laz"), town_labels)
 
@@ -137,7 +137,7 @@ def test_a_disk_that_fills_up_leaves_nothing(model, mosaic, tmp_path, copies, na
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_ended_batch_leaves_no_false_output(predictor, model, mosaic, tmp_path, ending):
-    create_las(tmp_path / "in/a.laz", simulate(10))
+    write(tmp_path / "in/a.laz", simulate(10))
     large, out, scratch = mosaic(tmp_path / "in/b.laz", 12), tmp_path / "out", tmp_path / "scratch"
     content = large.read_bytes()
     scratch.mkdir()

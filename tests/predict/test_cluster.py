@@ -81,7 +81,7 @@ def test_a_file_that_kills_every_worker_fails_alone(predictor, town, tmp_path):
         from pointmill.formats.las.file import LasFile
 
         records = LasFile._records
-        LasFile._records = lambda f, *a: os._exit(1) if f.path.stem == "0" else records(f, *a)
+        LasFile._records = lambda f, *a: os._exit(1) if f.name.endswith("0.laz") else records(f, *a)
 
     class Poison(WorkerPlugin):
         def setup(self, worker):

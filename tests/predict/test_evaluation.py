@@ -7,7 +7,7 @@ import pytest
 
 import pointmill
 from pointmill import PointmillError
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from tests.clouds import CLASSES, codes_in, with_fields
 from tests.processes import python
 
@@ -32,9 +32,7 @@ def test_real_data_agrees_with_the_independent_script(model, shared, tmp_path):
 
 
 def test_another_code_scheme_can_be_mapped(model, town, town_file, tmp_path):
-    create_las(
-        tmp_path / "a.laz", with_fields(town, classification=town.fields["classification"] + 1)
-    )
+    write(tmp_path / "a.laz", with_fields(town, classification=town.fields["classification"] + 1))
     classes = {"Building": 7, "ground": 3, "vegetation": 6}
     mapped = pointmill.evaluate(model, tmp_path, classes=classes, keep=[7, 8, 19])
     assert mapped.iou == pointmill.evaluate(model, town_file).iou
@@ -65,13 +63,13 @@ def test_classified_files_in_other_chunks_and_another_format(
     town, town_file, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("pointmill.formats.las.file.CHUNK_POINTS", 7_001)
-    create_las(tmp_path / "TOWN.las", town)
+    write(tmp_path / "TOWN.las", town)
     assert pointmill.evaluate(tmp_path, town_file).miou == 100
 
 
 @pytest.mark.parametrize(("points", "message"), [(np.s_[1:], "it has"), (np.s_[::-1], "not those")])
 def test_classified_files_with_other_points_are_refused(town, town_file, tmp_path, points, message):
-    create_las(tmp_path / "town.laz", town[points])
+    write(tmp_path / "town.laz", town[points])
     with pytest.raises(PointmillError, match=message):
         pointmill.evaluate(tmp_path, town_file)
 

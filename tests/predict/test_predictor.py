@@ -5,7 +5,7 @@ import pointmill
 from pointmill import PointCloud, PointmillError, Predictor
 from pointmill.datasets.scenes import Scene, Structure, Terrain
 from pointmill.datasets.simulator import scan
-from pointmill.formats.las.create import create_las
+from pointmill.formats import write
 from tests.clouds import codes_in, labels, moved, random_las, with_fields, with_points
 
 
@@ -32,7 +32,7 @@ def test_existing_labels_do_not_reach_the_network(predictor, town, town_labels):
 def test_a_round_shift_changes_no_label_and_no_stored_coordinate(
     predictor, town, town_labels, tmp_path
 ):
-    create_las(tmp_path / "far.laz", moved(town, 500_000, 6_600_000))
+    write(tmp_path / "far.laz", moved(town, 500_000, 6_600_000))
     saved = pointmill.read(next(predictor(tmp_path / "far.laz")).save(tmp_path / "out"))
     np.testing.assert_array_equal(saved.fields["classification"], town_labels)
     np.testing.assert_array_equal(saved.xyz, pointmill.read(tmp_path / "far.laz").xyz)
@@ -148,7 +148,7 @@ def test_inputs_are_checked_at_the_call(predictor):
 def test_saving_harms_no_input_and_no_other_result(predictor, tmp_path):
     paths = [tmp_path / "a/tile.laz", tmp_path / "b/tile.laz"]
     for path in paths:
-        create_las(path, PointCloud(np.eye(3)))
+        write(path, PointCloud(np.eye(3)))
     (tmp_path / "link").symlink_to(tmp_path / "a")
     first, second = predictor(paths)
     for place in ("a", "b", "link"):

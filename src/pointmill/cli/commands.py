@@ -62,12 +62,18 @@ def train(
     ] = None,
     classes: options.Classes = None,
     time: Annotated[
-        str | None, Option(help="How long to train, reading included: 90s, 5m (default) or 2h.")
+        str | None,
+        Option(
+            metavar="SPAN", help="How long to train, reading included: 90s, 5m (default) or 2h."
+        ),
     ] = None,
     steps: Annotated[
         int | None, Option(metavar="N", help="Train for so many steps; the run repeats exactly.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
     device: options.Device = "auto",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run that is there.")] = False,
 ) -> None:
@@ -83,6 +89,9 @@ def train(
         steps=steps,
         seed=seed,
         device=device,
+        label_field=label_field,
+        units=units,
+        columns=columns,
         settings=parse_overrides(settings or []),
         overwrite=overwrite,
     )
@@ -92,8 +101,18 @@ def train(
 def predict(
     model: Annotated[Path, Argument(help="A bundle or a run folder.")],
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
-    out: Annotated[str, Option(metavar="PATH", help="A folder or, for one input, a file.")],
+    out: Annotated[
+        str,
+        Option(
+            metavar="PATH", help="A folder or, for one input, a file, whose suffix sets the format."
+        ),
+    ],
     keep: options.Keep = "7,18",
+    confidence: Annotated[
+        bool, Option("--confidence", help="Add the probability of each point's class as a field.")
+    ] = False,
+    units: options.Units = None,
+    columns: options.Columns = None,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -105,7 +124,15 @@ def predict(
     from pointmill.cli.tables import print_batch
 
     predictor = pointmill.Predictor(
-        model, device=device, engine=engine, threads=threads, tile_size=tile_size, keep=_codes(keep)
+        model,
+        device=device,
+        engine=engine,
+        threads=threads,
+        tile_size=tile_size,
+        keep=_codes(keep),
+        units=units,
+        columns=columns,
+        confidence=confidence,
     )
     report = predictor.predict_files(inputs, out, scheduler=scheduler)
     if as_json:
@@ -124,6 +151,9 @@ def evaluate(
     classes: options.Classes = None,
     save: Annotated[str | None, Option(metavar="DIR", help="Keep the classified files.")] = None,
     keep: options.Keep = "7,18",
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -146,6 +176,9 @@ def evaluate(
         tile_size=tile_size,
         keep=_codes(keep),
         scheduler=scheduler,
+        label_field=label_field,
+        units=units,
+        columns=columns,
     )
     if as_json:
         _print_json(evaluation.to_dict())
@@ -171,13 +204,17 @@ def inspect(
     path: Annotated[
         Path, Argument(help="A cloud, a folder of clouds, a config, a run or a model.")
     ],
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
     as_json: options.Json = False,
 ) -> None:
     """Describe a cloud, dataset, config, run or model."""
     from pointmill.cli.describe import describe
     from pointmill.cli.tables import print_description
+    from pointmill.formats.source import Hints
 
-    description = describe(path)
+    description = describe(path, Hints.of(units, columns, label_field, labelled=True))
     if as_json:
         _print_json(description)
     else:

@@ -1,5 +1,6 @@
 """What `pointmill inspect` says about a path."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from pointmill.config.experiment import CONFIG_SUFFIXES, Experiment
 from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.folder import split_folders
-from pointmill.errors import PointmillError
-from pointmill.formats import clouds_in, find_clouds, open_cloud
+from pointmill.errors import LabelError, PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import clouds_in, find_clouds
+from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.pipelines.run import CHECKPOINTS, CONFIG, SPLIT
 from pointmill.progress import log, meter
 from pointmill.runtime.bundle import Bundle, find_bundle
@@ -19,33 +22,46 @@ from pointmill.threads import allowed_cores
 Description = dict[str, Any]
 
 
-def describe(path: Path) -> Description:
+def describe(path: Path, hints: Hints) -> Description:
     if (path / SPLIT).is_file():
         return _run(path)
     if find_bundle(path):
         return _model(path)
     if path.is_dir():
-        return _dataset(path)
+        return _dataset(path, hints)
     if path.suffix.lower() in CONFIG_SUFFIXES:
         return {"kind": "config", **Experiment.load(path).model_dump(mode="json")}
-    return _cloud(path)
+    return _cloud(path, hints)
 
 
-def _cloud(path: Path) -> Description:
-    file = open_cloud(path)
+def _cloud(path: Path, hints: Hints) -> Description:
+    file = open_cloud(path, hints)
     with meter("Reading", file.count, "points") as bar:
-        census = take_census(file, allowed_cores(), bar.advance)
+        census = _count(file, bar.advance)
+    tell_assumptions([file])
     return {
         "kind": "cloud",
-        "format": file.format,
-        "crs": file.crs(),
+        "format": file.reader.format,
+        "crs": file.crs.name,
+        "units": {"horizontal": file.units.horizontal.name, "vertical": file.units.vertical.name},
         **_totals([census]),
         "density": round(census.density, 2),
-        "fields": list(file.fields),
+        "fields": list(file.reader.fields),
+        "label_field": file.label_field,
     }
 
 
-def _dataset(root: Path) -> Description:
+def _count(file: Source, advance: Callable[[int], None]) -> Census:
+    """A field that only sounds like labels must not keep a file from being described."""
+    try:
+        return take_census(file, allowed_cores(), advance)
+    except LabelError as error:
+        log.warning("%s", error)
+        file.label_field = None
+        return take_census(file, allowed_cores(), advance)
+
+
+def _dataset(root: Path, hints: Hints) -> Description:
     splits = {name: clouds_in(folder) for name, folder in split_folders(root).items()}
     splits = splits or {"all": find_clouds([root])}
     censuses: dict[str, list[Census]] = {name: [] for name in splits}
@@ -54,9 +70,7 @@ def _dataset(root: Path) -> Description:
         for name, paths in splits.items():
             for path in paths:
                 try:
-                    censuses[name].append(
-                        take_census(open_cloud(path), allowed_cores(), lambda _: None)
-                    )
+                    censuses[name].append(_count(open_cloud(path, hints), lambda _: None))
                 except PointmillError as error:
                     log.error("%s", error)
                     failed[str(path)] = str(error)

@@ -12,8 +12,10 @@ Classes = Annotated[
         help="A class and its codes in the data, as in vegetation=5,3,4. Repeat for each class.",
     ),
 ]
-Device = Annotated[str, Option(help="Where the network runs: auto, cpu, cuda or cuda:1.")]
-Engine = Annotated[str, Option(help="What runs the network: auto or onnxruntime.")]
+Device = Annotated[
+    str, Option(metavar="NAME", help="Where the network runs: auto, cpu, cuda or cuda:1.")
+]
+Engine = Annotated[str, Option(metavar="NAME", help="What runs the network: auto or onnxruntime.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Keep = Annotated[
     str, Option(metavar="CODE,...", help="Leave points with these codes as they are; or none.")
@@ -27,4 +29,19 @@ Threads = Annotated[
 ]
 TileSize = Annotated[
     float | None, Option(metavar="METRES", help="Side of a tile. By default, the model decides.")
+]
+Units = Annotated[
+    str | None,
+    Option(
+        metavar="UNIT[,UNIT]",
+        help="Overrule the files' units: m, ft, us-ft or degree; or horizontal,vertical.",
+    ),
+]
+Columns = Annotated[
+    str | None,
+    Option(metavar="NAME,...", help="The columns of text, .bin or .npy, as in id,x,y,z,intensity."),
+]
+LabelField = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The field with the labels, if not classification or label."),
 ]

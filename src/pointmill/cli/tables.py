@@ -55,7 +55,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     ]
     _print_table(["Class", "IoU", "Points", *(f"% {name}" for name in [*names, *other])], rows)
     if len(evaluation.files) > 1:
-        worst = sorted(evaluation.files.items(), key=lambda item: item[1].miou or 100)
+        worst = sorted(evaluation.files.items(), key=lambda f: (f[1].miou is None, f[1].miou))
         title = "File" if len(worst) <= _MOST_FILES_LISTED else "Worst files"
         rows = [
             [path.name, *map(_percent, [scores.miou, *scores.iou.values()])]

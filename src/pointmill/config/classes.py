@@ -7,11 +7,12 @@ from numbers import Integral
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES
+from pointmill.cloud import NO_LABEL, NOISE_CODES
 from pointmill.errors import PointmillError
 
 IGNORED = -1
-UNLABELLED_CODES = (0, 1)
+UNLABELLED_CODES = (0, 1, NO_LABEL)
+BUILDING = 6
 
 ClassesLike = Mapping[str, int | Sequence[int]]
 
@@ -33,6 +34,7 @@ _ASPRS_NAMES = {
     16: "wire_connector",
     17: "bridge_deck",
     18: "high_noise",
+    NO_LABEL: "no_label",
 }
 
 
@@ -93,7 +95,7 @@ class Classes:
 
 def label_codes(points: np.ndarray) -> list[int]:
     """Given the points of each code, the codes that can be classes; none if nothing is labelled."""
-    present = [int(code) for code in np.flatnonzero(points) if code not in NOISE_CODES]
+    present = [int(code) for code in np.flatnonzero(points) if code not in (*NOISE_CODES, NO_LABEL)]
     return [] if set(present) <= set(UNLABELLED_CODES) else present
 
 

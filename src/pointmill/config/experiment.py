@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from pointmill.errors import PointmillError, reading_path
+from pointmill.formats.source import Hints
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
 
@@ -59,6 +60,13 @@ class Data(Settings):
     classes: dict[str, list[int]] | None = None  # from the data
     voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
     fields: InputFields = InputFields()
+    label_field: str | None = None  # classification, or else one such as label
+    units: str | None = None  # from each file's CRS
+    columns: list[str] | None = None  # of files that do not name theirs
+
+    @property
+    def hints(self) -> Hints:
+        return Hints.of(self.units, self.columns, self.label_field, labelled=True)
 
 
 class Network(Settings):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.formats.protocol import Source
+from pointmill.cloud import class_codes, finite_points
+from pointmill.formats.source import Source
 from pointmill.geometry.squares import group_by_square
 
 _CELL = 5.0  # metres; holds a few points even in the sparsest survey
@@ -15,7 +16,7 @@ _CELL = 5.0  # metres; holds a few points even in the sparsest survey
 @dataclass(frozen=True)
 class Census:
     points: int
-    bounds: np.ndarray | None  # 2 x 3, over finite points
+    bounds: np.ndarray | None  # 2 x 3, over finite points, in the file's units
     codes: np.ndarray  # points with each of the 256 class codes
     density: float  # points per square metre in the median occupied cell
 
@@ -23,20 +24,19 @@ class Census:
 def take_census(source: Source, threads: int, advance: Callable[[int], None]) -> Census:
     codes, corners = np.zeros(256, np.int64), []
     cells: Counter[complex] = Counter()
-    for chunk in source.chunks(["classification"], threads):
-        if "classification" in chunk.fields:
-            codes += np.bincount(chunk.fields["classification"], minlength=256)
-        xyz = (
-            chunk.xyz if np.isfinite(chunk.xyz).all() else chunk.xyz[np.isfinite(chunk.xyz).all(1)]
-        )
+    for chunk in source.stored_chunks(["classification"], threads):
+        codes += np.bincount(class_codes(chunk), minlength=256)
+        xyz = chunk.xyz[finite_points(chunk.xyz)]
         if len(xyz):
             corners += [[axis.min() for axis in xyz.T], [axis.max() for axis in xyz.T]]
-            groups = group_by_square(xyz, _CELL)
+            metres = source.to_metres(xyz)
+            groups = group_by_square(metres[finite_points(metres)], _CELL)
             keys = (groups.squares @ np.array([1, 1j])).tolist()
             cells.update(dict(zip(keys, groups.counts.tolist(), strict=True)))
         advance(len(chunk))
+    points, codes = int(codes.sum()), codes * bool(source.label_field)
     if not cells:
-        return Census(source.count, None, codes, 0.0)
+        return Census(points, None, codes, 0.0)
     bounds = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
     density = float(np.median(list(cells.values()))) / _CELL**2
-    return Census(source.count, bounds, codes, density)
+    return Census(points, bounds, codes, density)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.errors import PointmillError
-from pointmill.formats import clouds_in, find_clouds
-from pointmill.formats.protocol import CloudFile
+from pointmill.formats.finding import clouds_in, find_clouds
+from pointmill.formats.source import Source
 from pointmill.progress import log
 
 _SPLIT_NAMES = {
@@ -24,13 +24,13 @@ _FEWEST_FOR_WHOLE_FILES = 5
 class Part:
     """A file, or the share of its ground from `start` to `stop`, counted from west to east."""
 
-    path: Path
+    file: Source
     start: float = 0.0
     stop: float = 1.0
 
     def __str__(self) -> str:
         whole = self.stop - self.start == 1
-        return str(self.path) + ("" if whole else f" ({self.start:.0%} to {self.stop:.0%})")
+        return self.file.name + ("" if whole else f" ({self.start:.0%} to {self.stop:.0%})")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def split_folders(root: Path) -> dict[str, Path]:
 def training_files(root: Path) -> tuple[list[Path], list[Path]]:
     """The files to train on, and those set aside for validation, if any."""
     if not root.exists():
-        raise PointmillError(f"{root}: no such folder. Give a folder of labelled LAS or LAZ files.")
+        raise PointmillError(f"{root}: no such folder. Give a folder of labelled files.")
     folders = split_folders(root)
     if "train" not in folders:
         return find_clouds([root]), []
@@ -70,7 +70,7 @@ def evaluation_files(root: Path) -> list[Path]:
     return find_clouds([root])
 
 
-def split_by_place(files: list[CloudFile], class_points: Mapping[Path, np.ndarray]) -> Split:
+def split_by_place(files: list[Source], class_points: Mapping[Path, np.ndarray]) -> Split:
     """Hold out the east, so that validation never sees the ground that training saw.
 
     `class_points` has the points of each class in the files read so far. A file stays in training
@@ -79,7 +79,7 @@ def split_by_place(files: list[CloudFile], class_points: Mapping[Path, np.ndarra
     everywhere = np.sum(list(class_points.values()), axis=0)
     taken, points = np.zeros_like(everywhere), 0
     wanted = _HELD_OUT * sum(file.count for file in files)
-    held: list[Path] = []
+    held: list[Source] = []
     if len(files) >= _FEWEST_FOR_WHOLE_FILES:
         for file in sorted(files, key=lambda file: -file.claimed_bounds[:, 0].mean()):
             more = taken + class_points.get(file.path, 0)
@@ -89,12 +89,12 @@ def split_by_place(files: list[CloudFile], class_points: Mapping[Path, np.ndarra
                 and all(2 * more <= everywhere)
             ):
                 taken, points = more, points + file.count
-                held.append(file.path)
+                held.append(file)
     if points >= wanted / 3:
-        train = [Part(file.path) for file in files if file.path not in held]
-        return Split(train, [Part(path) for path in held], "the easternmost files validate")
+        train = [Part(file) for file in files if file not in held]
+        return Split(train, [Part(file) for file in held], "the easternmost files validate")
     return Split(
-        [Part(file.path, stop=1 - _HELD_OUT) for file in files],
-        [Part(file.path, start=1 - _HELD_OUT) for file in files],
+        [Part(file, stop=1 - _HELD_OUT) for file in files],
+        [Part(file, start=1 - _HELD_OUT) for file in files],
         f"the eastern {_HELD_OUT:.0%} of each file validates",
     )

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-GROUND, VEGETATION, BUILDING, OTHER = 2, 5, 6, 1
+from pointmill.config.classes import BUILDING
+
+GROUND, VEGETATION, OTHER = 2, 5, 1
 
 
 @dataclass(frozen=True)

@@ -1,47 +1,22 @@
-"""A cloud in memory, as a source like any file."""
+"""A cloud in memory, read like any file."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
+from dataclasses import replace
 
 from pointmill.cloud import PointCloud
-from pointmill.formats.las.create import check_suffix, create_las
-from pointmill.formats.protocol import CHUNK_POINTS, Reading
+from pointmill.crs import Crs, Units
+from pointmill.formats.protocol import CHUNK_POINTS, Reader
 
 
-@dataclass(frozen=True)
-class MemorySource:
-    cloud: PointCloud
-    name: str = "the cloud"
+class MemoryReader(Reader):
+    name, format = "the cloud", "points in memory"
 
-    @property
-    def count(self) -> int:
-        return len(self.cloud)
+    def __init__(self, cloud: PointCloud) -> None:
+        self._cloud, self.count, self.fields = cloud, len(cloud), tuple(cloud.fields)
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return tuple(self.cloud.fields)
-
-    @property
-    def claimed_bounds(self) -> np.ndarray:
-        xyz = self.cloud.xyz
-        return np.array([extreme.reduce(xyz, initial=np.nan) for extreme in (np.fmin, np.fmax)])
+    def crs(self) -> Crs:
+        return replace(self._cloud.crs, units=self._cloud.crs.units or Units())
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
-        for start in range(0, max(self.count, 1), CHUNK_POINTS):
-            yield self.cloud[start : start + CHUNK_POINTS]
-
-    def reading(self, fields: Collection[str], threads: int) -> Reading:
-        def write(path: Path, classes: Iterator[np.ndarray]) -> None:
-            fields = {**self.cloud.fields, "classification": np.concatenate(list(classes))}
-            create_las(path, PointCloud(self.cloud.xyz, fields))
-
-        return Reading(self.chunks(fields, threads), write)
-
-    def scratch_bytes(self) -> int:
-        return 0
-
-    def check_output(self, path: Path, codes: Collection[int]) -> None:
-        check_suffix(path)
+        for start in range(0, max(len(self._cloud), 1), CHUNK_POINTS):
+            yield self._cloud[start : start + CHUNK_POINTS]

@@ -1,68 +1,100 @@
-"""What every format offers."""
+"""What every format offers, and the limits that all of them hold a file to."""
 
-from collections.abc import Callable, Collection, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
 from pointmill.cloud import PointCloud
+from pointmill.crs import Crs
 
 CHUNK_POINTS = 400_000  # eight usual LAZ chunks, which two, four or eight cores share evenly
+_CHUNK_BYTES = 32 * 2**20
 
-Writer = Callable[[Path, Iterator[np.ndarray]], None]
+MOST_POINTS = 10**11
+MOST_VALUES = 10_000  # in one point
+LONGEST_HEADER = LONGEST_LINE = 2**20
+
+Update = Mapping[str, np.ndarray]  # new values for the points of one chunk, by field
+Writer = Callable[[Path, Iterator[Update]], None]
+
+
+class DamageError(Exception):
+    """The file contradicts itself or its format; the message says how."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One pass over a source, and the means to write it back with other classes.
+    """One pass over a cloud, and the means to write it back with some fields changed or added.
 
-    Once `chunks` has run out, `write(path, classes)` takes one uint8 array for each chunk, and may
-    be called more than once.
+    Once `chunks` has run out, `write(path, updates)` takes one update for each chunk, and may be
+    called more than once.
     """
 
     chunks: Iterator[PointCloud]
     write: Writer
 
 
-class Source(Protocol):
-    """Points that can be read in chunks. Opening one checks its header and reads no points."""
+class Reader(ABC):
+    """Points as they are stored. Opening one checks its header, and leaves the rest for later."""
 
-    @property
-    def name(self) -> str:
-        """What messages call it."""
+    name: str  # what messages call it
+    format: str  # such as `LAZ 1.4, point format 6`
+    fields: tuple[str, ...]
+    count: int | None = None  # if the header has it
+    claimed_bounds: np.ndarray | None = None  # 2 x 3; a header may have them wrong
+    rewrites: Collection[str] = ()  # the suffixes that its own writer takes
+    besides: Sequence[str] = ()  # what else it holds, which only its own writer keeps
+    assumption: str | None = None  # what had to be guessed, with the option that settles it
 
-    @property
-    def count(self) -> int: ...
+    def crs(self) -> Crs:
+        return Crs()
 
-    @property
-    def fields(self) -> tuple[str, ...]: ...
-
-    @property
-    def claimed_bounds(self) -> np.ndarray:
-        """2 x 3 lowest and highest coordinates. A header may have them wrong."""
-
+    @abstractmethod
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
-        """The points in order, with those of `fields` that the source has."""
+        """The points in order, with those of `fields` that they have.
+
+        There is at least one chunk, and every pass cuts them at the same points.
+        """
+
+    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+        """Copy the file, changing nothing but the fields in the updates."""
+        raise NotImplementedError
+
+    def check_rewrite(self, codes: Collection[int]) -> None:  # noqa: B027
+        """Raise if the file has no room for these class codes."""
 
     def reading(self, fields: Collection[str], threads: int) -> Reading:
-        """Like `chunks`, keeping what the writer needs so that no point is decoded twice."""
+        """Like `chunks`. A format that is slow to decode keeps what its writer needs."""
+        return Reading(self.chunks(fields, threads), partial(self.rewrite, threads=threads))
 
     def scratch_bytes(self) -> int:
         """How much `reading` keeps."""
-
-    def check_output(self, path: Path, codes: Collection[int]) -> None:
-        """Raise if `path` could not be written with these class codes."""
+        return 0
 
 
-class CloudFile(Source, Protocol):
-    @property
-    def path(self) -> Path: ...
+def chunk_points(point_bytes: int) -> int:
+    """How many points of this size make a chunk."""
+    return max(1, min(CHUNK_POINTS, _CHUNK_BYTES // max(point_bytes, 1)))
 
-    @property
-    def format(self) -> str:
-        """Such as `LAZ 1.4, point format 6`."""
 
-    def crs(self) -> str | None:
-        """The name of the coordinate system."""
+def chunk_counts(count: int, point_bytes: int) -> Iterator[int]:
+    step = chunk_points(point_bytes)
+    return (min(step, count - start) for start in range(0, max(count, 1), step))
+
+
+def check_claims(points: int, values: int) -> None:
+    if not 0 <= points <= MOST_POINTS:
+        raise DamageError(f"it claims {points:,} points, where the limit is {MOST_POINTS:,}")
+    if values > MOST_VALUES:
+        raise DamageError(f"it claims {values:,} values a point; the limit is {MOST_VALUES:,}")
+
+
+def peek(updates: Iterator[Update]) -> tuple[Update, Iterator[Update]]:
+    """The first update, which shows the names and types of all, and then all of them."""
+    first = next(updates)
+    return first, chain([first], updates)

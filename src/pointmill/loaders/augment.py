@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pointmill.config.classes import BUILDING
 from pointmill.config.experiment import Augmentation
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.survey import Patch
 
-_BUILDING = 6
 _LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
 
 
@@ -19,7 +19,7 @@ def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
 
 def vary_buildings(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
     """Make sheds of tall buildings, and roughen roofs: a few tiles show too few kinds of either."""
-    building = patch.codes == _BUILDING
+    building = patch.codes == BUILDING
     if not building.any():
         return patch
     xyz, heights, buried = patch.xyz.copy(), patch.heights.copy(), np.zeros_like(building)
@@ -60,7 +60,7 @@ def vary_fields(
         brightness, known = fields[layout.features["intensity"]]
         brightness *= float(np.exp(rng.normal(0, settings.brightness / 2)))
         brightness += known * float(rng.normal(0, settings.brightness))
-        roofs = known * (patch.codes == _BUILDING)
+        roofs = known * (patch.codes == BUILDING)
         brightness += roofs * float(rng.normal(0, settings.building_brightness))
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():

@@ -15,7 +15,6 @@ from platformdirs import user_cache_path
 
 from pointmill.datasets.folder import Part
 from pointmill.errors import PointmillError
-from pointmill.formats import open_cloud
 from pointmill.geometry.squares import Square, group_by_square
 from pointmill.storage import atomic_folder, require_scratch, require_space, stamp
 from pointmill.tasks.segmentation.fields import FieldLayout
@@ -25,7 +24,7 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 1  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 2  # of what is stored, including every step from a file to a `Patch`
 _DAYS_KEPT = 30
 _TILE_CELLS = 8
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
@@ -110,9 +109,9 @@ def prepare(
     advance: Callable[[int], None],
 ) -> Prepared:
     """Find the file in the cache, or put it there, without the points whose code is in `skip`."""
-    file = open_cloud(part.path)
+    file = part.file
     settings = spec.model_dump(exclude={"classes", "density", "neighbours", "margin_voxels"})
-    key = json.dumps([_VERSION, stamp(part.path), settings, sorted(skip)])
+    key = json.dumps([_VERSION, stamp(file.path), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if folder.exists():
         os.utime(folder)
@@ -125,8 +124,7 @@ def prepare(
     with closing(survey):
         for points in survey.load(file.chunks(fields_to_read(spec), threads), skip, pool, threads):
             advance(points)
-        if len(survey.positions):
-            survey.layout.require(survey.filled_fields, file.name)
+        survey.require_fields(file.name)
         with atomic_folder(folder, replace=False) as draft:
             _store(survey, draft, pool, threads, lambda: advance(0))
     return Prepared(folder, spec, part)

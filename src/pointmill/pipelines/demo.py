@@ -8,9 +8,9 @@ import numpy as np
 from pointmill import extras
 from pointmill.cloud import PointCloud
 from pointmill.config.experiment import Experiment
+from pointmill.crs import Crs
 from pointmill.datasets.simulator import simulate
-from pointmill.formats import read
-from pointmill.formats.las.create import create_las
+from pointmill.formats import read, write
 from pointmill.pictures.top_view import top_view
 from pointmill.pipelines.run import CONFIG, require_free
 from pointmill.pipelines.train import train
@@ -20,6 +20,7 @@ from pointmill.storage import atomic_file
 
 _CLASSES = {"ground": 2, "vegetation": 5, "building": 6, "other": 1}
 _TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 160))  # metres
+_CRS = Crs(wkt='LOCAL_CS["Simulated",LOCAL_DATUM["None",0],UNIT["metre",1]]')
 _STEPS = 120
 _SETTINGS = {"training.consistency": 0}  # a run this short has no time for the finer points
 
@@ -40,8 +41,8 @@ def run_demo(folder: Path, device: str | None) -> Demo:
     log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
     for number, (split, size) in enumerate(_TILES):
         cloud = simulate(size, seed=number)
-        placed = PointCloud(np.add(cloud.xyz, [1000 * number, 0, 0]), cloud.fields)
-        create_las(data / split / f"tile_{number}.laz", placed)
+        placed = PointCloud(np.add(cloud.xyz, [1000 * number, 0, 0]).round(3), cloud.fields, _CRS)
+        write(data / split / f"tile_{number}.laz", placed)
 
     run = train(
         data,

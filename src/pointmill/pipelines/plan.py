@@ -13,7 +13,7 @@ from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.folder import Part, Split, split_by_place, training_files
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
-from pointmill.formats.protocol import CloudFile
+from pointmill.formats.source import Source, tell_assumptions
 from pointmill.progress import log, meter
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec, context_cell_for, voxel_size_for
@@ -39,10 +39,17 @@ def make_plan(experiment: Experiment, threads: int, deadline: float) -> Plan:
         raise PointmillError(
             f"One class ({given}) leaves nothing to tell apart. Add another, such as other=1,5."
         )
-    files, val_files = ([open_cloud(path) for path in paths] for paths in training_files(root))
+    hints = data.hints
+    files, val_files = ([open_cloud(p, hints) for p in paths] for paths in training_files(root))
     layout = FieldLayout(data.fields)
     for file in files + val_files:
         layout.require(layout.available(file.fields), file.name)
+    if not any(file.label_field for file in files):
+        raise PointmillError(
+            f"{root}: the training files have no field of labels. If one of these is it, name it "
+            f"with --label-field: {', '.join(files[0].fields) or 'there are only coordinates'}."
+        )
+    tell_assumptions(files + val_files)
     rng = np.random.default_rng(experiment.training.seed)
     files = [files[i] for i in rng.permutation(len(files))]
 
@@ -52,8 +59,8 @@ def make_plan(experiment: Experiment, threads: int, deadline: float) -> Plan:
     density = _typical_density(list(censuses.values()))
     voxel_size = data.voxel_size or voxel_size_for(density)
     if val_files:
-        val = [Part(val_files[i].path) for i in rng.permutation(len(val_files))]
-        split = Split([Part(file.path) for file in files], val, "as the folders say")
+        val = [Part(val_files[i]) for i in rng.permutation(len(val_files))]
+        split = Split([Part(file) for file in files], val, "as the folders say")
     else:
         split = split_by_place(files, {p: classes.totals(c.codes) for p, c in censuses.items()})
 
@@ -73,7 +80,7 @@ def make_plan(experiment: Experiment, threads: int, deadline: float) -> Plan:
 
 
 def _take_censuses(
-    files: list[CloudFile], given: Classes | None, threads: int, deadline: float
+    files: list[Source], given: Classes | None, threads: int, deadline: float
 ) -> dict[Path, Census]:
     censuses, codes = {}, np.zeros(256, np.int64)
     with meter("Reading", sum(file.count for file in files), "points") as bar:
@@ -94,7 +101,8 @@ def _check_classes(root: Path, given: Classes | None, codes: np.ndarray) -> Clas
     if not labels:
         raise PointmillError(
             f"{root}: the training files have no labels (codes found: {found}). Give files whose "
-            "points are classified, such as 2 for ground and 6 for buildings."
+            "points are classified, such as 2 for ground and 6 for buildings. If 0 and 1 are "
+            "your classes, name them with --class."
         )
     if given is not None:
         name = given.names[given.totals(codes).argmin()]

@@ -9,13 +9,8 @@ from pointmill.errors import PointmillError
 from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE, Bundle
 from pointmill.storage import require_folder
 
-CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS = (
-    "config.yaml",
-    "split.json",
-    "model",
-    "logs",
-    "checkpoints",
-)
+CONFIG, SPLIT = "config.yaml", "split.json"
+MODEL, LOGS, CHECKPOINTS = "model", "logs", "checkpoints"
 BEST, LAST = f"{CHECKPOINTS}/best.pt", f"{CHECKPOINTS}/last.pt"
 
 _ENTRIES = (CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS)

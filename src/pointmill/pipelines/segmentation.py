@@ -12,7 +12,6 @@ from torch import Tensor
 
 from pointmill.config.classes import IGNORED
 from pointmill.errors import PointmillError
-from pointmill.formats import open_cloud
 from pointmill.loaders.cache import Prepared, prune_cache
 from pointmill.loaders.crops import Batch, Crops, validation_windows
 from pointmill.loaders.supply import Supply
@@ -115,7 +114,7 @@ def open_lesson(
         closing(Supply(split.train, spec, plan.skipped_codes)) as train,
         closing(Supply(split.val, spec, plan.skipped_codes)) as val,
     ):
-        points = sum(open_cloud(part.path).count for part in split.train + split.val)
+        points = sum(part.file.count for part in split.train + split.val)
         with meter("Preparing", points, "points") as bar:
             val.prepare_until(enough_to_validate, pool, threads, bar.advance)
             train.prepare_until(enough_to_start, pool, threads, bar.advance)

@@ -3,13 +3,14 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 
 from pointmill import extras
 from pointmill.config.classes import Classes, ClassesLike
 from pointmill.config.experiment import CONFIG_SUFFIXES, Data, Experiment
+from pointmill.formats.source import Hints
 from pointmill.pipelines import run as layout
 from pointmill.pipelines.plan import Plan, make_plan
 from pointmill.pipelines.run import Run
@@ -31,6 +32,9 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     device: str | None = None,
+    label_field: str | None = None,
+    units: str | None = None,
+    columns: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     overwrite: bool = False,
 ) -> Run:
@@ -46,6 +50,9 @@ def train(
     extras.require("train", "Training")
     arguments = {
         "data.classes": Classes.of(classes).as_dict() if classes else None,
+        "data.label_field": label_field,
+        "data.units": units,
+        "data.columns": Hints.of(columns=columns).columns,
         "training.time": time,
         "training.steps": steps,
         "training.seed": seed,

@@ -14,8 +14,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.errors import PointmillError, explaining_os_errors
-from pointmill.formats import open_cloud
-from pointmill.formats.protocol import CloudFile
+from pointmill.formats.source import Source
 from pointmill.geometry.context import context_reach
 from pointmill.geometry.raster import BLOCK, Blocks, Raster, rasterize
 from pointmill.predict.classifier import Advance, Classifier
@@ -31,12 +30,16 @@ _MOST_OVERLAP = 0.3  # of the smaller file; more means another scan of the same 
 class Place:
     """A file, its 2 x 2 bounds in plan, and the files of its batch that lie next to it."""
 
-    path: Path
+    file: Source
     box: np.ndarray
     neighbours: dict[Path, np.ndarray]
 
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
-def find_places(files: Sequence[CloudFile], spec: SegmentationSpec) -> dict[Path, Place]:
+
+def find_places(files: Sequence[Source], spec: SegmentationSpec) -> dict[Path, Place]:
     """By the headers' bounds. Where those are wrong, a file only goes without the help."""
     boxes = np.array([file.claimed_bounds[:, :2] for file in files]).reshape(-1, 2, 2)
     with np.errstate(all="ignore"):
@@ -46,7 +49,7 @@ def find_places(files: Sequence[CloudFile], spec: SegmentationSpec) -> dict[Path
             shared = np.minimum(boxes[:, 1], box[1]) - np.maximum(boxes[:, 0], box[0])
             apart = shared.clip(min=0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, area)
             near = np.flatnonzero(apart & (shared > -spec.margin).all(axis=1)).tolist()
-            places[file.path] = Place(file.path, box, {files[i].path: boxes[i] for i in near})
+            places[file.path] = Place(file, box, {files[i].path: boxes[i] for i in near})
     return places
 
 
@@ -64,7 +67,7 @@ def lend(classifier: Classifier, place: Place, advance: Advance) -> dict[Path, L
 
     raster, picked = Raster(spec.context_cell), []
     try:
-        chunks = open_cloud(place.path).chunks(fields_to_read(spec), threads)
+        chunks = place.file.chunks(fields_to_read(spec), threads)
         for blocks, rims in map_in_waves(classifier.pool, pick, chunks, threads):
             raster.merge(blocks)
             picked.append(rims)

@@ -13,6 +13,7 @@ from pointmill import extras
 from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
+from pointmill.formats.source import tell_assumptions
 from pointmill.predict.adjacency import Place, find_places
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport, Job
@@ -100,14 +101,15 @@ def run_batch(
     files = []
     for path in paths:
         try:
-            classifier.check(file := open_cloud(path), targets.get(path))
+            classifier.check(file := open_cloud(path, classifier.options.hints), targets.get(path))
             files.append(file)
         except PointmillError as error:
             record(FileReport.failure(path, error))
 
+    tell_assumptions(files)
     places, jobs, receipts = find_places(files, classifier.spec), [], {}
     for file in files:
-        job = Job(places[file.path], file.count, targets.get(file.path))
+        job = Job(places[file.path], targets.get(file.path))
         if out is not None and job.target and names_folder(out):
             receipts[file.path] = Receipt(classifier, job.place, job.target)
         if file.path in receipts and (earlier := receipts[file.path].redeem()):
@@ -119,7 +121,7 @@ def run_batch(
         if jobs[0].target:
             require_folder(jobs[0].target.parent)
         with (
-            meter("Classifying", sum(job.points for job in jobs), "points") as bar,
+            meter("Classifying", sum(job.place.file.count for job in jobs), "points") as bar,
             closing(_run(classifier, jobs, places, bar, scheduler)) as finished,
         ):
             for report in finished:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from pointmill.cloud import NOISE_CODES
 from pointmill.errors import PointmillError
-from pointmill.formats.protocol import Source, Writer
+from pointmill.formats.protocol import Update, Writer
+from pointmill.formats.source import Hints, Source
 from pointmill.geometry.squares import Square
 from pointmill.metrics.confusion import count_pairs
 from pointmill.runtime.bundle import Bundle
@@ -24,6 +25,8 @@ from pointmill.tasks.segmentation.survey import Chunk, Loan, Survey, fields_to_r
 from pointmill.threads import allowed_cores, map_ahead
 
 Advance = Callable[[float], None]
+
+CONFIDENCE = "class_confidence"
 
 _READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
 _TILE_POINTS, _MOST_HALVINGS = 250_000, 2
@@ -39,6 +42,8 @@ class Options:
     threads: int | None = None
     tile_size: float | None = None
     keep: tuple[int, ...] = NOISE_CODES
+    hints: Hints = field(default_factory=Hints)
+    confidence: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,14 @@ class Answer:
     codes: np.ndarray
     classified: np.ndarray  # indices of the points that went through the network
     scores: np.ndarray | None  # one row for each of `classified`
+
+    def update(self, confidence: bool) -> Update:
+        """The confidence is the probability of the class written, and 0 for a point left alone."""
+        if not confidence or self.scores is None:
+            return {"classification": self.codes}
+        best = np.zeros(len(self.codes), np.float32)
+        best[self.classified] = self.scores.max(axis=1)
+        return {"classification": self.codes, CONFIDENCE: best}
 
     def count_changes(self) -> np.ndarray:
         return count_pairs(self.before[self.classified], self.codes[self.classified])
@@ -77,26 +90,27 @@ class Classifier:
         self.pool = ThreadPoolExecutor(self.threads, "pointmill-tile")
 
     def check(self, source: Source, target: Path | None = None) -> None:
-        """Refuse what the header alone shows to be hopeless."""
+        """Refuse what the header shows to be hopeless. A file with no extent in it is measured."""
         self.layout.require(self.layout.available(source.fields), source.name)
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
+        source.claimed_bounds  # noqa: B018
 
     @contextmanager
     def classify(
         self, source: Source, loans: Iterable[Loan], advance: Advance, *, scores: bool = False
     ) -> Iterator[Classification]:
         """`advance` hears of `source.count` points in all, and may raise to stop the work."""
+        scores |= self.options.confidence
         survey = Survey(self.spec, self._tile_size_for(source), self.spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
-        size = survey.scratch_bytes(source.count) + source.scratch_bytes()
+        size = survey.scratch_bytes(source.count) + source.reader.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
         with closing(survey), closing(results):
             reading = source.reading(fields_to_read(self.spec), self.threads)
             for points in survey.load(reading.chunks, self.options.keep, self.pool, self.threads):
                 advance(points * _READING_SHARE)
-            if len(survey.positions):
-                self.layout.require(survey.filled_fields, source.name)
+            survey.require_fields(source.name)
             for loan in loans:
                 survey.borrow(loan)
             advance((source.count - len(survey.positions)) * (1 - _READING_SHARE))

@@ -1,4 +1,4 @@
-"""A batch on a Dask cluster. Tasks carry paths; only the loans between files cross the network."""
+"""A batch on a Dask cluster. Of the points, only the loans between files cross the network."""
 
 import logging
 import threading
@@ -43,7 +43,7 @@ def run_on_cluster(
         finished = as_completed(loop=client.loop)
 
         def submit(job: Job, loans: list[Future]) -> None:
-            sent = Job(_absolute(job.place), job.points, job.target and job.target.absolute())
+            sent = Job(job.place, job.target and job.target.absolute())
             task = client.submit(_run, recipe, sent, *loans, pure=False)
             tasks[task] = job, loans
             finished.add(task)
@@ -51,7 +51,7 @@ def run_on_cluster(
         lenders: dict[Path, Future] = {}
         for job in jobs:
             for path in job.place.neighbours.keys() - lenders.keys():
-                lenders[path] = client.submit(_lend, recipe, _absolute(places[path]), pure=False)
+                lenders[path] = client.submit(_lend, recipe, places[path], pure=False)
             submit(job, [lenders[path] for path in job.place.neighbours])
         lenders.clear()
 
@@ -71,8 +71,8 @@ def run_on_cluster(
                     f"{scheduler}: the scheduler went away. Run again to do the other files."
                 ) from None
             task.release()
-            (bar.advance if report.status == "done" else bar.skip)(job.points)
-            yield replace(report, input=job.place.path, output=report.output and job.target)
+            (bar.advance if report.status == "done" else bar.skip)(job.place.file.count)
+            yield replace(report, output=report.output and job.target)
 
 
 @contextmanager
@@ -104,11 +104,6 @@ def _connect(scheduler: str, workers: int) -> Iterator[Client]:
         if not client.nthreads():
             log.warning("%s has no workers yet; the batch waits for one.", scheduler)
         yield client
-
-
-def _absolute(place: Place) -> Place:
-    neighbours = {path.absolute(): box for path, box in place.neighbours.items()}
-    return Place(place.path.absolute(), place.box, neighbours)
 
 
 Recipe = tuple[Options, str, str]  # with the digest of the bundle and the version of pointmill

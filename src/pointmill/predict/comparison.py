@@ -1,20 +1,24 @@
 """Counting agreement between labelled files and copies that another tool classified."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, class_codes
 from pointmill.errors import PointmillError
-from pointmill.formats import clouds_in, open_cloud
-from pointmill.formats.protocol import CloudFile
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import clouds_in
+from pointmill.formats.source import Hints, Source
 from pointmill.metrics.confusion import count_pairs
 from pointmill.predict.job import FileReport, list_changes
 from pointmill.progress import log, meter
 
 
-def compare_folder(classified: Path, references: list[Path], threads: int) -> list[FileReport]:
+def compare_folder(
+    classified: Path, references: list[Path], hints: Hints, threads: int
+) -> list[FileReport]:
     candidates = clouds_in(classified) if classified.is_dir() else [classified]
     by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
     reports = []
@@ -26,7 +30,9 @@ def compare_folder(classified: Path, references: list[Path], threads: int) -> li
             try:
                 if match is None:
                     raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
-                reports.append(_compare(open_cloud(path), open_cloud(match), threads))
+                reports.append(
+                    _compare(open_cloud(path, hints), _open_answers(match, hints), threads)
+                )
             except PointmillError as error:
                 log.error("%s", error)
                 reports.append(FileReport.failure(path, error))
@@ -34,7 +40,17 @@ def compare_folder(classified: Path, references: list[Path], threads: int) -> li
     return reports
 
 
-def _compare(reference: CloudFile, classified: CloudFile, threads: int) -> FileReport:
+def _open_answers(path: Path, hints: Hints) -> Source:
+    """A copy may still have the true labels, beside the classes that it was given."""
+    with suppress(PointmillError):
+        if (file := open_cloud(path)).label_field:
+            return file
+    if (file := open_cloud(path, hints)).label_field:
+        return file
+    raise PointmillError(f"{path}: it has no field of classes. Give a classified file.")
+
+
+def _compare(reference: Source, classified: Source, threads: int) -> FileReport:
     remedy = "Score a file with the same points in the same order."
     if classified.count != reference.count:
         raise PointmillError(
@@ -42,16 +58,16 @@ def _compare(reference: CloudFile, classified: CloudFile, threads: int) -> FileR
             f"{reference.count:,}. {remedy}"
         )
     pairs = np.zeros((256, 256), np.int64)
-    fields = ["classification", "withheld"]
+    fields, near = ["classification", "withheld"], 0.02 / reference.units.horizontal.metres
     for ours, theirs in _side_by_side(
-        reference.chunks(fields, threads), classified.chunks(fields, threads)
+        reference.stored_chunks(fields, threads), classified.stored_chunks(fields, threads)
     ):
-        if not np.allclose(ours.xyz[:, :2], theirs.xyz[:, :2], rtol=0, atol=0.02, equal_nan=True):
+        if not np.allclose(ours.xyz[:, :2], theirs.xyz[:, :2], rtol=0, atol=near, equal_nan=True):
             raise PointmillError(
                 f"{classified.name}: its points are not those of {reference.name}. {remedy}"
             )
-        scored = ours.fields["withheld"] == 0
-        pairs += count_pairs(*(cloud.fields["classification"][scored] for cloud in (ours, theirs)))
+        scored = np.isfinite(ours.xyz).all(axis=1) & (ours.fields.get("withheld", 0) == 0)
+        pairs += count_pairs(class_codes(ours)[scored], class_codes(theirs)[scored])
     return FileReport(
         reference.path, None, "done", points=reference.count, changes=list_changes(pairs)
     )

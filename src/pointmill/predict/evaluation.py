@@ -1,6 +1,6 @@
 """Scoring a model, or files that any tool classified, against labelled files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES
+from pointmill.cloud import NOISE_CODES, class_codes
 from pointmill.config.classes import Classes, ClassesLike, check_codes, classes_in, label_codes
 from pointmill.datasets.folder import evaluation_files
 from pointmill.errors import AlreadyReportedError, PointmillError
-from pointmill.formats import clouds_in, is_cloud, open_cloud
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import clouds_in, is_cloud
+from pointmill.formats.source import Hints
 from pointmill.metrics.confusion import Scores
 from pointmill.predict.batch import run_batch
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.comparison import compare_folder
-from pointmill.predict.job import FileReport
+from pointmill.predict.job import pool_pairs
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
 from pointmill.runtime.bundle import Bundle, find_bundle
@@ -53,6 +55,9 @@ def evaluate(
     tile_size: float | None = None,
     keep: Iterable[int] = NOISE_CODES,
     scheduler: str | None = None,
+    label_field: str | None = None,
+    units: str | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> Evaluation:
     """Score every labelled point of `data` that is not withheld.
 
@@ -62,26 +67,28 @@ def evaluate(
     """
     path, paths = Path(model), evaluation_files(Path(data))
     given = Classes.of(classes) if classes else None
+    required = [name.casefold() for name in given.names] if given else []
+    hints, cores = Hints.of(units, columns, label_field, labelled=True), threads or allowed_cores()
     if find_bundle(path) is None and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
         if save is not None:
             raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
-        reports = compare_folder(path, paths, threads or allowed_cores())
-        reference = predicted = given or classes_in(_pool(reports).sum(axis=1))
+        reports = compare_folder(path, paths, hints, cores)
+        reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
     else:
         predicted = SegmentationSpec.of(Bundle.open(path)).scheme
         reference = _align(given, predicted) if given else predicted
-        _check_labels_first(data, paths, reference, predicted)
+        _check_labels_first(data, paths, hints, cores, reference, required)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
-        classifier = Classifier(Options(path, engine, device, threads, tile_size, kept))
+        classifier = Classifier(Options(path, engine, device, threads, tile_size, kept, hints))
         reports = run_batch(classifier, paths, save, scheduler).files
 
     failed = {report.input: report.error for report in reports if report.error}
     if len(failed) == len(reports):
         raise AlreadyReportedError(next(iter(failed.values())))
-    pairs = _pool(reports)
+    pairs = pool_pairs(reports)
     found = pairs.sum(axis=1)
-    _require_labels(data, found, _lack(found, reference, []))
+    _require_labels(data, found, _lack(found, reference, required))
     for name, points in zip(reference.names, reference.totals(found), strict=True):
         if not points:
             log.warning("%s has no %s, so that class stays out of the mean.", data, name)
@@ -92,9 +99,10 @@ def evaluate(
 def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
     """What data with these points by code lacks for being scored, if anything."""
     totals = dict(zip(classes.names, classes.totals(found), strict=True))
-    if not label_codes(found) or not any(totals.values()):
+    if not any(totals.values()) or not (label_codes(found) or all(totals.values())):
         return "no point has a label to score"
-    return next((f"no point is in class {name}" for name in required if not totals[name]), None)
+    absent = (name for name in totals if name.casefold() in required and not totals[name])
+    return next((f"no point is in class {name}" for name in absent), None)
 
 
 def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None:
@@ -102,28 +110,28 @@ def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None
         codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
         raise PointmillError(
             f"{data}: {lack} (codes found: {codes}). "
-            "Give labelled files, and name their codes with --class NAME=CODE."
+            "Give labelled files. Name their codes with --class NAME=CODE, and an unusual field "
+            "with --label-field."
         )
 
 
 def _check_labels_first(
-    data: PathLike, paths: list[Path], classes: Classes, model: Classes
+    data: PathLike,
+    paths: list[Path],
+    hints: Hints,
+    threads: int,
+    classes: Classes,
+    required: list[str],
 ) -> None:
-    """Read only until labels turn up, and each class that has other codes than in the model."""
-    mapped = zip(classes.names, classes.codes, model.codes, strict=True)
-    required = [name for name, codes, usual in mapped if codes and not set(codes) & set(usual)]
+    """Read only until labels turn up, and each class that the user gave codes for."""
     found, lack = np.zeros(256, np.int64), None
     for path in paths:
         with suppress(PointmillError):  # the batch reports it
-            for chunk in open_cloud(path).chunks(["classification"], allowed_cores()):
-                found += np.bincount(chunk.fields["classification"], minlength=256)
+            for chunk in open_cloud(path, hints).chunks(["classification"], threads):
+                found += np.bincount(class_codes(chunk), minlength=256)
                 if not (lack := _lack(found, classes, required)):
                     return
     _require_labels(data, found, lack)
-
-
-def _pool(reports: list[FileReport]) -> np.ndarray:
-    return sum((report.pairs for report in reports), np.zeros((256, 256), np.int64))
 
 
 def _align(given: Classes, model: Classes) -> Classes:

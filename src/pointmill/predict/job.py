@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from pointmill.errors import PointmillError
-from pointmill.formats import open_cloud
+from pointmill.formats.protocol import Update
+from pointmill.formats.source import Source
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Classifier
 from pointmill.storage import require_space
@@ -19,7 +20,6 @@ from pointmill.tasks.segmentation.survey import Loan
 @dataclass(frozen=True)
 class Job:
     place: Place
-    points: int
     target: Path | None  # None to score without saving
 
 
@@ -52,22 +52,27 @@ def list_changes(pairs: np.ndarray) -> list[list[int]]:
     return np.column_stack([*np.nonzero(pairs), pairs[pairs > 0]]).tolist()
 
 
+def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
+    return sum((report.pairs for report in reports), np.zeros((256, 256), np.int64))
+
+
 def run_job(
     classifier: Classifier, job: Job, loans: Iterable[Loan], advance: Advance
 ) -> FileReport:
     """Bad input comes back as a failed report."""
-    path, started, pairs = job.place.path, time.monotonic(), np.zeros((256, 256), np.int64)
+    file, started, pairs = job.place.file, time.monotonic(), np.zeros((256, 256), np.int64)
 
-    def counted() -> Iterator[np.ndarray]:
+    def counted() -> Iterator[Update]:
         for answer in classification.answers:
             pairs[:] += answer.count_changes()
             advance(0)
-            yield answer.codes
+            yield answer.update(classifier.options.confidence)
 
     try:
-        file = open_cloud(path)
         if job.target is not None:
-            require_space(job.target.parent, path.stat().st_size, f"Writing {job.target}")
+            require_space(
+                job.target.parent, _least_bytes(file, job.target), f"Writing {job.target}"
+            )
         with classifier.classify(file, loans, advance) as classification:
             if job.target is not None:
                 classification.write(job.target, counted())
@@ -75,10 +80,19 @@ def run_job(
                 for _ in counted():
                     pass
     except PointmillError as error:
-        return FileReport.failure(path, error)
+        return FileReport.failure(file.path, error)
     except MemoryError:
         return FileReport.failure(
-            path, "out of memory. Use fewer --threads or a lower --tile-size."
+            file.path, "out of memory. Use fewer --threads or a lower --tile-size."
         )
     seconds, filled = time.monotonic() - started, sorted(classification.filled_fields)
-    return FileReport(path, job.target, "done", seconds, file.count, list_changes(pairs), filled)
+    return FileReport(
+        file.path, job.target, "done", seconds, file.count, list_changes(pairs), filled
+    )
+
+
+def _least_bytes(file: Source, target: Path) -> int:
+    """A file's size is known only once it is written, so this errs low."""
+    if target.suffix.lower() == file.path.suffix.lower():
+        return file.path.stat().st_size if file.path.exists() else 0
+    return file.count * (2 if target.suffix.lower() == ".laz" else 12 + len(file.fields))

@@ -35,7 +35,7 @@ def run_locally(
             bar.advance(points)
 
         report = run_job(classifier, job, lender.loans(job.place.path, advance), advance)
-        bar.skip(job.points - sum(counted))
+        bar.skip(job.place.file.count - sum(counted))
         return report
 
     with closing(Lender(classifier, places, [job.place.path for job in jobs])) as lender:

@@ -1,7 +1,7 @@
 """The public way to run a bundle."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +10,14 @@ import numpy as np
 from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.config.classes import check_codes
 from pointmill.errors import PointmillError
-from pointmill.formats import find_clouds, open_cloud
-from pointmill.formats.memory import MemorySource
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import find_clouds
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.adjacency import Lender, find_places
 from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
 from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.job import pool_pairs
 from pointmill.predict.result import Result
 from pointmill.predict.targets import Claims, PathLike
 
@@ -26,6 +29,9 @@ class Predictor:
 
     `threads` defaults to the cores that the process may use, and `tile_size`, in metres, to what
     suits the model. Points whose code is in `keep` are left as they are, as are withheld points.
+
+    `units` overrules what the inputs say of theirs, and `columns` names the columns of files that
+    do not. With `confidence`, saved files also get the probability of each point's class.
     """
 
     def __init__(
@@ -37,9 +43,14 @@ class Predictor:
         threads: int | None = None,
         tile_size: float | None = None,
         keep: Iterable[int] = NOISE_CODES,
+        units: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        confidence: bool = False,
     ) -> None:
-        codes = check_codes(keep, "keep")
-        options = Options(Path(model_dir), engine, device, threads, tile_size, codes)
+        codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
+        options = Options(
+            Path(model_dir), engine, device, threads, tile_size, codes, hints, confidence
+        )
         self._classifier = Classifier(options)
         self.classes = self._classifier.spec.scheme.as_dict()
         self.engine, self.device = self._classifier.model.engine, self._classifier.model.device
@@ -50,15 +61,16 @@ class Predictor:
         An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
         and z in metres, then intensity. Adjacent files of one call lend each other context.
         """
-        classifier = self._classifier
+        classifier, hints = self._classifier, self._classifier.options.hints
         items = [item for given in _listed(inputs) for item in _expand(given)]
-        files = {item: open_cloud(item) for item in items if isinstance(item, Path)}
+        files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
         places = find_places(list(files.values()), classifier.spec)
+        tell_assumptions(files.values())
         lender, claims = Lender(classifier, places, files), Claims(files)
         results = []
         for number, item in enumerate(items):
             path = item if isinstance(item, Path) else None
-            source = files[item] if isinstance(item, Path) else MemorySource(item)
+            source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
             classifier.check(source)
             claim = partial(claims.claim, path or f"Input {number + 1}")
             results.append(Result(classifier, source, path, partial(lender.loans, path), claim))
@@ -75,8 +87,9 @@ class Predictor:
         """
         paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
         report = run_batch(self._classifier, paths, out, scheduler)
-        pairs = sum((f.pairs for f in report.files if f.status == "done"), np.zeros((256, 256)))
-        warn_of_lost_codes(pairs, report.classes)
+        warn_of_lost_codes(
+            pool_pairs(f for f in report.files if f.status == "done"), report.classes
+        )
         return report
 
 

@@ -32,6 +32,8 @@ class Receipt:
             classifier.model.device,
             classifier.options.tile_size,
             sorted(classifier.options.keep),
+            classifier.options.confidence,
+            repr(classifier.options.hints),
             stamp(place.path),
             sorted(map(stamp, place.neighbours)),
         ]

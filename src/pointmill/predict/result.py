@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.errors import PointmillError
-from pointmill.formats.protocol import Source
+from pointmill.formats.source import Source
+from pointmill.formats.table import result_name
 from pointmill.predict.batch import warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier
 from pointmill.predict.targets import PathLike, names_folder
@@ -61,22 +62,24 @@ class Result:
     def save(self, path: PathLike) -> Path:
         """Write the input with its new classes, in bounded memory, and return the file written.
 
-        In a folder it keeps the input's name.
+        The suffix chooses the format. In a folder it has the input's name, if that format will do.
         """
         target = Path(path)
         if names_folder(path):
             if self.path is None:
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
-            target /= self.path.name
+            target /= result_name(self.path)
         self._classifier.check(self._source, target)
         self._claim(target)
-        if self._labels is None:
+        confidence = self._classifier.options.confidence
+        if self._labels is None or confidence:
             with self._classify() as classification:
-                classification.write(target, (answer.codes for answer in classification.answers))
+                classification.write(target, (a.update(confidence) for a in classification.answers))
         else:
             reading = self._source.reading([], self._classifier.threads)
             counts = [len(chunk) for chunk in reading.chunks]
-            reading.write(target, map(self._labels.read, np.cumsum(counts) - counts, counts))
+            codes = map(self._labels.read, np.cumsum(counts) - counts, counts)
+            reading.write(target, ({"classification": chunk} for chunk in codes))
         warn_of_lost_codes(self._pairs, self._classifier.spec.scheme)
         return target
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pointmill.errors import PointmillError
+from pointmill.formats.table import result_name
 
 PathLike = str | os.PathLike[str]
 
@@ -23,7 +24,7 @@ def plan_targets(inputs: Sequence[Path], out: PathLike) -> dict[Path, Path]:
     if names_folder(out):
         if path.exists() and not path.is_dir():
             raise PointmillError(f"{path}: this is a file, not a folder. Choose another name.")
-        targets = {source: path / source.name for source in inputs}
+        targets = {source: path / result_name(source) for source in inputs}
     elif len(inputs) == 1:
         targets = {inputs[0]: path}
     else:
@@ -45,9 +46,8 @@ class Claims:
     def claim(self, owner: Path | str, target: Path) -> None:
         if _identity(target) in self._inputs:
             raise PointmillError(f"{target}: the result would overwrite an input. Write elsewhere.")
-        other = self._owners.setdefault(
-            os.path.realpath(target).casefold(), owner
-        )  # as many disks do
+        place = os.path.realpath(target).casefold()  # many disks ignore letter case
+        other = self._owners.setdefault(place, owner)
         if other != owner:
             raise PointmillError(
                 f"{other} and {owner} would both be written to {target}. "

@@ -6,20 +6,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from pointmill.formats.las.extra import Widening
+from pointmill.formats.protocol import DamageError
+from pointmill.storage import copy_bytes
+
 _VLR = struct.Struct("<H16sHH32s")  # reserved, user, id, length of the payload, description
 _EVLR = struct.Struct("<H16sHQ32s")
 _LASZIP = (b"laszip encoded", 22204)
+EXTRA_BYTES = (b"LASF_Spec", 4)
 _COPC = b"copc"
 _COMPRESSED = 0xC0  # bits of the point format byte
 
 # Offsets into the header.
-_MINOR_VERSION, _HEADER_SIZE, _POINT_START, _POINT_FORMAT = 25, 94, 96, 104
+_MINOR_VERSION, _HEADER_SIZE, _POINT_START, _POINT_FORMAT, _RECORD_SIZE = 25, 94, 96, 104, 105
 _WAVEFORM_START, _EVLR_START = 227, 235
 _SMALLEST_HEADER = 227
 
-
-class DamageError(Exception):
-    """The file contradicts itself; the message says how."""
+_LONGEST_HEAD, _MOST_RECORDS = 256 * 2**20, 100_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Container:
         header_size, point_start, vlr_count = struct.unpack_from("<HII", header, _HEADER_SIZE)
         if point_start > size:
             raise DamageError("it is cut short before its first point")
+        if point_start > _LONGEST_HEAD:
+            raise DamageError(f"it claims more than {_LONGEST_HEAD:,} bytes before its points")
         minor = header[_MINOR_VERSION]
         if not (375 if minor >= 4 else _SMALLEST_HEADER) <= header_size <= point_start:
             raise DamageError(f"its header claims an impossible size of {header_size} bytes")
@@ -82,28 +87,41 @@ class Container:
     @property
     def laszip(self) -> bytes | None:
         """The payload of the record that describes the compression."""
-        record = next((vlr for vlr in self.vlrs if vlr.key == _LASZIP), None)
-        return self.head[record.start + _VLR.size : record.end] if record else None
+        return self.payload(_LASZIP) or None
+
+    def payload(self, key: tuple[bytes, int], stream: BinaryIO | None = None) -> bytes:
+        """Of the first VLR with this key or, given the stream, the first EVLR. Else empty."""
+        for vlr in self.vlrs:
+            if vlr.key == key and vlr.end > vlr.start + _VLR.size:
+                return self.head[vlr.start + _VLR.size : vlr.end]
+        for evlr in self.evlrs:
+            if evlr.key == key and stream:
+                stream.seek(evlr.start + _EVLR.size)
+                return stream.read(min(evlr.end - stream.tell(), _LONGEST_HEAD))
+        return b""
 
     @contextmanager
     def copy(
-        self, source: BinaryIO, out: BinaryIO, points_end: int, laszip: bytes | None
+        self,
+        source: BinaryIO,
+        out: BinaryIO,
+        points_end: int,
+        laszip: bytes | None,
+        widening: Widening,
     ) -> Iterator[None]:
         """Copy everything but the points, which the block writes.
 
         `laszip` describes their compression, if any. The records of a COPC index are left out,
         since the offsets in them no longer hold.
         """
-        head = self._head_for(laszip)
+        head = self._head_for(laszip, widening)
         out.write(head)
         yield
         shift = out.seek(0, 2) - points_end
         dropped = [evlr for evlr in self.evlrs if evlr.key[0] == _COPC]
         position = points_end
         for start, end in [*((evlr.start, evlr.end) for evlr in dropped), (self.size, self.size)]:
-            source.seek(position)
-            for block in range(position, start, 2**20):
-                out.write(source.read(min(2**20, start - block)))
+            copy_bytes(source, out, position, start)
             position = end
 
         if self.waveform_start:
@@ -119,19 +137,20 @@ class Container:
         out.seek(0)
         out.write(head)
 
-    def _head_for(self, laszip: bytes | None) -> bytearray:
+    def _head_for(self, laszip: bytes | None, widening: Widening) -> bytearray:
         (header_size,) = struct.unpack_from("<H", self.head, _HEADER_SIZE)
-        same = laszip == self.laszip
+        new = {EXTRA_BYTES: widening.descriptors} if widening.descriptors else {}
+        new |= {} if laszip == self.laszip else {_LASZIP: laszip or b""}
         vlrs = [
             self.head[vlr.start : vlr.end]
             for vlr in self.vlrs
-            if vlr.key[0] != _COPC and (same or vlr.key != _LASZIP)
+            if vlr.key[0] != _COPC and vlr.key not in new
         ]
-        if laszip and not same:
-            vlrs.append(_VLR.pack(0, *_LASZIP, len(laszip), b"") + laszip)
+        vlrs += [_VLR.pack(0, *key, len(data), b"") + data for key, data in new.items() if data]
         padding = self.head[self.vlrs[-1].end if self.vlrs else header_size :]
         head = bytearray(self.head[:header_size] + b"".join(vlrs) + padding)
         struct.pack_into("<II", head, _POINT_START, len(head), len(vlrs))
+        struct.pack_into("<H", head, _RECORD_SIZE, widening.record_size)
         head[_POINT_FORMAT] = head[_POINT_FORMAT] & ~_COMPRESSED | (0x80 if laszip else 0)
         return head
 
@@ -139,6 +158,8 @@ class Container:
 def _records(
     stream: BinaryIO, layout: struct.Struct, start: int, count: int, limit: int
 ) -> tuple[Record, ...]:
+    if count > _MOST_RECORDS:
+        raise DamageError(f"it claims {count:,} records, where the limit is {_MOST_RECORDS:,}")
     records = []
     for _ in range(count):
         end = start + layout.size

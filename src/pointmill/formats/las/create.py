@@ -1,60 +1,77 @@
-"""New LAS files, for clouds that did not come from one."""
+"""New LAS and LAZ files, in version 1.4."""
 
-from pathlib import Path
+import math
+from typing import BinaryIO
 
 import laspy
 import numpy as np
+from laspy.vlrs.known import WktCoordinateSystemVlr
 
-from pointmill.cloud import PointCloud, numbers
 from pointmill.errors import FormatError
+from pointmill.formats.conversion import Range, Table
 from pointmill.formats.las import laz
-from pointmill.storage import atomic_file
+from pointmill.formats.las.extra import MOST_EXTRA_FIELDS
+from pointmill.formats.schema import distinct
 
-_FINEST_STEP = 0.001
-
-
-def check_suffix(path: Path) -> None:
-    if path.suffix.lower() not in (".las", ".laz"):
-        raise FormatError(f"{path}: this result can only be LAS. End the name in .laz or .las.")
+_FEWEST_DECIMALS, _MOST_DECIMALS = 3, 9
+_LONGEST_NAME = 28  # leaves room, within 32 bytes, to tell equal ones apart
+_BRIGHTEST = 65535
 
 
-def create_las(path: Path, cloud: PointCloud) -> None:
-    """Write LAS 1.4 at 1 mm. A field that LAS cannot hold exactly becomes an extra field."""
-    check_suffix(path)
-    if not np.isfinite(cloud.xyz).all():
-        raise FormatError(f"{path}: LAS cannot hold NaN or infinite points. Remove them first.")
-    point_format = 8 if "nir" in cloud.fields else 7 if "red" in cloud.fields else 6
+def create_las(stream: BinaryIO, table: Table) -> None:
+    """A field that its standard place cannot hold exactly becomes the extra field `original_*`."""
+    names = (table.dtype.names or ())[3:]
+    point_format = 8 if "nir" in names else 7 if "red" in names else 6
     header = laspy.LasHeader(version="1.4", point_format=point_format)
-    header.generating_software = "pointmill"
-    if len(cloud):
-        header.offsets = np.floor(cloud.xyz.min(axis=0))
-        needed = (cloud.xyz.max(axis=0) - header.offsets + 1) / np.iinfo(np.int32).max
-        header.scales = np.maximum(10 ** np.ceil(np.log10(needed)), _FINEST_STEP)
+    header.generating_software, header.global_encoding.wkt = "pointmill", True
+    if table.wkt:
+        header.vlrs.append(WktCoordinateSystemVlr(table.wkt))
+    grids = [_grid(table.ranges[axis], table) for axis in "xyz"]
+    header.scales, header.offsets = map(np.array, zip(*grids, strict=True))
 
-    standard = {dimension.name: dimension for dimension in header.point_format.dimensions}
-    fields = {}
-    for name, values in cloud.fields.items():
-        if values.dtype.kind not in "biuf":
-            raise FormatError(f"{path}: LAS holds only numbers. Remove the field {name!r}.")
-        values = numbers(cloud, name) if name in standard else values
-        if name not in standard or not _fits(values, standard[name]):
-            name = f"original_{name}" if name in standard else name
-            values = values.astype(np.uint8) if values.dtype == bool else values
-            header.add_extra_dim(laspy.ExtraBytesParams(name, (values.dtype, values.shape[1:])))
-        elif standard[name].kind != laspy.DimensionKind.FloatingPoint:
-            values = values.astype(np.int64)
-        fields[name] = values
+    dimensions = {dimension.name: dimension for dimension in header.point_format.dimensions}
+    standard = [n for n in names if n in dimensions and _fits(table.ranges.get(n), dimensions[n])]
+    standard = [name for name in standard if name not in ("X", "Y", "Z")]
+    others = [name for name in names if name not in standard]
+    if len(others) > MOST_EXTRA_FIELDS:
+        raise FormatError(f"{table.name}: LAS holds {MOST_EXTRA_FIELDS} extra fields. Write PLY.")
+    taken = {*dimensions, *(header.point_format.dtype().names or ())}
+    extra = distinct((f"original_{n}" if n in taken else n)[:_LONGEST_NAME] for n in others)
+    places = dict(zip(standard + others, standard + extra, strict=True))
+    header.add_extra_dims([laspy.ExtraBytesParams(places[n], table.dtype[n]) for n in others])
 
-    las = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(cloud), header=header))
-    if len(cloud):
-        las.xyz = cloud.xyz
-        for name, values in fields.items():
-            las[name] = values
-    with atomic_file(path) as stream, laz.writing():
-        las.write(stream, do_compress=path.suffix.lower() == ".laz")
+    compress = table.suffix == ".laz"
+    with laz.writing(), laspy.open(stream, "w", False, header=header, do_compress=compress) as out:
+        for records in filter(len, table.chunks):
+            points = laspy.ScaleAwarePointRecord.zeros(len(records), header=header)
+            for axis, (scale, offset) in zip("xyz", grids, strict=True):
+                points[axis.upper()] = np.rint((records[axis].astype("f8") - offset) / scale)
+            for name, place in places.items():
+                integer = name in standard and name != "gps_time"
+                points[place] = records[name].astype(np.int64) if integer else records[name]
+            if "intensity" in others:
+                points["intensity"] = _stretched(records["intensity"], table.ranges["intensity"])
+            out.write_points(points)
 
 
-def _fits(values: np.ndarray, dimension: laspy.DimensionInfo) -> bool:
-    if dimension.kind == laspy.DimensionKind.FloatingPoint:
-        return True
-    return bool(((values % 1 == 0) & (values >= dimension.min) & (values <= dimension.max)).all())
+def _grid(found: Range, table: Table) -> tuple[float, float]:
+    """The scale that keeps every decimal, or else the finest that 32 bits allow, and an offset."""
+    offset = float(round(found.low / 2 + found.high / 2))
+    reach = max(found.high - offset, offset - found.low, 1.0)
+    possible = math.floor(math.log10((2**31 - 2) / reach))
+    if possible < 2:
+        raise FormatError(f"{table.name}: the points lie too far apart for LAS. Write PLY.")
+    wanted = _MOST_DECIMALS if table.decimals is None else max(table.decimals, _FEWEST_DECIMALS)
+    return 10.0 ** -min(wanted, possible), offset
+
+
+def _fits(found: Range | None, dimension: laspy.DimensionInfo) -> bool:
+    floating = dimension.kind == laspy.DimensionKind.FloatingPoint
+    return found is None or floating or found.within(dimension.min, dimension.max)
+
+
+def _stretched(values: np.ndarray, found: Range) -> np.ndarray:
+    """Other tools look only at the standard field, so that gets the nearest thing."""
+    low = min(found.low, 0)
+    shares = (values.astype(np.float64) - low) / ((found.high - low) or 1)
+    return np.rint(np.nan_to_num(shares).clip(0, 1) * _BRIGHTEST).astype(np.uint16)

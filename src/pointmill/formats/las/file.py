@@ -1,60 +1,70 @@
 """Reading a LAS or LAZ file in chunks, and writing it back with only its classes changed."""
 
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import laspy
 import lazrs
 import numpy as np
 
 from pointmill.cloud import PointCloud
-from pointmill.errors import FormatError, reading_path
+from pointmill.crs import Crs
 from pointmill.formats.las import laz
-from pointmill.formats.las.container import Container, DamageError
-from pointmill.formats.las.create import check_suffix
+from pointmill.formats.las.container import EXTRA_BYTES, Container
+from pointmill.formats.las.extra import Widening
+from pointmill.formats.las.georeference import GEO_KEYS, WKT, read_crs
 from pointmill.formats.las.splice import CHANNEL_BITS, CODED_FROM, splice_classes
-from pointmill.formats.protocol import CHUNK_POINTS, Reading
-from pointmill.storage import Spill, atomic_file, stamp
+from pointmill.formats.original import Original
+from pointmill.formats.protocol import (
+    DamageError,
+    Reader,
+    Reading,
+    Update,
+    check_claims,
+    chunk_counts,
+    chunk_points,
+    peek,
+)
+from pointmill.storage import Spill, atomic_file
 
 _LARGEST_OLD_CODE = 31  # point formats 0 to 5 keep three flags in the class byte
+_LONGEST_RECORD = 4096
 
 
-class LasFile:
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
-        self._stamp = stamp(self.path)
-        with self._open() as stream, self._parsing():
+class LasFile(Reader):
+    rewrites = (".las", ".laz")
+    count: int
+
+    def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
+        self._original, self.name = original, original.name
+        with original.open() as stream, _parsing():
             self._container = container = Container.read(stream)
             stream.seek(0)
             self._header = header = laspy.LasHeader.read_from(stream)
-            self.count: int = header.point_count
-            self._size: int = header.point_format.size
-            self._laz = None
+            self.count, self._size, self._laz = header.point_count, header.point_format.size, None
+            check_claims(self.count, 0)
+            if self._size > _LONGEST_RECORD:
+                raise DamageError(f"it claims points of more than {_LONGEST_RECORD:,} bytes")
             if not (np.isfinite([*header.scales, *header.offsets]).all() and header.scales.all()):
                 raise DamageError("its header has an impossible scale or offset")
             if header.are_points_compressed:
                 self._laz = laz.Compression.read(stream, container, self.count, header.point_format)
             else:
                 self._check_length()
+            header.point_format.dtype()  # raises if two fields have one name
         self.fields = tuple(header.point_format.dimension_names)[3:]
         self.claimed_bounds = np.array([header.mins, header.maxs])
+        self.besides = ["the waveforms"] if container.waveform_start else []
         kind = "LAZ" if self._laz else "LAS"
         self.format = f"{kind} {header.version}, point format {header.point_format.id}"
 
-    def crs(self) -> str | None:
-        from pyproj.exceptions import CRSError  # slow to import, and seldom needed
-
-        with self._open() as stream, self._parsing():
-            header = laspy.LasHeader.read_from(stream, read_evlrs=True)
-        try:
-            crs = header.parse_crs()
-        except CRSError:
-            return "unreadable"
-        return crs.name if crs else None
+    def crs(self) -> Crs:
+        with self._original.open() as stream:
+            wkt, keys = (self._container.payload(key, stream) for key in (WKT, GEO_KEYS))
+        return read_crs(wkt, keys, self._header.global_encoding.wkt)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         return (self._cloud(records, fields) for records in self._records(fields, threads))
@@ -74,11 +84,10 @@ class LasFile:
         columns = self._columns_kept()
         return self.count * (columns.stop - columns.start)
 
-    def check_output(self, path: Path, codes: Collection[int]) -> None:
-        check_suffix(path)
+    def check_rewrite(self, codes: Collection[int]) -> None:
         if self._header.point_format.id < 6 and max(codes) > _LARGEST_OLD_CODE:
-            raise FormatError(
-                f"{self.path}: its point format {self._header.point_format.id} holds classes up "
+            raise self._original.refusal(
+                f"its point format {self._header.point_format.id} holds classes up "
                 f"to {_LARGEST_OLD_CODE}, but the model writes {max(codes)}. Convert the file to "
                 "LAS 1.4 with point format 6 or above, or train with lower class codes."
             )
@@ -98,9 +107,9 @@ class LasFile:
         for block in blocks:
             channels.update(np.unique(block[:, 15] & CHANNEL_BITS).tolist())
             if len(channels) > 1:
-                raise FormatError(
-                    f"{self.path}: waveforms from several scanner channels would be altered "
-                    "between LAS and LAZ. Give the output the suffix of the input."
+                raise self._original.refusal(
+                    "waveforms from several scanner channels would be altered by the LAZ codec. "
+                    "Give the output the suffix of the input, and add no field to a LAZ file."
                 )
             yield block
 
@@ -113,11 +122,10 @@ class LasFile:
     def _chunk_counts(self) -> list[int]:
         """Layered files are cut between their compressed chunks, which splicing relies on."""
         if not (self._laz and self._laz.layered):
-            starts = range(0, max(self.count, 1), CHUNK_POINTS)
-            return [min(CHUNK_POINTS, self.count - start) for start in starts]
+            return list(chunk_counts(self.count, self._size))
         counts = [0]
         for points, _ in self._laz.chunks:
-            if points and counts[-1] >= CHUNK_POINTS:
+            if points and counts[-1] >= chunk_points(self._size):
                 counts.append(0)
             counts[-1] += points
         return counts
@@ -125,7 +133,7 @@ class LasFile:
     def _records(self, fields: Collection[str] | None, threads: int) -> Iterator[np.ndarray]:
         """N x size uint8 records, chunk by chunk. A file with no points gives one empty chunk."""
         blocks = (np.empty((count, self._size), np.uint8) for count in self._chunk_counts())
-        with self._open() as stream, self._parsing():
+        with self._original.open() as stream, _parsing():
             stream.seek(self._container.points_start)
             if self._laz and self.count:
                 self._laz.check_layers(stream, self._header.point_format)
@@ -143,63 +151,52 @@ class LasFile:
             packed, header.point_format, header.scales, header.offsets
         )
         xyz = np.empty((len(records), 3))
-        for axis, name in enumerate("XYZ"):
-            xyz[:, axis] = packed[name] * header.scales[axis] + header.offsets[axis]
+        with np.errstate(over="ignore"):
+            for axis, name in enumerate("XYZ"):
+                xyz[:, axis] = packed[name] * header.scales[axis] + header.offsets[axis]
         return PointCloud(xyz, {f: np.array(points[f]) for f in fields if f in self.fields})
 
-    def _write(self, path: Path, classes: Iterator[np.ndarray], kept: Spill, threads: int) -> None:
+    def _write(self, path: Path, updates: Iterator[Update], kept: Spill, threads: int) -> None:
         compress, point_format = path.suffix.lower() == ".laz", self._header.point_format
-        start = self._container.points_start
-        end = self._laz.end if self._laz else start + self.count * self._size
-        counts = self._chunk_counts()
+        container, counts, (first, updates) = self._container, self._chunk_counts(), peek(updates)
+        end = self._laz.end if self._laz else container.points_start + self.count * self._size
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
-        with self._open() as source, self._naming_damage(), atomic_file(path) as out, laz.writing():
-            if compress and self._laz and self._laz.layered:
-                with self._container.copy(source, out, end, self._laz.description):
-                    source.seek(start)
-                    blocks = _with_classes(remembered, classes, column=2, mask=0xFF)
+        with self._original.open() as source, atomic_file(path) as out, laz.writing():
+            floats = [name for name in first if name != "classification"]
+            widening = Widening.plan(floats, point_format, container.payload(EXTRA_BYTES))
+            if compress and self._laz and self._laz.layered and not floats:
+                with container.copy(source, out, end, self._laz.description, widening):
+                    source.seek(container.points_start)
+                    pairs = zip(remembered, updates, strict=True)
+                    blocks: Iterator[np.ndarray] = (_with_classes(*p, 2, 0xFF) for p in pairs)
                     splice_classes(source, out, self._laz, point_format, blocks, threads)
                 return
             whole = self._columns_kept() == slice(0, self._size)
             column, mask = (15, _LARGEST_OLD_CODE) if point_format.id < 6 else (16, 0xFF)
-            blocks = _with_classes(
-                remembered if whole else self._records(None, threads), classes, column, mask
+            records = remembered if whole else self._records(None, threads)
+            blocks = (
+                widening.apply(_with_classes(block, update, column, mask), update)
+                for block, update in zip(records, updates, strict=True)
             )
             if point_format.id >= 9 and (compress or self._laz):
                 blocks = self._with_one_channel(blocks)
-            description = laz.describe(point_format) if compress else None
-            with self._container.copy(source, out, end, description):
+            description = laz.describe(point_format, widening.record_size) if compress else None
+            with container.copy(source, out, end, description, widening):
                 if description:
                     laz.encode(out, description, blocks, threads)
                 else:
                     out.writelines(block.reshape(-1).data for block in blocks)
 
-    def _open(self) -> BinaryIO:
-        if stamp(self.path) != self._stamp:
-            raise FormatError(f"{self.path}: it changed while in use. Run again once it is whole.")
-        with reading_path(self.path):
-            return self.path.open("rb")
 
-    @contextmanager
-    def _parsing(self) -> Iterator[None]:
-        """Around library calls that read the file, where any failure means that it is damaged."""
-        with self._naming_damage():
-            try:
-                yield
-            except (laspy.LaspyException, lazrs.LazrsError, struct.error, ValueError, OSError) as e:
-                raise DamageError(f"it is damaged or cut ({type(e).__name__}: {e})") from e
-
-    @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except DamageError as error:
-            raise FormatError(f"{self.path}: {error}. Copy or export the file again.") from error
+@contextmanager
+def _parsing() -> Iterator[None]:
+    """Around library calls that read the file, where any failure means that it is damaged."""
+    try:
+        yield
+    except (laspy.LaspyException, lazrs.LazrsError, struct.error, ValueError, OSError) as error:
+        raise DamageError(f"it is damaged or cut ({type(error).__name__}: {error})") from error
 
 
-def _with_classes(
-    blocks: Iterator[np.ndarray], classes: Iterator[np.ndarray], column: int, mask: int
-) -> Iterator[np.ndarray]:
-    for block, codes in zip(blocks, classes, strict=True):
-        block[:, column] = block[:, column] & (0xFF ^ mask) | codes
-        yield block
+def _with_classes(block: np.ndarray, update: Update, column: int, mask: int) -> np.ndarray:
+    block[:, column] = block[:, column] & (0xFF ^ mask) | update["classification"]
+    return block

@@ -10,7 +10,8 @@ import laspy
 import lazrs
 import numpy as np
 
-from pointmill.formats.las.container import Container, DamageError
+from pointmill.formats.las.container import Container
+from pointmill.formats.protocol import DamageError
 from pointmill.threads import allowed_cores
 
 _UNCHUNKED, _LAYERED = 1, 3  # compressor numbers
@@ -138,9 +139,10 @@ def layer_sizes(chunk: bytes | bytearray, point_format: laspy.PointFormat) -> li
     return list(struct.unpack_from(f"<{words}I", chunk, point_format.size))
 
 
-def describe(point_format: laspy.PointFormat) -> bytes:
-    """The laszip VLR payload for compressing these points."""
-    vlr = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes)
+def describe(point_format: laspy.PointFormat, record_size: int) -> bytes:
+    """The laszip VLR payload for compressing such points, with extra bytes up to that size."""
+    extra = record_size - point_format.num_standard_bytes
+    vlr = lazrs.LazVlr.new_for_compression(point_format.id, extra)
     return bytes(vlr.record_data())
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, numbers
-from pointmill.errors import PointmillError
+from pointmill.cloud import PointCloud, class_codes, finite_points, numbers
 from pointmill.geometry.context import wide_context
 from pointmill.geometry.raster import Blocks, Raster, rasterize
 from pointmill.geometry.squares import Square
@@ -20,7 +19,6 @@ from pointmill.threads import map_in_waves
 PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
 
 _TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
-_FARTHEST = 1e12  # metres; beyond this a coordinate is a no-data marker
 
 
 @dataclass(frozen=True)
@@ -50,12 +48,11 @@ def fields_to_read(spec: SegmentationSpec) -> list[str]:
 
 def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:
     """Leave out points that are withheld, not finite, or of a class in `keep`."""
-    codes = _codes(cloud)
+    codes = class_codes(cloud)
     usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
     if "withheld" in cloud.fields:
         usable &= numbers(cloud, "withheld") == 0
-    if len(cloud) and not max(cloud.xyz.max(), -cloud.xyz.min()) < _FARTHEST:
-        finite = (np.abs(cloud.xyz) < _FARTHEST).all(axis=1)
+    if isinstance(finite := finite_points(cloud.xyz), np.ndarray):
         usable, codes = usable & finite, codes * finite
     positions = np.flatnonzero(usable).astype(np.int32)
     xyz = cloud.xyz.take(positions, axis=0)
@@ -64,15 +61,6 @@ def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packe
     xyz *= 1 / _TICKS
     values = np.column_stack([layout.pack(cloud), codes]).take(positions, axis=0)
     return Packed(xyz, values, positions, codes)
-
-
-def _codes(cloud: PointCloud) -> np.ndarray:
-    if "classification" not in cloud.fields:
-        return np.zeros(len(cloud), np.uint8)
-    given = numbers(cloud, "classification")
-    if given.dtype != np.uint8 and not np.isin(given, np.arange(256)).all():
-        raise PointmillError("The classification field must hold whole numbers from 0 to 255.")
-    return given.astype(np.uint8, copy=False)
 
 
 @dataclass(frozen=True)
@@ -134,6 +122,11 @@ class Survey:
             if len(self.filled_fields) < len(self.layout.uses):
                 self.filled_fields |= self.layout.filled(packed.values)
             yield len(packed.codes)
+
+    def require_fields(self, owner: str) -> None:
+        """Raise if the points that were loaded lack a field that the model cannot do without."""
+        if len(self.positions):
+            self.layout.require(self.filled_fields, owner)
 
     def borrow(self, loan: Loan) -> None:
         self.store.margins.add(self.store.sort_margins(loan.xyz, loan.values, borrowed=True))

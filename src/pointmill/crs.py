@@ -1,0 +1,69 @@
+"""What a cloud's coordinates mean: their reference system and their units."""
+
+import re
+from dataclasses import dataclass
+
+from pointmill.errors import PointmillError
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    metres: float  # for degrees, roughly, along a meridian
+
+
+METRE = Unit("metre", 1.0)
+FOOT = Unit("foot", 0.3048)
+SURVEY_FOOT = Unit("US survey foot", 1200 / 3937)
+DEGREE = Unit("degree", 111_000.0)
+
+_SPELLINGS = {
+    METRE: r"m|met(re|er)s?",
+    FOOT: r"(international)?(ft|foot|feet)",
+    SURVEY_FOOT: r"(us|survey|ussurvey)(ft|foot|feet)|(ft|foot|feet)us",
+    DEGREE: r"deg|degrees?",
+}
+
+
+def unit_named(text: str) -> Unit | None:
+    word = re.sub(r"[\W_]", "", text.lower())
+    return next((unit for unit, forms in _SPELLINGS.items() if re.fullmatch(forms, word)), None)
+
+
+@dataclass(frozen=True)
+class Units:
+    """With degrees, x is the longitude and y the latitude."""
+
+    horizontal: Unit = METRE
+    vertical: Unit = METRE
+
+    @classmethod
+    def of(cls, horizontal: Unit, vertical: Unit | None = None) -> "Units":
+        """Heights follow the horizontal unit unless stated, and are metres beside degrees."""
+        return cls(horizontal, vertical or (METRE if horizontal == DEGREE else horizontal))
+
+    @classmethod
+    def parse(cls, text: str) -> "Units":
+        """From `ft`, or `degree,us-ft` for the horizontal and the vertical unit."""
+        match [unit_named(word) for word in text.split(",")]:
+            case [Unit() as both]:
+                return cls.of(both)
+            case [Unit() as horizontal, Unit() as vertical] if vertical != DEGREE:
+                return cls(horizontal, vertical)
+        raise PointmillError(
+            f"Unknown units {text!r}. Give m, ft, us-ft or degree, or the horizontal and the "
+            "vertical unit, as in m,us-ft."
+        )
+
+    def __str__(self) -> str:
+        same = self.horizontal == self.vertical
+        return self.horizontal.name + ("" if same else f", {self.vertical.name}")
+
+
+@dataclass(frozen=True)
+class Crs:
+    """What a file says of its coordinates. It may state any of these without the others."""
+
+    name: str | None = None
+    wkt: str | None = None
+    units: Units | None = None

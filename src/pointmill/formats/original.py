@@ -1,0 +1,39 @@
+"""The file that a reader reads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pointmill.errors import FormatError, reading_path
+from pointmill.formats.protocol import DamageError
+
+
+class Original:
+    """Can be sent to another process. Each pass is sure to see the bytes that the first one saw."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self.path, self.suffix = str(path), path.absolute(), path.suffix.lower()
+        self._state = self._current_state()
+        self.size = self._state[0]
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Damage that the block finds is reported under the file's name."""
+        if self._current_state() != self._state:
+            raise self.refusal("it changed while in use. Run again once it is whole.")
+        with reading_path(Path(self.name)):
+            stream = self.path.open("rb")
+        with stream:
+            try:
+                yield stream
+            except DamageError as error:
+                raise self.refusal(f"{error}. Copy or export the file again.") from error
+
+    def refusal(self, cause_and_remedy: str) -> FormatError:
+        return FormatError(f"{self.name}: {cause_and_remedy}")
+
+    def _current_state(self) -> tuple[int, int, int]:
+        with reading_path(Path(self.name)):
+            status = self.path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,120 @@
+"""What the columns of a table stand for, by the names that tools and people give them."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.crs import DEGREE, Crs, Unit, Units, unit_named
+from pointmill.errors import FormatError
+from pointmill.formats.protocol import DamageError
+
+# Each list is in order of preference, and in the form that `plain` gives.
+_GEOGRAPHIC = [("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("lng", "lat")]
+_PLAN = [("x", "y"), ("easting", "northing"), ("east", "north"), ("e", "n"), *_GEOGRAPHIC]
+_HEIGHT = ["z", "elevation", "elev", "height", "altitude", "alt", "h"]
+_FIELDS = {
+    "classification": ["classification", "class"],
+    "intensity": ["intensity", "i", "reflectance", "reflectivity", "remission"],
+    "return_number": ["returnnumber"],
+    "number_of_returns": ["numberofreturns"],
+    "red": ["red", "r", "diffusered", "colorred"],
+    "green": ["green", "g", "diffusegreen", "colorgreen"],
+    "blue": ["blue", "b", "diffuseblue", "colorblue"],
+    "nir": ["nir", "infrared"],
+    "withheld": ["withheld"],
+    "gps_time": ["gpstime"],
+    "point_source_id": ["pointsourceid"],
+    "user_data": ["userdata"],
+    "scan_direction_flag": ["scandirectionflag"],
+    "edge_of_flight_line": ["edgeofflightline"],
+}
+_BRACKETS = r"[(\[](.*)[)\]]\s*$"
+
+WHOLE_FIELDS = _FIELDS.keys() - {"gps_time"}  # those that LAS keeps as integers
+
+
+def plain(name: str) -> str:
+    """Without letter case, punctuation, a unit in brackets, or CloudCompare's prefix."""
+    return re.sub(rf"^scalar_|{_BRACKETS}|[\W_]", "", name.lower())
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """An empty name becomes `column_4`, and a repeated one `name_2`."""
+    found: dict[str, None] = {}
+    for number, given in enumerate(names, 1):
+        name = stem = given or f"column_{number}"
+        repeats = 1
+        while name in found:
+            repeats += 1
+            name = f"{stem}_{repeats if repeats < 10 else number + repeats}"
+        found[name] = None
+    return list(found)
+
+
+def find_axes(names: Sequence[str]) -> tuple[str, str, str] | None:
+    stored = {plain(name): name for name in reversed(names)}
+    plan = next((pair for pair in _PLAN if stored.keys() >= set(pair)), None)
+    height = next((name for name in _HEIGHT if name in stored), None)
+    return (stored[plan[0]], stored[plan[1]], stored[height]) if plan and height else None
+
+
+def is_known(name: str) -> bool:
+    return any(plain(name) in spellings for spellings in _FIELDS.values())
+
+
+@dataclass(frozen=True)
+class Schema:
+    axes: tuple[str, str, str]  # the stored names of x, y and z
+    fields: dict[str, str]  # our name for each other column, and its stored name
+
+    @classmethod
+    def of(cls, dtype: np.dtype, hidden: Collection[str] = ()) -> "Schema":
+        names = [name for name in dtype.names or () if name not in hidden]
+        numeric = [name for name in names if dtype[name].kind in "biuf"]
+        axes = find_axes(numeric)
+        if axes is None:
+            raise DamageError(f"it has no x, y and z, only {', '.join(names[:12]) or 'nothing'}")
+        stored = {plain(name): name for name in reversed(numeric)}
+        renamed = {
+            stored[spelling]: ours
+            for ours, spellings in _FIELDS.items()
+            if (spelling := next((s for s in spellings if s in stored), None))
+        }
+        others = [name for name in names if name not in axes]
+        ours = [renamed.get(n, f"original_{n}" if n in _FIELDS else n) for n in others]
+        return cls(axes, dict(zip(distinct(ours), others, strict=True)))
+
+    def crs(self) -> Crs:
+        """The units that names such as `longitude` or `Z (ft)` give away."""
+        x, y, z = self.axes
+        horizontal = DEGREE if (plain(x), plain(y)) in _GEOGRAPHIC else _unit_in(x)
+        return Crs(units=Units.of(horizontal, _unit_in(z)) if horizontal else None)
+
+    def needed(self, fields: Collection[str]) -> set[str]:
+        """The stored columns that `cloud` will read."""
+        return {*self.axes, *(self.fields[name] for name in fields if name in self.fields)}
+
+    def cloud(self, records: np.ndarray, fields: Collection[str]) -> PointCloud:
+        xyz = np.empty((len(records), 3))
+        with np.errstate(invalid="ignore"):  # a signalling NaN is a missing point like any other
+            for axis, name in enumerate(self.axes):
+                xyz[:, axis] = records[name]
+        columns = {name: records[self.fields[name]] for name in fields if name in self.fields}
+        return PointCloud(xyz, {n: c.astype(c.dtype.newbyteorder("=")) for n, c in columns.items()})
+
+    def check_codes(self, dtype: np.dtype, codes: Collection[int], owner: str) -> None:
+        if (name := self.fields.get("classification")) is None:
+            return
+        if np.array(max(codes)).astype(dtype[name]) != max(codes):
+            raise FormatError(
+                f"{owner}: its field {name} is too narrow for the model's code {max(codes)}. "
+                "Write another format, or train with lower class codes."
+            )
+
+
+def _unit_in(name: str) -> Unit | None:
+    bracket = re.search(_BRACKETS, name)
+    return unit_named(bracket[1]) if bracket else None

@@ -1,0 +1,64 @@
+"""One sweep of a spinning lidar as bare float32 rows: the `.bin` of KITTI and of nuScenes."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.crs import Crs, Units
+from pointmill.formats.original import Original
+from pointmill.formats.protocol import DamageError, Reader
+from pointmill.formats.records import read_records
+from pointmill.formats.schema import Schema, distinct
+
+_KITTI = ("x", "y", "z", "intensity")
+_NUSCENES = (*_KITTI, "ring")
+_SAMPLE_BYTES = 80_000  # whole rows of either kind
+
+
+class SweepFile(Reader):
+    """The file does not say how wide its rows are, so the values must show it."""
+
+    count: int
+
+    def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
+        self._original, self.name = original, original.name
+        with original.open() as stream:
+            data = stream.read(_SAMPLE_BYTES)
+            sample = np.frombuffer(data, "<f4", len(data) // 4)
+            nuscenes = original.name.lower().endswith(".pcd.bin") or _has_rings(sample)
+            names = tuple(columns or (_NUSCENES if nuscenes else _KITTI))
+            self._dtype = np.dtype([(name, "<f4") for name in distinct(names)])
+            self._schema = Schema.of(self._dtype)
+            self.count, spare = divmod(original.size, self._dtype.itemsize)
+            if spare and columns:
+                raise DamageError(f"it is cut short, or its rows are not {len(names)} floats")
+        if spare or not (columns or _plausible(sample, len(names))):
+            raise original.refusal(
+                "it is cut short, or its rows are neither KITTI's x, y, z, intensity nor nuScenes' "
+                "x, y, z, intensity, ring in float32. Name the values of a row with --columns."
+            )
+        self.fields = tuple(self._schema.fields)
+        self.format = {_KITTI: "KITTI scan", _NUSCENES: "nuScenes scan"}.get(names, "float32 rows")
+
+    def crs(self) -> Crs:
+        return Crs(units=Units())
+
+    def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        with self._original.open() as stream:
+            for records in read_records(stream, self._dtype, self.count):
+                yield self._schema.cloud(records, fields)
+
+
+def _has_rings(sample: np.ndarray) -> bool:
+    rings, x = sample[4::5], sample[::5]
+    with np.errstate(invalid="ignore"):
+        return bool(len(rings) and np.isin(rings, np.arange(256)).all() and (x % 1).any())
+
+
+def _plausible(sample: np.ndarray, width: int) -> bool:
+    """Rows of another width put coordinates, which are often negative, among the intensities."""
+    with np.errstate(invalid="ignore"):
+        return not (
+            (sample[3::width] < 0).any() or (np.abs(sample[np.isfinite(sample)]) > 1e9).any()
+        )

@@ -1,0 +1,63 @@
+"""The formats, by suffix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pointmill.errors import FormatError
+from pointmill.formats.conversion import Creator
+from pointmill.formats.e57 import E57File
+from pointmill.formats.las.create import create_las
+from pointmill.formats.las.file import LasFile
+from pointmill.formats.npy import NpyFile, create_npy
+from pointmill.formats.original import Original
+from pointmill.formats.pcd.create import create_pcd
+from pointmill.formats.pcd.file import PcdFile
+from pointmill.formats.ply.create import create_ply
+from pointmill.formats.ply.file import open_ply
+from pointmill.formats.protocol import Reader
+from pointmill.formats.ptx import PtxFile
+from pointmill.formats.sweep import SweepFile
+from pointmill.formats.text.create import create_text
+from pointmill.formats.text.file import TextFile, holds_table
+
+
+@dataclass(frozen=True)
+class Format:
+    open: Callable[[Original, Sequence[str] | None], Reader]  # with the user's names for columns
+    result: Creator | str  # how one is made or, if it cannot hold a class, the suffix it becomes
+    is_cloud: Callable[[Path], bool] = lambda path: True  # for a suffix that other files share
+
+
+_LAS = Format(LasFile, Creator(create_las, ["crs"]))
+_TEXT = Format(TextFile, Creator(create_text, ["nan", "text"]), holds_table)
+
+FORMATS = {
+    ".las": _LAS,
+    ".laz": _LAS,
+    ".ply": Format(open_ply, Creator(create_ply, ["nan"])),
+    ".pcd": Format(PcdFile, Creator(create_pcd, ["nan"])),
+    ".e57": Format(E57File, ".laz"),
+    ".csv": _TEXT,
+    ".tsv": _TEXT,
+    ".txt": _TEXT,
+    ".xyz": Format(TextFile, _TEXT.result),
+    ".pts": Format(TextFile, ".txt"),
+    ".ptx": Format(PtxFile, ".txt"),
+    ".bin": Format(SweepFile, ".ply"),
+    ".npy": Format(NpyFile, Creator(create_npy, ["nan"])),
+}
+
+
+def result_name(path: Path) -> str:
+    """The name that a file's result has in a folder."""
+    known = FORMATS.get(path.suffix.lower())
+    return path.stem + known.result if known and isinstance(known.result, str) else path.name
+
+
+def creator_for(path: Path) -> Creator:
+    creators = {s: f.result for s, f in FORMATS.items() if isinstance(f.result, Creator)}
+    if (creator := creators.get(suffix := path.suffix.lower())) is None:
+        cause = "that format has no place for a class" if suffix in FORMATS else "unknown format"
+        raise FormatError(f"{path}: {cause}. End the name in one of {' '.join(creators)}.")
+    return creator

@@ -1,0 +1,1 @@
+"""Delimited text: CSV, XYZ, TXT and PTS."""

@@ -1,0 +1,37 @@
+"""New text files, with a header and every digit that the numbers need."""
+
+import csv
+from typing import BinaryIO
+
+import numpy as np
+
+from pointmill.formats.conversion import Table
+from pointmill.formats.rows import as_text
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_ROWS_AT_ONCE = 20_000  # as Python objects, which are large
+
+
+def create_text(stream: BinaryIO, table: Table) -> None:
+    out, names = as_text(stream, "utf-8"), table.dtype.names or ()
+    writer = csv.writer(out, delimiter=_SEPARATORS.get(table.suffix, " "), lineterminator="\n")
+    writer.writerow(map(_inert, names))
+    for records in table.chunks:
+        for start in range(0, len(records), _ROWS_AT_ONCE):
+            rows = records[start : start + _ROWS_AT_ONCE]
+            columns = [_cells(rows[n], table.decimals if n in names[:3] else None) for n in names]
+            writer.writerows(zip(*columns, strict=True))
+    out.detach()
+
+
+def _cells(values: np.ndarray, decimals: int | None) -> list[object]:
+    if values.dtype.kind == "O":
+        return [_inert(str(value)) for value in values]
+    if decimals is not None:  # drops the noise of a LAS file's scale and offset
+        values = values.astype(np.float64).round(decimals)
+    return list(values.tolist())
+
+
+def _inert(text: str) -> str:
+    """Text that no spreadsheet will run as a formula. Spaces could not mark an empty cell."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text or "NA"

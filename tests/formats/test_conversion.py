@@ -1,0 +1,87 @@
+import csv
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import pointmill
+from pointmill import PointCloud, PointmillError
+from pointmill.formats import write
+from pointmill.formats.table import result_name
+from tests.clouds import save_with_classes
+
+SUFFIXES = [".las", ".laz", ".ply", ".pcd", ".csv", ".tsv", ".xyz", ".npy"]
+TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"]
+
+
+@st.composite
+def clouds(draw):
+    count = draw(st.integers(0, 12))
+    millimetres = draw(arrays(np.int64, (count, 3), elements=st.integers(-(10**8), 10**8)))
+    names = draw(st.sets(st.sampled_from(["intensity", "user_data", "gps_time", "range", "tag"])))
+    fields = {name: draw(arrays(draw(st.sampled_from(TYPES)), count)) for name in sorted(names)}
+    return PointCloud(millimetres / 1000 + [500_000, 6_600_000, 0], fields)
+
+
+def assert_holds(cloud, xyz, fields, tolerance=4e-9):
+    np.testing.assert_allclose(cloud.xyz, xyz, atol=tolerance, rtol=0)
+    for name, values in fields.items():
+        found = cloud.fields.get(f"original_{name}", cloud.fields[name])
+        np.testing.assert_array_equal(found, values, err_msg=name)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@given(cloud=clouds(), other=st.sampled_from(SUFFIXES))
+def test_nothing_is_lost_in_writing_or_converting(tmp_path_factory, suffix, cloud, other):
+    folder = tmp_path_factory.mktemp("round")
+    write(first := folder / f"a{suffix}", cloud)
+    assert_holds(pointmill.read(first), cloud.xyz, cloud.fields)
+    results = save_with_classes(first, second := folder / f"b{other}", confidence=True)
+    assert_holds(pointmill.read(second), cloud.xyz, cloud.fields | results)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_coordinates_with_all_their_digits(tmp_path, small_chunks, suffix):
+    xyz = np.random.default_rng(0).random((10, 3)) * 1000 + 6e6
+    write(tmp_path / f"a{suffix}", PointCloud(xyz))
+    assert_holds(pointmill.read(tmp_path / f"a{suffix}"), xyz, {}, 6e-7 * suffix.startswith(".la"))
+
+
+def test_what_a_format_has_no_room_for_is_named(shared, tmp_path, caplog):
+    save_with_classes(shared / "data/formats/ply/pcl_cube.ply", tmp_path / "a.laz")
+    save_with_classes(shared / "data/formats/las/laspy_autzen.las", tmp_path / "b.csv")
+    assert "no room for the face element" in caplog.text
+    assert "no room for the CRS" in caplog.text
+    assert (tmp_path / "b.csv").read_text().splitlines()[1].startswith("636083.3,849398.65,407.35,")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "cause"), [(".e57", "no place for a class"), (".obj", "unknown")]
+)
+def test_a_suffix_that_cannot_be_written(tmp_path, suffix, cause):
+    with pytest.raises(PointmillError, match=rf"{cause}.*\.laz \.ply"):
+        write(tmp_path / f"a{suffix}", PointCloud(np.eye(3)))
+
+
+def test_every_reference_file_is_described_read_and_classified(shared, model, cli, tmp_path):
+    root = shared / "data/formats"
+    with (root / "MANIFEST.tsv").open() as stream:
+        facts = {root / r["file"]: r["facts"] for r in csv.DictReader(stream, delimiter="\t")}
+    facts = {path: fact for path, fact in facts.items() if fact}
+    assert cli("predict", model, *facts, "--out", tmp_path, "--tile-size", 250)[0] == 0
+    for path, fact in facts.items():
+        described, cloud = json.loads(cli("inspect", path, "--json")[1]), pointmill.read(path)
+        counts = re.findall(r"(?:points|vertex|rows)=(\d+)", fact)
+        assert described["points"] == len(cloud) == sum(map(int, counts)), path
+        if corners := re.findall(r"m..=(\[.*?\])", fact):
+            expected = list(map(json.loads, corners))
+            np.testing.assert_allclose(described["bounds"], expected, atol=1e-6, err_msg=str(path))
+        result = pointmill.read(tmp_path / result_name(path))
+        others = {name: v for name, v in cloud.fields.items() if name != "classification"}
+        assert_holds(result, cloud.xyz, others, 1e-7 * (path.suffix in (".e57", ".ptx")))
+        placed = np.isfinite(cloud.xyz).all(axis=1) & (result.fields.get("withheld", 0) == 0)
+        assert set(result.fields["classification"][placed]) <= {2, 5, 6, 7, 18}, path

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pointmill
+from pointmill import PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.source import Hints
+from tests.clouds import assert_same, save_with_classes
+
+NAMES = ["X", "Y", "Z", "Intensity"]
+TABLE = np.array([[289814.15 + i, 4320978.61 - i, -1.25 * i, 100 * i] for i in range(7)]).round(2)
+
+
+def text(separator=",", decimal=".", end="\n", names=NAMES, above=(), form="{:.2f}", table=TABLE):
+    rows = [[form.format(value).replace(".", decimal) for value in row] for row in table]
+    return "".join(line + end for line in [*above, *map(separator.join, [names, *rows])])
+
+
+def saved(tmp_path, content, name="a.csv", encoding="utf-8"):
+    (tmp_path / name).write_bytes(content.encode(encoding))
+    return tmp_path / name
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": text(";", ","),
+    "tabs and decimal commas": text("\t", ","),
+    "spaces and decimal commas": text(" ", ","),
+    "aligned": text("  ", form="{:14.2f}"),
+    "a space after each comma": text(", "),
+    "quoted decimal commas": text(",", ",", names=[f'"{n}"' for n in NAMES], form='"{:.2f}"'),
+    "exponents": text(form="{:.10e}"),
+    "CRLF": text(end="\r\n"),
+    "CR": text(end="\r"),
+    "no last line end": text().rstrip(),
+    "empty rows": text(end="\n\n,,,\n  \n"),
+    "a separator at the end": text(end=",\n"),
+    "only the rows end in one": text(end=";\n", separator=";").replace(";\n", "\n", 1),
+    "CloudCompare": text(" ", names=["//X", "Y", "Z", "Intensity"]).replace("\n", "\n7\n", 1),
+    "NumPy": text(names=["# x y z intensity"]),
+    "a count line": text(above=["7"]),
+    "a title": text(" ", above=["Survey 12 05 2024, x y z in metres", ""]),
+    "a title of numbers": text(" ", above=["12 05 2024"]),
+    "Excel's sep line": text(";", above=["sep=;"]),
+    "a units row": text().replace("\n", "\nm,m,m,-\n", 1),
+    "a comment": text().replace("\n289816", "\n# second strip\n289816"),
+    "other names": text(names=["Easting (m)", "NORTHING", "elevation", "scalar_Intensity"]),
+    "another order": text(names=NAMES[::-1], table=TABLE[:, ::-1]),
+    "typographic minus": text().replace("-", "\N{MINUS SIGN}"),
+}
+
+
+@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
+def test_text_as_people_save_it(tmp_path, small_chunks, content):
+    path = saved(tmp_path, content, "Relevé 1.TXT")
+    assert_same(pointmill.read(path), TABLE[:, :3], {"intensity": TABLE[:, 3]})
+    for out in ("added.txt", "replaced.txt"):
+        results = save_with_classes(path, path := tmp_path / out, confidence=True)
+        assert_same(pointmill.read(path), TABLE[:, :3], {"intensity": TABLE[:, 3], **results})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_the_encoding_and_every_other_cell_are_kept(tmp_path, encoding):
+    lines = ["Relevé", "x;y;z;Class;note", '1,50;2;3;{};"a;b ""é"""', "", "4;5;6e0;{};=1+1", ""]
+    path = saved(tmp_path, "\r\n".join(lines).format(77, 88), encoding=encoding)
+    codes = save_with_classes(path, tmp_path / "b.csv")["classification"]
+    assert (tmp_path / "b.csv").read_bytes() == "\r\n".join(lines).format(*codes).encode(encoding)
+
+
+def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
+    path = saved(tmp_path, "x y z @note\n1 2 3 =A1\n4 5 6 fence\n", "a.txt")
+    save_with_classes(path, tmp_path / "b.csv")
+    rows = [line.split(",") for line in (tmp_path / "b.csv").read_text().splitlines()]
+    assert [row[3] for row in rows] == ["'@note", "'=A1", "fence"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (text(",", ","), "names 4 columns, but its rows have 8.*semicolons"),
+        (text(";", form="{:,.2f}"), "line 2 has '289,814.15' for X.*thousands"),
+        (text(";", ",").replace("100,00", "1.000"), "line 3 has '1.000' for Intensity"),
+        (text().replace("289814.15", "#VALUE!"), "line 2 has '#VALUE!' for X"),
+        (text().replace(",300.00", ""), "line 5 has 3 values, not 4"),
+        (text(names=["a", "b", "c", "d"]), r"\(a, b, c, d\) lack x, y or z.*--columns"),
+        ("1 10.5 20.5 3.5\n2 11.5 20.5 3.5\n", "x or a point number.*--columns"),
+        ("p1,10.5,20.5,3.5\np2,11.5,20.5,3.5\n", "does not start with three numbers.*--columns"),
+        (text(above=["8"]), "cut short, with 7 of the 8"),
+        ("Dear reader\n", "no row of three"),
+        ("1" * 2**21, "a line of over"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_is_faulty_or_ambiguous_is_named(tmp_path, content, message):
+    with pytest.raises(PointmillError, match=f"a.csv: .*{message}"):
+        pointmill.read(saved(tmp_path, content))
+
+
+def test_columns_settle_it_and_the_result_says_so_itself(tmp_path):
+    path = saved(tmp_path, "1 10.5 20.5 3.5 tree\n2 11.5 20.5 3.5 wall\n", "a.txt")
+    results = save_with_classes(path, tmp_path / "b.txt", columns="id,y,x,z,what")
+    fields = {"id": [1, 2], "what": ["tree", "wall"], **results}
+    assert_same(pointmill.read(tmp_path / "b.txt"), [[20.5, 10.5, 3.5], [20.5, 11.5, 3.5]], fields)
+
+
+def test_unnamed_columns_are_carried_but_not_guessed_at(tmp_path):
+    source = open_cloud(saved(tmp_path, "1.5 2.5 3.5 6\n", "a.xyz"), Hints.of("m"))
+    assert source.fields == ("column_4",)
+    assert "--columns" in source.assumptions()[0]
+
+
+def test_an_empty_cell_is_a_missing_value(tmp_path):
+    path = saved(tmp_path, "x,y,z,class\n,2,3,6\n1,2,3,\n1,#N/A,3,-1\n")
+    (cloud,) = open_cloud(path).chunks(["classification"], 1)
+    assert np.isnan(cloud.xyz).sum(axis=0).tolist() == [1, 1, 0]
+    assert cloud.fields["classification"].tolist() == [6, 255, 255]
+
+
+def test_a_header_alone_is_a_cloud_with_no_points(tmp_path):
+    save_with_classes(saved(tmp_path, "x;y;z\n"), tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_text() == "x;y;z;classification\n"
+
+
+def test_pts_with_two_scans(tmp_path, small_chunks):
+    content = "2\n1 2 3 -5\n4 5 6 7\n2\n7 8 9 10\n"
+    with pytest.raises(PointmillError, match="3 of the 4 points"):
+        pointmill.read(saved(tmp_path, content, "a.pts"))
+    cloud = pointmill.read(saved(tmp_path, content + "1 1 1 0\n", "a.pts"))
+    assert cloud.fields["intensity"].tolist() == [-5, 7, 10, 0]
+
+
+def test_ptx_scans_are_moved_by_their_poses(tmp_path):
+    axes = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n"
+    still = "1\n2\n" + axes + "1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n1 2 3 .5\n0 0 0 .5\n"
+    turned = "1\n1\n" + axes + "0 1 0 0\n-1 0 0 0\n0 0 1 0\n10 20 30 1\n1 2 3 .25\n"
+    fields = {"intensity": [0.5, 0.5, 0.25], "point_source_id": [1, 1, 2]}
+    cloud = pointmill.read(saved(tmp_path, still + turned, "a.ptx"))
+    assert_same(cloud, [[1, 2, 3], [np.nan] * 3, [8, 21, 33]], fields)
+    with pytest.raises(PointmillError, match="cut short"):
+        pointmill.read(saved(tmp_path, still + turned[:-10], "a.ptx"))
+
+
+@given(
+    rows=st.lists(st.tuples(*[st.floats(-1e7, 1e7)] * 3), min_size=1, max_size=8),
+    dialect=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", " .", " ,", "|."]),
+    named=st.booleans(),
+)
+def test_every_digit_is_read_in_every_dialect(tmp_path_factory, rows, dialect, named):
+    content = text(*dialect, names=["x", "y", "z"] if named else [], form="{!r}", table=rows)
+    assert_same(pointmill.read(saved(tmp_path_factory.mktemp("text"), content)), rows, {})
