@@ -32,6 +32,7 @@ from pointmill.storage import Spill, atomic_file
 
 _LARGEST_OLD_CODE = 31  # point formats 0 to 5 keep three flags in the class byte
 _LONGEST_RECORD = 4096
+_PARSING_ERRORS = struct.error, ValueError, ArithmeticError, OSError
 
 
 class LasFile(Reader):
@@ -193,7 +194,7 @@ def _parsing() -> Iterator[None]:
     """Around library calls that read the file, where any failure means that it is damaged."""
     try:
         yield
-    except (laspy.LaspyException, lazrs.LazrsError, struct.error, ValueError, OSError) as error:
+    except (laspy.LaspyException, lazrs.LazrsError, *_PARSING_ERRORS) as error:
         raise DamageError(f"it is damaged or cut ({type(error).__name__}: {error})") from error
 
 

@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from pointmill.cloud import FARTHEST
 from pointmill.formats.conversion import Table
 from pointmill.formats.rows import as_text
 
@@ -28,7 +29,10 @@ def _cells(values: np.ndarray, decimals: int | None) -> list[object]:
     if values.dtype.kind == "O":
         return [_inert(str(value)) for value in values]
     if decimals is not None:  # drops the noise of a LAS file's scale and offset
-        values = values.astype(np.float64).round(decimals)
+        with np.errstate(over="ignore"):
+            values = np.where(
+                np.abs(values) < FARTHEST, values.astype("f8").round(decimals), values
+            )
     return list(values.tolist())
 
 

@@ -50,7 +50,7 @@ class Layout:
         if dialect is None:
             raise NoTableError(
                 f"its first {SAMPLE_LINES} lines have no header with x, y and z, and no row of "
-                "three plain numbers. Give a table with one point in each row."
+                "three plain numbers. Give one point in each row, without thousands separators."
             )
         start = _first_row(lines, below, dialect, named=header is not None)
         body = [line for line in lines[start:] if not (is_filler(line) or is_count(line))]
@@ -184,7 +184,7 @@ def _guess_names(numbers: Sequence[Sequence[float | None]], pts: bool) -> list[s
         return whole(column) and min(column) >= 0 and 31 < max(column) < 256  # type: ignore[type-var, operator]
 
     width = len(numbers)
-    if any(all(value is None for value in column) for column in numbers[:3]):
+    if width < 3 or any(all(value is None for value in column) for column in numbers[:3]):
         raise LayoutError(f"it has no header, and does not start with three numbers. {_NAME_THEM}")
     if width > 3 and not pts and whole(numbers[0]) and not all(map(whole, numbers[1:4])):
         rising = np.diff(np.array(numbers[0]))
