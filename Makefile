@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -28,6 +28,9 @@ bench-accuracy: $(READY)
 
 bench-speed: $(READY)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-training: $(READY)
+	$(BIN)/python -m benchmarks.training $(ARGS)
 
 bench-formats: $(READY)
 	$(BIN)/python -m benchmarks.formats $(ARGS)

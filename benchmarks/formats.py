@@ -11,7 +11,7 @@ import pypcd4
 import pyproj
 
 import pointmill
-from benchmarks.measure import POINTMILL, measure, print_header, print_machine, print_row
+from benchmarks.measure import POINTMILL, Measured, measure, print_header, print_machine, print_row
 from benchmarks.speed import FOREST, VILLAGE, make_mosaic
 from pointmill import PointCloud
 from pointmill.crs import SURVEY_FOOT, Crs
@@ -52,18 +52,17 @@ def write_every_format(folder: Path, points: int) -> dict[str, Path]:
     return paths
 
 
+def predict(model: Path, path: Path) -> Measured:
+    with tempfile.TemporaryDirectory() as out:
+        return measure(POINTMILL, "predict", model, path, "--out", out, "--units", "m")
+
+
 def print_scaling(model: Path, folder: Path, points: int) -> None:
     runs = []
     for size in (points // 10, points):
         paths = write_every_format(folder, size)
         measure(POINTMILL, "predict", model, FOREST, "--out", folder / "compiled.laz")
-        out = folder / f"out{size}"
-        runs.append(
-            {
-                title: measure(POINTMILL, "predict", model, path, "--out", out / title, "--units=m")
-                for title, path in paths.items()
-            }
-        )
+        runs.append({title: predict(model, path) for title, path in paths.items()})
     sizes = f"{points / 1e7:g} M points", f"{points / 1e6:g} M points"
     print_header("Format", *sizes, "Ratio", *(f"Memory, {size}" for size in sizes))
     for title in runs[0]:

@@ -55,7 +55,7 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
 
 
 def print_stages(model: Path, warm_up: Path, files: dict[str, Path]) -> None:
-    classifier = Classifier(Options(model, device="cpu", threads=1))
+    classifier = Classifier(model, Options(device="cpu", threads=1))
     classifier.pool = _Inline()
     _profile(classifier, warm_up)
     columns = [_profile(classifier, path) for path in files.values()]

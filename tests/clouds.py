@@ -8,7 +8,7 @@ from pointmill.formats import open_cloud, write
 from pointmill.formats.source import Hints
 
 CLASSES = {"ground": 2, "vegetation": (5, 3, 4), "building": 6}
-TINY = {"network.widths": [16, 16], "network.blocks": [1, 1], "training.crops": 4}
+TINY = {"network.widths": [16, 16], "network.blocks": [1, 1], "dataloader.batchsize": 4}
 
 
 def moved(cloud, x, y, z=0):

@@ -79,6 +79,21 @@ def town_labels(predictor, town):
     return next(predictor(town)).labels
 
 
+@pytest.fixture(scope="session")
+def small_survey(tmp_path_factory):
+    """Enough to run the machinery on, and too little to learn from."""
+    root = tmp_path_factory.mktemp("small")
+    for seed, name in enumerate(["train/a.laz", "train/b.laz", "val/c.laz"]):
+        write(root / name, moved(simulate(60, 2, seed), 1000 * seed, 0))
+    return root
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """Exporting takes longer than a short run, and other tests cover it."""
+    monkeypatch.setattr("pointmill.pipelines.bundling.write_bundle", lambda *_: None)
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys, caplog):
     """Runs the command line in this process. Gives the status, stdout, and all messages."""

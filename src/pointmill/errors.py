@@ -8,6 +8,8 @@ from pathlib import Path
 class PointmillError(Exception):
     """A wrong call or bad input, as opposed to a fault in pointmill."""
 
+    exit_status = 2
+
 
 class FormatError(PointmillError):
     """A point cloud file that cannot be read or written as asked."""
@@ -19,6 +21,20 @@ class LabelError(FormatError):
 
 class ModelError(PointmillError):
     """A bundle or checkpoint that is missing, damaged or cannot run here."""
+
+
+class ConfigError(PointmillError, ValueError):
+    """A config that lacks what a call needs, or a value that it cannot take."""
+
+
+class UnknownNameError(PointmillError, LookupError):
+    """A name that no registry has."""
+
+
+class LostProcessError(PointmillError):
+    """One of the processes of a run has died, through no fault of the call or its input."""
+
+    exit_status = 1
 
 
 class AlreadyReportedError(PointmillError):

@@ -37,10 +37,10 @@ if log.level == logging.NOTSET:
 class Meter:
     """Counts work towards a total: a bar on a terminal, an occasional line in a log."""
 
-    def __init__(self, bar: Progress, title: str, total: float, unit: str) -> None:
+    def __init__(self, bar: Progress, title: str, total: float, unit: str, start: float) -> None:
         self._bar, self._title, self._unit = bar, title, unit
         self._task = bar.add_task(title, total=1.0, status="")
-        self._total, self._done = total, 0.0
+        self._total, self._start, self._done = total, start, start
         self._started = self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
@@ -61,9 +61,10 @@ class Meter:
 
     def _show(self, note: str) -> None:
         now = time.monotonic()
-        if self._done <= 0 or self._total <= 0 or now <= self._started:
+        if self._done <= self._start or self._total <= 0 or now <= self._started:
             return
-        share, rate = min(self._done / self._total, 1.0), self._done / (now - self._started)
+        share = min(self._done / self._total, 1.0)
+        rate = (self._done - self._start) / (now - self._started)
         left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
         speed = f"{rate:,.0f} {self._unit}/s" if self._unit else ""
         status = ", ".join(filter(None, [f"{share:.0%}", note, speed, f"{left} left"]))
@@ -74,11 +75,11 @@ class Meter:
 
 
 @contextmanager
-def meter(title: str, total: float, unit: str = "") -> Iterator[Meter]:
+def meter(title: str, total: float, unit: str = "", start: float = 0.0) -> Iterator[Meter]:
     """Show progress for the length of the block. With a `unit`, the rate is shown too."""
     hidden = not (console.is_terminal and log.isEnabledFor(logging.INFO))
     columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[status]}")
     with Progress(
         *columns, console=console, transient=True, disable=hidden, redirect_stdout=False
     ) as bar:
-        yield Meter(bar, title, total, unit)
+        yield Meter(bar, title, total, unit, start)

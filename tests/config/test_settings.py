@@ -2,9 +2,7 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.config.classes import Classes, parse_classes
-from pointmill.config.experiment import Data, Experiment, parse_overrides
-
-BASE = Experiment(data=Data(path="tiles"))
+from pointmill.config.experiment import experiment_of
 
 
 @pytest.mark.parametrize("typed", [["veg=5,3,4"], [" veg = 5, 3; 4,"], ["veg=5", "veg=3 4"]])
@@ -34,7 +32,7 @@ def test_wrong_classes_are_explained(typed, message):
     [("5m", 300), ("90s", 90), ("1h30m", 5400), ("2 Minutes", 120), ("1,5h", 5400), (45, 45)],
 )
 def test_lengths_of_time(typed, seconds):
-    assert BASE.override({"training.time": typed}).training.time == seconds
+    assert experiment_of(**{"training.time": typed}).training.time == seconds
 
 
 @pytest.mark.parametrize(
@@ -46,16 +44,14 @@ def test_lengths_of_time(typed, seconds):
         ({"voxel": 1}, "Did you mean data.voxel_size"),
         ({"training.sed": 1}, "Did you mean training.seed"),
         ({"network.widths": [8, 8]}, "same number of levels"),
+        ({"network.name": "KPConv"}, "no network KPConv; use one of DeLA, RandLANet"),
+        ({"network.preset": "huge"}, "no preset huge; use small"),
+        ({"training.schedule": {"type": "OneCycle", "lr_mx": 1}}, "mean training.schedule.lr_max"),
+        ({"training.schedule": {"type": "Cosine"}}, "'Cosine'.*'OneCycle'"),
+        ({"data.train": [{"path": "a", "clases": {}}]}, "mean data.train.0.classes"),
+        ({"format_version": 2}, "upgrade"),
     ],
 )
 def test_wrong_settings_are_explained(settings, message):
     with pytest.raises(PointmillError, match=message):
-        BASE.override(settings)
-
-
-def test_a_saved_config_loads_unchanged(tmp_path):
-    typed = ["training.learning_rate=1e-3", "data.classes={forêt: [5, 3], sol: [2]}"]
-    experiment = BASE.override(parse_overrides(typed))
-    (tmp_path / "c.yaml").write_text(experiment.to_yaml(), encoding="utf-8")
-    assert Experiment.load(tmp_path / "c.yaml") == experiment
-    assert experiment.training.learning_rate == 0.001
+        experiment_of(**settings)

@@ -1,44 +1,50 @@
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
+import pytest
 
-from pointmill.datasets.folder import split_by_place, training_files
-
-
-def row_of_files(count):
-    bounds = [np.array([[x, 0, 0], [x + 1, 1, 1]]) for x in range(count)]
-    return [
-        SimpleNamespace(path=Path(f"{x}.laz"), count=100, claimed_bounds=box)
-        for x, box in enumerate(bounds)
-    ]
+from pointmill import PointCloud
+from pointmill.datasets.folder import Folder
+from pointmill.formats import write
 
 
-def test_the_easternmost_files_validate():
-    files = row_of_files(12)
-    split = split_by_place(files, {file.path: np.array([90, 10]) for file in files})
-    assert [part.file.path.stem for part in split.val] == ["11", "10"]
-    assert len(split.train) == 10
+def row_of_files(folder, count):
+    for x in range(count):
+        write(folder / f"{x:02}.laz", PointCloud(np.eye(3) + 10 * x))
+    return {"data": {"path": folder}}
 
 
-def test_the_only_file_with_a_class_stays_in_training():
-    files = row_of_files(7)
-    points = {file.path: np.array([90, 10 * (file is files[-1])]) for file in files}
-    assert Path("6.laz") in [part.file.path for part in split_by_place(files, points).train]
+def stems(dataset):
+    return [part.file.path.stem for part in dataset]
 
 
-def test_a_few_files_each_give_up_a_strip():
-    files = row_of_files(2)
-    split = split_by_place(files, {file.path: np.array([90, 10]) for file in files})
-    assert [(part.start, part.stop) for part in split.train] == [(0, 0.85)] * 2
-    assert [(part.start, part.stop) for part in split.val] == [(0.85, 1)] * 2
+def test_the_easternmost_files_validate(tmp_path):
+    cfg = row_of_files(tmp_path, 12)
+    options = Folder(cfg, "train").settle(dict.fromkeys(range(12), np.array([90, 10])))
+    cfg["dataset"] = {"options": options}
+    assert stems(Folder(cfg, "val")) == ["10", "11"]
+    assert stems(Folder(cfg, "train")) == [f"{x:02}" for x in range(10)]
 
 
-def test_split_folders_in_other_spellings_and_never_the_test_folder(tmp_path):
+def test_the_only_file_with_a_class_stays_in_training(tmp_path):
+    points = {x: np.array([90, 10 * (x == 6)]) for x in range(7)}
+    held_out = Folder(row_of_files(tmp_path, 7), "train").settle(points)["held_out"]
+    assert held_out == ["05.laz", "04.laz"]
+
+
+def test_a_few_files_each_give_up_a_strip(tmp_path):
+    cfg = row_of_files(tmp_path, 2)
+    assert Folder(cfg, "train").settle({0: np.ones(2)}) == {"held_out": []}
+    assert [(part.start, part.stop) for part in Folder(cfg, "train")] == [(0, 0.85)] * 2
+    assert [(part.start, part.stop) for part in Folder(cfg, "val")] == [(0.85, 1)] * 2
+
+
+def test_a_folder_on_one_side_alone_is_used_whole(tmp_path):
+    row_of_files(tmp_path, 1)
+    cfg = {"data": {"train": [tmp_path], "val": ["elsewhere/"]}, "dataset": {"path": tmp_path}}
+    assert [(part.start, part.stop) for part in Folder(cfg, "train")] == [(0, 1)]
+
+
+@pytest.mark.parametrize(("split", "name"), [("pretrain", "Train"), ("val", "Validation")])
+def test_split_folders_in_other_spellings(tmp_path, split, name):
     for folder in ("Train", "Validation", "test"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / f"{folder}.laz").touch()
-    assert [[p.stem for p in paths] for paths in training_files(tmp_path)] == [
-        ["Train"],
-        ["Validation"],
-    ]
+        write(tmp_path / folder / f"{folder}.laz", PointCloud(np.eye(3)))
+    assert stems(Folder({"data": {"path": tmp_path}}, split)) == [name]

@@ -107,7 +107,7 @@ def test_columns_settle_it_and_the_result_says_so_itself(tmp_path):
 def test_unnamed_columns_are_carried_but_not_guessed_at(tmp_path):
     source = open_cloud(saved(tmp_path, "1.5 2.5 3.5 6\n", "a.xyz"), Hints.of("m"))
     assert source.fields == ("column_4",)
-    assert "--columns" in source.assumptions()[0]
+    assert "--columns" in source.assumptions()[0][1]
 
 
 def test_an_empty_cell_is_a_missing_value(tmp_path):

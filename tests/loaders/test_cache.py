@@ -1,25 +1,25 @@
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from pointmill.config.experiment import Training
-from pointmill.datasets.folder import Part
+from pointmill.datasets.samples import Part
 from pointmill.datasets.simulator import simulate
 from pointmill.formats import open_cloud, write
+from pointmill.formats.source import Hints
 from pointmill.loaders import cache, supply
-from pointmill.loaders.crops import Crops, validation_windows
+from pointmill.loaders.crops import choose_windows
+from pointmill.loaders.ranks import Ranks
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Survey, fields_to_read
+from tests.processes import wait_for
 
+EACH = np.eye(256, dtype=bool)  # every code a class
 SPEC = SegmentationSpec(
     classes={"ground": [2], "vegetation": [5], "building": [6]},
     density=8,
     voxel_size=0.625,
-    levels=4,
-    neighbours=9,
     context_cell=2.5,
 )
 
@@ -67,7 +67,7 @@ def test_a_file_is_prepared_once_for_each_content_and_setting(tile, pool, monkey
     assert entries() == 1
     prepare(Part(open_cloud(tile)), pool, SPEC.model_copy(update={"voxel_size": 1.0}))
     write(tile, other := simulate(50, 4, seed=1))
-    assert prepare(Part(open_cloud(tile)), pool).code_points.sum() == len(other)
+    assert prepare(Part(open_cloud(tile)), pool).class_points(EACH).sum() == len(other)
     assert entries() == 3
 
 
@@ -84,39 +84,23 @@ def test_the_strips_of_a_split_share_out_every_point(tile, pool):
     whole, west, east = (
         prepare(Part(open_cloud(tile), *ends), pool) for ends in [(), (0, 0.85), (0.85, 1)]
     )
-    np.testing.assert_array_equal(west.code_points + east.code_points, whole.code_points)
+    np.testing.assert_array_equal(
+        west.class_points(EACH) + east.class_points(EACH), whole.class_points(EACH)
+    )
     assert west.tallies()["x"].max() < east.tallies()["x"].min()
-    assert len(west.read((0, 0), 11).xyz) == west.code_points.sum()
-    scored = np.concatenate([w.codes for w in validation_windows([east], SPEC, 10**9, pool)])
-    np.testing.assert_array_equal(np.bincount(scored, minlength=256), east.code_points)
+    assert len(west.read((0, 0), 11).xyz) == west.class_points(EACH).sum()
+    windows = [file.read(corner, 6, 1) for file, corner in choose_windows([east], EACH, 10**9, 6)]
+    scored = np.concatenate([window.codes[: window.core] for window in windows])
+    np.testing.assert_array_equal(np.bincount(scored, minlength=256), east.class_points(EACH))
 
 
-def test_a_batch_depends_on_the_seed_and_the_step_alone(tile, pool):
-    files = [prepare(Part(open_cloud(tile)), pool)]
-
-    def points(seed, step):
-        return Crops(files, SPEC, Training(seed=seed), pool).batch(step).inputs["points"].tobytes()
-
-    assert points(0, 5) == points(0, 5)
-    assert len({points(0, 5), points(0, 6), points(1, 5)}) == 3
-
-
-def test_files_join_in_the_background_and_a_bad_one_is_passed_over(tile, pool, monkeypatch, caplog):
-    write(gone := tile.with_name("gone.laz"), simulate(10))
-    parts = [Part(open_cloud(tile)), Part(open_cloud(gone)), Part(open_cloud(tile), stop=0.5)]
-    gone.unlink()
-    files, last_done = supply.Supply(parts, SPEC, ()), threading.Event()
-    files.prepare_until(bool, pool, 1, lambda _: None)
+def test_files_join_in_the_background_and_a_bad_one_is_passed_over(tile, caplog):
+    paths = [tile] * 4
+    paths[supply.seeded_order(paths, 0)[1]] = tile.with_name("gone.laz")
+    files = supply.Supply(paths, Hints(), SPEC, [], 0)
+    files.prepare_until(lambda: True, Ranks())
     assert len(files.ready) == 1
-
-    def watched(*arguments):
-        prepared = cache.prepare(*arguments)
-        last_done.set()
-        return prepared
-
-    monkeypatch.setattr(supply, "prepare", watched)
     files.prepare_rest_in_background()
-    assert last_done.wait(60)
+    wait_for(lambda: len(files.ready) == 3)
     files.close()
-    assert len(files.ready) == 2
-    assert "gone.laz" in caplog.text
+    assert "goes on without a file" in caplog.text

@@ -2,28 +2,35 @@ import numpy as np
 import pytest
 import torch
 
-from pointmill.config.experiment import Experiment
-from pointmill.networks.dela import DeLA
+import pointmill
+from pointmill.pipelines.weights import load_network
 from pointmill.runtime.bundle import Bundle
 from pointmill.runtime.model import Model
 from pointmill.tasks.segmentation.inputs import concatenate, network_inputs
-from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch
-from pointmill.training.checkpoint import Checkpoint
+from tests.clouds import CLASSES
+
+
+@pytest.fixture(scope="module", params=["DeLA", "RandLANet"])
+def bundle(request, tmp_path_factory, small_survey):
+    if request.param == "DeLA":
+        return request.getfixturevalue("model")
+    settings = {"network.name": "RandLANet", "network.widths": [8, 16], "training.consistency": 0}
+    out = tmp_path_factory.mktemp("randla")
+    run = pointmill.train(small_survey, out=out, classes=CLASSES, steps=40, settings=settings)
+    assert run.metrics["iou"]["ground"] > 80
+    return run.model_dir
 
 
 @pytest.fixture(scope="module")
-def trained(run):
-    checkpoint = Checkpoint.load(run.folder / "checkpoints/best.pt")
-    spec = SegmentationSpec.model_validate(checkpoint.spec)
-    network = DeLA(spec, Experiment.model_validate(checkpoint.experiment).network).eval()
-    network.load_state_dict(checkpoint.weights)
+def trained(bundle):
+    network = load_network(bundle)
 
     def logits(inputs):
         with torch.no_grad():
             return network({name: torch.from_numpy(a) for name, a in inputs.items()}).numpy()
 
-    return spec, logits
+    return network.spec, logits
 
 
 def random_inputs(count, spec):
@@ -34,10 +41,10 @@ def random_inputs(count, spec):
 
 
 @pytest.mark.parametrize("count", [1, 17, 4_097, 100_000])
-def test_one_graph_matches_pytorch_at_any_point_count(trained, model, count):
+def test_one_graph_matches_pytorch_at_any_point_count(trained, bundle, count):
     spec, logits = trained
     inputs = random_inputs(count, spec)
-    exported = Model(Bundle.open(model), device="cpu").run(inputs)["logits"]
+    exported = Model(Bundle.open(bundle), device="cpu").run(inputs)["logits"]
     assert exported.shape == (count, 3)
     np.testing.assert_allclose(exported, logits(inputs), atol=2e-3)
 

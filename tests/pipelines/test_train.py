@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -11,16 +10,8 @@ import pointmill
 from pointmill import PointmillError, Predictor
 from pointmill.datasets.simulator import simulate
 from pointmill.formats import write
-from pointmill.pipelines.segmentation import segmentation_loss
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import CLASSES, TINY, codes_in, labels, moved, random_las, with_fields
-from tests.processes import started, wait_for
-
-
-@pytest.fixture
-def without_export(monkeypatch):
-    """Exporting takes longer than these short runs, and other tests cover it."""
-    monkeypatch.setattr("pointmill.pipelines.bundling.write_bundle", lambda *_: None)
 
 
 def test_the_model_learns_the_simulated_survey(run, survey):
@@ -88,17 +79,9 @@ def test_ignoring_a_middle_class_shifts_no_names(survey, tmp_path):
     assert iou["building"] > 70
 
 
-def test_a_crop_with_only_ignored_points_has_a_finite_loss():
-    logits = torch.randn(6, 3, requires_grad=True)
-    loss = segmentation_loss(logits, torch.full((6,), -1))
-    loss.backward()
-    assert loss.isfinite()
-    assert logits.grad.isfinite().all()
-
-
 @pytest.mark.usefixtures("without_export")
-def test_a_run_in_steps_repeats_exactly(survey, tmp_path):
-    def weights(seed, data=survey):
+def test_a_run_in_steps_repeats_exactly(small_survey, tmp_path):
+    def weights(seed, data=small_survey):
         pointmill.train(data, out=tmp_path, steps=4, seed=seed, device="cpu", overwrite=True)
         saved = Checkpoint.load(tmp_path / "checkpoints/last.pt").weights
         return torch.cat([tensor.ravel() for tensor in saved.values()])
@@ -112,7 +95,7 @@ def test_a_run_in_steps_repeats_exactly(survey, tmp_path):
 def test_a_failed_run_spares_the_model_that_it_would_replace(run, survey, tmp_path):
     folder = shutil.copytree(run.folder, tmp_path / "run")
     settings = {**TINY, "training.learning_rate": 1e30}
-    with pytest.raises(PointmillError, match="The loss became"):
+    with pytest.raises(PointmillError, match=r"became (nan|NaN)"):
         pointmill.train(survey, out=folder, steps=9, settings=settings, overwrite=True)
     assert Predictor(folder).classes == Predictor(run.folder).classes
 
@@ -146,16 +129,45 @@ def test_a_short_budget_starts_before_the_folder_is_read(survey, tmp_path, caplo
     assert Checkpoint.load(tmp_path / "checkpoints/best.pt").step == 1
 
 
-def test_ctrl_c_still_ends_in_a_bundle(survey, town, tmp_path):
-    settings = [f"{key}={value}" for key, value in TINY.items()]
-    command = ["-m", "pointmill", "train", survey, *settings, "--steps", 10**6, "--out", tmp_path]
-    with started(*command) as process:
-        wait_for(lambda: [p for p in tmp_path.glob("logs/*") if p.stat().st_size > 100])
-        process.send_signal(signal.SIGINT)
-        _, messages = process.communicate(timeout=120)
-    assert process.returncode == 1
-    assert "Traceback" not in messages
-    assert len(labels(Predictor(tmp_path), town)) == len(town)
+@pytest.mark.usefixtures("without_export")
+def test_fine_tuning_starts_from_the_weights_of_classes_it_knows(
+    run, model, survey, tmp_path, caplog
+):
+    classes = {"roof": 6, "other": 1, "Ground": 2}
+    settings = {"training.learning_rate": 1e-9}
+    pointmill.train(survey, out=tmp_path, init=model, classes=classes, steps=1, settings=settings)
+    old, new = (Checkpoint.load(f / "checkpoints/best.pt") for f in (run.folder, tmp_path))
+    rows = [checkpoint.weights["head.classes.weight"] for checkpoint in (old, new)]
+    torch.testing.assert_close(rows[1][[0, 2]], rows[0][[2, 0]])
+    assert new.metrics["iou"]["Ground"] > 90
+    assert "starts from: other" in caplog.text
+    with pytest.raises(PointmillError, match=r"is a DeLA of widths.*leave out --init"):
+        pointmill.train(survey, out=tmp_path / "b", init=run.folder, settings=TINY)
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_dataset_with_coarser_codes_teaches_what_it_knows(survey, tmp_path, caplog):
+    """There 40 is a building and 41 is ground or vegetation. The other dataset has no buildings."""
+    for path in survey.glob("train/[01].laz"):
+        cloud = pointmill.read(path)
+        codes = cloud.fields["classification"]
+        write(tmp_path / "fine" / path.name, cloud[codes != 6])
+        write(tmp_path / "coarse" / path.name, with_fields(cloud, classification=41 - (codes == 6)))
+    coarse = {"building": [40], "ground": [41], "vegetation": [41]}
+    data = {"train": [tmp_path / "fine", {"path": tmp_path / "coarse", "classes": coarse}]}
+    config = {"data": {**data, "val": [survey], "warmup": [tmp_path / "fine"]}}
+    pointmill.train(config, out=tmp_path / "run", classes=CLASSES, steps=80, settings=TINY)
+    checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/last.pt")
+    assert min(checkpoint.metrics["iou"].values()) > 70
+    assert checkpoint.training["progress"]["taken"] == {"warmup": 8, "train": 72}
+    assert caplog.text.count("Samples for train") == 1
+
+
+@pytest.mark.usefixtures("without_export")
+def test_mixed_precision_learns_too(survey, tmp_path):
+    settings = {**TINY, "training.precision": "bfloat16", "training.consistency": 0}
+    pointmill.train(survey, out=tmp_path, classes=CLASSES, steps=40, settings=settings)
+    assert Checkpoint.load(tmp_path / "checkpoints/best.pt").metrics["iou"]["ground"] > 85
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -54,7 +54,7 @@ def test_damage_names_the_file(bundle, name, damage):
         (lambda m: m.pop("inputs"), r"damaged \(inputs"),
         (lambda m: m["inputs"].pop(), "damaged"),
         (lambda m: m["spec"]["classes"].pop("ground"), "damaged"),
-        (lambda m: m["spec"].update(levels=2), "damaged"),
+        (lambda m: m["spec"].update(network={"widths": [8], "blocks": [1]}), "damaged"),
         (lambda m: m["spec"]["fields"].update(color="optional"), "damaged"),
     ],
 )

@@ -16,7 +16,7 @@ def main() -> None:
     except PointmillError as error:
         if not isinstance(error, AlreadyReportedError):
             print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(error.exit_status)
     except SystemExit as ending:
         if ending.code != 130:  # how Typer ends on Ctrl-C
             raise

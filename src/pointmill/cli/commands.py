@@ -52,7 +52,9 @@ def demo(
 
 @app.command()
 def train(
-    data: Annotated[str, Argument(help="A folder of labelled files, or a run's config.yaml.")],
+    data: Annotated[
+        str, Argument(help="A folder of labelled files, a SemanticKITTI root, or a YAML config.")
+    ],
     out: Annotated[
         Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
     ],
@@ -70,6 +72,16 @@ def train(
     steps: Annotated[
         int | None, Option(metavar="N", help="Train for so many steps; the run repeats exactly.")
     ] = None,
+    epochs: Annotated[
+        int | None, Option(metavar="N", help="Train for so many passes over the data; likewise.")
+    ] = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Fine-tune a bundle, run or checkpoint.")
+    ] = None,
+    processes: Annotated[
+        int, Option(min=1, metavar="N", help="Train in so many processes, one for each GPU if any.")
+    ] = 1,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run that is in RUN.")] = False,
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
@@ -79,7 +91,7 @@ def train(
 ) -> None:
     """Train a model on labelled files."""
     from pointmill.config.classes import parse_classes
-    from pointmill.config.experiment import parse_overrides
+    from pointmill.config.documents import parse_overrides
 
     pointmill.train(
         data,
@@ -87,7 +99,11 @@ def train(
         classes=parse_classes(classes or []),
         time=time,
         steps=steps,
+        epochs=epochs,
         seed=seed,
+        init=init,
+        processes=processes,
+        resume=resume,
         device=device,
         label_field=label_field,
         units=units,

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.config.experiment import CONFIG_SUFFIXES, Experiment
+from pointmill.config.documents import CONFIG_SUFFIXES, read_layers
+from pointmill.config.experiment import Experiment, stack
+from pointmill.config.loading import translate
+from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.census import Census, take_census
-from pointmill.datasets.folder import split_folders
+from pointmill.datasets.layouts import files_by_split
 from pointmill.errors import LabelError, PointmillError
 from pointmill.formats import open_cloud
-from pointmill.formats.finding import clouds_in, find_clouds
+from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.pipelines.run import CHECKPOINTS, CONFIG, SPLIT
 from pointmill.progress import log, meter
@@ -30,15 +33,27 @@ def describe(path: Path, hints: Hints) -> Description:
     if path.is_dir():
         return _dataset(path, hints)
     if path.suffix.lower() in CONFIG_SUFFIXES:
-        return {"kind": "config", **Experiment.load(path).model_dump(mode="json")}
+        return {"kind": "config", **_config(path)}
     return _cloud(path, hints)
+
+
+def _config(path: Path) -> Description:
+    """Another tool's is shown as we would run it or, if we lack some of it, as it is."""
+    layers = read_layers(path)
+    if (translation := translate(layers, {}, DATASET_REGISTRY.names())) is None:
+        return Experiment.model_validate(stack(layers)).model_dump(mode="json")
+    head = {"dialect": translation.dialect, "trainable": not translation.lacking}
+    if translation.lacking:
+        return {**head, "lacking": translation.lacking, "content": translation.document}
+    notes = {"without_effect": translation.without_effect, "differences": translation.differences}
+    return {**head, **notes, **stack([(path, translation.settings)])}
 
 
 def _cloud(path: Path, hints: Hints) -> Description:
     file = open_cloud(path, hints)
     with meter("Reading", file.count, "points") as bar:
         census = _count(file, bar.advance)
-    tell_assumptions([file])
+    tell_assumptions(file.assumptions())
     return {
         "kind": "cloud",
         "format": file.reader.format,
@@ -62,8 +77,7 @@ def _count(file: Source, advance: Callable[[int], None]) -> Census:
 
 
 def _dataset(root: Path, hints: Hints) -> Description:
-    splits = {name: clouds_in(folder) for name, folder in split_folders(root).items()}
-    splits = splits or {"all": find_clouds([root])}
+    splits = files_by_split(root) or {"all": find_clouds([root])}
     censuses: dict[str, list[Census]] = {name: [] for name in splits}
     failed = {}
     with meter("Reading", sum(map(len, splits.values()))) as bar:
@@ -101,7 +115,9 @@ def _model(path: Path) -> Description:
         "made_by": manifest.made_by,
         "model_hash": bundle.digest,
         "bytes": bundle.graph.stat().st_size,
-        **spec.model_dump(mode="json", include={"classes", "fields", "density", "voxel_size"}),
+        **spec.model_dump(
+            mode="json", include={"classes", "fields", "density", "voxel_size", "network"}
+        ),
         "tile_size": spec.tile_size(),
         "metrics": manifest.metrics,
     }
@@ -112,5 +128,5 @@ def _run(folder: Path) -> Description:
         "kind": "run",
         "model": _model(folder) if find_bundle(folder) else None,
         "checkpoints": sorted(path.name for path in (folder / CHECKPOINTS).glob("*.pt")),
-        "config": Experiment.load(folder / CONFIG).model_dump(mode="json"),
+        "config": _config(folder / CONFIG),
     }

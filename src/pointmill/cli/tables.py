@@ -72,6 +72,8 @@ def print_description(description: Mapping[str, Any], indent: str = "") -> None:
     for key, value in description.items():
         if key == "codes":
             value = {f"{code} {code_name(int(code))}": points for code, points in value.items()}
+        if isinstance(value, list) and value and isinstance(value[0], Mapping):
+            value = dict(enumerate(value))
         if not isinstance(value, Mapping):
             print(f"{indent}{key}: {_plain(value)}")
         elif value:
@@ -83,6 +85,8 @@ def _plain(value: object) -> str:
     match value:
         case None:
             return "none"
+        case bool():
+            return "yes" if value else "no"
         case int():
             return f"{value:,}"
         case float():
@@ -90,7 +94,7 @@ def _plain(value: object) -> str:
         case [[*_] as low, [*_] as high]:
             return f"({_plain(low)}) to ({_plain(high)})"
         case [*items]:
-            return ", ".join(map(_plain, items))
+            return ", ".join(map(_plain, items)) or "none"
     return str(value)
 
 

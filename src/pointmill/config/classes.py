@@ -88,6 +88,18 @@ class Classes:
             table[list(codes)] = index
         return table
 
+    def members(self, own: Mapping[str, Sequence[int]] | None = None) -> np.ndarray:
+        """256 x classes: which classes each code may be, by these codes or by a dataset's `own`."""
+        table, names = np.zeros((256, len(self)), bool), [name.casefold() for name in self.names]
+        for name, codes in (own or self.as_dict()).items():
+            if name.casefold() not in names:
+                raise PointmillError(
+                    f"A dataset has codes for {name!r}, which is no class. "
+                    f"Use the names in data.classes: {', '.join(self.names)}."
+                )
+            table[list(codes), names.index(name.casefold())] = True
+        return table
+
     def totals(self, per_code: np.ndarray) -> np.ndarray:
         """Sum an array whose first axis is the 256 codes into one whose first axis is classes."""
         return np.array([per_code[list(codes)].sum(axis=0) for codes in self.codes])

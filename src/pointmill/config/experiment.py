@@ -1,194 +1,88 @@
 """Everything that decides a training run. A run saves it, with derived values filled in."""
 
-import difflib
-import re
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
-import yaml
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 
-from pointmill.errors import PointmillError, reading_path
-from pointmill.formats.source import Hints
+from pointmill.config.data import Data
+from pointmill.config.network import DEFAULT_NETWORK, Network
+from pointmill.config.settings import Settings, validate
+from pointmill.config.training import Training
+from pointmill.config.tree import Tree, assign, leaves, merge, plain
 
-CONFIG_SUFFIXES = (".yaml", ".yml")
+FORMAT_VERSION = 1
+DEFAULT_WRAPPER = "SegmentationWrapper"
 
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
-_SPAN = r"(\d+(?:\.\d+)?|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
+# A later layer that sets one of these clears the others.
+_RIVALS = (("time", "steps", "epochs"), ("learning_rate", "schedule"))
+# A later layer that changes one of these starts the section afresh.
+_KINDS = (("network", "name"), ("network", "preset"), ("training.schedule", "type"))
+
+Layer = tuple[object, Mapping[str, Any]]  # what messages call it, and its settings
 
 
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = value.strip().lower().replace(",", ".")
-    if not re.fullmatch(f"(?:{_SPAN})+", text):
-        raise ValueError("give a length of time with its unit, such as 90s, 5m or 1h30m")
-    return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in re.findall(_SPAN, text))
-
-
-Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds)]
-Share = Annotated[float, Field(ge=0, le=1)]
-FieldUse = Literal["optional", "required", "unused"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class InputFields(Settings):
-    """What the network sees beside coordinates. A file may lack an optional field."""
-
-    intensity: FieldUse = "optional"
-    returns: FieldUse = "optional"
-    color: FieldUse = "unused"
-
-
-class Data(Settings):
-    path: str
-    classes: dict[str, list[int]] | None = None  # from the data
-    voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
-    fields: InputFields = InputFields()
-    label_field: str | None = None  # classification, or else one such as label
-    units: str | None = None  # from each file's CRS
-    columns: list[str] | None = None  # of files that do not name theirs
-
-    @property
-    def hints(self) -> Hints:
-        return Hints.of(self.units, self.columns, self.label_field, labelled=True)
-
-
-class Network(Settings):
-    """`widths` and `blocks` have one entry per level; each level doubles the voxel size."""
-
-    widths: tuple[PositiveInt, ...] = Field(default=(32, 48, 96, 128), min_length=1, max_length=6)
-    blocks: tuple[PositiveInt, ...] = (1, 2, 2, 2)
-    neighbours: int = Field(default=9, ge=2, le=64)
-    head_width: PositiveInt = 32
-
-    @model_validator(mode="after")
-    def _one_entry_per_level(self) -> Self:
-        if len(self.widths) != len(self.blocks):
-            raise ValueError("give widths and blocks the same number of levels")
-        return self
-
-
-class Augmentation(Settings):
-    thinning: Share = 0.1  # the least share of its points that a crop keeps
-    scale: Share = 0.2  # the most that widths change
-    tilt: NonNegativeFloat = 0.3  # the steepest gradient added
-    brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
-    field_dropout: Share = 0.2  # the chance that a crop loses an optional field
-    low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
-    rough_buildings: Share = 0.2  # the chance that they get range noise
-    building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
-
-
-class Training(Settings):
-    time: Seconds | None = None
-    steps: PositiveInt | None = None
-    seed: NonNegativeInt = 0
-    learning_rate: PositiveFloat = 0.012
-    weight_decay: NonNegativeFloat = 0.05
-    crops: int = Field(default=6, ge=2)  # per step
-    crop_cells: PositiveInt = 2  # along the side of a crop; a cell is 16 voxels wide
-    class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
-    consistency: NonNegativeFloat = 3.0  # weight of disagreement between two voxel grids
-    augmentation: Augmentation = Augmentation()
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if self.time and self.steps:
-            raise ValueError("give either a time or a number of steps, not both")
-        return self
+class Loading(Settings):
+    batchsize: PositiveInt = 6  # crops in a step, for each process
+    batchsize_eval: PositiveInt | None = None
+    num_workers: NonNegativeInt = 0  # processes; with none, threads make the crops
 
 
 class Experiment(Settings):
-    format_version: Literal[1] = 1
-    data: Data
-    network: Network = Network()
+    format_version: int = FORMAT_VERSION
+    data: Data = Data()
+    data_wrapper: str | dict[Literal["warmup", "pretrain", "train", "val", "test"], str] = (
+        DEFAULT_WRAPPER
+    )
+    dataloader: Loading = Loading()
+    network: Network = DEFAULT_NETWORK
     training: Training = Training()
 
-    def override(self, settings: Mapping[str, object]) -> "Experiment":
-        """A copy with the values at dotted keys, such as `training.seed`, replaced."""
-        tree = self.model_dump()
-        keys = _dotted_keys(self)
-        for key, value in settings.items():
-            if key not in keys:
-                nearest = max(keys, key=lambda known: _likeness(key, known))
-                raise PointmillError(f"Unknown setting {key!r}. Did you mean {nearest}?")
-            *sections, name = key.split(".")
-            node = tree
-            for section in sections:
-                node = node[section]
-            node[name] = value
-        return _validate(tree, "")
-
-    @staticmethod
-    def load(path: Path) -> "Experiment":
-        with reading_path(path):
-            text = path.read_bytes()
-        try:
-            return _validate(yaml.safe_load(text), f"{path}: ")
-        except yaml.YAMLError as error:
-            cause = " ".join(str(error).split())
-            raise PointmillError(f"{path}: not valid YAML ({cause}). Correct that line.") from None
-
-    def to_yaml(self) -> str:
-        return yaml.safe_dump(
-            self.model_dump(mode="json"),
-            sort_keys=False,
-            allow_unicode=True,
-            default_flow_style=None,
-        )
+    @field_validator("format_version")
+    @classmethod
+    def _not_from_the_future(cls, version: int) -> int:
+        if not 1 <= version <= FORMAT_VERSION:
+            raise ValueError(f"this pointmill reads configs up to {FORMAT_VERSION}; upgrade it")
+        return version
 
 
-def parse_overrides(options: list[str]) -> dict[str, Any]:
-    """From `KEY=VALUE` arguments, whose values are YAML."""
-    settings = {}
-    for option in options:
-        key, equals, value = option.partition("=")
-        if not equals:
-            raise PointmillError(
-                f"{option}: expected KEY=VALUE. Give one folder of data, then any settings."
-            )
-        try:
-            settings[key.strip()] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            raise PointmillError(f"{option}: the value is not YAML. Check its brackets.") from None
-    return settings
+def stack(layers: Sequence[Layer], overrides: Mapping[str, object] | None = None) -> Tree:
+    """The layers, each over the one before, then values at dotted keys. The result is checked."""
+    overrides = overrides or {}
+    tree: dict[str, Any] = {}
+    for _, layer in layers:
+        tree = merge(_making_way(tree, dict(leaves(layer))), layer)
+    tree = _making_way(tree, overrides)
+    for key, value in overrides.items():
+        assign(tree, key, plain(value))
+
+    def owner_of(key: str) -> str:
+        def names(keys: Sequence[str]) -> bool:
+            return any(f"{k}.".startswith(f"{key}.") or key.startswith(f"{k}.") for k in keys)
+
+        owners = [owner for owner, layer in layers if names([k for k, _ in leaves(layer)])]
+        return "" if names(list(overrides)) or not (owners and owners[-1]) else f"{owners[-1]}: "
+
+    validate(Experiment, tree, owner_of)
+    return Tree.of(tree)
 
 
-def _validate(tree: object, owner: str) -> Experiment:
-    try:
-        return Experiment.model_validate(tree)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "settings"
-        given = "" if isinstance(first["input"], dict) else f"={first['input']}"
-        cause = first["msg"].removeprefix("Value error, ")
-        raise PointmillError(f"{owner}{where}{given}: {cause}.") from None
+def experiment_of(*layers: Mapping[str, Any], **overrides: object) -> Experiment:
+    return Experiment.model_validate(stack([("", layer) for layer in layers], overrides))
 
 
-def _dotted_keys(settings: Settings, prefix: str = "") -> list[str]:
-    keys = []
-    for name, value in settings:
-        nested = isinstance(value, Settings)
-        keys += _dotted_keys(value, f"{prefix}{name}.") if nested else [prefix + name]
-    return keys
-
-
-def _likeness(key: str, known: str) -> float:
-    forms = (known, known.rpartition(".")[2])
-    return max(difflib.SequenceMatcher(None, key.lower(), form).ratio() for form in forms)
+def _making_way(tree: Mapping[str, Any], later: Mapping[str, object]) -> dict[str, Any]:
+    """Without what the later values, by dotted key, could not stand beside."""
+    cleared = Tree.of(tree)
+    given = {".".join(key.split(".")[:2]) for key, value in later.items() if value is not None}
+    for rivals in _RIVALS:
+        for chosen in (name for name in rivals if f"training.{name}" in given):
+            for name in set(rivals) - {chosen}:
+                if cleared.at(f"training.{name}") is not None:
+                    del cleared["training"][name]
+    for section, kind in _KINDS:
+        new, old = later.get(f"{section}.{kind}"), cleared.at(f"{section}.{kind}")
+        if new and new != old and (old or kind == "preset") and cleared.at(section):
+            network = cleared.at("network.name") if kind == "preset" else None
+            assign(cleared, section, {"name": network} if network else {})
+    return dict(plain(cleared))

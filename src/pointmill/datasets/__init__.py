@@ -1,1 +1,14 @@
-"""Labelled data: where it is, what it holds, and a simulator that makes more."""
+"""Labelled data. A dataset is built as `Dataset(cfg, split)`, and is a sequence of raw samples."""
+
+from pointmill.registry import Registry
+
+__all__ = ["DATASET_REGISTRY"]
+
+DATASET_REGISTRY = Registry(
+    "dataset",
+    "pointmill.datasets",
+    {
+        "Folder": "pointmill.datasets.folder:Folder",
+        "SemanticKITTI": "pointmill.datasets.semantic_kitti:SemanticKITTI",
+    },
+)

@@ -1,15 +1,19 @@
 """A folder of labelled files, and its split into training and validation data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pointmill.errors import PointmillError
+from pointmill.config.data import PHASES
+from pointmill.config.settings import Settings, validate
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import entries, own_entry, root_of
+from pointmill.datasets.samples import Part
+from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, find_clouds
 from pointmill.formats.source import Source
-from pointmill.progress import log
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -20,24 +24,53 @@ _HELD_OUT = 0.15
 _FEWEST_FOR_WHOLE_FILES = 5
 
 
-@dataclass(frozen=True)
-class Part:
-    """A file, or the share of its ground from `start` to `stop`, counted from west to east."""
-
-    file: Source
-    start: float = 0.0
-    stop: float = 1.0
-
-    def __str__(self) -> str:
-        whole = self.stop - self.start == 1
-        return self.file.name + ("" if whole else f" ({self.start:.0%} to {self.stop:.0%})")
+class _Options(Settings):
+    held_out: list[str] | None = None  # the files that validate; if none, a strip of each does
 
 
-@dataclass(frozen=True)
-class Split:
-    train: list[Part]
-    val: list[Part]
-    rule: str
+class Folder:
+    """The files of `train/`, `val/` or `test/`, or else all of the folder.
+
+    Where training and validation draw on the same files, validation takes the east, so that it
+    never sees the ground that training saw.
+    """
+
+    def __init__(self, cfg: Any, split: str) -> None:
+        self.entry = own_entry(cfg)
+        root, side = root_of(self.entry), "train" if split in PHASES else split
+        self._held_out = validate(_Options, self.entry.options).held_out
+        folders = split_folders(root)
+        self.name, self._ends = "Folder", (0.0, 1.0)
+        if side in folders and side != "train" and clouds_in(folders[side]):
+            self._paths, self._shared = find_clouds([folders[side]]), False
+            return
+        has_val = "val" in folders and bool(clouds_in(folders["val"]))
+        self._shared = not has_val and _on_both_sides(Tree.of(cfg), self.entry.path)
+        self._paths = find_clouds([folders.get("train", root)])
+        if side == "test" and ("train" in folders or self._shared):
+            self._paths = []
+        elif self._shared and self._held_out:
+            self._paths = [p for p in self._paths if (p.name in self._held_out) == (side == "val")]
+        elif self._shared:
+            self._ends = (1 - _HELD_OUT, 1.0) if side == "val" else (0.0, 1 - _HELD_OUT)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Part:
+        return Part(open_cloud(self._paths[index], self.entry.hints), *self._ends)
+
+    @property
+    def names(self) -> list[str]:
+        strip = " ({:.0%} to {:.0%})".format(*self._ends) * (self._ends != (0, 1))
+        return [f"{path}{strip}" for path in self._paths]
+
+    def settle(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:
+        """The options that fix the split, given the points of each class in some samples."""
+        if not self._shared or self._held_out is not None:
+            return {}
+        files = [self[index].file for index in range(len(self))]
+        return {"held_out": [files[i].path.name for i in easternmost(files, class_points)]}
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -51,50 +84,24 @@ def split_folders(root: Path) -> dict[str, Path]:
     }
 
 
-def training_files(root: Path) -> tuple[list[Path], list[Path]]:
-    """The files to train on, and those set aside for validation, if any."""
-    if not root.exists():
-        raise PointmillError(f"{root}: no such folder. Give a folder of labelled files.")
-    folders = split_folders(root)
-    if "train" not in folders:
-        return find_clouds([root]), []
-    return find_clouds([folders["train"]]), clouds_in(folders["val"]) if "val" in folders else []
-
-
-def evaluation_files(root: Path) -> list[Path]:
-    """The files given or, of a dataset with splits, those of `val`."""
-    folders = split_folders(root)
-    if "val" in folders and not clouds_in(root):
-        log.info("Scoring the validation split, %s", folders["val"])
-        return find_clouds([folders["val"]])
-    return find_clouds([root])
-
-
-def split_by_place(files: list[Source], class_points: Mapping[Path, np.ndarray]) -> Split:
-    """Hold out the east, so that validation never sees the ground that training saw.
-
-    `class_points` has the points of each class in the files read so far. A file stays in training
-    if validation would otherwise take most of a class.
-    """
+def easternmost(files: list[Source], class_points: Mapping[int, np.ndarray]) -> list[int]:
+    """The files to validate on, if whole files will do. None takes most of a class with it."""
+    if len(files) < _FEWEST_FOR_WHOLE_FILES:
+        return []
     everywhere = np.sum(list(class_points.values()), axis=0)
-    taken, points = np.zeros_like(everywhere), 0
+    taken, points, held = np.zeros_like(everywhere), 0, []
     wanted = _HELD_OUT * sum(file.count for file in files)
-    held: list[Source] = []
-    if len(files) >= _FEWEST_FOR_WHOLE_FILES:
-        for file in sorted(files, key=lambda file: -file.claimed_bounds[:, 0].mean()):
-            more = taken + class_points.get(file.path, 0)
-            if (
-                points < wanted
-                and points + file.count <= 2 * wanted
-                and all(2 * more <= everywhere)
-            ):
-                taken, points = more, points + file.count
-                held.append(file)
-    if points >= wanted / 3:
-        train = [Part(file) for file in files if file not in held]
-        return Split(train, [Part(file) for file in held], "the easternmost files validate")
-    return Split(
-        [Part(file, stop=1 - _HELD_OUT) for file in files],
-        [Part(file, start=1 - _HELD_OUT) for file in files],
-        f"the eastern {_HELD_OUT:.0%} of each file validates",
-    )
+    for index in np.argsort([-file.claimed_bounds[:, 0].mean() for file in files]).tolist():
+        more, count = taken + class_points.get(index, 0), files[index].count
+        if points < wanted and points + count <= 2 * wanted and all(2 * more <= everywhere):
+            taken, points = more, points + count
+            held.append(index)
+    return held if points >= wanted / 3 else []
+
+
+def _on_both_sides(cfg: Tree, path: str | None) -> bool:
+    def listed(*splits: str) -> bool:
+        paths = (entry.path for split in splits for entry in entries(cfg, split) if entry.path)
+        return Path(path or "").resolve() in (Path(other).resolve() for other in paths)
+
+    return listed(*PHASES) and listed("val")

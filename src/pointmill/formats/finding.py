@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pointmill.errors import PointmillError, reading_path
+from pointmill.formats.semantic_kitti import scans_of, sequences_in
 from pointmill.formats.table import FORMATS
 from pointmill.progress import log
 
@@ -32,6 +33,7 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
         paths, others = [given], list[Path]()
         if os.path.isdir(given):  # noqa: PTH112 (pathlib raises on a name that is too long)
             paths, others = _sift(_named_as_clouds(given))
+            paths = paths or _scans_in(given)
         elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
             matches = map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
             paths, others = _sift(sorted(filter(is_cloud, matches)))
@@ -49,6 +51,11 @@ def _named_as_clouds(folder: Path) -> list[Path]:
     with reading_path(folder):
         paths = (path for path in folder.iterdir() if not path.name.startswith("."))
         return sorted(path for path in paths if is_cloud(path) and not path.is_dir())
+
+
+def _scans_in(folder: Path) -> list[Path]:
+    """Of a SemanticKITTI root, or of one of its sequences."""
+    return [scan for one in sequences_in(folder).values() or [folder] for scan in scans_of(one)]
 
 
 def _sift(paths: list[Path]) -> tuple[list[Path], list[Path]]:

@@ -1,5 +1,6 @@
 """A cloud in memory, read like any file."""
 
+import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -9,13 +10,20 @@ from pointmill.formats.protocol import CHUNK_POINTS, Reader
 
 
 class MemoryReader(Reader):
-    name, format = "the cloud", "points in memory"
+    format = "points in memory"
 
-    def __init__(self, cloud: PointCloud) -> None:
+    def __init__(self, cloud: PointCloud, name: str = "the cloud") -> None:
+        self.name = name
         self._cloud, self.count, self.fields = cloud, len(cloud), tuple(cloud.fields)
 
     def crs(self) -> Crs:
         return replace(self._cloud.crs, units=self._cloud.crs.units or Units())
+
+    def identity(self) -> str:
+        digest = hashlib.sha256(repr(self._cloud.crs.units).encode())
+        for name, values in {"": self._cloud.xyz, **self._cloud.fields}.items():
+            digest.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
+        return digest.hexdigest()
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         for start in range(0, max(len(self._cloud), 1), CHUNK_POINTS):

@@ -11,6 +11,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
+from pointmill.storage import stamp
 
 CHUNK_POINTS = 400_000  # eight usual LAZ chunks, which two, four or eight cores share evenly
 _CHUNK_BYTES = 32 * 2**20
@@ -53,6 +54,10 @@ class Reader(ABC):
 
     def crs(self) -> Crs:
         return Crs()
+
+    def identity(self) -> str:
+        """Differs once the points do."""
+        return stamp(Path(self.name))
 
     @abstractmethod
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:

@@ -115,18 +115,20 @@ class Source:
 
     def check_output(self, path: Path, codes: Collection[int]) -> None:
         """Raise if `path` could not be written with these class codes."""
-        creator_for(path)
         if path.suffix.lower() in self.reader.rewrites:
             self.reader.check_rewrite(codes)
+        else:
+            creator_for(path)
 
-    def assumptions(self) -> list[str]:
+    def assumptions(self) -> list[tuple[str, str]]:
+        """For `tell_assumptions`."""
         found = [self.reader.assumption] if self.reader.assumption else []
         if not (self.hints.units or self.crs.units):
             degrees = _looks_geographic(self._stored_bounds)
             remedy = "They look like degrees; if so," if degrees else "If they are not,"
             option = "--units degree" if degrees else "--units"
             found.append(f"no CRS, so coordinates are taken as metres. {remedy} give {option}.")
-        return found
+        return [(self.name, assumption) for assumption in found]
 
     @property
     def _stored_bounds(self) -> np.ndarray:
@@ -162,12 +164,11 @@ class Source:
         return replace(cloud, xyz=self.to_metres(cloud.xyz))
 
 
-def tell_assumptions(sources: Iterable[Source]) -> None:
+def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
     """One notice for each kind, however many files it concerns."""
     owners = defaultdict(list)
-    for source in sources:
-        for assumption in source.assumptions():
-            owners[assumption].append(source.name)
+    for name, assumption in assumptions:
+        owners[assumption].append(name)
     for assumption, names in owners.items():
         log.info("%s%s: %s", names[0], f" and {len(names) - 1} more" * (len(names) > 1), assumption)
 

@@ -1,15 +1,19 @@
 """One sweep of a spinning lidar as bare float32 rows: the `.bin` of KITTI and of nuScenes."""
 
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs, Units
+from pointmill.errors import FormatError
+from pointmill.formats import semantic_kitti
 from pointmill.formats.original import Original
-from pointmill.formats.protocol import DamageError, Reader
+from pointmill.formats.protocol import DamageError, Reader, Update
 from pointmill.formats.records import read_records
 from pointmill.formats.schema import Schema, distinct
+from pointmill.storage import atomic_file, stamp
 
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
@@ -17,8 +21,12 @@ _SAMPLE_BYTES = 80_000  # whole rows of either kind
 
 
 class SweepFile(Reader):
-    """The file does not say how wide its rows are, so the values must show it."""
+    """The file does not say how wide its rows are, so the values must show it.
 
+    In SemanticKITTI's layout, the `.label` file of a scan gives the field `label`.
+    """
+
+    rewrites = (".label",)
     count: int
 
     def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
@@ -38,16 +46,45 @@ class SweepFile(Reader):
                 "it is cut short, or its rows are neither KITTI's x, y, z, intensity nor nuScenes' "
                 "x, y, z, intensity, ring in float32. Name the values of a row with --columns."
             )
-        self.fields = tuple(self._schema.fields)
+        labels = semantic_kitti.labels_of(Path(self.name))
+        self._labels = Original(labels) if labels else None
+        self.fields = (*self._schema.fields, *["label"] * bool(labels))
         self.format = {_KITTI: "KITTI scan", _NUSCENES: "nuScenes scan"}.get(names, "float32 rows")
 
     def crs(self) -> Crs:
         return Crs(units=Units())
 
+    def identity(self) -> str:
+        return " ".join(stamp(file.path) for file in (self._original, self._labels) if file)
+
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        start = 0
         with self._original.open() as stream:
             for records in read_records(stream, self._dtype, self.count):
-                yield self._schema.cloud(records, fields)
+                cloud = self._schema.cloud(records, fields)
+                if self._labels and "label" in fields:
+                    labels = self._read_labels(self._labels, start, len(cloud))
+                    cloud = PointCloud(cloud.xyz, {**cloud.fields, "label": labels})
+                start += len(cloud)
+                yield cloud
+
+    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+        with atomic_file(path) as out:
+            for update in updates:
+                if len(update) > 1:
+                    raise FormatError(f"{path}: a .label file holds classes alone. Write PLY.")
+                out.write(update["classification"].astype(semantic_kitti.LABEL).tobytes())
+
+    def _read_labels(self, labels: Original, start: int, count: int) -> np.ndarray:
+        size = semantic_kitti.LABEL.itemsize
+        with labels.open() as stream:
+            if labels.size != self.count * size:
+                raise DamageError(
+                    f"it has {labels.size // size:,} labels for {self.count:,} points"
+                )
+            stream.seek(start * size)
+            raw = np.frombuffer(stream.read(count * size), semantic_kitti.LABEL)
+        return semantic_kitti.semantic_codes(raw)
 
 
 def _has_rings(sample: np.ndarray) -> bool:

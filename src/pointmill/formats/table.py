@@ -17,6 +17,7 @@ from pointmill.formats.ply.create import create_ply
 from pointmill.formats.ply.file import open_ply
 from pointmill.formats.protocol import Reader
 from pointmill.formats.ptx import PtxFile
+from pointmill.formats.semantic_kitti import submission_name
 from pointmill.formats.sweep import SweepFile
 from pointmill.formats.text.create import create_text
 from pointmill.formats.text.file import TextFile, holds_table
@@ -50,7 +51,9 @@ FORMATS = {
 
 
 def result_name(path: Path) -> str:
-    """The name that a file's result has in a folder."""
+    """The path that a file's result has within a folder."""
+    if name := submission_name(path):
+        return name
     known = FORMATS.get(path.suffix.lower())
     return path.stem + known.result if known and isinstance(known.result, str) else path.name
 

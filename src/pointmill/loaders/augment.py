@@ -1,11 +1,10 @@
-"""Random changes to a crop that leave its labels true."""
+"""Random changes to a crop that leave its labels true. `buildings` marks the codes of those."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from pointmill.config.classes import BUILDING
-from pointmill.config.experiment import Augmentation
+from pointmill.config.training import Augmentation
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.survey import Patch
 
@@ -17,9 +16,16 @@ def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
     return _pick(patch, rng.choice(len(patch.xyz), points, replace=False))
 
 
-def vary_buildings(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+def nearest(patch: Patch, points: int) -> Patch:
+    """So many points around the origin, in plan."""
+    return _pick(patch, np.argsort(np.hypot(patch.xyz[:, 0], patch.xyz[:, 1]))[:points])
+
+
+def vary_buildings(
+    patch: Patch, buildings: np.ndarray, settings: Augmentation, rng: np.random.Generator
+) -> Patch:
     """Make sheds of tall buildings, and roughen roofs: a few tiles show too few kinds of either."""
-    building = patch.codes == BUILDING
+    building = buildings[patch.codes]
     if not building.any():
         return patch
     xyz, heights, buried = patch.xyz.copy(), patch.heights.copy(), np.zeros_like(building)
@@ -36,8 +42,11 @@ def vary_buildings(patch: Patch, settings: Augmentation, rng: np.random.Generato
 
 
 def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
-    """Turn, mirror, stretch and tilt the crop."""
-    angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
+    """Turn, mirror, stretch, tilt and shake the crop."""
+    angle, mirror = (
+        rng.uniform(0, 2 * np.pi) * settings.rotate,
+        rng.choice([-1, 1]) ** settings.mirror,
+    )
     across, up = 1 + settings.scale * rng.uniform(-1, 1, 2)
     cos, sin = across * np.cos(angle), across * np.sin(angle)
     east, north, height = np.ascontiguousarray(patch.xyz.T)
@@ -48,11 +57,18 @@ def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Pa
     gradient = settings.tilt * rng.random() ** 2  # most crops stay close to their own terrain
     uphill = rng.uniform(0, 2 * np.pi)
     z += float(gradient * np.cos(uphill)) * x + float(gradient * np.sin(uphill)) * y
-    return replace(patch, xyz=np.column_stack([x, y, z]), heights=patch.heights * float(up))
+    xyz = np.column_stack([x, y, z])
+    if settings.jitter:
+        xyz += settings.jitter * rng.standard_normal(xyz.shape, np.float32)
+    return replace(patch, xyz=xyz, heights=patch.heights * float(up))
 
 
 def vary_fields(
-    patch: Patch, layout: FieldLayout, settings: Augmentation, rng: np.random.Generator
+    patch: Patch,
+    buildings: np.ndarray,
+    layout: FieldLayout,
+    settings: Augmentation,
+    rng: np.random.Generator,
 ) -> Patch:
     """Change the brightness as another sensor would, and drop optional fields."""
     fields = patch.fields.copy()
@@ -60,7 +76,7 @@ def vary_fields(
         brightness, known = fields[layout.features["intensity"]]
         brightness *= float(np.exp(rng.normal(0, settings.brightness / 2)))
         brightness += known * float(rng.normal(0, settings.brightness))
-        roofs = known * (patch.codes == BUILDING)
+        roofs = known * buildings[patch.codes]
         brightness += roofs * float(rng.normal(0, settings.building_brightness))
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from pointmill.datasets.folder import Part
+from pointmill.datasets.samples import Part
 from pointmill.errors import PointmillError
 from pointmill.geometry.squares import Square, group_by_square
-from pointmill.storage import atomic_folder, require_scratch, require_space, stamp
+from pointmill.storage import atomic_folder, require_scratch, require_space
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch, Survey, fields_to_read
@@ -24,9 +24,8 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 2  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 3  # of what is stored, including every step from a file to a `Patch`
 _DAYS_KEPT = 30
-_TILE_CELLS = 8
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 
 # A run is the points of one cell. A tally is the number of them that have one code.
@@ -56,7 +55,7 @@ class Prepared:
     """The cells of one part of a file. Their index is read when needed, and never kept."""
 
     def __init__(self, folder: Path, spec: SegmentationSpec, part: Part) -> None:
-        self._folder, self._spec, self._part, self._record = folder, spec, part, _record(spec)
+        self._folder, self._spec = folder, spec
         columns = np.load(folder / "runs.npy")["x"]
         # Columns of cells, as a range of x. Both sides of a split round its share the same way.
         ends = np.append(columns, np.iinfo(np.int64).max)
@@ -64,7 +63,12 @@ class Prepared:
             ends[int(share * len(columns))] for share in (part.start, part.stop)
         )
         tallies = self.tallies()
-        self.code_points = np.bincount(tallies["code"], tallies["count"], 256)
+        self.cells = len(np.unique(tallies["x"] + 1j * tallies["y"]))
+
+    def class_points(self, members: np.ndarray) -> np.ndarray:
+        """`members` marks the classes of each code."""
+        tallies = self.tallies()
+        return np.asarray(tallies["count"] @ members[tallies["code"]])
 
     def tallies(self) -> np.ndarray:
         tallies = np.load(self._folder / "tallies.npy")
@@ -79,7 +83,7 @@ class Prepared:
         picked = np.flatnonzero(core | ((outside <= margin) & (margin > 0)))
         picked = picked[np.argsort(~core[picked], kind="stable")]
 
-        records = np.empty(runs["count"][picked].sum(), self._record)
+        records = np.empty(runs["count"][picked].sum(), _record(self._spec))
         rest = records.view(np.uint8).data
         with (self._folder / "points.bin").open("rb") as stream:
             for _, _, start, count in runs[picked].tolist():
@@ -106,24 +110,27 @@ def prepare(
     skip: Collection[int],
     pool: Executor,
     threads: int,
-    advance: Callable[[int], None],
+    advance: Callable[[float], None],
 ) -> Prepared:
-    """Find the file in the cache, or put it there, without the points whose code is in `skip`."""
+    """Find the file in the cache, or put it there, without the points whose code is in `skip`.
+
+    `advance` hears of shares that add up to 1.
+    """
     file = part.file
-    settings = spec.model_dump(exclude={"classes", "density", "neighbours", "margin_voxels"})
-    key = json.dumps([_VERSION, stamp(file.path), repr(file.hints), settings, sorted(skip)])
+    settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
+    key = json.dumps([_VERSION, file.reader.identity(), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if folder.exists():
         os.utime(folder)
-        advance(file.count)
+        advance(1)
         return Prepared(folder, spec, part)
 
-    survey = Survey(spec, _TILE_CELLS * CELL_VOXELS * spec.voxel_size, margin=0)
+    survey = Survey(spec, spec.tile_voxels * spec.voxel_size, margin=0)
     require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
     require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
     with closing(survey):
         for points in survey.load(file.chunks(fields_to_read(spec), threads), skip, pool, threads):
-            advance(points)
+            advance(points / max(file.count, 1))
         survey.require_fields(file.name)
         with atomic_folder(folder, replace=False) as draft:
             _store(survey, draft, pool, threads, lambda: advance(0))

@@ -1,13 +1,19 @@
-"""Preparing a folder's files: some before training starts, and the rest beside it."""
+"""Preparing a dataset's samples: some before training starts, and the rest beside it."""
 
 import threading
-from collections.abc import Callable, Collection
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
-from pointmill.datasets.folder import Part
+import numpy as np
+
+from pointmill.datasets.samples import Part, as_part
 from pointmill.errors import PointmillError
+from pointmill.formats.source import Hints
 from pointmill.loaders.cache import Prepared, prepare
-from pointmill.progress import log
+from pointmill.loaders.ranks import Ranks
+from pointmill.progress import log, meter
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
 
@@ -15,51 +21,70 @@ class _ClosedError(Exception):
     pass
 
 
+def seeded_order(dataset: Any, seed: int) -> list[int]:
+    """The order in which to read samples, so that the first few are a fair draw."""
+    return list(np.random.default_rng(seed).permutation(len(dataset)).tolist())
+
+
+def sample_of(dataset: Any, index: int, hints: Hints) -> Part:
+    return as_part(dataset[index], hints, f"{type(dataset).__name__}[{index}]")
+
+
 class Supply:
-    """`ready` grows in the order of `parts`."""
+    """`ready` grows in a seeded order. Points whose code is in `skip` are left out."""
 
-    def __init__(self, parts: list[Part], spec: SegmentationSpec, skip: Collection[int]) -> None:
-        self.ready: list[Prepared] = []
-        self._parts, self._waiting, self._spec, self._skip = parts, iter(parts), spec, skip
-        self._closed = threading.Event()
-        self._background = ThreadPoolExecutor(1)
-        self._job = self._background.submit(lambda: None)
-
-    def prepare_until(
-        self,
-        enough: Callable[[list[Prepared]], bool],
-        pool: Executor,
-        threads: int,
-        advance: Callable[[int], None],
+    def __init__(
+        self, dataset: Any, hints: Hints, spec: SegmentationSpec, skip: list[int], seed: int
     ) -> None:
-        while not enough(self.ready) and (part := next(self._waiting, None)):
-            self.ready.append(prepare(part, self._spec, self._skip, pool, threads, advance))
+        self.ready: list[Prepared] = []
+        self._dataset, self._hints, self._spec, self._skip = dataset, hints, spec, skip
+        self._order = seeded_order(dataset, seed)
+        self._closed = False
+        self._background: threading.Thread | None = None
+
+    def prepare_until(self, enough: Callable[[], bool], ranks: Ranks) -> None:
+        """Processes that share a cache each fill it with their own part of every round first."""
+        with ThreadPoolExecutor(ranks.threads) as pool, meter("Preparing", len(self._order)) as bar:
+            for place, index in enumerate(self._order):
+                if self.ready and enough():
+                    return
+                if place % ranks.local_size == 0:
+                    for own in self._order[place + ranks.local_rank :][: bool(ranks.local_rank)]:
+                        self._prepare(own, pool, ranks.threads, bar.advance)
+                self.ready.append(self._prepare(index, pool, ranks.threads, bar.advance))
+                bar.reach(place + 1, "")
 
     def prepare_rest_in_background(self) -> None:
-        if len(self.ready) < len(self._parts):
+        if len(self.ready) < len(self._order):
             log.info(
                 "Starting with %d of %d training files; the rest join as they are read.",
                 len(self.ready),
-                len(self._parts),
+                len(self._order),
             )
-            self._job = self._background.submit(self._prepare_rest)
+            self._background = threading.Thread(target=self._prepare_rest, daemon=True)
+            self._background.start()
 
     def close(self) -> None:
-        self._closed.set()
-        self._background.shutdown()
-        self._job.result()
+        self._closed = True
+        if self._background:
+            self._background.join()
+            if len(self.ready) < len(self._order):
+                log.info("Training drew on %d of %d files.", len(self.ready), len(self._order))
+
+    def _prepare(
+        self, index: int, pool: ThreadPoolExecutor, threads: int, advance: Callable[[float], None]
+    ) -> Prepared:
+        part = sample_of(self._dataset, index, self._hints)
+        return prepare(part, self._spec, self._skip, pool, threads, advance)
 
     def _prepare_rest(self) -> None:
-        with ThreadPoolExecutor(1) as pool:
-            for part in self._waiting:
+        with ThreadPoolExecutor(1) as pool, suppress(_ClosedError):
+            for index in self._order[len(self.ready) :]:
                 try:
-                    self.ready.append(prepare(part, self._spec, self._skip, pool, 1, self._check))
+                    self.ready.append(self._prepare(index, pool, 1, self._check))
                 except PointmillError as error:
                     log.warning("Training goes on without a file. %s", error)
-                except _ClosedError:
-                    log.info("Training drew on %d of %d files.", len(self.ready), len(self._parts))
-                    return
 
-    def _check(self, points: int) -> None:
-        if self._closed.is_set():
+    def _check(self, share: float) -> None:
+        if self._closed:
             raise _ClosedError

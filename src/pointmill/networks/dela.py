@@ -7,18 +7,13 @@ points are projected first, and only a maximum runs over neighbours.
 from collections.abc import Mapping
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
-from pointmill.config.experiment import Network
 from pointmill.networks.gather import gather_max
+from pointmill.networks.layers import PointHead, Segmenter, normed
 from pointmill.tasks.segmentation.inputs import feature_widths
 from pointmill.tasks.segmentation.spec import SegmentationSpec
-
-
-def _normed(inputs: int, outputs: int, gain: float = 1.0) -> nn.Sequential:
-    norm = nn.BatchNorm1d(outputs)
-    nn.init.constant_(norm.weight, gain)
-    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), norm)
 
 
 class Block(nn.Module):
@@ -31,39 +26,31 @@ class Block(nn.Module):
         self.norm = nn.BatchNorm1d(width)
         nn.init.constant_(self.norm.weight, 0.5)
         self.mlp = nn.Sequential(
-            nn.Linear(width, 2 * width), nn.ReLU(inplace=True), _normed(2 * width, width, 0.5)
+            nn.Linear(width, 2 * width), nn.ReLU(inplace=True), normed(2 * width, width, 0.5)
         )
 
     def forward(self, x: Tensor, xyz: Tensor, neighbours: Tensor) -> Tensor:
         y = self.project(x)
         if self.place is not None:
-            y = y.addmm(xyz, self.place.weight.T)  # the subtraction leaves only offsets
+            with torch.autocast(x.device.type, enabled=False):  # positions need all their digits
+                y = y.float().addmm(xyz, self.place.weight.T)  # the subtraction leaves only offsets
         x = x + self.norm(gather_max(y, neighbours) - y)
         return x + self.mlp(x)
 
 
-class DeLA(nn.Module):
-    """Takes the arrays of `tasks.segmentation.inputs`, and gives N x classes logits."""
-
-    def __init__(self, spec: SegmentationSpec, settings: Network) -> None:
-        super().__init__()
-        widths, head = settings.widths, settings.head_width
-        point_width, level_widths = feature_widths(spec)
-        self.embed = nn.ModuleList(map(_normed, level_widths, widths))
+class DeLA(Segmenter):
+    def __init__(self, spec: SegmentationSpec) -> None:
+        super().__init__(spec)
+        settings, (_, level_widths) = spec.network, feature_widths(spec)
+        widths = settings.widths
+        self.embed = nn.ModuleList(map(normed, level_widths, widths))
         self.levels = nn.ModuleList(
             nn.ModuleList(Block(width, first=not block) for block in range(blocks))
             for width, blocks in zip(widths, settings.blocks, strict=True)
         )
-        self.down = nn.ModuleList(_normed(fine, coarse) for fine, coarse in pairwise(widths))
-        self.up = nn.ModuleList(_normed(coarse, fine) for fine, coarse in pairwise(widths))
-        self.from_voxel = _normed(widths[0], head)
-        self.from_point = nn.Linear(point_width, head, bias=False)
-        self.head = nn.Sequential(
-            nn.ReLU(inplace=True),
-            nn.Linear(head, head),
-            nn.ReLU(inplace=True),
-            nn.Linear(head, len(spec.classes)),
-        )
+        self.down = nn.ModuleList(normed(fine, coarse) for fine, coarse in pairwise(widths))
+        self.up = nn.ModuleList(normed(coarse, fine) for fine, coarse in pairwise(widths))
+        self.head = PointHead(spec, widths[0])
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         skips: list[Tensor] = []
@@ -78,5 +65,4 @@ class DeLA(nn.Module):
         for level in range(len(skips) - 1, 0, -1):
             above = self.up[level - 1](x).index_select(0, inputs[f"parent{level}"].long())
             x = (skips[level - 1] + above).relu()
-        context = self.from_voxel(x).index_select(0, inputs["voxel"].long())
-        return self.head(context.addmm(inputs["points"], self.from_point.weight.T))
+        return self.head(x, inputs)

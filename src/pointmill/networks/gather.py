@@ -11,8 +11,8 @@ from pointmill.geometry.jit import kernel
 
 def gather_max(x: Tensor, table: Tensor) -> Tensor:
     """For N x C values and an M x k table of their rows, the M x C maximum of each list."""
-    if x.requires_grad and x.device.type == "cpu" and not torch.compiler.is_compiling():
-        return _FusedGatherMax.apply(x, table)
+    if x.device.type == "cpu" and not torch.compiler.is_compiling():
+        return _FusedGatherMax.apply(x.float(), table)
     return torch.nn.functional.embedding(table, x).amax(dim=1)
 
 

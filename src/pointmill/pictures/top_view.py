@@ -6,20 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pointmill.config.classes import code_name
+from pointmill.pictures.colours import colours_of
 
-# The hues that surveyors expect, in shades that differ in lightness too.
-_COLOURS = {
-    2: (222, 200, 150),
-    3: (150, 205, 150),
-    4: (70, 165, 115),
-    5: (15, 110, 80),
-    6: (225, 95, 20),
-    7: (204, 121, 167),
-    9: (86, 160, 233),
-    17: (240, 228, 66),
-    18: (130, 70, 160),
-}
-_GREY, _PAPER, _INK = (150, 150, 150), (255, 255, 255), (30, 30, 30)
+_PAPER, _INK = (255, 255, 255), (30, 30, 30)
 _POINTS_PER_CELL = 2
 _LEGEND_HEIGHT = 44
 
@@ -39,10 +28,9 @@ def top_view(
     beside = np.max([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]], 0)
     top = np.where(top < 0, beside, top)  # closes the gaps between points
 
-    palette = np.array([_COLOURS.get(code, _GREY) for code in range(256)])
     shown, z = codes[order][top], np.pad(xyz[order, 2][top], ((1, 0), (1, 0)), mode="edge")
     rise = (z[1:, 1:] - z[:-1, :-1]) / cell  # lit from the north-west
-    pixels = palette[shown] * (0.95 + 0.25 * rise / (np.abs(rise) + 1))[..., None]
+    pixels = colours_of(shown) * (0.95 + 0.25 * rise / (np.abs(rise) + 1))[..., None]
     pixels[top < 0] = _PAPER
 
     scale = width / max(rows, columns)
@@ -61,6 +49,6 @@ def _draw_legend(page: Image.Image, names: Mapping[int, str]) -> None:
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(16)
     x, y = 12.0, page.height - _LEGEND_HEIGHT // 2
     for code, name in names.items():
-        draw.rectangle((x, y - 8, x + 16, y + 8), _COLOURS.get(code, _GREY))
+        draw.rectangle((x, y - 8, x + 16, y + 8), tuple(colours_of(np.array(code)).tolist()))
         draw.text((x + 22, y), f"{name} ({code})", _INK, font, anchor="lm")
         x += 46 + draw.textlength(f"{name} ({code})", font)

@@ -1,1 +1,21 @@
 """Whole jobs that need PyTorch. The entry modules import it only once they know it is there."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pointmill import extras
+
+if TYPE_CHECKING:
+    from pointmill.pipelines.pipeline import BasePipeline
+    from pointmill.pipelines.semantic_segmentation import SemanticSegmentation
+
+__all__ = ["BasePipeline", "SemanticSegmentation"]
+
+_HOMES = {"BasePipeline": "pipeline", "SemanticSegmentation": "semantic_segmentation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    extras.require("train", "A pipeline")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

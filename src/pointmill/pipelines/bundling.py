@@ -6,13 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 
-from pointmill.config.experiment import Experiment
 from pointmill.datasets.simulator import simulate
-from pointmill.errors import ModelError
-from pointmill.networks.dela import DeLA
 from pointmill.networks.graph import write_graph
+from pointmill.pipelines.weights import restored
 from pointmill.progress import log
 from pointmill.runtime.bundle import GRAPH, Arrays, Bundle, seal_bundle
 from pointmill.runtime.model import Model
@@ -27,15 +24,8 @@ _TOLERANCE = 1e-3
 
 def write_bundle(checkpoint_path: Path, out: Path) -> None:
     checkpoint = Checkpoint.load(checkpoint_path)
-    try:
-        spec = SegmentationSpec.model_validate(checkpoint.spec)
-        network = DeLA(spec, Experiment.model_validate(checkpoint.experiment).network).eval()
-        network.load_state_dict(checkpoint.weights)
-    except (ValidationError, RuntimeError) as error:
-        raise ModelError(
-            f"{checkpoint_path}: its weights and settings do not make a network that this "
-            "pointmill knows. Export it with the release that trained it."
-        ) from error
+    network = restored(checkpoint.spec, checkpoint.weights, checkpoint_path)
+    spec = network.spec
 
     def outputs(inputs: Arrays) -> Arrays:
         with torch.no_grad():
@@ -52,6 +42,7 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
             metrics={"step": checkpoint.step, "validation": checkpoint.metrics},
             inputs=probe,
             outputs=outputs(probe),
+            weights={name: tensor.numpy() for name, tensor in checkpoint.weights.items()},
             tolerance=_TOLERANCE,
         )
         Model(Bundle.open(draft), device="cpu").check(larger, outputs(larger))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pointmill import extras
 from pointmill.cloud import PointCloud
-from pointmill.config.experiment import Experiment
+from pointmill.config.loading import read_request
 from pointmill.crs import Crs
 from pointmill.datasets.simulator import simulate
 from pointmill.formats import read, write
@@ -36,7 +36,9 @@ def run_demo(folder: Path, device: str | None) -> Demo:
     extras.require("train", "The demo")
     data = folder / "simulated"
     config = folder / CONFIG
-    earlier_demo = config.is_file() and Experiment.load(config).data.path == str(data.absolute())
+    earlier_demo = config.is_file() and read_request(config, {}, ()).at("data.path") == str(
+        data.resolve()
+    )
     require_free(folder, overwrite=earlier_demo)
     log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
     for number, (split, size) in enumerate(_TILES):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from pointmill import extras
-from pointmill.pipelines.run import BEST, require_only_bundle
+from pointmill.pipelines.run import CHECKPOINTS, best_checkpoint, require_only_bundle
 
 
 def export(
@@ -18,9 +18,9 @@ def export(
     A bundle that is already there is replaced; any other content is refused.
     """
     extras.require("train", "Exporting")
-    folder, source = Path(out), Path(run) / BEST
+    folder, source = Path(out), best_checkpoint(Path(run))
     if checkpoint is not None:
-        places = (Path(checkpoint), Path(run) / checkpoint, source.parent / checkpoint)
+        places = (Path(checkpoint), Path(run) / checkpoint, Path(run, CHECKPOINTS, checkpoint))
         source = next((path for path in places if path.exists()), places[0])
     require_only_bundle(folder)
 

@@ -17,7 +17,7 @@ from pointmill.errors import PointmillError, explaining_os_errors
 from pointmill.formats.source import Source
 from pointmill.geometry.context import context_reach
 from pointmill.geometry.raster import BLOCK, Blocks, Raster, rasterize
-from pointmill.predict.classifier import Advance, Classifier
+from pointmill.predict.classifier import Advance, Labeller
 from pointmill.storage import SCRATCH_REMEDY
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Loan, fields_to_read, pack
@@ -53,7 +53,7 @@ def find_places(files: Sequence[Source], spec: SegmentationSpec) -> dict[Path, P
     return places
 
 
-def lend(classifier: Classifier, place: Place, advance: Advance) -> dict[Path, Loan]:
+def lend(classifier: Labeller, place: Place, advance: Advance) -> dict[Path, Loan]:
     """Read a file for what each neighbour needs of it. One that cannot be read lends nothing."""
     spec, layout, threads = classifier.spec, classifier.layout, classifier.threads
     boxes = list(place.neighbours.values())
@@ -95,7 +95,7 @@ class Lender:
     """Loans on one machine. A file is read when first asked, and its loans wait on disk."""
 
     def __init__(
-        self, classifier: Classifier, places: dict[Path, Place], borrowers: Iterable[Path]
+        self, classifier: Labeller, places: dict[Path, Place], borrowers: Iterable[Path]
     ) -> None:
         self._classifier, self._places = classifier, places
         self._waiting = Counter(n for path in borrowers for n in places[path].neighbours)

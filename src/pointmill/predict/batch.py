@@ -106,12 +106,12 @@ def run_batch(
         except PointmillError as error:
             record(FileReport.failure(path, error))
 
-    tell_assumptions(files)
+    tell_assumptions(assumption for file in files for assumption in file.assumptions())
     places, jobs, receipts = find_places(files, classifier.spec), [], {}
     for file in files:
         job = Job(places[file.path], targets.get(file.path))
         if out is not None and job.target and names_folder(out):
-            receipts[file.path] = Receipt(classifier, job.place, job.target)
+            receipts[file.path] = Receipt(classifier, job.place, job.target, Path(out))
         if file.path in receipts and (earlier := receipts[file.path].redeem()):
             record(earlier)
         else:

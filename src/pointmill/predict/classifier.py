@@ -15,7 +15,7 @@ from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
 from pointmill.geometry.squares import Square
 from pointmill.metrics.confusion import count_pairs
-from pointmill.runtime.bundle import Bundle
+from pointmill.runtime.bundle import Arrays, Bundle
 from pointmill.runtime.model import Model
 from pointmill.storage import Spill, require_scratch
 from pointmill.tasks.segmentation.fields import FieldLayout
@@ -34,9 +34,8 @@ _TILE_POINTS, _MOST_HALVINGS = 250_000, 2
 
 @dataclass(frozen=True)
 class Options:
-    """All that a classifier is made from, small enough to send to a worker."""
+    """All that a classifier is made from but its model, small enough to send to a worker."""
 
-    model: Path
     engine: str = "auto"
     device: str | None = None
     threads: int | None = None
@@ -74,19 +73,27 @@ class Classification:
     filled_fields: set[str]
 
 
-class Classifier:
+def gather_scores(answers: Iterable[Answer], points: int, classes: int) -> np.ndarray:
+    """Rows are 0 for the points that were left alone."""
+    scores, start = np.zeros((points, classes), np.float32), 0
+    for answer in answers:
+        scores[start + answer.classified.astype(np.intp)] = answer.scores
+        start += len(answer.codes)
+    return scores
+
+
+class Labeller:
     """Its threads each take whole tiles, geometry and network alike, so none waits for another."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(
+        self, spec: SegmentationSpec, run: Callable[[Arrays], Arrays], options: Options
+    ) -> None:
         if options.threads is not None and options.threads < 1:
             raise PointmillError(f"Cannot run on {options.threads} threads. Give 1 or more.")
         self.options, self.threads = options, options.threads or allowed_cores()
-        self.bundle = Bundle.open(options.model)
-        self.spec = SegmentationSpec.of(self.bundle)
-        check_graph(self.bundle, self.spec)
+        self.spec, self._run = spec, run
         self.layout = FieldLayout(self.spec.fields)
         self.tile_size = self.spec.tile_size(options.tile_size)
-        self.model = Model(self.bundle, options.engine, options.device, threads=1)
         self.pool = ThreadPoolExecutor(self.threads, "pointmill-tile")
 
     def check(self, source: Source, target: Path | None = None) -> None:
@@ -121,6 +128,11 @@ class Classifier:
                 answers = self._in_order(survey, results, done)
                 yield Classification(answers, reading.write, survey.filled_fields)
 
+    def scores(self, source: Source) -> np.ndarray:
+        """For a cloud with no neighbours."""
+        with self.classify(source, (), lambda _: None, scores=True) as classification:
+            return gather_scores(classification.answers, source.count, len(self.spec.classes))
+
     def _tile_size_for(self, source: Source) -> float:
         """Smaller for a dense cloud. Never larger for a sparse one, which strays can imitate."""
         size = self.tile_size
@@ -139,7 +151,7 @@ class Classifier:
         rows = results.empty(runs[:, 1].sum())
         for part in range(parts):
             patch, _ = survey.patch(tile, part, parts)
-            logits = self.model.run(network_inputs(patch, self.spec))[OUTPUT]
+            logits = self._run(network_inputs(patch, self.spec))[OUTPUT]
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_SHARE))
         results.scatter(runs, rows)
@@ -162,6 +174,16 @@ class Classifier:
         codes = before.copy()
         codes[positions] = self.spec.scheme.written[rows.argmax(axis=1) if rows.ndim > 1 else rows]
         return Answer(before, codes, positions, rows if rows.ndim > 1 else None)
+
+
+class Classifier(Labeller):
+    """A bundle, on the engine and device that the options name."""
+
+    def __init__(self, model: Path, options: Options) -> None:
+        self.bundle = Bundle.open(model)
+        check_graph(self.bundle, spec := SegmentationSpec.of(self.bundle))
+        self.model = Model(self.bundle, options.engine, options.device, threads=1)
+        super().__init__(spec, self.model.run, options)
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

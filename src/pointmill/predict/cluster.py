@@ -33,11 +33,10 @@ def run_on_cluster(
     threads = classifier.threads // workers if scheduler == "local" else classifier.options.threads
     options = replace(
         classifier.options,
-        model=classifier.bundle.folder.absolute(),
         engine=classifier.model.engine,
         threads=threads or 1,
     )
-    recipe = (options, classifier.bundle.digest, __version__)
+    recipe = (classifier.bundle.folder.absolute(), options, classifier.bundle.digest, __version__)
     with _connect(scheduler, workers) as client:
         tasks: dict[Future, tuple[Job, list[Future]]] = {}  # Dask frees a loan that none holds
         finished = as_completed(loop=client.loop)
@@ -106,7 +105,9 @@ def _connect(scheduler: str, workers: int) -> Iterator[Client]:
         yield client
 
 
-Recipe = tuple[Options, str, str]  # with the digest of the bundle and the version of pointmill
+Recipe = tuple[
+    Path, Options, str, str
+]  # with the digest of the bundle and the version of pointmill
 
 
 def _lend(recipe: Recipe, place: Place) -> dict[Path, Loan]:
@@ -124,15 +125,15 @@ def _classifier(recipe: Recipe) -> Classifier:
 
 
 @lru_cache(maxsize=2)
-def _load(options: Options, digest: str, version: str) -> Classifier:
+def _load(model: Path, options: Options, digest: str, version: str) -> Classifier:
     if version != __version__:
         raise PointmillError(f"A worker has pointmill {__version__}, not {version}. {_SHARED}")
     try:
-        classifier = Classifier(options)
+        classifier = Classifier(model, options)
     except PointmillError as error:
         raise PointmillError(
             f"A worker cannot load the model. {_SHARED} It said: {error}"
         ) from None
     if classifier.bundle.digest != digest:
-        raise PointmillError(f"{options.model}: a worker sees another model here. {_SHARED}")
+        raise PointmillError(f"{model}: a worker sees another model here. {_SHARED}")
     return classifier

@@ -10,7 +10,7 @@ import numpy as np
 
 from pointmill.cloud import NOISE_CODES, class_codes
 from pointmill.config.classes import Classes, ClassesLike, check_codes, classes_in, label_codes
-from pointmill.datasets.folder import evaluation_files
+from pointmill.datasets.layouts import evaluation_files
 from pointmill.errors import AlreadyReportedError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, is_cloud
@@ -80,7 +80,7 @@ def evaluate(
         _check_labels_first(data, paths, hints, cores, reference, required)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
-        classifier = Classifier(Options(path, engine, device, threads, tile_size, kept, hints))
+        classifier = Classifier(path, Options(engine, device, threads, tile_size, kept, hints))
         reports = run_batch(classifier, paths, save, scheduler).files
 
     failed = {report.input: report.error for report in reports if report.error}
@@ -89,9 +89,8 @@ def evaluate(
     pairs = pool_pairs(reports)
     found = pairs.sum(axis=1)
     _require_labels(data, found, _lack(found, reference, required))
-    for name, points in zip(reference.names, reference.totals(found), strict=True):
-        if not points:
-            log.warning("%s has no %s, so that class stays out of the mean.", data, name)
+    if absent := ", ".join(np.array(reference.names)[reference.totals(found) == 0]):
+        log.warning("%s has no %s, which the mean leaves out.", data, absent)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
     return Evaluation(**vars(Scores.of(pairs, reference, predicted)), files=files, failed=failed)
 

@@ -12,7 +12,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats.protocol import Update
 from pointmill.formats.source import Source
 from pointmill.predict.adjacency import Place
-from pointmill.predict.classifier import Advance, Classifier
+from pointmill.predict.classifier import Advance, Labeller
 from pointmill.storage import require_space
 from pointmill.tasks.segmentation.survey import Loan
 
@@ -56,9 +56,7 @@ def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
     return sum((report.pairs for report in reports), np.zeros((256, 256), np.int64))
 
 
-def run_job(
-    classifier: Classifier, job: Job, loans: Iterable[Loan], advance: Advance
-) -> FileReport:
+def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Advance) -> FileReport:
     """Bad input comes back as a failed report."""
     file, started, pairs = job.place.file, time.monotonic(), np.zeros((256, 256), np.int64)
 

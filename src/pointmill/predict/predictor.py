@@ -48,10 +48,8 @@ class Predictor:
         confidence: bool = False,
     ) -> None:
         codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
-        options = Options(
-            Path(model_dir), engine, device, threads, tile_size, codes, hints, confidence
-        )
-        self._classifier = Classifier(options)
+        options = Options(engine, device, threads, tile_size, codes, hints, confidence)
+        self._classifier = Classifier(Path(model_dir), options)
         self.classes = self._classifier.spec.scheme.as_dict()
         self.engine, self.device = self._classifier.model.engine, self._classifier.model.device
 
@@ -65,7 +63,7 @@ class Predictor:
         items = [item for given in _listed(inputs) for item in _expand(given)]
         files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
         places = find_places(list(files.values()), classifier.spec)
-        tell_assumptions(files.values())
+        tell_assumptions(item for file in files.values() for item in file.assumptions())
         lender, claims = Lender(classifier, places, files), Claims(files)
         results = []
         for number, item in enumerate(items):

@@ -22,9 +22,9 @@ _FOLDER = ".pointmill"
 class Receipt:
     """Make it before the work, so that an input which changes meanwhile does not match."""
 
-    def __init__(self, classifier: Classifier, place: Place, target: Path) -> None:
+    def __init__(self, classifier: Classifier, place: Place, target: Path, folder: Path) -> None:
         self._input, self._target = place.path, target
-        self._path = target.parent / _FOLDER / f"{target.name}.json"
+        self._path = folder / _FOLDER / f"{target.relative_to(folder)}.json"
         causes = [
             __version__,
             classifier.bundle.digest,
@@ -34,7 +34,7 @@ class Receipt:
             sorted(classifier.options.keep),
             classifier.options.confidence,
             repr(classifier.options.hints),
-            stamp(place.path),
+            place.file.reader.identity(),
             sorted(map(stamp, place.neighbours)),
         ]
         self._causes = hashlib.sha256(json.dumps(causes).encode()).hexdigest()

@@ -11,7 +11,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
 from pointmill.predict.batch import warn_of_lost_codes
-from pointmill.predict.classifier import Advance, Answer, Classification, Classifier
+from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import meter
 from pointmill.storage import Spill
@@ -52,12 +52,8 @@ class Result:
     @cached_property
     def scores(self) -> np.ndarray:
         """N x classes float32 probabilities. Rows are 0 for kept and NaN points."""
-        scores, start = np.zeros((self._source.count, len(self.classes)), np.float32), 0
         with self._classify(scores=True) as classification:
-            for answer in classification.answers:
-                scores[start + answer.classified.astype(np.intp)] = answer.scores
-                start += len(answer.codes)
-        return scores
+            return gather_scores(classification.answers, self._source.count, len(self.classes))
 
     def save(self, path: PathLike) -> Path:
         """Write the input with its new classes, in bounded memory, and return the file written.

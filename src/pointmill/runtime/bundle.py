@@ -15,6 +15,7 @@ from pointmill.errors import ModelError, reading_path
 
 FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
+WEIGHTS = "weights.npz"  # as trained, for fine-tuning; prediction does without them
 RESTORE = "Copy the whole bundle again, or rebuild it with `pointmill export RUN --out DIR`."
 
 Arrays = Mapping[str, np.ndarray]
@@ -58,10 +59,7 @@ class Bundle:
             text = (folder / MANIFEST).read_bytes()
             manifest = _parse(folder / MANIFEST, text)
             for name in (GRAPH, PROBE):
-                if not (folder / name).is_file():
-                    raise ModelError(f"{folder / name}: missing from the bundle. {RESTORE}")
-                if _sha256(folder / name) != manifest.sha256.get(name):
-                    raise ModelError(f"{folder / name}: damaged (its checksum is wrong). {RESTORE}")
+                _check(folder / name, manifest)
         return cls(folder, manifest, hashlib.sha256(text).hexdigest())
 
     @property
@@ -77,6 +75,12 @@ class Bundle:
             return {t.name: arrays[t.name] for t in inputs}, {
                 t.name: arrays[t.name] for t in outputs
             }
+
+    def weights(self) -> Arrays:
+        with reading_path(self.folder):
+            _check(self.folder / WEIGHTS, self.manifest)
+            with np.load(self.folder / WEIGHTS) as arrays:
+                return dict(arrays)
 
     def damaged(self, cause: str) -> ModelError:
         return ModelError(f"{self.folder / MANIFEST}: damaged ({cause}). {RESTORE}")
@@ -95,10 +99,12 @@ def seal_bundle(
     metrics: dict[str, Any],
     inputs: Arrays,
     outputs: Arrays,
+    weights: Arrays,
     tolerance: float,
 ) -> None:
-    """Add the probe and the manifest to a folder that holds the graph."""
+    """Add the probe, the weights and the manifest to a folder that holds the graph."""
     np.savez_compressed(folder / PROBE, allow_pickle=False, **inputs, **outputs)
+    np.savez(folder / WEIGHTS, allow_pickle=False, **weights)
     manifest = Manifest(
         task=task,
         spec=spec,
@@ -106,7 +112,7 @@ def seal_bundle(
         inputs=_tensors(inputs),
         outputs=_tensors(outputs),
         probe_tolerance=tolerance,
-        sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE)},
+        sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE, WEIGHTS)},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
@@ -137,6 +143,13 @@ def _parse(path: Path, text: bytes) -> Manifest:
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     return f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg']}"
+
+
+def _check(path: Path, manifest: Manifest) -> None:
+    if not path.is_file():
+        raise ModelError(f"{path}: missing from the bundle. {RESTORE}")
+    if _sha256(path) != manifest.sha256.get(path.name):
+        raise ModelError(f"{path}: damaged (its checksum is wrong). {RESTORE}")
 
 
 def _sha256(path: Path) -> str:

@@ -1,29 +1,46 @@
-"""How long a run lasts, and the learning rate along the way."""
+"""How long a run lasts, and how far it has come."""
 
-import math
 import time
-from dataclasses import dataclass
-
-_WARMUP = 0.04  # of the run
+from dataclasses import dataclass, field
 
 
-@dataclass(frozen=True)
+@dataclass
+class Progress:
+    """All of the loop's state but the network and its optimiser. A checkpoint stores it."""
+
+    step: int = 0
+    share: float = 0.0  # of the run that is behind
+    seconds: float = 0.0  # on the clock so far, reading included
+    best: float | None = None  # validation score
+    loss: float = 0.0  # smoothed
+    taken: dict[str, int] = field(default_factory=dict)  # batches, by phase
+
+
 class Budget:
-    """Either a number of steps or a deadline on the monotonic clock."""
+    """Either a number of steps, or seconds counted from `began` on the monotonic clock."""
 
-    steps: int | None = None
-    deadline: float = math.inf
+    def __init__(
+        self, steps: int | None, seconds: float | None, began: float, before: Progress
+    ) -> None:
+        self.steps, self._seconds, self._origin = steps, seconds or 0.0, began - before.seconds
+        self._first_share = before.share
+        self._first_time: float | None = None
+        if steps is not None:
+            self._first_share = min(before.step / steps, 1.0)
 
-    def progress(self, step: int, started: float) -> float:
-        """From 0, at step 0 or the time `started`, to 1 when the run is over."""
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._origin
+
+    def share_before_any_step(self) -> float:
+        return self._first_share
+
+    def share_after(self, step: int) -> float:
+        """A timed schedule starts after its first step, which may have had to compile kernels."""
         if self.steps is not None:
             return step / self.steps
-        now = time.monotonic()
-        return 1.0 if now >= self.deadline else (now - started) / (self.deadline - started)
-
-
-def rate_factor(progress: float) -> float:
-    """A straight rise from a tenth of the peak, then half a cosine down to nothing."""
-    if progress < _WARMUP:
-        return 0.1 + 0.9 * progress / _WARMUP
-    return (1 + math.cos(math.pi * (progress - _WARMUP) / (1 - _WARMUP))) / 2
+        now = self.spent
+        self._first_time = first = now if self._first_time is None else self._first_time
+        if now >= self._seconds:
+            return 1.0
+        return self._first_share + (1 - self._first_share) * (now - first) / (self._seconds - first)

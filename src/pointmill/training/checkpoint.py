@@ -1,9 +1,10 @@
-"""Weights with all that is needed to make a bundle of them. Loading one runs no code."""
+"""Weights with all that is needed to bundle them or go on training. Loading one runs no code."""
 
 import io
 import pickle
 import zipfile
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,18 @@ from pointmill.storage import atomic_file
 
 FORMAT_VERSION = 1
 
+_DAMAGE = (
+    zipfile.BadZipFile,
+    pickle.UnpicklingError,
+    RuntimeError,
+    KeyError,
+    TypeError,
+    ValueError,
+    OSError,
+    EOFError,
+    zlib.error,
+)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -23,6 +36,7 @@ class Checkpoint:
     step: int
     metrics: dict[str, Any]
     weights: dict[str, torch.Tensor]
+    training: dict[str, Any] = field(default_factory=dict)  # what the loop needs to go on
 
     def save(self, path: Path) -> None:
         buffer = io.BytesIO()  # torch.save would hide a full disk behind an error of its own
@@ -45,8 +59,7 @@ class Checkpoint:
                     f"reads up to {FORMAT_VERSION}. Upgrade pointmill."
                 )
             return cls(**content)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError) as e:
+        except _DAMAGE as error:
             raise ModelError(
-                f"{path}: damaged, or not a pointmill checkpoint. "
-                "Name another one from the run with --checkpoint."
-            ) from e
+                f"{path}: damaged, or not a pointmill checkpoint. Copy it again, or use another."
+            ) from error

@@ -1,31 +1,36 @@
 """The training loop."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.data import DataLoader
 
-from pointmill.config.experiment import Training
-from pointmill.errors import PointmillError
+from pointmill.config.schedules import Moment, WarmupCosine
+from pointmill.config.training import Training
+from pointmill.errors import AlreadyReportedError, PointmillError
+from pointmill.loaders.sampling import endless
 from pointmill.progress import log, meter
-from pointmill.runtime.device import Device
-from pointmill.training.budget import Budget, rate_factor
+from pointmill.training.board import Board
+from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.optimizer import Optimizer
+from pointmill.training.signals import stop_requests
+from pointmill.training.team import Team
 
 # Late, because while the rate is high a small validation set would crown a lucky step.
-_VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95)  # and at the end
-_MOST_SECONDS_UNSAVED = 600
+_VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
+_MOST_SECONDS_UNSAVED = 120
 _LOG_EVERY = 10  # steps
+_SETTLING = WarmupCosine(learning_rate=0.1)
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,20 @@ class Lesson(Protocol):
     @property
     def network(self) -> nn.Module: ...
 
-    def loss(self, step: int) -> Tensor: ...
+    def loss(self, network: nn.Module, batch: Any) -> Tensor:
+        """`network` is the lesson's own, wrapped for the team."""
 
-    def validate(self) -> Validation: ...
+    def validate(self, board: Board, step: int) -> Validation:
+        """Called on every rank, with one result for all."""
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint: ...
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    loader: DataLoader[Any]
+    share: float  # of the run
 
 
 @dataclass(frozen=True)
@@ -60,103 +74,148 @@ class Outputs:
 class Outcome:
     steps: int
     interrupted: bool
+    checkpoint: Path  # with the best weights
 
 
-def torch_device(name: str | None) -> torch.device:
-    device = Device.parse(name)
-    if device.kind == "cpu" or (device.kind == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    if device.index >= torch.cuda.device_count():
-        raise PointmillError(
-            f"Device {device} is not there: PyTorch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} CUDA devices. Install a CUDA build, or use --device cpu."
+class Trainer:
+    """All ranks take the same turns, since the first decides whatever depends on a clock."""
+
+    def __init__(self, lesson: Lesson, settings: Training, team: Team, outputs: Outputs) -> None:
+        self._lesson, self._settings, self._team, self._outputs = lesson, settings, team, outputs
+        self._optimizer = Optimizer(lesson.network, settings.optimizer)
+        self._saved = time.monotonic()
+        self.progress = Progress()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._lesson.network.load_state_dict(checkpoint.weights)
+        self._optimizer.restore(checkpoint.training["optimizer"])
+        self.progress = Progress(**checkpoint.training["progress"])
+
+    def fit(self, phases: Sequence[Phase], budget: Budget) -> Outcome:
+        """Train until the budget is spent or a stop is asked for."""
+        now, settings, team = self.progress, self._settings, self._team
+        now.share, stopping = budget.share_before_any_step(), False
+        network, logs = team.averaging(self._lesson.network), self._outputs.logs
+        with (
+            closing(Board(logs if team.leads else None, settings.summary, now.step)) as board,
+            meter("Training", 1.0, start=now.share) as bar,
+            stop_requests() as stop,
+            torch.random.fork_rng([team.device] if team.device.type == "cuda" else []),
+        ):
+            batches = self._batches(phases)
+            while now.share < 1 and not stopping:
+                (batch, epoch), before = next(batches), now.share
+                moment = Moment(now.step, now.share, epoch)
+                loss = self._gradients(network, batch)
+                due = time.monotonic() - self._saved > _MOST_SECONDS_UNSAVED
+                mine = (
+                    [budget.share_after(now.step + 1), due]
+                    if team.ranks.rank % team.ranks.size == 0
+                    else [0, 0]
+                )
+                agreed = team.total(np.array([loss / team.ranks.size, stop.is_set(), *mine]))
+                loss, asked, now.share, due = agreed.tolist()
+                self._require_finite(loss)
+                self._optimizer.step(rate := settings.rate(moment), settings.momentum(moment))
+                now.step, now.seconds = now.step + 1, budget.spent
+                now.loss += (loss - now.loss) / min(now.step, 50)
+
+                stopping = now.share < 1 and (bool(asked) or now.step == settings.stop_at)
+                bar.reach(now.share, f"epoch {epoch + 1}, step {now.step:,}, loss {now.loss:.3f}")
+                if now.share >= 1 or now.step % _LOG_EVERY == 1:
+                    board.scalar("train/loss", now.loss, now.step)
+                    board.scalar("train/learning_rate", rate, now.step)
+                    board.scalar("train/epoch", epoch + 1, now.step)
+                planned = any(before < share <= now.share for share in _VALIDATE_AT)
+                planned |= self._every(settings.validate_every)
+                if planned or stopping:
+                    if self._validate(board, planned) and not planned:
+                        return Outcome(now.step, True, self._outputs.last)
+                elif due or self._every(settings.save_every):
+                    self._save({}, self._outputs.last)
+        return Outcome(now.step, stopping, self._outputs.best)
+
+    def _batches(self, phases: Sequence[Phase]) -> Iterator[tuple[Any, int]]:
+        """With the epoch of each, counted within its phase. Every phase gets a step."""
+        taken = self.progress.taken
+        for index, (phase, end) in enumerate(
+            zip(phases, accumulate(p.share for p in phases), strict=True)
+        ):
+            if any(later.name in taken for later in phases[index + 1 :]):
+                continue
+            stream = endless(phase.loader, taken.setdefault(phase.name, 0))
+            while phase is phases[-1] or self.progress.share < end - 1e-9 or not taken[phase.name]:
+                if len(phases) > 1 and not taken[phase.name]:
+                    log.info("Step %d: the %s phase begins", self.progress.step, phase.name)
+                taken[phase.name] += 1
+                yield next(stream), (taken[phase.name] - 1) // len(phase.loader)
+
+    def _gradients(self, network: nn.Module, batch: Any) -> float:
+        """Randomness in the network, such as dropout, depends on the step and the rank alone."""
+        now, device = self.progress, self._team.device
+        keys = [self._settings.seed, now.step, self._team.ranks.rank]
+        torch.default_generator.manual_seed(
+            seed := int(np.random.SeedSequence(keys).generate_state(1)[0])
         )
-    return torch.device("cuda", device.index)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        _settle_norms(network, Moment(now.step, now.share))
+        with torch.autocast(device.type, torch.bfloat16, self._mixed_precision()):
+            loss = self._lesson.loss(network, batch)
+        network.zero_grad()
+        loss.backward()
+        return loss.item()
+
+    def _mixed_precision(self) -> bool:
+        if self._settings.precision != "auto":
+            return self._settings.precision == "bfloat16"
+        return self._team.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise self._divergence(f"The loss became {loss} at step {self.progress.step + 1}")
+
+    def _divergence(self, cause: str) -> PointmillError:
+        kind = PointmillError if self._team.leads else AlreadyReportedError
+        return kind(f"{cause}. Lower the learning rate. Checkpoints saved before then are intact.")
+
+    def _every(self, steps: int | None) -> bool:
+        return steps is not None and self.progress.step % steps == 0
+
+    def _validate(self, board: Board, planned: bool) -> bool:
+        """Whether these are the best weights so far. An interruption leaves no mark on the run."""
+        now, network = self.progress, self._lesson.network
+        self._team.share_statistics(network)
+        network.eval()
+        validation = self._lesson.validate(board, now.step)
+        network.train()
+        for name, value in validation.scalars.items():
+            board.scalar(f"val/{name}", value, now.step)
+        improved = now.best is None or validation.score >= now.best
+        if improved and planned:
+            now.best = validation.score
+        best = [self._outputs.best] * (improved and planned)
+        self._save(validation.metrics, *best, self._outputs.last)  # a kill between them is safe
+        log.info("Step %d: %s%s", now.step, validation.summary, ", best so far" * improved)
+        return improved
+
+    def _save(self, metrics: dict[str, Any], *paths: Path) -> None:
+        self._saved, step = time.monotonic(), self.progress.step
+        if not all(weights.isfinite().all() for weights in self._lesson.network.parameters()):
+            raise self._divergence(f"The weights became NaN at step {step}")
+        if self._team.leads:
+            state = {
+                "optimizer": self._optimizer.state(),
+                "progress": asdict(self.progress),
+                "processes": self._team.ranks.size,
+            }
+            for path in paths:
+                replace(self._lesson.checkpoint(step, metrics), training=state).save(path)
 
 
-def fit(lesson: Lesson, settings: Training, budget: Budget, outputs: Outputs) -> Outcome:
-    """Train until the budget is spent or Ctrl-C is pressed."""
-    network, optimizer = lesson.network, Optimizer(lesson.network, settings.weight_decay)
-    validations, best = list(_VALIDATE_AT), -math.inf
-    step, progress, smooth_loss, started = 0, 0.0, 0.0, time.monotonic()
-    saved = started
-    with (
-        SummaryWriter(str(outputs.logs)) as board,
-        meter("Training", 1.0) as bar,
-        _stop_requests() as stop,
-    ):
-        while True:
-            rate = settings.learning_rate * rate_factor(progress)
-            _settle_norms(network, step, progress)
-            loss = _update(lesson, optimizer, rate, step)
-            step += 1
-            if step == 1:
-                started = time.monotonic()  # compiling kernels must not use up the warm-up
-            smooth_loss += (loss - smooth_loss) / min(step, 50)
-            progress = budget.progress(step, started)
-            bar.reach(progress, f"step {step:,}, loss {smooth_loss:.3f}")
-            over = progress >= 1 or stop.is_set()
-            if over or step % _LOG_EVERY == 1:
-                board.add_scalar("train/loss", smooth_loss, step)
-                board.add_scalar("train/learning_rate", rate, step)
-
-            if time.monotonic() - saved > _MOST_SECONDS_UNSAVED:
-                lesson.checkpoint(step, {}).save(outputs.last)
-                saved = time.monotonic()
-            if over or (validations and progress >= validations[0]):
-                validations = [share for share in validations if share > progress]
-                network.eval()
-                with torch.no_grad():
-                    validation = lesson.validate()
-                network.train()
-                for name, value in validation.scalars.items():
-                    board.add_scalar(f"val/{name}", value, step)
-                checkpoint = lesson.checkpoint(step, validation.metrics)
-                checkpoint.save(outputs.last)
-                if improved := validation.score >= best:
-                    best = validation.score
-                    checkpoint.save(outputs.best)
-                log.info("Step %d: %s%s", step, validation.summary, ", best so far" * improved)
-            if over:
-                return Outcome(step, stop.is_set())
-
-
-def _settle_norms(network: nn.Module, step: int, progress: float) -> None:
+def _settle_norms(network: nn.Module, now: Moment) -> None:
     """As the weights stop moving, BatchNorm can average over more of the small, uneven batches."""
-    momentum = min(max(0.1 * rate_factor(progress), 10 / (step + 1), 0.005), 0.1)
+    momentum = min(max(_SETTLING.rate(now), 10 / (now.step + 1), 0.005), 0.1)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.momentum = momentum
-
-
-def _update(lesson: Lesson, optimizer: Optimizer, rate: float, step: int) -> float:
-    loss = lesson.loss(step)
-    if not math.isfinite(value := loss.item()):
-        raise PointmillError(
-            f"The loss became {value} at step {step + 1}. Lower training.learning_rate. "
-            "Checkpoints saved before then are intact."
-        )
-    lesson.network.zero_grad()
-    loss.backward()
-    nn.utils.clip_grad_norm_(lesson.network.parameters(), 1.0, foreach=True)
-    optimizer.step(rate)
-    return value
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event, so that the step finishes; a second one interrupts."""
-    stop = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield stop
-        return
-
-    def request(number: int, frame: object) -> None:
-        signal.signal(signal.SIGINT, previous)
-        stop.set()
-
-    previous = signal.signal(signal.SIGINT, request)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, previous)

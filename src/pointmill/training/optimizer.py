@@ -1,33 +1,75 @@
-"""Muon (Jordan et al., 2024) for the hidden weight matrices, and Adam for the rest."""
+"""The optimisers. The default is Muon (Jordan et al., 2024), with Adam for what is no matrix."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import SGD, Adam, AdamW
+
+from pointmill.config import training
 
 _SMALLEST_SIDE = 16  # of a hidden matrix; thinner ones take positions in or give classes out
-_MOMENTUM = 0.9
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 _ADAM_STEP = 0.2  # the usual RMS of an Adam update; matching it lets one learning rate serve both
 
 
 class Optimizer:
+    """Takes its rate and its momentum afresh at each step, so that schedules need no state."""
+
+    def __init__(self, network: nn.Module, settings: training.Optimizer) -> None:
+        self._parameters, self._settings = list(network.parameters()), settings
+        adam: dict[str, Any] = {"eps": settings.epsilon, "fused": True}
+        everything, decay = self._parameters, settings.weight_decay
+        self._parts: list[torch.optim.Optimizer]
+        match settings.type:
+            case "Muon":
+                hidden = {p: p.ndim == 2 and min(p.shape) >= _SMALLEST_SIDE for p in everything}
+                rest = Adam([{"params": [p for p in everything if not hidden[p]]}], **adam)
+                self._parts = [rest, Muon([p for p in everything if hidden[p]], decay)]
+            case "Adam":
+                self._parts = [Adam(everything, weight_decay=decay, **adam)]
+            case "AdamW" | "OneCycleAdam":
+                self._parts = [AdamW(everything, weight_decay=decay, **adam)]
+            case "Momentum" | "SGD":
+                self._parts = [SGD(everything, weight_decay=decay)]
+
+    def step(self, rate: float, momentum: float) -> None:
+        if self._settings.clip_norm:
+            nn.utils.clip_grad_norm_(self._parameters, self._settings.clip_norm, foreach=True)
+        for part in self._parts:
+            group = part.param_groups[0]
+            group["lr"] = rate
+            if "betas" in group:
+                group["betas"] = momentum, self._settings.beta2
+            elif self._settings.type != "SGD":
+                group["momentum"] = momentum
+            part.step()
+
+    def state(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self._parts]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for part, own in zip(self._parts, state, strict=True):
+            part.load_state_dict(own)
+
+
+class Muon(torch.optim.Optimizer):
     """`torch.optim.Muon` works in bfloat16, which most CPUs emulate slowly, so this is float32."""
 
-    def __init__(self, network: nn.Module, weight_decay: float) -> None:
-        parameters = list(network.parameters())
-        hidden = [p for p in parameters if p.ndim == 2 and min(p.shape) >= _SMALLEST_SIDE]
-        self._momenta = {matrix: torch.zeros_like(matrix) for matrix in hidden}
-        self._adam = torch.optim.Adam([p for p in parameters if p not in self._momenta], fused=True)
-        self._weight_decay = weight_decay
+    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
+        super().__init__([{"params": matrices}], {"lr": 0, "momentum": 0, "decay": weight_decay})
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        self._adam.param_groups[0]["lr"] = rate
-        self._adam.step()
-        for matrix, momentum in self._momenta.items():
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        group = self.param_groups[0]
+        rate, beta = group["lr"], group["momentum"]
+        for matrix in group["params"]:
             if matrix.grad is not None:
-                momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
-                update = orthogonalize(matrix.grad.lerp(momentum, _MOMENTUM))
-                matrix.mul_(1 - rate * self._weight_decay)
+                state = self.state[matrix]
+                state.setdefault("momentum", torch.zeros_like(matrix)).lerp_(matrix.grad, 1 - beta)
+                update = orthogonalize(matrix.grad.lerp(state["momentum"], beta))
+                matrix.mul_(1 - rate * group["decay"])
                 matrix.sub_(update, alpha=rate * _ADAM_STEP * max(matrix.shape) ** 0.5)
 
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import PointCloud, numbers
-from pointmill.config.experiment import InputFields
+from pointmill.config.data import InputFields
 from pointmill.errors import PointmillError
 from pointmill.progress import log
 
-_STEPS_PER_DOUBLING = 1024
+_STEPS_PER_DOUBLING, _STEPS_PER_METRE = 1024, 128
+_LEVEL = 2**15  # the packed height of the sensor
 
 
 def _pack_logarithm(values: np.ndarray) -> np.ndarray:
@@ -47,6 +48,23 @@ def _color(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
     return [4 * _doublings(red, green), 4 * _doublings(blue, green), green > 0]
 
 
+def _viewpoint(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    distance, height = packed.astype(np.float32).T
+    height = (height - _LEVEL) / _STEPS_PER_METRE
+    return [np.log1p(distance / _STEPS_PER_METRE) - 2.5, np.tanh(height / 3), distance > 0]
+
+
+def _pack_length(metres: np.ndarray) -> np.ndarray:
+    return np.fmin(np.fmax(metres * _STEPS_PER_METRE, 1), 2**16 - 1).astype(np.uint16)
+
+
+# What a field may draw on beside the stored ones.
+_FROM_XYZ: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "(range)": lambda xyz: np.hypot(xyz[:, 0], xyz[:, 1]),
+    "(height)": lambda xyz: xyz[:, 2] + _LEVEL / _STEPS_PER_METRE,
+}
+
+
 @dataclass(frozen=True)
 class InputField:
     sources: tuple[str, ...]  # names in a `PointCloud`, one packed column each
@@ -59,6 +77,7 @@ _FIELDS = {
     "intensity": InputField(("intensity",), _pack_logarithm, _intensity, 2),
     "returns": InputField(("return_number", "number_of_returns"), _pack_count, _returns, 3),
     "color": InputField(("red", "green", "blue"), _pack_logarithm, _color, 3),
+    "viewpoint": InputField(tuple(_FROM_XYZ), _pack_length, _viewpoint, 3),
 }
 
 
@@ -82,7 +101,9 @@ class FieldLayout:
         packed = np.zeros((len(cloud), len(self.sources)), np.uint16)
         for name in self.available(cloud.fields):
             for column, source in enumerate(_FIELDS[name].sources, self.packed[name].start):
-                packed[:, column] = _FIELDS[name].pack(numbers(cloud, source))
+                derive = _FROM_XYZ.get(source)
+                values = derive(cloud.xyz) if derive else numbers(cloud, source)
+                packed[:, column] = _FIELDS[name].pack(values)
         return packed
 
     def brightness(self, packed: np.ndarray) -> np.ndarray:
@@ -100,7 +121,8 @@ class FieldLayout:
 
     def available(self, sources: Collection[str]) -> set[str]:
         """The fields that can be made from a cloud with these `sources`."""
-        return {name for name in self.uses if all(s in sources for s in _FIELDS[name].sources)}
+        present = {*sources, *_FROM_XYZ}
+        return {name for name in self.uses if present.issuperset(_FIELDS[name].sources)}
 
     def filled(self, packed: np.ndarray) -> set[str]:
         """The fields that some point has a value for. LAS fills a field it lacks with zeros."""

@@ -8,6 +8,9 @@
 | `xyz{l}` | M(l) x 3 | centroids, in voxels of that level |
 | `neighbours{l}` | M(l) x k | nearest voxels of the same level |
 | `children{l}`, `parent{l}` | M(l) x 8, M(l-1) | links between level l > 0 and the one below |
+
+A network that subsamples at random has features at level 0 alone, k children for each voxel, and
+one more level, at the bottom, that has no neighbours.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pointmill.geometry.heights import local_heights
+from pointmill.geometry.kdtree import nearest_points
 from pointmill.geometry.neighbours import nearest_voxels
 from pointmill.geometry.shape import SHAPE_FEATURES, local_shape
 from pointmill.geometry.voxels import Voxels, average, children, coarsen, voxelize
@@ -30,21 +34,23 @@ OUTPUT = "logits"
 _PLANE_CELLS = (4, 2, 1)  # in voxels
 _SUNKEN = 5.0  # metres under the surface of the widest window, where only noise lies
 _LOCAL_FEATURES = 8
+_PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
 def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
     """The number of columns in `points`, and in each level's `features`."""
     points = FieldLayout(spec.fields).width + len(spec.context_windows) + _LOCAL_FEATURES
-    return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * (spec.levels - 1)
+    coarser = 0 if spec.network.subsampling else len(spec.network.widths) - 1
+    return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * coarser
 
 
 def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
     """Raise unless the graph takes what the spec makes, and gives a logit for each class."""
     points, levels = feature_widths(spec)
-    wanted = {"points": points, "neighbours0": spec.neighbours, OUTPUT: len(spec.classes)}
+    wanted = {"points": points, "neighbours0": spec.network.neighbours, OUTPUT: len(spec.classes)}
     wanted |= {f"features{level}": width for level, width in enumerate(levels)}
     found = {t.name: t.shape[-1] for t in bundle.manifest.inputs + bundle.manifest.outputs}
-    if not wanted.items() <= found.items() or f"features{spec.levels}" in found:
+    if not wanted.items() <= found.items() or f"features{len(levels)}" in found:
         raise bundle.damaged("its spec does not fit its graph")
 
 
@@ -52,17 +58,40 @@ def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
     voxels = voxelize(patch.xyz, spec.voxel_size)
     points = _point_features(patch, voxels, spec.voxel_size)
     inputs = {"points": points[: patch.core], "voxel": voxels.owner[: patch.core]}
-    for level in range(spec.levels):
+    levels = _random_levels if spec.network.subsampling else _grid_levels
+    inputs |= levels(voxels, spec)
+    inputs["features0"] = np.hstack([average(points, voxels), inputs["features0"]])
+    return inputs
+
+
+def _grid_levels(voxels: Voxels, spec: SegmentationSpec) -> Inputs:
+    inputs = {}
+    for level in range(len(spec.network.widths)):
         if level:
             voxels = coarsen(voxels)
             inputs[f"children{level}"], inputs[f"parent{level}"] = children(voxels), voxels.owner
         size, centroids = spec.voxel_size * 2**level, voxels.centroids
-        neighbours = nearest_voxels(voxels.cells, centroids, spec.neighbours)
-        shape = local_shape(voxels.moments, neighbours, size)
-        inputs[f"features{level}"] = shape if level else np.hstack([average(points, voxels), shape])
+        neighbours = nearest_voxels(voxels.cells, centroids, spec.network.neighbours)
+        inputs[f"features{level}"] = local_shape(voxels.moments, neighbours, size)
         inputs[f"xyz{level}"] = centroids / np.float32(size)
         inputs[f"neighbours{level}"] = neighbours
     return inputs
+
+
+def _random_levels(voxels: Voxels, spec: SegmentationSpec) -> Inputs:
+    """The draw is a hash of each voxel's place, so the same cloud always gets the same levels."""
+    draws = (voxels.cells.astype(np.uint64) * _PRIMES).sum(axis=1)
+    draws = (draws ^ draws >> np.uint64(29)) * _PRIMES[0]
+    inputs, xyz, size = {}, voxels.centroids, spec.voxel_size
+    for level, ratio in enumerate(spec.network.subsampling or ()):
+        neighbours = nearest_points(xyz, xyz, spec.network.neighbours)
+        inputs[f"xyz{level}"], inputs[f"neighbours{level}"] = xyz / np.float32(size), neighbours
+        kept = np.sort(np.argsort(draws)[: -(-len(xyz) // ratio)])
+        inputs[f"children{level + 1}"] = neighbours[kept]
+        inputs[f"parent{level + 1}"] = nearest_points(xyz[kept], xyz, 1)[:, 0]
+        xyz, draws, size = xyz[kept], draws[kept], size * ratio**0.5
+    shape = local_shape(voxels.moments, inputs["neighbours0"], spec.voxel_size)
+    return inputs | {"features0": shape, f"xyz{level + 1}": xyz / np.float32(size)}
 
 
 def concatenate(batch: Sequence[Inputs]) -> Inputs:

@@ -7,14 +7,24 @@ import numpy as np
 from pydantic import Field, PositiveFloat, ValidationError
 
 from pointmill.config.classes import Classes
-from pointmill.config.experiment import InputFields, Settings
+from pointmill.config.data import InputFields
+from pointmill.config.experiment import Experiment
+from pointmill.config.network import DEFAULT_NETWORK, Network
+from pointmill.config.settings import Settings
 from pointmill.errors import ModelError, PointmillError
 from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 
 TASK = "segmentation"
 
 _VERSION = 1
-_TILE_VOXELS, _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 128, 8, 2048
+_LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
+# A scan is four tiles that meet at the sensor, and its ground is seen only near by.
+_SPINNING = {
+    "tile_voxels": 512,
+    "margin_voxels": 8,
+    "context_cell": 1.0,
+    "context_windows": (3, 7, 21),
+}
 
 # Ten steps a decade, each exact in binary and a divisor of round numbers, so that moving a scene
 # by a round distance moves it by whole voxels.
@@ -30,8 +40,9 @@ class SegmentationSpec(Settings):
     fields: InputFields = InputFields()
     density: PositiveFloat  # points per square metre in the training data
     voxel_size: PositiveFloat
-    levels: int = Field(ge=1)
-    neighbours: int = Field(ge=2)
+    sensor: Literal["aerial", "spinning"] = "aerial"
+    network: Network = DEFAULT_NETWORK
+    tile_voxels: int = Field(default=128, ge=_LEAST_TILE_VOXELS, le=_MOST_TILE_VOXELS)
     margin_voxels: int = Field(default=4, ge=0)
     context_cell: PositiveFloat
     context_windows: tuple[PositiveFloat, ...] = (13, 33, 83, 200)
@@ -50,13 +61,22 @@ class SegmentationSpec(Settings):
         except ValidationError as error:
             raise bundle.damaged(f"spec.{first_fault(error)}") from None
 
+    @classmethod
+    def for_experiment(cls, experiment: Experiment) -> "SegmentationSpec":
+        """It must have been planned, so that it has its classes, density and voxel size."""
+        data = experiment.data
+        shared = data.model_dump(include={"classes", "fields", "density", "voxel_size", "sensor"})
+        aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
+        own = _SPINNING if data.sensor == "spinning" else aerial
+        return cls.model_validate({**shared, **own, "network": experiment.network})
+
     @cached_property
     def scheme(self) -> Classes:
         return Classes.of(self.classes)
 
     @property
     def coarsest_voxel(self) -> float:
-        return self.voxel_size * 2.0 ** (self.levels - 1)
+        return self.voxel_size * 2.0 ** (len(self.network.widths) - 1)
 
     @property
     def margin(self) -> float:
@@ -69,7 +89,7 @@ class SegmentationSpec(Settings):
             raise PointmillError(
                 f"A tile size of {wanted:g} m does not suit this model. Give {least:g} to {most:g}."
             )
-        size = wanted or _TILE_VOXELS * self.voxel_size
+        size = wanted or self.tile_voxels * self.voxel_size
         return max(round(size / self.coarsest_voxel), 1) * self.coarsest_voxel
 
 
@@ -81,7 +101,3 @@ def voxel_size_for(density: float) -> float:
     """
     ideal = 0.625 * (25 / density) ** 0.29
     return float(_VOXEL_SIZES[np.abs(np.log(_VOXEL_SIZES / ideal)).argmin()])
-
-
-def context_cell_for(voxel_size: float) -> float:
-    return 2.5 if voxel_size <= 1.25 else 5.0

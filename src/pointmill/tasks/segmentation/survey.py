@@ -43,7 +43,8 @@ class Packed:
 
 
 def fields_to_read(spec: SegmentationSpec) -> list[str]:
-    return [*FieldLayout(spec.fields).sources, "classification", "withheld"]
+    stored = (name for name in FieldLayout(spec.fields).sources if name.isidentifier())
+    return [*stored, "classification", "withheld"]
 
 
 def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:

@@ -1,0 +1,118 @@
+"""The training system: short runs, RandLA-Net, two processes, SemanticKITTI, and memory."""
+
+import argparse
+import json
+import shutil
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+import pointmill
+from benchmarks.accuracy import score
+from benchmarks.measure import (
+    AERIAL,
+    POINTMILL,
+    SHARED,
+    Measured,
+    measure,
+    print_header,
+    print_machine,
+    print_row,
+)
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+KITTI = SHARED / "data/semantickitti"
+
+_AERIAL_RUNS = {
+    "one-minute": ("aerial.yaml", "--time", "1m"),
+    "one-process": ("aerial.yaml", "--time", "2m"),
+    "two-processes": ("aerial.yaml", "--time", "2m", "--processes", 2),
+    "randlanet": ("aerial-randlanet.yaml",),
+}
+
+
+def train(config: str, data: Path, run: Path, *options: object) -> Measured:
+    """From an empty cache, so that the budget pays for reading the data."""
+    arguments = [CONFIGS / config, f"data.path={data}", *options, "--out", run]
+    measured = measure(POINTMILL, "train", *arguments, POINTMILL_CACHE=run / "cache")
+    shutil.rmtree(run / "cache")
+    return measured
+
+
+def aerial(out: Path) -> None:
+    print_header("Run", "Ground", "Vegetation", "Building", "mIoU", "`evaluate`")
+    for name, (config, *options) in _AERIAL_RUNS.items():
+        train(config, AERIAL, out / name, *options)
+        score(AERIAL, out / name)
+
+
+def semantickitti(out: Path) -> None:
+    """The scans are copied without their labels, and the `.label` results are scored here."""
+    train("semantickitti.yaml", KITTI, run := out / "semantickitti")
+    sequence = KITTI / "dataset/sequences/08"
+    scans = shutil.copytree(sequence / "velodyne", run / "bare/sequences/08/velodyne")
+    predictor, seconds = pointmill.Predictor(run), []
+    for scan in sorted(scans.iterdir()) * 4:
+        started = time.perf_counter()
+        next(predictor(scan)).save(f"{run}/results/")
+        seconds.append(time.perf_counter() - started)
+
+    table = yaml.safe_load((KITTI / "semantic-kitti.yaml").read_text())["learning_map"]
+    truth, found = (
+        np.vectorize(table.get)(
+            np.concatenate([np.fromfile(path, "<u4") & 0xFFFF for path in sorted(folder.iterdir())])
+        )
+        for folder in (sequence / "labels", run / "results/sequences/08/predictions")
+    )
+    truth, found = truth[truth > 0], found[truth > 0]
+    ious = [
+        100 * ((truth == c) & (found == c)).sum() / ((truth == c) | (found == c)).sum()
+        for c in np.unique(truth)
+    ]
+    own = json.loads(measure(POINTMILL, "evaluate", run, KITTI, "--json").stdout)
+    print_header(
+        "Classes present", "mIoU", "Over 19", "`evaluate`", "Accuracy", "Median", "Slowest"
+    )
+    figures = np.mean(ious), sum(ious) / 19, own["miou"], own["accuracy"]
+    times = (f"{value:.3f} s" for value in (statistics.median(seconds[1:]), max(seconds[1:])))
+    print_row(len(ious), *(f"{value:.1f}" for value in figures), *times)
+    print({name: iou and round(iou, 1) for name, iou in own["iou"].items()})
+
+
+def memory(out: Path) -> None:
+    """Every file is a copy of one tile. A run in steps reads them all before it starts."""
+    tile, validation = min((AERIAL / "train").glob("*.laz"), key=lambda p: p.stat().st_size), "val"
+    print_header("Training files", "Points", "Peak memory")
+    for count in (10, 300):
+        (data := out / f"copies-{count}" / "train").mkdir(parents=True)
+        (data.parent / validation).symlink_to(AERIAL / validation)
+        for number in range(count):
+            shutil.copyfile(tile, data / f"{number}.laz")
+        extra = AERIAL / "train"
+        lists = f"data.train=[{data.parent}/, {extra}/]", f"data.val=[{AERIAL}/]"
+        measured = train(
+            "aerial.yaml", data.parent, out / f"memory-{count}", *lists, "--steps", 100
+        )
+        points = count * len(pointmill.read(tile))
+        print_row(count, f"{points / 1e6:.1f} M", f"{measured.peak_bytes / 1e6:.0f} MB")
+        shutil.rmtree(data.parent)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (aerial, semantickitti, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/training"))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    if args.out.exists():
+        parser.error(f"{args.out} exists; remove it or name another --out")
+    print_machine()
+    for name in args.parts:
+        parts[name](args.out.absolute())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Where the data is, what its codes mean, and what the network sees of it."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+
+from pointmill.config.settings import Settings
+from pointmill.formats.source import Hints
+
+PHASES = ("warmup", "pretrain", "train")
+SPLITS = (*PHASES, "val", "test")
+
+
+def _listed(value: object) -> object:
+    """`2` for `[2]`, and `5,3,4` for `[5, 3, 4]`."""
+    if isinstance(value, str):
+        return re.findall(r"[^,;\s]+", value)
+    return [value] if isinstance(value, int) else value
+
+
+def _as_text(value: object) -> object:
+    return (
+        os.fspath(value)
+        if isinstance(value, os.PathLike)
+        else str(value)
+        if type(value) is int
+        else value
+    )
+
+
+Location = Annotated[str, BeforeValidator(_as_text)]
+Codes = Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+FieldUse = Literal["optional", "required", "unused"]
+
+
+class InputFields(Settings):
+    """What the network sees beside the shape of the cloud. A file may lack an optional field."""
+
+    intensity: FieldUse = "optional"
+    returns: FieldUse = "optional"
+    color: FieldUse = "unused"
+    viewpoint: FieldUse = "unused"  # range and height from a sensor at the origin
+
+
+class Files(Settings):
+    """`data` has these for all its datasets, and each may have its own."""
+
+    path: Location | None = None
+    label_field: str | None = None  # classification, or else one such as label
+    units: str | None = None  # from each file's CRS
+    columns: Names | None = None  # of files that do not name theirs
+
+    @property
+    def hints(self) -> Hints:
+        return Hints.of(self.units, self.columns, self.label_field, labelled=True)
+
+
+class DatasetEntry(Files):
+    name: str | None = None  # in the registry; by default, what the layout at `path` says
+    classes: dict[str, Codes] | None = None  # its own codes; one may stand for several classes
+    weight: PositiveFloat = 1.0  # multiplies its share of the crops
+    options: dict[str, Any] = Field(default_factory=dict)  # for the dataset itself
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_or_path(cls, given: Any) -> Any:
+        return spelt_out(given)
+
+
+def spelt_out(entry: Any) -> Any:
+    """A bare word is the name of a dataset, and other text is a path."""
+    if isinstance(entry := _as_text(entry), str):
+        return {"name" if re.fullmatch(r"\w[\w-]*", entry) else "path": entry}
+    return entry
+
+
+def _several(value: object) -> object:
+    return [value] if isinstance(value, str | Mapping) else value or []
+
+
+Entries = Annotated[list[DatasetEntry], BeforeValidator(_several)]
+
+
+class Data(Files):
+    classes: dict[str, Codes] | None = None  # from the data
+    sensor: Literal["aerial", "spinning"] = "aerial"
+    density: PositiveFloat | None = None  # points per square metre; from the data
+    voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
+    fields: InputFields = InputFields()
+    use_voxel: bool = False
+    warmup: Entries = Field(default_factory=list)
+    pretrain: Entries = Field(default_factory=list)
+    train: Entries = Field(default_factory=list)
+    val: Entries = Field(default_factory=list)
+    test: Entries = Field(default_factory=list)

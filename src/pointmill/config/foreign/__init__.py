@@ -1,0 +1,1 @@
+"""Other tools' configs, as published, turned into ours."""

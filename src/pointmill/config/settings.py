@@ -1,0 +1,76 @@
+"""What all typed settings share: strictness, and messages that say where a mistake is."""
+
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from pointmill.errors import PointmillError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_UNKNOWN = "unknown_key"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                context = {"key": str(key), "valid": list(cls.model_fields)}
+                raise PydanticCustomError(_UNKNOWN, "unknown key {key}", context)
+        return given
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(kind: type[S], tree: Any, owner_of: Callable[[str], str] = lambda key: "") -> S:
+    """`owner_of` gives the start of the message for a dotted key, such as the file it is in."""
+    try:
+        return kind.model_validate(tree)
+    except ValidationError as error:
+        faults = error.errors()
+    fault = max(faults, key=lambda fault: fault["type"] == _UNKNOWN)
+    where = _keys_in(tree, fault["loc"], missing=fault["type"] == "missing")
+    if fault["type"] == _UNKNOWN:
+        name = fault["ctx"]["key"]
+        known = [".".join([*where, valid]) for valid in fault["ctx"]["valid"]]
+        key = ".".join([*where, name])
+        nearest = max(
+            [*known, *_dotted_keys(kind)], key=lambda k: _likeness(name, k) + (k in known) / 8
+        )
+        raise PointmillError(f"{owner_of(key)}Unknown key {key!r}. Did you mean {nearest}?")
+    key, given = ".".join(where), fault["input"]
+    shown = (
+        "" if isinstance(given, dict) else f"={given!r}" if isinstance(given, str) else f"={given}"
+    )
+    cause = fault["msg"].removeprefix("Value error, ")
+    raise PointmillError(f"{owner_of(key)}{key or 'settings'}{shown}: {cause}.")
+
+
+def _keys_in(tree: Any, location: tuple[int | str, ...], missing: bool) -> list[str]:
+    """Without the names of types that pydantic puts among them."""
+    keys = []
+    for step in location:
+        listed = isinstance(tree, list) and isinstance(step, int) and step < len(tree)
+        if listed or (isinstance(tree, Mapping) and step in tree):
+            keys.append(str(step))
+            tree = tree[step]
+    return keys + [str(step) for step in location[-1:] if missing]
+
+
+def _dotted_keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from _dotted_keys(field.annotation, f"{prefix}{name}.")
+
+
+def _likeness(name: str, key: str) -> float:
+    return difflib.SequenceMatcher(None, name.lower(), key.rpartition(".")[2]).ratio()

@@ -1,0 +1,136 @@
+"""How long and in what way a network is trained."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from pointmill.config.data import Location
+from pointmill.config.schedules import (
+    Moment,
+    OneCycle,
+    OneCycleDecayWarmupMomentum,
+    Schedule,
+    Turn,
+    WarmupCosine,
+)
+from pointmill.config.settings import Settings, Share
+
+_PEAK_RATE, _FINE_TUNING_RATE = 0.012, 0.004
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower().replace(",", ".")
+    if not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise ValueError("give a length of time with its unit, such as 90s, 5m or 1h30m")
+    return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in re.findall(_SPAN, text))
+
+
+Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds)]
+
+
+class Augmentation(Settings):
+    thinning: Share = 0.1  # the least share of its points that a crop keeps
+    rotate: bool = True
+    mirror: bool = True
+    scale: Share = 0.2  # the most that widths change
+    tilt: NonNegativeFloat = 0.3  # the steepest gradient added
+    jitter: NonNegativeFloat = 0  # spread of the noise on each coordinate, in metres
+    brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
+    field_dropout: Share = 0.2  # the chance that a crop loses an optional field
+    low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
+    rough_buildings: Share = 0.2  # the chance that they get range noise
+    building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
+
+
+NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
+
+
+class Optimizer(Settings):
+    """Weight decay joins the gradient in Adam, Momentum and SGD, and is decoupled in the rest."""
+
+    type: Literal["Muon", "Adam", "AdamW", "OneCycleAdam", "Momentum", "SGD"] = "Muon"
+    weight_decay: NonNegativeFloat = 0.05
+    beta1: Share | OneCycleDecayWarmupMomentum = 0.9  # also the momentum of Muon and Momentum
+    beta2: Share = 0.999
+    epsilon: PositiveFloat = 1e-8
+    clip_norm: PositiveFloat | None = 1.0
+
+
+class Phases(Settings):
+    """The shares of a run that `data.warmup` and `data.pretrain` get, if they name datasets."""
+
+    warmup: Turn = 0.1
+    pretrain: Turn = 0.3
+
+    @model_validator(mode="after")
+    def _room_for_training(self) -> Self:
+        if self.warmup + self.pretrain >= 1:
+            raise ValueError("warmup and pretrain must add up to less than 1")
+        return self
+
+
+class Summary(Settings):
+    """The point clouds that go to TensorBoard at each validation."""
+
+    record_for: list[Literal["train", "valid", "test"]] = Field(default_factory=list)
+    max_pts: PositiveInt | None = 20_000
+    max_outputs: NonNegativeInt = 1  # clouds; 0 for all
+
+
+class Training(Settings):
+    time: Seconds | None = None
+    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    init: Location | None = None  # a bundle, run or checkpoint to start from
+    learning_rate: PositiveFloat | None = None  # the peak of the default schedule
+    schedule: Schedule | None = None
+    optimizer: Optimizer = Optimizer()
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    phases: Phases = Phases()
+
+    crop_cells: PositiveInt = 2  # along the side of a crop; a cell is 16 voxels wide
+    crop_points: PositiveInt | None = None  # keeps only so many, around the middle
+    scored_points: PositiveInt = 3000  # per crop; neighbouring points teach much the same
+    crops_per_file: PositiveInt | None = None  # in an epoch; by default, enough to cover it
+    class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
+    augmentation: Augmentation = Augmentation()
+    class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
+    soft_iou: NonNegativeFloat = 1.0  # the weight of that loss
+    consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two voxel grids
+
+    validate_every: PositiveInt | None = None  # steps, beside the usual six times
+    save_every: PositiveInt | None = None  # steps, beside every two minutes
+    stop_at: PositiveInt | None = None  # a step after which to stop, as Ctrl-C would
+    summary: Summary = Summary()
+
+    @model_validator(mode="after")
+    def _no_rivals(self) -> Self:
+        if sum(map(bool, (self.time, self.steps, self.epochs))) > 1:
+            raise ValueError("give either a time or a number of steps or epochs, not both")
+        if self.learning_rate and self.schedule:
+            raise ValueError("give either learning_rate or a schedule with its own, not both")
+        return self
+
+    def rate(self, now: Moment) -> float:
+        peak = self.learning_rate or (_FINE_TUNING_RATE if self.init else _PEAK_RATE)
+        return (self.schedule or WarmupCosine(learning_rate=peak)).rate(now)
+
+    def momentum(self, now: Moment) -> float:
+        beta1 = self.optimizer.beta1
+        if isinstance(beta1, OneCycleDecayWarmupMomentum):
+            return beta1.momentum(now)
+        return self.schedule.momentum(now) if isinstance(self.schedule, OneCycle) else beta1

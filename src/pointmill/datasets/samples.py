@@ -1,0 +1,66 @@
+"""Raw samples, in the forms that a dataset may give them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.errors import PointmillError
+from pointmill.formats import open_cloud, read
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source
+from pointmill.progress import log
+
+POINT_KEYS = ("point", "points", "xyz", "coord")
+
+_FEATURES = {1: ["intensity"], 3: ["red", "green", "blue"]}  # by the number of columns
+
+
+@dataclass(frozen=True)
+class Part:
+    """A cloud, or the share of its ground from `start` to `stop`, counted from west to east."""
+
+    file: Source
+    start: float = 0.0
+    stop: float = 1.0
+
+    def read(self) -> PointCloud:
+        """The whole file."""
+        return read(self.file.path, columns=self.file.hints.columns)
+
+
+def as_part(sample: Any, hints: Hints, name: str) -> Part:
+    """From a path, a `PointCloud`, or a mapping of arrays."""
+    if isinstance(sample, Part):
+        return sample
+    if isinstance(sample, str | os.PathLike):
+        return Part(open_cloud(Path(sample), hints))
+    cloud = sample if isinstance(sample, PointCloud) else as_cloud(sample, name)
+    return Part(Source(MemoryReader(cloud, name), hints))
+
+
+def as_cloud(sample: Any, name: str) -> PointCloud:
+    """From Open3D-ML's `point`, `feat` and `label`. Other arrays keep their own names."""
+    keys = [key for key in POINT_KEYS if key in sample] if isinstance(sample, Mapping) else []
+    if not keys:
+        raise PointmillError(
+            f"{name}: a sample must be a path, a PointCloud, or a mapping with N x 3 `point`, "
+            f"not this {type(sample).__name__}."
+        )
+    points = np.asarray(sample[keys[0]])
+    if points.ndim != 2 or points.shape[1] < 3:
+        raise PointmillError(f"{name}: its points have shape {points.shape}. Give N x 3.")
+    arrays = {key: np.asarray(value) for key, value in sample.items() if key not in POINT_KEYS}
+    arrays = {
+        key: array for key, array in arrays.items() if array.ndim and len(array) == len(points)
+    }
+    features = arrays.pop("feat", points[:, 3:])
+    features = features[:, None] if features.ndim == 1 else features
+    if (width := features.shape[1]) and width not in _FEATURES:
+        log.warning("%s: %d features go unused. Give them by name, as `intensity`.", name, width)
+    named = dict(zip(_FEATURES.get(width, []), features.T, strict=False))
+    return PointCloud(points[:, :3], named | arrays)

@@ -1,0 +1,48 @@
+"""SemanticKITTI's layout: `sequences/08/velodyne/000000.bin`, with a `.label` for each scan."""
+
+from pathlib import Path
+
+import numpy as np
+
+LABEL = np.dtype("<u4")  # the class in the low half, and the instance in the high one
+
+_FIRST_MOVING = 252
+_STILL = [10, 31, 30, 32, 16, 13, 18, 20]  # the code that each moving thing has when it stands
+
+
+def sequences_in(root: Path) -> dict[int, Path]:
+    """The folder of each sequence, by its number."""
+    for folder in (root / "dataset/sequences", root / "sequences", root):
+        found = [scans.parent for scans in sorted(folder.glob("[0-9][0-9]/velodyne"))]
+        if found:
+            return {int(sequence.name): sequence for sequence in found}
+    return {}
+
+
+def scans_of(sequence: Path) -> list[Path]:
+    return sorted(sequence.glob("velodyne/[!.]*.bin"))
+
+
+def sequence_of(scan: Path) -> Path | None:
+    folder = scan.absolute().parent
+    in_layout = folder.name == "velodyne" and folder.parent.name.isdecimal()
+    return folder.parent if in_layout and scan.suffix.lower() == ".bin" else None
+
+
+def labels_of(scan: Path) -> Path | None:
+    sequence = sequence_of(scan)
+    path = sequence and sequence / "labels" / f"{scan.stem}.label"
+    return path if path and path.is_file() else None
+
+
+def submission_name(scan: Path) -> str | None:
+    """Where the benchmark looks for the scan's result."""
+    sequence = sequence_of(scan)
+    return f"sequences/{sequence.name}/predictions/{scan.stem}.label" if sequence else None
+
+
+def semantic_codes(labels: np.ndarray) -> np.ndarray:
+    """Moving things get the codes of still ones, as in the single-scan task, and so fit a byte."""
+    table = np.arange(2**16, dtype=np.uint16)
+    table[_FIRST_MOVING : _FIRST_MOVING + len(_STILL)] = _STILL
+    return table[labels & 0xFFFF]

@@ -1,0 +1,30 @@
+"""This process's place among those that train together."""
+
+import os
+from dataclasses import dataclass
+
+from torch import distributed
+
+from pointmill.threads import allowed_cores
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # on this machine
+    local_size: int = 1
+
+    @classmethod
+    def current(cls) -> "Ranks":
+        """As the process group has it, or else as a launcher such as torchrun has said."""
+        if distributed.is_available() and distributed.is_initialized():
+            rank, size = distributed.get_rank(), distributed.get_world_size()
+        else:
+            rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        local = os.environ.get("LOCAL_RANK", rank), os.environ.get("LOCAL_WORLD_SIZE", size)
+        return cls(rank, size, *map(int, local))
+
+    @property
+    def threads(self) -> int:
+        return max(1, allowed_cores() // self.local_size)

@@ -1,0 +1,108 @@
+"""The order of samples, and their randomness: both follow from the seed and the position alone.
+
+So a resumed run needs no more than the number of batches that it had taken.
+"""
+
+import random
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, get_worker_info
+
+from pointmill.loaders.ranks import Ranks
+
+
+class Draw(int):
+    """An index that also carries a seed, to wherever its sample is made."""
+
+    seed: int
+
+    @classmethod
+    def of(cls, index: int, seed: int) -> "Draw":
+        draw = cls(index)
+        draw.seed = seed
+        return draw
+
+
+class ShuffledDraws(DistributedSampler[int]):
+    """Each rank's share of a new order in each epoch. A tiny dataset repeats to fill one batch."""
+
+    def __init__(self, dataset: Any, batch_size: int, seed: int, ranks: Ranks) -> None:
+        super().__init__(dataset, ranks.size, ranks.rank % ranks.size, seed=seed)
+        self._size, self._batch_size, self._skipped = len(dataset), batch_size, 0
+        self.num_samples = max(self._size // ranks.size, batch_size)
+
+    def __iter__(self) -> Iterator[int]:
+        rng, skipped = np.random.default_rng([self.seed, self.epoch]), self._skipped
+        self.epoch, self._skipped = self.epoch + 1, 0
+        order = np.resize(rng.permutation(self._size), self.num_samples * self.num_replicas)
+        draws = np.column_stack([order, rng.integers(2**32, size=len(order))])
+        for index, seed in draws[self.rank :: self.num_replicas][skipped:]:
+            yield Draw.of(int(index), int(seed))
+
+    def seek(self, batches: int) -> None:
+        """Go on as if so many had been taken."""
+        self.epoch, taken = divmod(batches, self.num_samples // self._batch_size)
+        self._skipped = taken * self._batch_size
+
+
+def ordered_share(dataset: Sized, batch_size: int, ranks: Ranks) -> list[int]:
+    """Whole batches in turn, so that each sample comes once, in the same company on any ranks."""
+    mine = ranks.rank % ranks.size
+    return [index for index in range(len(dataset)) if index // batch_size % ranks.size == mine]
+
+
+class Mixture(ConcatDataset[Any]):
+    """Hands each draw's seed to its dataset.
+
+    One whose `seeds_itself` is true takes it from the index, and may be read by several threads.
+    For the others, the global generators are seeded.
+    """
+
+    def __init__(self, datasets: Sequence[Any], threads: int) -> None:
+        super().__init__(datasets)
+        self._threads = threads
+
+    def __getitem__(self, index: int) -> Any:
+        if not isinstance(index, Draw):
+            return super().__getitem__(index)
+        number = bisect_right(self.cumulative_sizes, index)
+        dataset, own = self.datasets[number], index - [0, *self.cumulative_sizes][number]
+        if getattr(dataset, "seeds_itself", False):
+            return dataset[Draw.of(own, index.seed)]
+        with _seeded(index.seed):
+            return dataset[own]
+
+    def __getitems__(self, indices: list[int]) -> list[Any]:
+        alone = get_worker_info() is not None or self._threads == 1
+        if alone or not all(getattr(dataset, "seeds_itself", False) for dataset in self.datasets):
+            return [self[index] for index in indices]
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(self.__getitem__, indices))
+
+
+def endless(loader: DataLoader[Any], taken: int) -> Iterator[Any]:
+    """The batches of epoch after epoch, from after those that were taken."""
+    assert isinstance(loader.sampler, ShuffledDraws)
+    loader.sampler.seek(taken)
+    while True:
+        yield from loader
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])

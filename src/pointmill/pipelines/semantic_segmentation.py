@@ -1,0 +1,174 @@
+"""Training, testing and inference for segmentation, as Open3D-ML's pipeline offers them."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.experiment import Experiment, experiment_of
+from pointmill.config.loading import read_request
+from pointmill.config.tree import Tree
+from pointmill.datasets import DATASET_REGISTRY
+from pointmill.datasets.entries import build_dataset, entries, own_entry
+from pointmill.datasets.samples import as_cloud
+from pointmill.errors import PointmillError
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source
+from pointmill.loaders.plan import make_plan
+from pointmill.networks.layers import Segmenter
+from pointmill.networks.table import build_network
+from pointmill.pipelines import run as layout
+from pointmill.pipelines.pipeline import BasePipeline
+from pointmill.pipelines.session import train_with
+from pointmill.pipelines.testing import labelling, score_datasets
+from pointmill.pipelines.weights import load_network
+from pointmill.predict.evaluation import Evaluation
+from pointmill.progress import log
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.training.board import Board
+from pointmill.training.team import joined
+
+# Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
+_OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "settings", "classes"}
+_LENGTHS = ("time", "steps", "epochs")
+_HELD_OUT = 0.15
+_OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
+
+
+class SemanticSegmentation(BasePipeline):
+    """`model` may also be the path of a bundle, run or checkpoint, and `dataset` that of a folder.
+
+    After `run_train`, `model` is the trained network, and `run` the run on disk.
+    """
+
+    run: layout.Run | None = None
+    _request: Tree | None = None
+
+    def run_train(self) -> layout.Run:
+        """In a new folder under `cfg.logs_dir` or, with the setting `resume`, in the latest."""
+        began, resume = time.monotonic(), bool(self.cfg.at("resume"))
+        if self.dataset is None:
+            raise PointmillError("The pipeline has no dataset to train on. Give it one.")
+        with self._datasets() as request, joined(self._ranks, self.device) as team:
+            folder = team.decide(lambda: (self._runs()[-1:] * resume or [self._new_run()])[0])
+            order = layout.Order(request, folder, str(self.device), resume, False, began)
+            self.model = train_with(
+                team, order, self.model if isinstance(self.model, Segmenter) else None
+            )
+        self.run = layout.Run(folder)
+        return self.run
+
+    def run_test(self) -> Evaluation:
+        """Score the test split or, if there is none, `val`.
+
+        Results are saved if the dataset's mapping has a `test_result_folder`.
+        """
+        if self.dataset is None:
+            raise PointmillError("The pipeline has no dataset to test on. Give it one.")
+        network = self._network()
+        out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
+        with self._datasets() as request, joined(self._ranks, self.device) as team:
+            for split in ("test", "val"):
+                built = [build_dataset(request, entry, split) for entry in entries(request, split)]
+                if datasets := [
+                    (own_entry(cfg), dataset) for cfg, dataset in built if len(dataset)
+                ]:
+                    break
+                log.info("The %s split is empty.", split)
+            else:
+                raise PointmillError("The dataset has nothing to test on. Give it a test split.")
+            summary = Experiment.model_validate(request).training.summary
+            shows = team.leads and "test" in summary.record_for
+            logs = (
+                (self.run.folder if self.run else self._new_run()) / layout.LOGS if shows else None
+            )
+            with closing(Board(logs, summary)) as board:
+                return score_datasets(network, datasets, team, board, out and Path(out))
+
+    def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """For `point` (N x 3) and any `feat`, `predict_scores` (N x classes) and its argmax."""
+        unlabelled = {key: value for key, value in data.items() if key != "label"}
+        source = Source(MemoryReader(as_cloud(unlabelled, "The data")), Hints())
+        with labelling(self._network(), self.device, self._ranks.threads, keep=()) as labeller:
+            labeller.check(source)
+            scores = labeller.scores(source)
+        return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
+
+    def _network(self) -> Segmenter:
+        if isinstance(self.model, Segmenter):
+            return self.model
+        with self._datasets() as request:
+            if init := request.at("training.init"):
+                self.model = load_network(Path(init))
+                return self.model
+            if self.dataset is None:
+                count = self.model.get("num_classes", 19)  # as in Open3D-ML
+                data = {"classes": {f"class_{n}": [n] for n in range(count)}, "density": 25}
+                experiment = experiment_of({"data": data | {"voxel_size": 0.25}}, request)
+            else:
+                experiment = make_plan(request, self._ranks.threads)
+        log.warning("The network is untrained. Call run_train, or give the model a ckpt_path.")
+        return build_network(SegmentationSpec.for_experiment(experiment), experiment.training.seed)
+
+    @contextmanager
+    def _datasets(self) -> Iterator[Tree]:
+        """The request, while a dataset that was given as an object can be found by its name."""
+        dataset = self.dataset
+        with DATASET_REGISTRY.lending(name := f"Given{type(dataset).__name__}", self._split_of):
+            if isinstance(dataset, str | os.PathLike):
+                dataset = {"dataset_path": os.fspath(dataset)}
+            elif hasattr(dataset, "entry"):  # one of ours, which knows its other splits
+                dataset = {"name": dataset.name, "dataset_path": dataset.entry.path}
+            elif not isinstance(dataset, Mapping | None):
+                dataset = {"name": name}
+            if self._request is None:
+                self._request = self._translate(dataset or {})
+            yield self._request
+
+    def _translate(self, dataset: Mapping[str, Any]) -> Tree:
+        model = self.model
+        if isinstance(model, str | os.PathLike):
+            model = {"ckpt_path": os.fspath(model)}
+        elif isinstance(model, Segmenter):
+            model = {}
+        elif not isinstance(model, Mapping):
+            raise PointmillError(
+                f"A {type(model).__name__} is no network of pointmill's. Give a mapping such as "
+                "{'name': 'RandLANet'}, the path of a model, or another pipeline's `model`."
+            )
+        ours = {f"training.{key}": self.cfg[key] for key in _LENGTHS if self.cfg.at(key)}
+        ours |= {"data.classes": self.cfg.classes} if self.cfg.at("classes") else {}
+        document = {
+            "model": model,
+            "dataset": {k: v for k, v in dataset.items() if k != "test_result_folder"},
+            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *_LENGTHS}},
+        }
+        return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
+
+    def _split_of(self, cfg: Any, split: str) -> Sequence[Any]:
+        """Through `get_split`, as Open3D-ML's datasets have it. Else the last samples validate."""
+        if hasattr(self.dataset, "get_split"):
+            part = self.dataset.get_split(_OPEN3D_SPLITS.get(split, "training"))
+            return _Samples(part.get_data, range(len(part)))
+        count = len(self.dataset)
+        cut = count - math.ceil(_HELD_OUT * count)
+        indices = {"val": range(cut, count), "test": range(count if self.run is None else 0)}
+        if count < 2 and split == "train":
+            raise PointmillError("One sample cannot both train and validate. Give two or more.")
+        return _Samples(self.dataset.__getitem__, indices.get(split, range(cut)))
+
+
+class _Samples(Sequence[Any]):
+    def __init__(self, get: Any, indices: range) -> None:
+        self._get, self._indices = get, indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get(self._indices[index])

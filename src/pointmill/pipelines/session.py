@@ -1,0 +1,168 @@
+"""One sitting of a training run, on one of its ranks: from the request to the bundle."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.data import PHASES
+from pointmill.config.experiment import Experiment
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import entries, title
+from pointmill.errors import PointmillError
+from pointmill.loaders import VoxelDatasetWrapper, build_dataloader
+from pointmill.loaders.cache import prune_cache
+from pointmill.loaders.plan import DEFAULT_TIME, make_plan
+from pointmill.loaders.ranks import Ranks
+from pointmill.networks.layers import Segmenter
+from pointmill.networks.table import build_network
+from pointmill.pipelines import bundling, resuming
+from pointmill.pipelines import run as layout
+from pointmill.pipelines.lesson import SegmentationLesson
+from pointmill.pipelines.weights import load_network, restored, settings_of, transfer
+from pointmill.progress import log
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.training.budget import Budget
+from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.loop import Outcome, Outputs, Phase, Trainer
+from pointmill.training.team import Team, joined, torch_device
+
+_CENSUS_SHARE, _PREPARING_SHARE = 0.05, 0.1  # of a time budget, before training must start
+
+
+@dataclass(frozen=True)
+class _Start:
+    experiment: Experiment
+    network: Segmenter
+    checkpoint: Checkpoint | None = None
+
+
+def carry_out(order: layout.Order) -> None:
+    """Alone, or as one of a launcher's ranks."""
+    ranks = Ranks.current()
+    with joined(ranks, torch_device(order.device, ranks)) as team:
+        train_with(team, order)
+
+
+def train_with(team: Team, order: layout.Order, origin: Segmenter | None = None) -> Segmenter:
+    """Returns the network with its best weights. It starts from `origin`, if there is one."""
+    start = team.decide(lambda: _start(order, origin, team))
+    experiment, folder, settings = start.experiment, order.folder, start.experiment.training
+    ready_by = time.monotonic() + _PREPARING_SHARE * (settings.time or math.inf)
+    with ExitStack() as stack:
+        loaders = _open_loaders(experiment, team, ready_by, stack)
+        if team.leads:
+            names = {split: _names(experiment, split, own) for split, own in loaders.items()}
+            layout.begin(order, experiment, names, afresh=start.checkpoint is None)
+        lesson = SegmentationLesson(experiment, start.network.train(), loaders.pop("val"), team)
+        outputs = Outputs(folder / layout.BEST, folder / layout.LAST, folder / layout.LOGS)
+        trainer = Trainer(lesson, settings, team, outputs)
+        if start.checkpoint:
+            trainer.restore(start.checkpoint)
+        shares = {name: getattr(settings.phases, name) for name in loaders if name != "train"}
+        shares["train"] = 1 - sum(shares.values())
+        phases = [Phase(name, loaders[name][0], share) for name, share in shares.items()]
+        steps = settings.steps
+        if settings.epochs:
+            steps = round(settings.epochs * len(phases[-1].loader) / phases[-1].share)
+        outcome = trainer.fit(phases, Budget(steps, settings.time, order.began, trainer.progress))
+
+    network = team.decide(lambda: _finish(folder, outcome) if team.leads else start.network)
+    if outcome.interrupted and outcome.steps != settings.stop_at:
+        raise KeyboardInterrupt
+    return network
+
+
+def _start(order: layout.Order, origin: Segmenter | None, team: Team) -> _Start:
+    if team.leads:
+        layout.require_free(order.folder, order.overwrite or order.resume)
+    if order.resume and (checkpoint := resuming.latest_checkpoint(order.folder)):
+        experiment = resuming.continued(
+            checkpoint, order.request, layout.first_request(order.folder)
+        )
+        log.info("Resuming after step %d", checkpoint.step)
+        if (before := checkpoint.training["processes"]) != team.ranks.size:
+            log.warning("The run had %d processes, so its batches will now differ.", before)
+        network = restored(checkpoint.spec, checkpoint.weights, order.folder)
+        return _Start(experiment, network, _refitted(checkpoint, experiment))
+
+    if init := order.request.at("training.init"):
+        origin = load_network(Path(init))
+    asked = Experiment.model_validate(order.request).training
+    seconds = (
+        math.inf if asked.steps or asked.epochs else _CENSUS_SHARE * (asked.time or DEFAULT_TIME)
+    )
+    inherited = settings_of(origin.spec) if origin else {}
+    experiment = make_plan(order.request, team.ranks.threads, seconds, inherited)
+    spec, weights = SegmentationSpec.for_experiment(experiment), experiment.training.class_weights
+    if weights and len(weights) != len(spec.classes):
+        raise PointmillError(
+            f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
+        )
+    network = build_network(spec, experiment.training.seed)
+    if origin:
+        transfer(origin, network)
+    size = sum(parameter.numel() for parameter in network.parameters())
+    log.info(
+        "%s with %s weights, on voxels of %g m", spec.network.name, f"{size:,}", spec.voxel_size
+    )
+    return _Start(experiment, network)
+
+
+def _refitted(checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
+    """A run that is given another time has done another share of it."""
+    seconds, progress = experiment.training.time, checkpoint.training["progress"]
+    if seconds is None or seconds == checkpoint.experiment["training"]["time"]:
+        return checkpoint
+    progress = {**progress, "share": min(progress["seconds"] / seconds, 1.0)}
+    return replace(checkpoint, training={**checkpoint.training, "progress": progress})
+
+
+def _open_loaders(
+    experiment: Experiment, team: Team, ready_by: float, stack: ExitStack
+) -> dict[str, list[Any]]:
+    """By split. Training files not reached by `ready_by` are prepared in the background."""
+    prune_cache()
+    cfg = Tree.of(experiment)
+    cfg.runtime = Tree(ranks=team.ranks, ready_by=ready_by, on_gpu=team.device.type == "cuda")
+    loaders, points = {}, dict[str, Any]()
+    for split in ("val", *(phase for phase in PHASES if getattr(experiment.data, phase))):
+        built = build_dataloader(cfg, split)
+        loaders[split] = built if isinstance(built, list) else [built]
+        for wrapper in _wrappers(loaders[split]):
+            stack.callback(getattr(wrapper, "close", lambda: None))
+            side = "validation" if split == "val" else "training"
+            points[side] = points.get(side, 0) + getattr(wrapper, "class_points", 1)
+    for side, counts in points.items():
+        names = np.array(list(experiment.data.classes or {}))
+        if absent := ", ".join(names[np.broadcast_to(counts, len(names)) == 0]):
+            log.warning("The %s data has no %s. Add a file that has some.", side, absent)
+    return loaders
+
+
+def _wrappers(loaders: Sequence[Any]) -> list[Any]:
+    """Those that were built from `data_wrapper`, one for each dataset."""
+    outer = [w for loader in loaders for w in getattr(loader.dataset, "datasets", [loader.dataset])]
+    return [w.dataset if isinstance(w, VoxelDatasetWrapper) else w for w in outer]
+
+
+def _names(experiment: Experiment, split: str, loaders: Sequence[Any]) -> list[str]:
+    names: list[str] = []
+    for entry, wrapper in zip(entries(Tree.of(experiment), split), _wrappers(loaders), strict=True):
+        dataset = getattr(wrapper, "dataset", wrapper)
+        names += getattr(dataset, "names", [f"{title(entry)}: {len(dataset)} samples"])
+    return names
+
+
+def _finish(folder: Path, outcome: Outcome) -> Segmenter:
+    source = outcome.checkpoint if outcome.checkpoint.exists() else folder / layout.LAST
+    bundling.write_bundle(source, folder / layout.MODEL)
+    log.info("Trained for %d steps. The model is in %s", outcome.steps, folder / layout.MODEL)
+    if outcome.interrupted:
+        log.info("To go on, give the same command with --resume.")
+    return load_network(source)

@@ -1,0 +1,69 @@
+"""Classes by name: ours, those registered in this program, and those of installed packages."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, TypeVar
+
+from pointmill.errors import PointmillError, UnknownNameError
+
+Factory = Callable[..., Any]
+F = TypeVar("F", bound=Factory)
+
+
+class Registry:
+    """`own` has `module:name` for each of ours. Packages add theirs to the entry point `group`."""
+
+    def __init__(self, kind: str, group: str, own: Mapping[str, str]) -> None:
+        self._kind, self._group = kind, group
+        self._own = {name: EntryPoint(name, target, group) for name, target in own.items()}
+        self._registered: dict[str, Factory] = {}
+
+    def register(self, factory: F | None = None, *, name: str | None = None) -> Any:
+        """As `register(cls)` or `@register()`. A class may be defined again, as in a notebook."""
+        if factory is None:
+            return lambda factory: self.register(factory, name=name)
+        name = name or factory.__name__
+        earlier = self._registered.get(name, factory)
+        if name in self._own or _origin(earlier) != _origin(factory):
+            raise PointmillError(f"There is a {self._kind} {name} already. Register another name.")
+        self._registered[name] = factory
+        return factory
+
+    def get(self, name: str) -> Factory:
+        if name in self._registered:
+            return self._registered[name]
+        point = self._own.get(name) or self._installed().get(name)
+        if point is None:
+            known = ", ".join(self.names())
+            raise UnknownNameError(f"There is no {self._kind} {name!r}. Use one of: {known}.")
+        try:
+            return point.load()
+        except (ImportError, AttributeError) as error:
+            raise PointmillError(
+                f"The {self._kind} {name} cannot be loaded from {point.value} ({error}). "
+                "Install its package again."
+            ) from error
+
+    def names(self) -> list[str]:
+        return sorted({*self._own, *self._registered, *self._installed()})
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names()
+
+    @contextmanager
+    def lending(self, name: str, factory: Factory) -> Iterator[None]:
+        """For the length of the block, `name` means this."""
+        before = self._registered
+        self._registered = {**before, name: factory}
+        try:
+            yield
+        finally:
+            self._registered = before
+
+    def _installed(self) -> dict[str, EntryPoint]:
+        return {point.name: point for point in entry_points(group=self._group)}
+
+
+def _origin(factory: Factory) -> tuple[str, str]:
+    return factory.__module__, factory.__qualname__

@@ -1,0 +1,49 @@
+"""Curves and point clouds for TensorBoard."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from pointmill.config.training import Summary
+
+_POINT_SIZE = 0.004  # of a cloud's width
+
+
+class Board:
+    """With no folder, it writes nothing."""
+
+    def __init__(self, folder: Path | None, summary: Summary, after_step: int = 0) -> None:
+        """Whatever an interrupted run logged beyond `after_step` is hidden."""
+        purge = after_step + 1 if after_step else None
+        self._writer = SummaryWriter(str(folder), purge_step=purge) if folder else None
+        self._summary = summary
+
+    def scalar(self, tag: str, value: float, step: int) -> None:
+        if self._writer:
+            self._writer.add_scalar(tag, value, step)
+
+    def wants(self, stage: str, recorded: int) -> bool:
+        """Whether to give it another cloud of `train`, `valid` or `test`."""
+        room = recorded < (self._summary.max_outputs or np.inf)
+        return bool(self._writer) and stage in self._summary.record_for and room
+
+    def cloud(self, tag: str, xyz: np.ndarray, colours: np.ndarray, step: int) -> None:
+        """For the Mesh tab, which has y up and works in float32. `colours` are N x 3 bytes."""
+        if not (self._writer and len(xyz)):
+            return
+        picked = np.random.default_rng(0).permutation(len(xyz))[: self._summary.max_pts]
+        x, y, z = (xyz[picked] - xyz[picked].mean(axis=0)).T
+        size = _POINT_SIZE * float(max(np.ptp(x), np.ptp(y), 1))
+        self._writer.add_mesh(
+            tag,
+            torch.tensor(np.column_stack([x, z, -y])[None], dtype=torch.float32),
+            torch.tensor(colours[picked][None], dtype=torch.int32),
+            config_dict={"material": {"cls": "PointsMaterial", "size": size}},
+            global_step=step,
+        )
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
