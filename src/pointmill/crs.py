@@ -19,6 +19,8 @@ DEGREE = Unit("degree", 111_000.0)
 
 _SPELLINGS = {
     METRE: r"m|met(re|er)s?",
+    Unit("centimetre", 0.01): r"cm|centimet(re|er)s?",
+    Unit("millimetre", 0.001): r"mm|millimet(re|er)s?",
     FOOT: r"(international)?(ft|foot|feet)",
     SURVEY_FOOT: r"(us|survey|ussurvey)(ft|foot|feet)|(ft|foot|feet)us",
     DEGREE: r"deg|degrees?",
@@ -51,8 +53,8 @@ class Units:
             case [Unit() as horizontal, Unit() as vertical] if vertical != DEGREE:
                 return cls(horizontal, vertical)
         raise PointmillError(
-            f"Unknown units {text!r}. Give m, ft, us-ft or degree, or the horizontal and the "
-            "vertical unit, as in m,us-ft."
+            f"Unknown units {text!r}. Give m, cm, mm, ft, us-ft or degree, or the horizontal and "
+            "the vertical unit, as in m,us-ft."
         )
 
     def __str__(self) -> str:

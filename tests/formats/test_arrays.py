@@ -47,3 +47,11 @@ def test_other_arrays_are_refused(tmp_path, array, message):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(PointmillError, match=message):
         pointmill.read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("width", [3, 6, 8])
+def test_bin_rows_of_another_width_are_refused_though_all_are_positive(tmp_path, width):
+    rows = np.random.default_rng(0).uniform(0, 10, (120, width)) + 100 * np.arange(width)
+    rows.astype("<f4").tofile(tmp_path / "a.bin")
+    with pytest.raises(PointmillError, match="--columns"):
+        pointmill.read(tmp_path / "a.bin")

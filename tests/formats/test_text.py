@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import pointmill
 from pointmill import PointmillError
 from pointmill.formats import open_cloud
+from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints
 from tests.clouds import assert_same, save_with_classes
 
@@ -86,6 +87,12 @@ def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
         (text(names=["a", "b", "c", "d"]), r"\(a, b, c, d\) lack x, y or z.*--columns"),
         ("1 10.5 20.5 3.5\n2 11.5 20.5 3.5\n", "x or a point number.*--columns"),
         ("p1,10.5,20.5,3.5\np2,11.5,20.5,3.5\n", "does not start with three numbers.*--columns"),
+        ("7 10.5 20.5 3.5\n3 11.5 20.5 3.5\n", "x or a point number"),
+        ("1 105 205 35\n2 117 209 31\n3 111 201 30\n", "x or a point number"),
+        ("1.5 2 3 first peg\n" + "4.5 5 6\n" * 3, "line 1 has 5 values, not 3"),
+        (text(",", ",", names=[]), "commas may stand inside numbers"),
+        (text(" ", names=[], form="{:_.2f}").replace("_", " "), "spaces may stand inside numbers"),
+        ("ncols 3\nnrows 1\n1 2 3\n", "Esri grid"),
         (text(above=["8"]), "cut short, with 7 of the 8"),
         ("Dear reader\n", "no row of three"),
         ("1" * 2**21, "a line of over"),
@@ -115,6 +122,45 @@ def test_an_empty_cell_is_a_missing_value(tmp_path):
     (cloud,) = open_cloud(path).chunks(["classification"], 1)
     assert np.isnan(cloud.xyz).sum(axis=0).tolist() == [1, 1, 0]
     assert cloud.fields["classification"].tolist() == [6, 255, 255]
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_the_column_numbers_of_pandas_are_no_point(tmp_path, index):
+    content = ",0,1,2\n0,1.5,2,3\n1,4,5,6\n" if index else "0,1,2\n1.5,2,3\n4,5,6\n"
+    results = save_with_classes(saved(tmp_path, content), tmp_path / "b.csv")
+    fields = {"index": [0, 1]} if index else {}
+    assert_same(pointmill.read(tmp_path / "b.csv"), [[1.5, 2, 3], [4, 5, 6]], fields | results)
+
+
+@pytest.mark.parametrize(
+    ("content", "units", "notice"),
+    [
+        ("X (ft),Y (ft),Z (mm)\n1,2,3\n", "foot, millimetre", None),
+        ("x,y,z\n[cm],[cm],[m]\n1,2,3\n", "centimetre, metre", None),
+        ("x,y,Z (ft)\n1,2,3\n", "foot", "only its heights have a unit"),
+        ("x (m)\ty\tz\n12,000\t13,500\t7\n", "metre", "commas are taken as decimal marks"),
+    ],
+)
+def test_units_come_from_the_head_and_guesses_are_told(tmp_path, content, units, notice):
+    source = open_cloud(saved(tmp_path, content))
+    assert str(source.units) == units
+    assert [notice in told for _, told in source.assumptions()] == [True] * bool(notice)
+
+
+def test_other_columns_survive_a_conversion_as_they_were_typed(tmp_path, caplog):
+    rows = [f"{i}.5;2;3;007;{2**60 + i};{i};{'peg' if i == 399 else 4}\n" for i in range(400)]
+    path = saved(tmp_path, "x (ft);y;z;tag;uid;Höhe über;note\n" + "".join(rows), "a.txt")
+    save_with_classes(path, tmp_path / "b.csv")
+    lines = (tmp_path / "b.csv").read_text().splitlines()
+    assert lines[0].split(",")[3:7] == ["tag", "uid", "Höhe über", "note"]
+    assert lines[-1].split(",")[3:7] == ["007", str(2**60 + 399), "399", "peg"]
+    assert "cannot state its units (foot)" in caplog.text
+
+
+def test_a_folder_keeps_faulty_tables_and_passes_over_notes(tmp_path):
+    faulty = saved(tmp_path, text(names=[], form='"{:,.2f}"'))
+    saved(tmp_path, "Flown in May.\nAsk the office.\nbounds 10 20 30\n", "README.txt")
+    assert find_clouds([tmp_path]) == [faulty]
 
 
 def test_a_header_alone_is_a_cloud_with_no_points(tmp_path):

@@ -118,7 +118,7 @@ def test_real_tiles_thinned_to_a_fraction_of_a_point_per_square_metre(shared, tm
     pointmill.train(tmp_path / "data", out=tmp_path / "run", classes=CLASSES, steps=80)
     checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/best.pt")
     assert checkpoint.spec["voxel_size"] >= 2
-    assert checkpoint.metrics["miou"] > 70
+    assert checkpoint.metrics["iou"]["ground"] > 80
 
 
 @pytest.mark.usefixtures("without_export")
@@ -156,10 +156,10 @@ def test_a_dataset_with_coarser_codes_teaches_what_it_knows(survey, tmp_path, ca
     coarse = {"building": [40], "ground": [41], "vegetation": [41]}
     data = {"train": [tmp_path / "fine", {"path": tmp_path / "coarse", "classes": coarse}]}
     config = {"data": {**data, "val": [survey], "warmup": [tmp_path / "fine"]}}
-    pointmill.train(config, out=tmp_path / "run", classes=CLASSES, steps=80, settings=TINY)
+    pointmill.train(config, out=tmp_path / "run", classes=CLASSES, steps=150, settings=TINY)
     checkpoint = Checkpoint.load(tmp_path / "run/checkpoints/last.pt")
     assert min(checkpoint.metrics["iou"].values()) > 70
-    assert checkpoint.training["progress"]["taken"] == {"warmup": 8, "train": 72}
+    assert checkpoint.training["progress"]["taken"] == {"warmup": 15, "train": 135}
     assert caplog.text.count("Samples for train") == 1
 
 

@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal
 import numpy as np
 
 from pointmill.cloud import FARTHEST, PointCloud, finite_points
+from pointmill.crs import Units
 from pointmill.formats.protocol import Reader, Update, peek
 from pointmill.formats.schema import WHOLE_FIELDS, distinct
 from pointmill.progress import log
@@ -78,7 +79,7 @@ def convert(
             }
             kept = PointCloud(cloud.xyz, fields)
             kept = kept if "nan" in creator.holds else kept[finite_points(cloud.xyz)]
-            yield _columns(kept), len(cloud) - len(kept)
+            yield _columns(kept, "text" in creator.holds), len(cloud) - len(kept)
         for _ in changes or ():
             raise ValueError("more updates than chunks")
 
@@ -102,6 +103,8 @@ def convert(
     left_out += ["the CRS"] * bool(crs.name and "crs" not in creator.holds)
     if left_out:
         log.warning("%s has no room for %s of %s.", path, ", ".join(left_out), reader.name)
+    if crs.units not in (None, Units()) and not (crs.wkt and "crs" in creator.holds):
+        log.warning("%s cannot state its units (%s). Use it with --units.", path, crs.units)
 
     chunks = (_records(columns, dtype) for columns, _ in tables(updates))
     few = decimals if decimals <= _MOST_DECIMALS else None
@@ -110,11 +113,13 @@ def convert(
         creator.create(stream, table)
 
 
-def _columns(cloud: PointCloud) -> dict[str, np.ndarray]:
-    """A field of several values becomes `name_0`, `name_1` and so on. Names are single words."""
+def _columns(cloud: PointCloud, any_name: bool) -> dict[str, np.ndarray]:
+    """A field of several values becomes `name_0`, `name_1` and so on."""
     columns = list(zip(_AXES, cloud.xyz.T, strict=True))
     for name, values in cloud.fields.items():
-        word = re.sub(r"[^!-~]", "_", name)
+        word = name if any_name else re.sub(r"[^!-~]", "_", name)
+        if values.dtype.kind == "S":
+            values = np.char.decode(values, errors="surrogateescape")
         if values.ndim == 1:
             columns.append((word, values))
         else:

@@ -74,7 +74,7 @@ class NpyFile(Reader):
         if columns and len(columns) != width:
             raise self._original.refusal(f"it has {width} columns. Name each in --columns.")
         if width > 4 and not columns:
-            self.assumption = "the columns after x, y and z go unused. Name them with --columns."
+            self.assumptions = ["the columns after x, y and z go unused. Name them with --columns."]
         rest = ["intensity"] if width == 4 else [""] * (width - 3)
         return distinct(columns or ["x", "y", "z", *rest])
 

@@ -50,7 +50,7 @@ class Reader(ABC):
     claimed_bounds: np.ndarray | None = None  # 2 x 3; a header may have them wrong
     rewrites: Collection[str] = ()  # the suffixes that its own writer takes
     besides: Sequence[str] = ()  # what else it holds, which only its own writer keeps
-    assumption: str | None = None  # what had to be guessed, with the option that settles it
+    assumptions: Sequence[str] = ()  # what had to be guessed, with the option that settles it
 
     def crs(self) -> Crs:
         return Crs()

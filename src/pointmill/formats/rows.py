@@ -31,6 +31,12 @@ class RowError(DamageError):
     """A line that does not fit the table."""
 
 
+class WordError(RowError):
+    def __init__(self, line: int, cell: str, column: str) -> None:
+        super().__init__(f"line {line} has {cell[:40]!r} for {column}, not a number")
+        self.column = column
+
+
 @dataclass(frozen=True)
 class Block:
     first: int  # the number of its first line in the file
@@ -46,6 +52,7 @@ class Lines:
 
     def __init__(self, stream: TextIO, taken: int = 0) -> None:
         self._lines, self.taken = iter(partial(stream.readline, LONGEST_LINE + 1), ""), taken
+        self.encoding = stream.encoding
 
     def take(self, count: int) -> Block:
         lines = []
@@ -183,7 +190,7 @@ class Dialect:
             if None in values:
                 at = values.index(None)
                 line, _ = next(islice(block.numbered_rows(), at, None))
-                raise RowError(f"line {line} has {cells[at][:40]!r} for {name}, not a number")
+                raise WordError(line, cells[at], name)
             place = (..., column - columns.index(name)) if layout[name].shape else ...
             records[name][place] = values
         return records

@@ -1,7 +1,7 @@
 """What the columns of a table stand for, by the names that tools and people give them."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,11 +87,17 @@ class Schema:
         ours = [renamed.get(n, f"original_{n}" if n in _FIELDS else n) for n in others]
         return cls(axes, dict(zip(distinct(ours), others, strict=True)))
 
-    def crs(self) -> Crs:
-        """The units that names such as `longitude` or `Z (ft)` give away."""
-        x, y, z = self.axes
-        horizontal = DEGREE if (plain(x), plain(y)) in _GEOGRAPHIC else _unit_in(x)
-        return Crs(units=Units.of(horizontal, _unit_in(z)) if horizontal else None)
+    def crs(self, remarks: Mapping[str, str] | None = None) -> Crs:
+        """The units that names such as `longitude` or `Z (ft)` give away, or a row under them."""
+        horizontal, _, vertical = (self.unit_of(axis, remarks or {}) for axis in self.axes)
+        unit = horizontal or vertical
+        return Crs(units=Units.of(unit, vertical) if unit else None)
+
+    def unit_of(self, axis: str, remarks: Mapping[str, str]) -> Unit | None:
+        if any(plain(axis) in pair for pair in _GEOGRAPHIC):
+            return DEGREE
+        bracket = re.search(_BRACKETS, axis)
+        return unit_named(bracket[1] if bracket else remarks.get(axis, ""))
 
     def needed(self, fields: Collection[str]) -> set[str]:
         """The stored columns that `cloud` will read."""
@@ -113,8 +119,3 @@ class Schema:
                 f"{owner}: its field {name} is too narrow for the model's code {max(codes)}. "
                 "Write another format, or train with lower class codes."
             )
-
-
-def _unit_in(name: str) -> Unit | None:
-    bracket = re.search(_BRACKETS, name)
-    return unit_named(bracket[1]) if bracket else None

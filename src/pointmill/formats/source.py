@@ -122,7 +122,7 @@ class Source:
 
     def assumptions(self) -> list[tuple[str, str]]:
         """For `tell_assumptions`."""
-        found = [self.reader.assumption] if self.reader.assumption else []
+        found = list(self.reader.assumptions)
         if not (self.hints.units or self.crs.units):
             degrees = _looks_geographic(self._stored_bounds)
             remedy = "They look like degrees; if so," if degrees else "If they are not,"

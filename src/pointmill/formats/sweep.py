@@ -18,6 +18,7 @@ from pointmill.storage import atomic_file, stamp
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
 _SAMPLE_BYTES = 80_000  # whole rows of either kind
+_FEWEST_TO_COMPARE = 200  # values
 
 
 class SweepFile(Reader):
@@ -94,8 +95,15 @@ def _has_rings(sample: np.ndarray) -> bool:
 
 
 def _plausible(sample: np.ndarray, width: int) -> bool:
-    """Rows of another width put coordinates, which are often negative, among the intensities."""
+    """Rows of another width put coordinates, which are often negative, among the intensities.
+
+    They also show in that each value is much more like the one that width before it.
+    """
     with np.errstate(invalid="ignore"):
-        return not (
-            (sample[3::width] < 0).any() or (np.abs(sample[np.isfinite(sample)]) > 1e9).any()
-        )
+        values = np.where(np.isfinite(sample), sample, 0).astype(float)
+    if (values[3::width] < 0).any() or (np.abs(values) > 1e9).any():
+        return False
+    if len(values) < _FEWEST_TO_COMPARE:
+        return True
+    steps = {lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in range(3, 10)}
+    return bool(min(steps.values()) >= 0.7 * steps[width])

@@ -42,6 +42,7 @@ FORMATS = {
     ".csv": _TEXT,
     ".tsv": _TEXT,
     ".txt": _TEXT,
+    ".asc": _TEXT,
     ".xyz": Format(TextFile, _TEXT.result),
     ".pts": Format(TextFile, ".txt"),
     ".ptx": Format(PtxFile, ".txt"),

@@ -17,15 +17,18 @@ def create_text(stream: BinaryIO, table: Table) -> None:
     out, names = as_text(stream, "utf-8"), table.dtype.names or ()
     writer = csv.writer(out, delimiter=_SEPARATORS.get(table.suffix, " "), lineterminator="\n")
     writer.writerow(map(_inert, names))
+    floats = (name for name in table.ranges if table.dtype[name].kind == "f")
+    whole = {name for name in floats if table.ranges[name].within(-(2**53), 2**53)}
     for records in table.chunks:
         for start in range(0, len(records), _ROWS_AT_ONCE):
             rows = records[start : start + _ROWS_AT_ONCE]
-            columns = [_cells(rows[n], table.decimals if n in names[:3] else None) for n in names]
+            columns = [_cells(rows[name], table.decimals) for name in names[:3]]
+            columns += [_cells(rows[n].astype("i8") if n in whole else rows[n]) for n in names[3:]]
             writer.writerows(zip(*columns, strict=True))
     out.detach()
 
 
-def _cells(values: np.ndarray, decimals: int | None) -> list[object]:
+def _cells(values: np.ndarray, decimals: int | None = None) -> list[object]:
     if values.dtype.kind == "O":
         return [_inert(str(value)) for value in values]
     if decimals is not None:  # drops the noise of a LAS file's scale and offset

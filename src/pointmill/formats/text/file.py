@@ -2,51 +2,55 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from pointmill.cloud import PointCloud
-from pointmill.crs import Crs
+from pointmill.crs import METRE, Crs
 from pointmill.errors import FormatError
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, Update, peek
 from pointmill.formats.records import added, count_values
-from pointmill.formats.rows import Block, Lines, RowError, as_text
-from pointmill.formats.schema import Schema
+from pointmill.formats.rows import Block, Lines, RowError, WordError, as_text
+from pointmill.formats.schema import Schema, is_known
+from pointmill.formats.text.columns import LayoutError
 from pointmill.formats.text.layout import (
     SAMPLE_LINES,
     Layout,
-    LayoutError,
-    NoTableError,
     header_cells,
     is_count,
+    looks_like_points,
 )
 from pointmill.progress import log
 from pointmill.storage import atomic_file
 
+_HEIGHT_UNIT = (
+    "only its heights have a unit, so x and y are taken to share it. If not, give --units."
+)
+
 
 def holds_table(path: Path) -> bool:
     """False for a readme or the like. A table with a fault is still a table."""
-    try:
-        TextFile(Original(path), None)
-    except FormatError as error:
-        return not isinstance(error.__cause__, NoTableError) or path.stat().st_size == 0
+    with suppress(FormatError), _open_lines(Original(path)) as lines:
+        sample = lines.take(SAMPLE_LINES).lines
+        return not sample or looks_like_points(sample)
     return True
 
 
 class TextFile(Reader):
     def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
         self._original, self.name, self._pts = original, original.name, original.suffix == ".pts"
-        with original.open() as stream:
-            self._encoding = json.detect_encoding(stream.read(4))
-        with self._lines() as lines:
+        with _open_lines(original) as lines:
             try:
                 self._layout = Layout.find(lines.take(SAMPLE_LINES).lines, columns, self._pts)
             except LayoutError as error:
                 raise original.refusal(str(error)) from error
             self._schema = Schema.of(self._layout.dtype, self._layout.hidden)
-        self._renamed, self._warned = bool(columns), False
+        self._warned = False
         self.fields = tuple(self._schema.fields)
         self.rewrites = () if self._pts else (original.suffix,)
         dialect = self._layout.dialect
@@ -54,31 +58,32 @@ class TextFile(Reader):
         self.format = f"text separated by {gap}" + ", with decimal commas" * (
             dialect.decimal == ","
         )
-        if self._layout.guessed:
-            self.assumption = (
-                "no header, so the first three columns are taken as x, y and z, and the others go "
-                "unused. Name them with --columns."
-            )
+        dtype, axes = self._layout.dtype, self._schema.axes
+        numeric = (name for name in self._schema.fields.values() if dtype[name].kind == "f")
+        self._loose = {name for name in numeric if not is_known(name)}
+        horizontal, _, vertical = (self._schema.unit_of(n, self._layout.units) for n in axes)
+        self.assumptions = [*self._layout.assumptions]
+        self.assumptions += [_HEIGHT_UNIT] * (not horizontal and vertical not in (None, METRE))
 
     def crs(self) -> Crs:
-        return self._schema.crs()
+        return self._schema.crs(self._layout.units)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         layout, needed = self._layout, self._schema.needed(fields)
+        dtype = self._settled_dtype if needed & self._loose else layout.dtype
         counted, found = layout.counted, 0
-        with self._lines() as lines:
-            lines.take(layout.start)
-            for block in lines.blocks(count_values(layout.dtype)):
-                if self._pts and (more := [int(n[1]) for n in map(is_count, block.rows) if n]):
-                    counted, block = (counted or 0) + sum(more), _without_counts(block)
-                found += len(block.rows)
-                yield self._schema.cloud(layout.dialect.parse(block, layout.dtype, needed), fields)
+        with _open_lines(self._original) as lines:
+            for block in self._blocks(lines):
+                if (points := self._points_in(block)) is not block:
+                    counted = sum((int(n[1]) for n in map(is_count, block.rows) if n), counted or 0)
+                found += len(points.rows)
+                yield self._schema.cloud(layout.dialect.parse(points, dtype, needed), fields)
         self._check_count(counted, found)
 
     def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
         layout, (first, updates) = self._layout, peek(updates)
-        with self._lines() as lines, atomic_file(path) as stream:
-            out = as_text(stream, self._encoding)
+        with _open_lines(self._original) as lines, atomic_file(path) as stream:
+            out = as_text(stream, lines.encoding)
             head = lines.take(layout.start).lines
             blocks = lines.blocks(count_values(layout.dtype))
             for block, update in zip(blocks, updates, strict=True):
@@ -93,7 +98,7 @@ class TextFile(Reader):
         """The lines above the rows. A missing header is added, to say where the class is."""
         layout, dialect, index = self._layout, self._layout.dialect, self._layout.header
         names = ["" if name in layout.hidden else name for name in layout.dtype.names or ()]
-        if index is not None and not self._renamed:
+        if index is not None and layout.own_names:
             named = len(header_cells(head[index], dialect))
             if named == len(names):
                 for name in new:
@@ -115,21 +120,47 @@ class TextFile(Reader):
             log.warning("%s counts %d points but has %d; all are read.", self.name, counted, found)
             self._warned = True
 
-    @contextmanager
-    def _lines(self) -> Iterator[Lines]:
-        with self._original.open() as stream:
-            try:
-                yield Lines(as_text(stream, self._encoding))
-            except RowError as error:
-                raise self._original.refusal(
-                    f"{error}. Correct that line: a row has one value for each column, and numbers "
-                    "have one kind of decimal mark and no thousands separators."
-                ) from error
-            except DamageError as error:
-                raise self._original.refusal(f"{error}. Save it as plain text.") from error
+    @cached_property
+    def _settled_dtype(self) -> np.dtype:
+        """Takes a pass, since a column of notes may have its first word anywhere."""
+        dtype, numeric = self._layout.dtype, set(self._loose)
+        with _open_lines(self._original) as lines:
+            for block in self._blocks(lines):
+                while numeric:
+                    try:
+                        self._layout.dialect.parse(self._points_in(block), dtype, numeric)
+                        break
+                    except WordError as error:
+                        numeric.remove(error.column)
+        words = self._loose - numeric
+        return np.dtype(
+            [(name, "O" if name in words else dtype[name]) for name in dtype.names or ()]
+        )
+
+    def _blocks(self, lines: Lines) -> Iterator[Block]:
+        lines.take(self._layout.start)
+        return lines.blocks(count_values(self._layout.dtype))
+
+    def _points_in(self, block: Block) -> Block:
+        """Each scan of a PTS file starts with the number of its points."""
+        if not (self._pts and any(map(is_count, block.rows))):
+            return block
+        lines = ["\n" if is_count(line) else line for line in block.lines]
+        return replace(block, lines=lines, rows=[row for row in block.rows if not is_count(row)])
 
 
-def _without_counts(block: Block) -> Block:
-    """Each scan of a PTS file starts with the number of its points."""
-    lines = ["\n" if is_count(line) else line for line in block.lines]
-    return replace(block, lines=lines, rows=[row for row in block.rows if not is_count(row)])
+@contextmanager
+def _open_lines(original: Original) -> Iterator[Lines]:
+    with original.open() as stream:
+        encoding = json.detect_encoding(stream.read(4))
+        stream.seek(0)
+        try:
+            yield Lines(as_text(stream, encoding))
+        except RowError as error:
+            raise original.refusal(
+                f"{error}. Correct that line, or delete it if it is no point: a row is one line "
+                "with one value for each column, and numbers have one kind of decimal mark and no "
+                "thousands separators. If the columns are mistaken, name them with --columns."
+            ) from error
+        except DamageError as error:
+            raise original.refusal(f"{error}. Save it as plain text.") from error

@@ -1,6 +1,5 @@
 """Finding the table in a text file: its separator, its decimal mark, its header and first row."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -10,25 +9,27 @@ import numpy as np
 
 from pointmill.formats.protocol import check_claims
 from pointmill.formats.rows import Dialect, is_filler
-from pointmill.formats.schema import distinct, find_axes, is_known, plain
+from pointmill.formats.schema import distinct, find_axes
+from pointmill.formats.text.columns import (
+    NAME_THEM,
+    LayoutError,
+    fit_names,
+    guess_names,
+    kind_of,
+    may_be_thousands,
+)
 
 SAMPLE_LINES = 300
 
 _SEPARATORS = (";", "\t", ",", "|", None)
 _DIALECTS = [Dialect(separator, mark) for separator in _SEPARATORS for mark in ".,"]
-_XYZ, _RGB = ["x", "y", "z"], ["red", "green", "blue"]
-_PTS = {4: ["intensity"], 6: _RGB, 7: ["intensity", *_RGB]}  # by the number of columns
-_NAME_THEM = "Name every column with --columns, as in --columns id,x,y,z,intensity."
+_UNNAMED = (
+    "no header, so the first three columns are taken as x, y and z, and the others go unused. "
+    "Name them with --columns."
+)
+_DECIMAL_COMMAS = "its commas are taken as decimal marks. If they mark thousands, remove them."
 
 is_count = re.compile(r"\s*(\d{1,15})[\s,;]*$").match
-
-
-class LayoutError(Exception):
-    """The message has the cause and the remedy."""
-
-
-class NoTableError(LayoutError):
-    """Text of some other kind."""
 
 
 @dataclass(frozen=True)
@@ -37,45 +38,49 @@ class Layout:
     dtype: np.dtype  # float64 or object for each column
     hidden: list[str]  # columns with no name and no values, as a separator at the end leaves
     start: int  # the number of lines above the first row
-    header: int | None  # the index of the line with the names
+    header: int | None  # the index of the line that heads the columns
+    own_names: bool  # whether the names are those of that line
+    units: dict[str, str]  # the cells of a row between the header and the points, by column
     counted: int | None  # the number of points, if a line above the rows gives it
-    guessed: bool  # whether columns after z had to go without names
+    assumptions: list[str]
 
     @classmethod
     def find(cls, lines: Sequence[str], columns: Sequence[str] | None, pts: bool) -> "Layout":
         """From the first lines of a file, and the names that the user gave."""
+        if lines and lines[0].lower().startswith("ncols"):
+            raise LayoutError("it is an Esri grid, not a list of points. Export it as XYZ.")
         header, names, spaced = _find_header(lines)
         below = 0 if header is None else header + 1
         dialect = _best_dialect(lines[below:], len(names)) or spaced
         if dialect is None:
-            raise NoTableError(
+            raise LayoutError(
                 f"its first {SAMPLE_LINES} lines have no header with x, y and z, and no row of "
                 "three plain numbers. Give one point in each row, without thousands separators."
             )
         start = _first_row(lines, below, dialect, named=header is not None)
-        body = [line for line in lines[start:] if not (is_filler(line) or is_count(line))]
-        rows = [dialect.cells(line) for line in body]
-        width = _usual_width(rows) or len(columns or names)
-        check_claims(0, width)
-        rows = [row for row in rows if len(row) == width]
-        cells = [[row[column] for row in rows] for column in range(width)]
-        numbers = [list(map(dialect.number, column)) for column in cells]
-
+        index = None if names else _numbered_header(lines[start:], dialect)
+        if index is not None:
+            header, start = start, start + 1
+        cells = _columns(lines[start:], dialect, len(columns or names))
         if header is None:
-            header, names = _other_header(lines[:start], dialect, width)
-        guessed = not (columns or names)
+            header, names = _other_header(lines[:start], dialect, len(cells))
+
+        own_names, guessed = bool(names and not columns), not (columns or names)
         if columns:
-            names = _fit(list(columns), cells, "--columns names")
+            names = fit_names(list(columns), cells, "--columns names")
         elif names:
-            names = _fit(names, cells, f"line {header + 1} names")  # type: ignore[operator]
+            names = fit_names(names, cells, f"line {header + 1} names")  # type: ignore[operator]
         else:
-            names = _guess_names(numbers, pts)
+            names = (index or []) + guess_names(cells[len(index or []) :], dialect, pts)
         unnamed = [not name and not any(column) for name, column in zip(names, cells, strict=True)]
-        guessed &= sum(not name for name in names) > sum(unnamed)
+        assumptions = [_UNNAMED] * (guessed and sum(not name for name in names) > sum(unnamed))
+        assumptions += [_DECIMAL_COMMAS] * (dialect.decimal == "," and may_be_thousands(cells))
         names = distinct(names)
         if (axes := find_axes(names)) is None:
-            raise LayoutError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {_NAME_THEM}")
-        kinds = [_kind(name, found, axes) for name, found in zip(names, numbers, strict=True)]
+            raise LayoutError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {NAME_THEM}")
+        kinds = [kind_of(n, column, dialect, axes) for n, column in zip(names, cells, strict=True)]
+        between = [] if header is None else lines[header + 1 : start]
+        remarks = next((header_cells(line, dialect) for line in between if line.strip()), [])
         counts = [int(found[1]) for line in lines[:start] if (found := is_count(line))]
         return cls(
             dialect,
@@ -83,9 +88,17 @@ class Layout:
             [name for name, hide in zip(names, unnamed, strict=True) if hide],
             start,
             header,
+            own_names,
+            dict(zip(names, remarks, strict=False)),
             counts[-1] if counts else None,
-            guessed,
+            assumptions,
         )
+
+
+def looks_like_points(lines: Sequence[str]) -> bool:
+    """A header with x, y and z, or three figures on most lines, be they well formed or not."""
+    figures = [len(re.findall(r"\d[\d.]*", line)) >= 3 for line in lines if not is_filler(line)]
+    return 2 * sum(figures) > len(figures) or _find_header(lines)[0] is not None
 
 
 def header_cells(line: str, dialect: Dialect) -> list[str]:
@@ -147,7 +160,8 @@ def _first_row(lines: Sequence[str], start: int, dialect: Dialect, named: bool) 
         rest = [dialect.cells(later) for later in lines[index + 1 : index + 6] if later.strip()]
         alike = _numbers_in(cells, dialect) >= 2 and len(cells) == _usual_width(rest)
         numeric = _numbers_in(cells, dialect) == sum(map(bool, cells)) >= 2
-        if not named and (alike or numeric or (not rest and _is_row(cells, dialect))):
+        leading = _numbers_in(cells[:3], dialect) == 3
+        if not named and (alike or numeric or leading or (not rest and _is_row(cells, dialect))):
             return index
     return len(lines)
 
@@ -165,41 +179,20 @@ def _other_header(
     return None, []
 
 
-def _fit(names: list[str], cells: Sequence[Sequence[str]], owner: str) -> list[str]:
-    """A separator at the end of either the header or the rows makes no difference."""
-    width = len(cells)
-    if any(names[width:]) or any(map(any, cells[len(names) :])):
-        raise LayoutError(
-            f"{owner} {len(names)} columns, but its rows have {width}. If commas both separate "
-            f"values and stand inside them, save it with semicolons. Otherwise: {_NAME_THEM}"
-        )
-    return (names + [""] * width)[:width]
+def _numbered_header(lines: Sequence[str], dialect: Dialect) -> list[str] | None:
+    """If the first line is the `0,1,2` of pandas, the names of the columns before those."""
+    first, *rest = [dialect.cells(line) for line in lines[:20]] or [[]]
+    index = ["index"] * (first[:1] == [""])
+    numbered = len(first) > 2 and first[len(index) :] == list(
+        map(str, range(len(first[len(index) :])))
+    )
+    fractions = any(dialect.decimal in cell for row in rest for cell in row)
+    return index if numbered and (index or fractions) else None
 
 
-def _guess_names(numbers: Sequence[Sequence[float | None]], pts: bool) -> list[str]:
-    def whole(column: Sequence[float | None]) -> bool:
-        return all(value is not None and value % 1 == 0 for value in column)
-
-    def colour(column: Sequence[float | None]) -> bool:
-        return whole(column) and min(column) >= 0 and 31 < max(column) < 256  # type: ignore[type-var, operator]
-
-    width = len(numbers)
-    if width < 3 or any(all(value is None for value in column) for column in numbers[:3]):
-        raise LayoutError(f"it has no header, and does not start with three numbers. {_NAME_THEM}")
-    if width > 3 and not pts and whole(numbers[0]) and not all(map(whole, numbers[1:4])):
-        rising = np.diff(np.array(numbers[0]))
-        if (rising > 0).all() and not (whole(numbers[1]) and whole(numbers[2])):
-            raise LayoutError(
-                f"it has no header, and its first column may be x or a point number. {_NAME_THEM}"
-            )
-    if (pts and width in _PTS) or (width == 6 and all(map(colour, numbers[3:]))):
-        return _XYZ + _PTS[width]
-    return _XYZ + [""] * (width - 3)
-
-
-def _kind(name: str, numbers: Sequence[float | None], axes: Sequence[str]) -> str:
-    """A column is text if it has some, unless it is one that we rely on and mostly numbers."""
-    words = sum(value is None for value in numbers)
-    some = any(value is not None and not math.isnan(value) for value in numbers)
-    relied_on = name in axes or (is_known(name) and (some or plain(name) == "intensity"))
-    return "O" if words and not relied_on else "f8"
+def _columns(lines: Sequence[str], dialect: Dialect, named: int) -> list[list[str]]:
+    """The cells of the rows that have the usual width."""
+    rows = [dialect.cells(line) for line in lines if not (is_filler(line) or is_count(line))]
+    width = _usual_width(rows) or named
+    check_claims(0, width)
+    return [[row[column] for row in rows if len(row) == width] for column in range(width)]

@@ -1,0 +1,92 @@
+"""What the columns of a text table hold, judged by the cells of its first rows."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointmill.formats.rows import Dialect
+from pointmill.formats.schema import is_known, plain
+
+Cells = Sequence[str]  # of one column
+
+NAME_THEM = "Name every column with --columns, as in --columns id,x,y,z,intensity."
+
+_XYZ, _RGB = ["x", "y", "z"], ["red", "green", "blue"]
+_PTS = {4: ["intensity"], 6: _RGB, 7: ["intensity", *_RGB]}  # by the number of columns
+
+_is_identifier = re.compile(r"0\d+|\d{16,}").fullmatch  # as a float, it would lose digits
+
+
+class LayoutError(Exception):
+    """The message has the cause and the remedy."""
+
+
+def fit_names(names: list[str], columns: Sequence[Cells], owner: str) -> list[str]:
+    """A separator at the end of either the header or the rows makes no difference."""
+    width = len(columns)
+    if any(names[width:]) or any(map(any, columns[len(names) :])):
+        raise LayoutError(
+            f"{owner} {len(names)} columns, but its rows have {width}. If commas both separate "
+            f"values and stand inside them, save it with semicolons. Otherwise: {NAME_THEM}"
+        )
+    return (names + [""] * width)[:width]
+
+
+def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[str]:
+    """For a table with no header. Columns that could be anything get an empty name."""
+    numbers = [np.array(list(map(dialect.number, cells)), float) for cells in columns]
+    whole, width = [bool((values % 1 == 0).all()) for values in numbers], len(columns)
+    if width < 3 or any(all(dialect.number(c) is None for c in cells) for cells in columns[:3]):
+        raise LayoutError(f"it has no header, and does not start with three numbers. {NAME_THEM}")
+    if cause := _split_numbers(columns, dialect):
+        raise LayoutError(
+            f"it has no header, and its {cause} may stand inside numbers. If so, save it with "
+            f"semicolons and no thousands separators. If not: {NAME_THEM}"
+        )
+    if width > 3 and not pts and whole[0] and _may_count(numbers[0], numbers[1], whole[1]):
+        raise LayoutError(
+            f"it has no header, and its first column may be x or a point number. {NAME_THEM}"
+        )
+    colours = all(whole[3:]) and all(v.min() >= 0 and 31 < v.max() < 256 for v in numbers[3:])
+    if (pts and width in _PTS) or (width == 6 and colours):
+        return _XYZ + _PTS[width]
+    return _XYZ + [""] * (width - 3)
+
+
+def kind_of(name: str, cells: Cells, dialect: Dialect, axes: Sequence[str]) -> str:
+    """A column is text if it has some, unless it is one that we rely on and has numbers too."""
+    numbers = list(map(dialect.number, cells))
+    some = any(value is not None and not math.isnan(value) for value in numbers)
+    relied_on = name in axes or (is_known(name) and (some or plain(name) == "intensity"))
+    return "O" if (None in numbers or any(map(_is_identifier, cells))) and not relied_on else "f8"
+
+
+def may_be_thousands(columns: Sequence[Cells]) -> bool:
+    """Whether every comma is placed as in `12,000`."""
+    cells = [cell for column in columns for cell in column if "," in cell]
+    return bool(cells) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in cells)
+
+
+def _may_count(first: np.ndarray, second: np.ndarray, second_whole: bool) -> bool:
+    """A grid's x is whole and counts up too, but its y is whole and stands still meanwhile."""
+    if 2 * len(set(first)) <= len(first):
+        return False
+    counts = len(first) > 2 and np.median(np.diff(first)) == 1 and 2 * len(set(second)) > len(first)
+    return bool(counts or not second_whole)
+
+
+def _split_numbers(columns: Sequence[Cells], dialect: Dialect) -> str | None:
+    """The separator, if cutting `10,5` or `289 814.15` in two would give these columns."""
+
+    def all_like(cells: Cells, pattern: str) -> bool:
+        return all(re.fullmatch(pattern, cell) for cell in cells)
+
+    if len(columns) < 4 or not all_like(columns[0], r"-?\d+"):
+        return None
+    gap = {",": "commas", None: "spaces"}.get(dialect.separator)
+    leading = all_like(columns[0], r"-?[1-9]\d{0,2}") and len(set(columns[0])) <= 2
+    grouped = leading and len(columns[0]) > 2 and all_like(columns[1], r"\d{3}([.,]\d+)?")
+    halves = [all_like(c, r"\d+" if i % 2 else r"-?\d+") for i, c in enumerate(columns[:6])]
+    return gap if grouped or (gap == "commas" and sum(halves) == 6) else None
