@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -34,6 +35,15 @@ bench-training: $(READY)
 
 bench-formats: $(READY)
 	$(BIN)/python -m benchmarks.formats $(ARGS)
+
+bench-model: $(READY)
+	$(BIN)/python -m benchmarks.model $(ARGS)
+
+# Trains the built-in model, or goes on with it, and puts it in the package.
+model: $(READY)
+	cd $(SHARED)/data && $(CURDIR)/$(BIN)/pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
+		--processes 2 --resume --out $(CURDIR)/runs/builtin-aerial
+	$(BIN)/pointmill export runs/builtin-aerial --checkpoint last.pt --out src/pointmill/models/aerial
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

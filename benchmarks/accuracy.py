@@ -1,4 +1,4 @@
-"""Train on the aerial benchmark, score the test tiles, and see how stable their labels are."""
+"""Train on the aerial benchmark from scratch, and score the test tiles."""
 
 import argparse
 import json
@@ -19,13 +19,12 @@ from benchmarks.measure import (
     print_row,
     tool,
 )
-from benchmarks.stability import print_stability
 
 
 def copy_tiles(source: Path, target: Path, density: float | None, clear: bool) -> Path:
     """Copies of the tiles, thinned at random to a density, with or without their labels."""
     target.mkdir(parents=True)
-    for path in sorted(source.glob("*.laz")):
+    for path in sorted(source.glob("*.la[sz]")):
         las = laspy.read(path)
         if density:
             area = 25 * len(np.unique(las.xyz[:, :2] // 5, axis=0))
@@ -79,7 +78,6 @@ def main() -> None:
             copy_tiles(AERIAL / split, data / split, density, clear=False)
         train_and_score(data, args.out / f"density-{density:g}", args.thinned_time, args.seeds[0])
     print(f"\nMedian mIoU of the seeds: {statistics.median(scores):.1f}")
-    print_stability(runs[0], sorted((runs[0] / "cleared").glob("*.laz")))
 
 
 if __name__ == "__main__":

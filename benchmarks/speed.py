@@ -87,7 +87,7 @@ def time_start_up(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, default=Path("runs/accuracy/seed-0"))
+    parser.add_argument("--model", type=Path, default=Path("aerial"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--large", action="store_true", help="add 100 M points; needs 12 GB of RAM")
     parser.add_argument("--peer", type=Path, metavar="PYTHON", help="an interpreter with Open3D-ML")

@@ -44,7 +44,7 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
         cProfile.Profile() as profile,
         classifier.classify(file, [], lambda _: None) as result,
     ):
-        result.write(Path(folder, path.name), (answer.update(False) for answer in result.answers))
+        result.write(Path(folder, path.name), (answer.update() for answer in result.answers))
     stats = pstats.Stats(profile)
     spent = {(Path(source).name, name): row[3] for (source, _, name), row in stats.stats.items()}
     seconds = {

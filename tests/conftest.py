@@ -8,8 +8,11 @@ from hypothesis import settings
 
 import pointmill
 from pointmill.cli import main
-from pointmill.datasets.scenes import Structure, random_scene
-from pointmill.datasets.simulator import scan, simulate
+from pointmill.datasets.simulated import simulate
+from pointmill.datasets.simulated.scanner import scan
+from pointmill.datasets.simulated.scenes import random_scene
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
 from tests.clouds import CLASSES, moved
 
@@ -40,8 +43,8 @@ def survey(tmp_path_factory):
     clouds = {f"train/{seed}.laz": simulate(100, 8, seed) for seed in range(3)}
     for seed, (width, height) in enumerate([(100, 6), (130, 11)]):
         rng = np.random.default_rng(seed)
-        hall = Structure(85, 85, width, width, height, reflectance=0.3 + 0.2 * seed)
-        clouds[f"train/hall{seed}.laz"] = scan(random_scene(170, rng, (hall,)), 4, rng)
+        hall = Solid(Plot(85, 85, width, width), height, reflectance=0.3 + 0.2 * seed)
+        clouds[f"train/hall{seed}.laz"] = scan(random_scene(170, rng, fixed=[hall]), 4, rng)
     clouds |= {"val/a.laz": simulate(70, 8, 10), "test/town.laz": simulate(110, 8, 11)}
     for number, (name, cloud) in enumerate(clouds.items()):
         write(root / name, moved(cloud, 1000 * number, 0))

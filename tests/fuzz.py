@@ -17,7 +17,7 @@ import numpy as np
 import pointmill
 from benchmarks.measure import SHARED
 from pointmill.datasets.census import take_census
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.table import result_name
 from tests.clouds import save_with_classes

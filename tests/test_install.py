@@ -34,6 +34,11 @@ def test_the_base_install_predicts(origin, model, survey, town_file, town_labels
     np.testing.assert_array_equal(codes_in(tmp_path / "out/town.laz"), town_labels)
     assert "mIoU" in call("pointmill", "evaluate", model, town_file).stdout
     assert "kind: model" in call("pointmill", "inspect", model).stdout
+    assert (
+        call("pointmill", "predict", "aerial", town_file, "--out", "a.laz", "--height").returncode
+        == 0
+    )
+    assert (codes_in(tmp_path / "a.laz") == codes_in(town_file)).mean() > 0.95
     refusal = call("pointmill", "train", survey, "--out", "run")
     assert refusal.returncode == 2
     assert f'pip install "pointmill[train] @ {source}"' in refusal.stderr

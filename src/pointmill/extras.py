@@ -7,7 +7,10 @@ from importlib.util import find_spec
 
 from pointmill.errors import PointmillError
 
-_MODULES = {"train": ("torch", "onnx", "onnxscript", "tensorboard"), "dask": ("distributed",)}
+_MODULES = {
+    "train": ("torch", "onnx", "onnxscript", "scipy", "tensorboard"),
+    "dask": ("distributed",),
+}
 
 
 def require(extra: str, purpose: str, modules: Iterable[str] = ()) -> None:

@@ -43,8 +43,11 @@ def atomic_folder(path: Path, *, replace: bool = True) -> Iterator[Path]:
         yield draft
         if replace and path.exists():
             shutil.rmtree(path)
-        if not path.exists():
+        try:
             draft.rename(path)
+        except OSError:
+            if replace or not path.is_dir():
+                raise
 
 
 def copy_bytes(source: BinaryIO, out: BinaryIO, start: int, stop: int) -> None:

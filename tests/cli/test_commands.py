@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from pointmill import Predictor
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
 from tests.clouds import codes_in, labels, with_fields
 

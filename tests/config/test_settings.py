@@ -41,7 +41,7 @@ def test_lengths_of_time(typed, seconds):
         ({"training.time": "5"}, "with its unit"),
         ({"training.time": "0s"}, "greater than 0"),
         ({"training.time": "1m", "training.steps": 3}, "not both"),
-        ({"voxel": 1}, "Did you mean data.voxel_size"),
+        ({"voxelsize": 1}, "Did you mean data.voxel_size"),
         ({"training.sed": 1}, "Did you mean training.seed"),
         ({"network.widths": [8, 8]}, "same number of levels"),
         ({"network.name": "KPConv"}, "no network KPConv; use one of DeLA, RandLANet"),

@@ -160,6 +160,9 @@ def test_other_columns_survive_a_conversion_as_they_were_typed(tmp_path, caplog)
 def test_a_folder_keeps_faulty_tables_and_passes_over_notes(tmp_path):
     faulty = saved(tmp_path, text(names=[], form='"{:,.2f}"'))
     saved(tmp_path, "Flown in May.\nAsk the office.\nbounds 10 20 30\n", "README.txt")
+    saved(
+        tmp_path, "file\thash\tfacts\n" + "a_1.laz\t9f3c41\tpoints=84; 2:21 5:30\n" * 3, "list.tsv"
+    )
     assert find_clouds([tmp_path]) == [faulty]
 
 

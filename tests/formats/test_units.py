@@ -100,7 +100,7 @@ def test_a_file_with_no_crs_is_said_to_be_taken_as_metres(cli, model, town, tmp_
     assert "taken as metres. They look like degrees" in cli(*command)[2]
     assert "metres" not in cli(*command, "--units", "degrees")[2]
     status, _, message = cli(*command, "--units", "yards")
-    assert (status, "Give m, ft, us-ft or degree" in message) == (2, True)
+    assert (status, "ft, us-ft or degree" in message) == (2, True)
 
 
 @pytest.mark.parametrize(("code", "message"), [(4326, "no longitude"), (4978, "geocentric")])

@@ -129,7 +129,7 @@ def test_a_folder_alone_gives_batches_for_the_network(small_survey):
 
 
 PLUGIN = """
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 
 class Town(list):
     def __init__(self, cfg, split):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pointmill.datasets.samples import Part
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.source import Hints
 from pointmill.loaders import cache, supply

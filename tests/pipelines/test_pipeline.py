@@ -9,7 +9,7 @@ import torch
 
 import pointmill
 from pointmill import PointmillError
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.pipelines import BasePipeline, SemanticSegmentation
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import CLASSES, TINY

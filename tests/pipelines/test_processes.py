@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 import pointmill
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
 from tests.clouds import TINY, moved
 from tests.processes import python, started, wait_for

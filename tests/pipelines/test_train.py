@@ -8,7 +8,7 @@ import yaml
 
 import pointmill
 from pointmill import PointmillError, Predictor
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import CLASSES, TINY, codes_in, labels, moved, random_las, with_fields

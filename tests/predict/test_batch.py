@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pointmill import PointmillError, Predictor
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
 from pointmill.predict import adjacency
 from tests.clouds import codes_in, labels, moved, write_quarters

@@ -62,7 +62,7 @@ def test_a_dataset_root_means_its_validation_split(run, survey):
 def test_classified_files_in_other_chunks_and_another_format(
     town, town_file, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("pointmill.formats.las.file.CHUNK_POINTS", 7_001)
+    monkeypatch.setattr("pointmill.formats.protocol.CHUNK_POINTS", 7_001)
     write(tmp_path / "TOWN.las", town)
     assert pointmill.evaluate(tmp_path, town_file).miou == 100
 

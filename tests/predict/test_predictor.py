@@ -3,8 +3,10 @@ import pytest
 
 import pointmill
 from pointmill import PointCloud, PointmillError, Predictor
-from pointmill.datasets.scenes import Scene, Structure, Terrain
-from pointmill.datasets.simulator import scan
+from pointmill.datasets.simulated.scanner import scan
+from pointmill.datasets.simulated.scenes import Scene
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write
 from tests.clouds import codes_in, labels, moved, random_las, with_fields, with_points
 
@@ -71,7 +73,7 @@ def test_every_point_of_a_diagonal_strip_is_labelled(predictor):
 
 @pytest.mark.parametrize("offset", [0, 37, 64])
 def test_a_wide_flat_roof_is_building_to_its_middle(predictor, offset):
-    scene = Scene(200, Terrain((0, 0), np.empty((0, 4))), (Structure(100, 100, 120, 120, 8),), ())
+    scene = Scene(Terrain(200), [Solid(Plot(100, 100, 120, 120), 8)])
     cloud = scan(scene, 4, np.random.default_rng(0))
     found, truth = labels(predictor, moved(cloud, offset, offset)), cloud.fields["classification"]
     middle = np.abs(cloud.xyz[:, :2] - 100).max(axis=1) < 15

@@ -28,8 +28,13 @@ def cuda_build():
     return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
 
 
-def test_a_bundle_is_three_files_that_name_no_local_path(model):
-    assert {path.name for path in model.iterdir()} == {"manifest.json", "model.onnx", "probe.npz"}
+def test_a_bundle_is_four_files_that_name_no_local_path(model):
+    assert {path.name for path in model.iterdir()} == {
+        "manifest.json",
+        "model.onnx",
+        "probe.npz",
+        "weights.npz",
+    }
     assert b"dela.py" not in (model / "model.onnx").read_bytes()
     assert str(model.parents[1]) not in (model / "manifest.json").read_text()
 

@@ -76,7 +76,8 @@ def train(
         int | None, Option(metavar="N", help="Train for so many passes over the data; likewise.")
     ] = None,
     init: Annotated[
-        str | None, Option(metavar="MODEL", help="Fine-tune a bundle, run or checkpoint.")
+        str | None,
+        Option(metavar="MODEL", help="Fine-tune aerial, or a bundle, run or checkpoint."),
     ] = None,
     processes: Annotated[
         int, Option(min=1, metavar="N", help="Train in so many processes, one for each GPU if any.")
@@ -115,7 +116,9 @@ def train(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A bundle or a run folder.")],
+    model: Annotated[
+        Path, Argument(help="A bundle, a run folder, or aerial for the built-in model.")
+    ],
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
     out: Annotated[
         str,
@@ -127,6 +130,16 @@ def predict(
     confidence: Annotated[
         bool, Option("--confidence", help="Add the probability of each point's class as a field.")
     ] = False,
+    height: Annotated[
+        bool, Option("--height", help="Add each point's height above the ground as a field.")
+    ] = False,
+    split_vegetation: Annotated[
+        bool, Option("--split-vegetation", help="Write vegetation as 3, 4 and 5, by its height.")
+    ] = False,
+    vegetation_heights: Annotated[
+        str | None,
+        Option(metavar="LOW,MEDIUM", help="Split it at these heights in metres, not at 0.5,1.5."),
+    ] = None,
     units: options.Units = None,
     columns: options.Columns = None,
     engine: options.Engine = "auto",
@@ -136,7 +149,7 @@ def predict(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify files. Only the class of each point changes."""
+    """Classify files. No other value of a point changes."""
     from pointmill.cli.tables import print_batch
 
     predictor = pointmill.Predictor(
@@ -149,6 +162,8 @@ def predict(
         units=units,
         columns=columns,
         confidence=confidence,
+        height=height,
+        split_vegetation=vegetation_heights or split_vegetation,
     )
     report = predictor.predict_files(inputs, out, scheduler=scheduler)
     if as_json:
@@ -161,7 +176,7 @@ def predict(
 @app.command()
 def evaluate(
     model: Annotated[
-        Path, Argument(help="A bundle, a run folder, or a folder of files classified by any tool.")
+        Path, Argument(help="A bundle, a run, aerial, or a folder of files classified by any tool.")
     ],
     data: Annotated[str, Argument(help="Labelled files: a folder, a file or a glob.")],
     classes: options.Classes = None,

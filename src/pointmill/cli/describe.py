@@ -18,7 +18,7 @@ from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.pipelines.run import CHECKPOINTS, CONFIG, SPLIT
 from pointmill.progress import log, meter
-from pointmill.runtime.bundle import Bundle, find_bundle
+from pointmill.runtime.bundle import Bundle, find_bundle, is_built_in
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.threads import allowed_cores
 
@@ -28,7 +28,7 @@ Description = dict[str, Any]
 def describe(path: Path, hints: Hints) -> Description:
     if (path / SPLIT).is_file():
         return _run(path)
-    if find_bundle(path):
+    if find_bundle(path) and not (is_built_in(path) and path.exists()):
         return _model(path)
     if path.is_dir():
         return _dataset(path, hints)
@@ -116,7 +116,7 @@ def _model(path: Path) -> Description:
         "model_hash": bundle.digest,
         "bytes": bundle.graph.stat().st_size,
         **spec.model_dump(
-            mode="json", include={"classes", "fields", "density", "voxel_size", "network"}
+            mode="json", include={"classes", "fields", "density", "voxel_size", "scales", "network"}
         ),
         "tile_size": spec.tile_size(),
         "metrics": manifest.metrics,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.box import SIMPLE_HEAD
@@ -45,6 +46,10 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         percent = [_percent(100 * count / total if total else None) for count in counts]
         return [f"{total:,}", *percent[: len(names) + len(other)]]
 
+    def terrain(path: Path) -> list[str]:
+        error = evaluation.terrains.get(path)
+        return [f"{error.rmse:.3f} m" if error else "-"] * bool(evaluation.terrains)
+
     rows = [
         [name, _percent(evaluation.iou[name]), *shares(counts)]
         for name, counts in zip(names, evaluation.confusion, strict=True)
@@ -58,10 +63,13 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         worst = sorted(evaluation.files.items(), key=lambda f: (f[1].miou is None, f[1].miou))
         title = "File" if len(worst) <= _MOST_FILES_LISTED else "Worst files"
         rows = [
-            [path.name, *map(_percent, [scores.miou, *scores.iou.values()])]
+            [path.name, *map(_percent, [scores.miou, *scores.iou.values()]), *terrain(path)]
             for path, scores in worst[:_MOST_FILES_LISTED]
         ]
-        _print_table([title, "mIoU", *names], rows)
+        _print_table([title, "mIoU", *names, *["Terrain RMSE"] * bool(evaluation.terrains)], rows)
+    if error := evaluation.terrain:
+        mean = ", as a mean over the files" * (len(evaluation.terrains) > 1)
+        print(f"Terrain error: RMSE {error.rmse:.3f} m, 95% within {error.p95:.3f} m{mean}")
     print(
         f"mIoU {_percent(evaluation.miou)}, accuracy {_percent(evaluation.accuracy)}%, "
         f"over {evaluation.points:,} points in {_files(len(evaluation.files))}"

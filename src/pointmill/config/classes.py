@@ -12,7 +12,8 @@ from pointmill.errors import PointmillError
 
 IGNORED = -1
 UNLABELLED_CODES = (0, 1, NO_LABEL)
-BUILDING = 6
+OTHER, GROUND, VEGETATION, BUILDING = 1, 2, 5, 6
+VEGETATION_LAYERS = (3, 4, VEGETATION)
 
 ClassesLike = Mapping[str, int | Sequence[int]]
 
@@ -87,6 +88,13 @@ class Classes:
         for index, codes in enumerate(self.codes):
             table[list(codes)] = index
         return table
+
+    @property
+    def ground(self) -> int | None:
+        """The index of the class of that name or, failing that, of the one written as code 2."""
+        named = [index for index, name in enumerate(self.names) if name.casefold() == "ground"]
+        coded = [index for index, codes in enumerate(self.codes) if codes[:1] == (GROUND,)]
+        return next(iter(named + coded), None)
 
     def members(self, own: Mapping[str, Sequence[int]] | None = None) -> np.ndarray:
         """256 x classes: which classes each code may be, by these codes or by a dataset's `own`."""

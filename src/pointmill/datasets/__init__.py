@@ -10,5 +10,7 @@ DATASET_REGISTRY = Registry(
     {
         "Folder": "pointmill.datasets.folder:Folder",
         "SemanticKITTI": "pointmill.datasets.semantic_kitti:SemanticKITTI",
+        "Simulated": "pointmill.datasets.simulated.datasets:Simulated",
+        "Varied": "pointmill.datasets.simulated.datasets:Varied",
     },
 )

@@ -11,6 +11,7 @@ from pointmill.formats.source import Source
 from pointmill.geometry.squares import group_by_square
 
 _CELL = 5.0  # metres; holds a few points even in the sparsest survey
+_MOST_CELLS = 200_000  # beyond this, only some diagonals of the grid are counted
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Census:
 
 def take_census(source: Source, threads: int, advance: Callable[[int], None]) -> Census:
     codes, corners = np.zeros(256, np.int64), []
-    cells: Counter[complex] = Counter()
+    cells, stride = Counter[complex](), 1
     for chunk in source.stored_chunks(["classification"], threads):
         codes += np.bincount(class_codes(chunk), minlength=256)
         xyz = chunk.xyz[finite_points(chunk.xyz)]
@@ -32,7 +33,11 @@ def take_census(source: Source, threads: int, advance: Callable[[int], None]) ->
             metres = source.to_metres(xyz)
             groups = group_by_square(metres[finite_points(metres)], _CELL)
             keys = (groups.squares @ np.array([1, 1j])).tolist()
-            cells.update(dict(zip(keys, groups.counts.tolist(), strict=True)))
+            counts = zip(keys, groups.counts.tolist(), strict=True)
+            cells.update({key: n for key, n in counts if _is_counted(key, stride)})
+        while len(cells) > _MOST_CELLS:
+            stride *= 2
+            cells = Counter({key: n for key, n in cells.items() if _is_counted(key, stride)})
         advance(len(chunk))
     points, codes = int(codes.sum()), codes * bool(source.label_field)
     if not cells:
@@ -40,3 +45,15 @@ def take_census(source: Source, threads: int, advance: Callable[[int], None]) ->
     bounds = np.array([np.min(corners, axis=0), np.max(corners, axis=0)])
     density = float(np.median(list(cells.values()))) / _CELL**2
     return Census(points, bounds, codes, density)
+
+
+def density_up_to(enough: float, source: Source, threads: int) -> float:
+    """Takes a pass only if the header leaves open whether the density reaches `enough`."""
+    (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
+    if source.count >= enough * (right - left) * (back - front):
+        return enough
+    return min(take_census(source, threads, lambda _: None).density, enough)
+
+
+def _is_counted(cell: complex, stride: int) -> bool:
+    return (cell.real + cell.imag) % stride == 0

@@ -2,46 +2,62 @@
 
 A height is measured from the morphological opening of the lowest points: the surface that a flat
 square of the window's size traces when pushed up from below. It passes under anything narrower
-than the window, and follows an even slope exactly.
+than the window, and follows an even slope exactly. Further heights are measured from the lowest
+points less their `steps.drops`, which passes under roofs of any width and follows hills too.
 """
 
 import numpy as np
 
 from pointmill.geometry.jit import kernel
 from pointmill.geometry.raster import COUNT, LOW, SUM, Raster
+from pointmill.geometry.steps import STEP_BORDER, drops
 
 _PIT_RADIUS = 2  # cells
 _PIT_DEPTH = 1.0  # in cell sizes
 _PIT_SUPPORT = 2  # neighbours
 
 
-def context_reach(cell: float, windows: tuple[float, ...]) -> float:
+def context_reach(cell: float, windows: tuple[float, ...], step_reach: float = 0) -> float:
     """The distance beyond which nothing changes what `wide_context` gives for a point."""
-    return (2 * _radius(max(windows), cell) + _PIT_RADIUS + 2) * cell
+    return (_reach(cell, windows, step_reach) + _PIT_RADIUS + 2) * cell
 
 
 def wide_context(
-    raster: Raster, xyz: np.ndarray, windows: tuple[float, ...]
+    raster: Raster, xyz: np.ndarray, windows: tuple[float, ...], step_reach: float = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """len(windows) x N heights, and the mean brightness within the widest window of each point.
+    """Rows of heights, and the mean brightness within the widest window of each point.
 
+    There is a row for each window and then, with a `step_reach`, one for each of `STEP_RANKS`.
     `xyz` is float64 and covers one tile. Where the raster knows nothing, both are 0.
     """
     radii = [_radius(window, raster.cell) for window in windows]
-    reach = 2 * max(radii) + _PIT_RADIUS
+    spare = _reach(raster.cell, windows, step_reach)
+    reach = spare + _PIT_RADIUS
     x, y = xyz[:, 0], xyz[:, 1]
     first = np.floor(np.array([x.min(), y.min()]) / raster.cell).astype(np.int64) - 1
     last = np.floor(np.array([x.max(), y.max()]) / raster.cell).astype(np.int64) + 1
     cells = raster.window(first - reach, last + reach)
     lows = _without_pits(cells[LOW], _PIT_DEPTH * raster.cell)
 
-    layers = [_opening(_trim(lows, 2 * (max(radii) - radius)), radius) for radius in radii]
+    layers = [_opening(_trim(lows, spare - 2 * radius), radius) for radius in radii]
+    if walk := int(step_reach / raster.cell):
+        own = _trim(lows, spare)
+        own = np.where(np.isinf(own), layers[0], own)
+        layers += list(
+            own - drops(np.ascontiguousarray(_trim(lows, spare - walk - STEP_BORDER)), walk)
+        )
     total, count = (
         _box_sum(_trim(cells[layer], reach - max(radii)), max(radii)) for layer in (SUM, COUNT)
     )
     layers.append(total / np.maximum(count, 1))
     found = _sample(np.stack(layers, axis=-1), xyz, first, raster.cell)
     return found[:-1], found[-1]
+
+
+def _reach(cell: float, windows: tuple[float, ...], step_reach: float) -> int:
+    return max(
+        2 * _radius(max(windows), cell), int(step_reach / cell) + STEP_BORDER * bool(step_reach)
+    )
 
 
 def _radius(window: float, cell: float) -> int:

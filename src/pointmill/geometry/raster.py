@@ -55,6 +55,13 @@ class Raster:
         squares = np.array(list(self._blocks), np.int64).reshape(-1, 2)
         return Blocks(squares, np.array(list(self._blocks.values())).reshape(-1, 3, BLOCK, BLOCK))
 
+    def area(self) -> float:
+        """That the points cover, in squares of 4 x 4 cells so that a sparse survey has no holes."""
+        lows = (cells[LOW].reshape(BLOCK // 4, 4, -1, 4) for cells in self._blocks.values())
+        return (
+            sum(int(np.isfinite(low).any(axis=(1, 3)).sum()) for low in lows) * (4 * self.cell) ** 2
+        )
+
     def window(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """A dense 3 x X x Y copy of the cells from `first` to `last`, both included."""
         (x0, y0), (x1, y1) = (first // BLOCK).tolist(), (last // BLOCK + 1).tolist()

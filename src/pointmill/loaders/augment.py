@@ -9,6 +9,7 @@ from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.survey import Patch
 
 _LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
+_FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as in return 1 of 1
 
 
 def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
@@ -81,7 +82,9 @@ def vary_fields(
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():
         if use == "optional" and (rng.random() < settings.field_dropout / 2 or bare):
-            fields[layout.features[name]] = 0
+            rows = fields[layout.features[name]]
+            rows[:-1] = 0
+            rows[-1] *= rng.random() < _FILLED_IN
     return replace(patch, fields=fields)
 
 

@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 from pointmill.datasets.samples import Part
 from pointmill.errors import PointmillError
 from pointmill.geometry.squares import Square, group_by_square
+from pointmill.predict.scale import spec_for
 from pointmill.storage import atomic_folder, require_scratch, require_space
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
@@ -24,7 +25,7 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 3  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 4  # of what is stored, including every step from a file to a `Patch`
 _DAYS_KEPT = 30
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 
@@ -47,15 +48,19 @@ def prune_cache() -> None:
 
 def _record(spec: SegmentationSpec) -> np.dtype:
     """x and y count from the corner of the point's cell."""
-    features = FieldLayout(spec.fields).width + len(spec.context_windows)
+    features = FieldLayout(spec.fields).width + spec.context_heights
     return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
 
 
 class Prepared:
-    """The cells of one part of a file. Their index is read when needed, and never kept."""
+    """The cells of one part of a file. Their index is read when needed, and never kept.
+
+    `spec` has the voxel size that was chosen for the file.
+    """
 
     def __init__(self, folder: Path, spec: SegmentationSpec, part: Part) -> None:
-        self._folder, self._spec = folder, spec
+        self._folder = folder
+        self.spec = spec.model_copy(update={"voxel_size": float(np.load(folder / "voxel.npy"))})
         columns = np.load(folder / "runs.npy")["x"]
         # Columns of cells, as a range of x. Both sides of a split round its share the same way.
         ends = np.append(columns, np.iinfo(np.int64).max)
@@ -83,7 +88,7 @@ class Prepared:
         picked = np.flatnonzero(core | ((outside <= margin) & (margin > 0)))
         picked = picked[np.argsort(~core[picked], kind="stable")]
 
-        records = np.empty(runs["count"][picked].sum(), _record(self._spec))
+        records = np.empty(runs["count"][picked].sum(), _record(self.spec))
         rest = records.view(np.uint8).data
         with (self._folder / "points.bin").open("rb") as stream:
             for _, _, start, count in runs[picked].tolist():
@@ -94,13 +99,11 @@ class Prepared:
 
         xyz = np.ascontiguousarray(records["xyz"])
         for axis, steps in enumerate((x, y)):
-            corners = (steps[picked] - side // 2) * CELL_VOXELS * self._spec.voxel_size
+            corners = (steps[picked] - side // 2) * CELL_VOXELS * self.spec.voxel_size
             xyz[:, axis] += np.repeat(corners.astype(np.float32), runs["count"][picked])
-        xyz[:, 2] -= (
-            np.median(xyz[::16, 2]) // self._spec.coarsest_voxel * self._spec.coarsest_voxel
-        )
+        xyz[:, 2] -= np.median(xyz[::16, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
         features = records["features"].T.astype(np.float32, order="C")
-        fields, heights = np.split(features, [-len(self._spec.context_windows)])
+        fields, heights = np.split(features, [-self.spec.context_heights])
         return Patch(xyz, fields, heights, records["code"].copy(), int(runs["count"][core].sum()))
 
 
@@ -125,6 +128,7 @@ def prepare(
         advance(1)
         return Prepared(folder, spec, part)
 
+    spec = spec_for(file, spec, threads)
     survey = Survey(spec, spec.tile_voxels * spec.voxel_size, margin=0)
     require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
     require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
@@ -175,4 +179,5 @@ def _store(
             tick()
         os.fsync(stream.fileno())
     np.save(folder / "runs.npy", np.sort(np.concatenate(all_runs), order=["x", "y", "start"]))
+    np.save(folder / "voxel.npy", survey.spec.voxel_size)
     np.save(folder / "tallies.npy", np.concatenate(all_tallies))

@@ -8,6 +8,7 @@ from pointmill.config.training import Training
 from pointmill.geometry.squares import Square
 from pointmill.loaders.augment import nearest, thin
 from pointmill.loaders.cache import Prepared
+from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch
 
 WINDOW_CELLS = 6
@@ -31,7 +32,7 @@ class Crops:
             self._class_points = known = np.vstack([known, rows])
         return known
 
-    def draw(self, rng: np.random.Generator) -> Patch:
+    def draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
         """Square roots give small files and lone houses more than their share of the crops."""
         settings, side, class_points = (
             self._settings,
@@ -53,7 +54,7 @@ class Crops:
         points = np.clip(
             int(share * patch.core), _FEWEST_POINTS, settings.crop_points or _MOST_POINTS
         )
-        return thin(patch, min(int(points), patch.core), rng)
+        return thin(patch, min(int(points), patch.core), rng), file.spec
 
 
 def choose_windows(

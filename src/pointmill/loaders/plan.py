@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats.source import tell_assumptions
 from pointmill.loaders.supply import sample_of, seeded_order
 from pointmill.progress import log, meter
+from pointmill.runtime.bundle import is_built_in
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import voxel_size_for
 
@@ -75,7 +77,7 @@ def _with_defaults(request: Mapping[str, Any], inherited: Mapping[str, Any]) -> 
             entry.path = entry.path and _absolute(entry.path)
         assign(asked, f"data.{split}", own)
     for key in ("data.path", "training.init"):
-        if asked.at(key):
+        if asked.at(key) and not (key == "training.init" and is_built_in(Path(asked.at(key)))):
             assign(asked, key, _absolute(asked.at(key)))
     if asked.at("data.classes"):
         asked.data.classes[INHERITED] = False

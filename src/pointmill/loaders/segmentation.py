@@ -71,16 +71,17 @@ class SegmentationWrapper:
         if not self._training:
             file, corner = self._windows[index]
             margin = math.ceil(self.spec.margin_voxels / CELL_VOXELS)
-            return self._sample([file.read(corner, self._window_cells, margin)])
+            return self._sample([file.read(corner, self._window_cells, margin)], file.spec)
         seed = index.seed if isinstance(index, Draw) else index % self._length
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
-        patch = self._crops.draw(rng)
+        patch, spec = self._crops.draw(rng)
         patch = vary_buildings(patch, self._buildings, settings.augmentation, rng)
         patch = deform(patch, settings.augmentation, rng)
         patch = vary_fields(patch, self._buildings, self._layout, settings.augmentation, rng)
         patch = replace(patch, core=min(patch.core, settings.scored_points))
-        shifts = rng.uniform(0, self.spec.coarsest_voxel, (1 + bool(settings.consistency), 3))
-        return self._sample([replace(patch, xyz=patch.xyz + s) for s in shifts.astype(np.float32)])
+        shifts = rng.uniform(0, spec.coarsest_voxel, (1 + bool(settings.consistency), 3))
+        views = [replace(patch, xyz=patch.xyz + shift) for shift in shifts.astype(np.float32)]
+        return self._sample(views, spec)
 
     def collate_fn(self, samples: Sequence[Sample]) -> Sample:
         """`inputs` has every sample's first view, then every second one. `sizes` counts points."""
@@ -133,11 +134,11 @@ class SegmentationWrapper:
         covering = float(cells) / self._settings.crop_cells**2
         return len(self.dataset) * (self._settings.crops_per_file or max(covering, 1))
 
-    def _sample(self, views: list[Patch]) -> Sample:
+    def _sample(self, views: list[Patch], spec: SegmentationSpec) -> Sample:
         patch = views[0]
         return {
             "xyz": patch.xyz[: patch.core],
             "feat": patch.fields[:, : patch.core].T,
             "targets": self.members[patch.codes[: patch.core]],
-            "views": [network_inputs(view, self.spec) for view in views],
+            "views": [network_inputs(view, spec) for view in views],
         }

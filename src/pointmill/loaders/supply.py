@@ -16,6 +16,8 @@ from pointmill.loaders.ranks import Ranks
 from pointmill.progress import log, meter
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
+_ROUNDS_AHEAD = 3
+
 
 class _ClosedError(Exception):
     pass
@@ -43,14 +45,15 @@ class Supply:
         self._background: threading.Thread | None = None
 
     def prepare_until(self, enough: Callable[[], bool], ranks: Ranks) -> None:
-        """Processes that share a cache each fill it with their own part of every round first."""
+        """Processes that share a cache each fill it with their own part of the next rounds."""
+        size = ranks.local_size
         with ThreadPoolExecutor(ranks.threads) as pool, meter("Preparing", len(self._order)) as bar:
             for place, index in enumerate(self._order):
                 if self.ready and enough():
                     return
-                if place % ranks.local_size == 0:
-                    for own in self._order[place + ranks.local_rank :][: bool(ranks.local_rank)]:
-                        self._prepare(own, pool, ranks.threads, bar.advance)
+                if size > 1 and place % size == 0:
+                    for own in self._order[place + ranks.local_rank :: size][:_ROUNDS_AHEAD]:
+                        self._prepare(own, pool, ranks.threads, lambda _: bar.advance(0))
                 self.ready.append(self._prepare(index, pool, ranks.threads, bar.advance))
                 bar.reach(place + 1, "")
 

@@ -24,7 +24,8 @@ def segmentation_loss(
     truth, shares = allowed & (choices == 1), log_odds.exp() * ((choices == 1) | ~allowed)
     overlap, present = (shares * truth).sum(dim=0), truth.any(dim=0)
     iou = overlap / ((shares + truth).sum(dim=0) - overlap + 1)
-    return loss + soft_iou * ((1 - iou) * present).sum() / present.sum().clamp(min=1)
+    say = present * (1.0 if weights is None else weights)
+    return loss + soft_iou * ((1 - iou) * say).sum() / say.sum().clamp(min=1e-6)
 
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:

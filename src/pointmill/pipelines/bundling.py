@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pointmill.datasets.simulator import simulate
+from pointmill.datasets.simulated import simulate
 from pointmill.networks.graph import write_graph
 from pointmill.pipelines.weights import restored
 from pointmill.progress import log

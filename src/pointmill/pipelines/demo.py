@@ -9,7 +9,6 @@ from pointmill import extras
 from pointmill.cloud import PointCloud
 from pointmill.config.loading import read_request
 from pointmill.crs import Crs
-from pointmill.datasets.simulator import simulate
 from pointmill.formats import read, write
 from pointmill.pictures.top_view import top_view
 from pointmill.pipelines.run import CONFIG, require_free
@@ -34,6 +33,8 @@ class Demo:
 
 def run_demo(folder: Path, device: str | None) -> Demo:
     extras.require("train", "The demo")
+    from pointmill.datasets.simulated import simulate
+
     data = folder / "simulated"
     config = folder / CONFIG
     earlier_demo = config.is_file() and read_request(config, {}, ()).at("data.path") == str(

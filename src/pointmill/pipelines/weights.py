@@ -45,7 +45,7 @@ def restored(spec: dict[str, Any], weights: dict[str, torch.Tensor], owner: Path
 
 def settings_of(spec: SegmentationSpec) -> dict[str, Any]:
     """Those that weights are tied to, as defaults for a run that starts from them."""
-    data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "fields"})
+    data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "scales", "fields"})
     return {"data": data, "network": spec.network.model_dump(mode="json")}
 
 
@@ -54,11 +54,12 @@ def transfer(source: Segmenter, target: Segmenter) -> None:
     old, new = source.spec, target.spec
     weights, fresh = source.state_dict(), target.state_dict()
     used = [{name for name, use in spec.fields if use != "unused"} for spec in (old, new)]
-    if old.network != new.network or used[0] != used[1] or old.sensor != new.sensor:
+    tied = [(spec.network, spec.sensor, spec.scales > 1) for spec in (old, new)]
+    if tied[0] != tied[1] or used[0] != used[1]:
         raise PointmillError(
             f"The model to start from is a {old.network.name} of widths {list(old.network.widths)} "
             f"for {old.sensor} scans, with {', '.join(sorted(used[0])) or 'no fields'}. Leave "
-            "network, data.sensor and data.fields as it has them, or leave out --init."
+            "network, data.sensor, data.scales and data.fields as it has them, or leave out --init."
         )
     names, scheme = [name.casefold() for name in old.classes], old.scheme
     unseen = []

@@ -48,7 +48,7 @@ def find_places(files: Sequence[Source], spec: SegmentationSpec) -> dict[Path, P
         for file, box, area in zip(files, boxes, areas, strict=True):
             shared = np.minimum(boxes[:, 1], box[1]) - np.maximum(boxes[:, 0], box[0])
             apart = shared.clip(min=0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, area)
-            near = np.flatnonzero(apart & (shared > -spec.margin).all(axis=1)).tolist()
+            near = np.flatnonzero(apart & (shared > -spec.widest_margin).all(axis=1)).tolist()
             places[file.path] = Place(file, box, {files[i].path: boxes[i] for i in near})
     return places
 
@@ -61,7 +61,7 @@ def lend(classifier: Labeller, place: Place, advance: Advance) -> dict[Path, Loa
     def pick(cloud: PointCloud) -> tuple[Blocks, list[tuple[np.ndarray, np.ndarray]]]:
         packed = pack(cloud, layout, classifier.options.keep)
         xyz, values = packed.xyz, packed.values
-        rims = [_within(xyz, box, spec.margin) & ~_within(xyz, box, -1e-3) for box in boxes]
+        rims = [_within(xyz, box, spec.widest_margin) & ~_within(xyz, box, -1e-3) for box in boxes]
         blocks = rasterize(xyz, layout.brightness(values), spec.context_cell)
         return blocks, [(xyz[rim], values[rim]) for rim in rims]
 
@@ -76,7 +76,8 @@ def lend(classifier: Labeller, place: Place, advance: Advance) -> dict[Path, Loa
         return {}
 
     blocks, side = raster.blocks(), BLOCK * spec.context_cell
-    reach = context_reach(spec.context_cell, spec.context_windows) + spec.margin + side / 2
+    reach = context_reach(spec.context_cell, spec.context_windows, spec.step_reach)
+    reach += spec.widest_margin + side / 2
     loans = {}
     for (path, box), rim in zip(place.neighbours.items(), zip(*picked, strict=True), strict=True):
         near = _within((blocks.squares + 0.5) * side, box, reach)

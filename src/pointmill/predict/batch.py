@@ -1,7 +1,7 @@
 """Many files: check them all, skip what is done, run the rest, and account for each."""
 
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +51,8 @@ class BatchReport:
 
     def _describe(self, file: FileReport) -> dict[str, Any]:
         pairs = file.pairs
-        counts = self.classes.totals(pairs.sum(axis=0)).tolist()
+        after = pairs.sum(axis=0)
+        counts = self.classes.totals(after).tolist()
         return {
             "input": str(file.input),
             "output": file.output and str(file.output),
@@ -60,7 +61,8 @@ class BatchReport:
             "seconds": round(file.seconds, 3),
             "points": file.points,
             "class_counts": dict(zip(self.classes.names, counts, strict=True)),
-            "kept": file.points - sum(counts),
+            "code_counts": {str(code): int(after[code]) for code in np.flatnonzero(after)},
+            "kept": file.points - int(after.sum()),
             "lost_codes": {str(c): n for c, n in lost_codes(pairs, self.classes).items()},
         }
 
@@ -81,6 +83,16 @@ def warn_of_lost_codes(pairs: np.ndarray, classes: Classes) -> None:
         )
 
 
+def warn_of_input(
+    classifier: Classifier, name: str, filled_fields: Collection[str], oddity: str | None
+) -> None:
+    classifier.layout.warn_of_missing(filled_fields, name)
+    if oddity:
+        log.warning(
+            "%s %s. Check its units and the result, or fine-tune with --init.", name, oddity
+        )
+
+
 def run_batch(
     classifier: Classifier, paths: Sequence[Path], out: PathLike | None, scheduler: str | None
 ) -> BatchReport:
@@ -96,7 +108,7 @@ def run_batch(
         if report.error:
             log.error("%s", report.error)
         elif report.status == "done" and report.changes:
-            classifier.layout.warn_of_missing(report.filled_fields, str(report.input))
+            warn_of_input(classifier, str(report.input), report.filled_fields, report.oddity)
 
     files = []
     for path in paths:

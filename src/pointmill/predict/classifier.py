@@ -15,9 +15,13 @@ from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
 from pointmill.geometry.squares import Square
 from pointmill.metrics.confusion import count_pairs
+from pointmill.metrics.terrain import TerrainComparison, TerrainError
+from pointmill.predict import heights
+from pointmill.predict.scale import spec_for
 from pointmill.runtime.bundle import Arrays, Bundle
 from pointmill.runtime.model import Model
 from pointmill.storage import Spill, require_scratch
+from pointmill.tasks.segmentation.familiarity import unfamiliar
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.inputs import OUTPUT, check_graph, network_inputs
 from pointmill.tasks.segmentation.spec import SegmentationSpec
@@ -43,6 +47,13 @@ class Options:
     keep: tuple[int, ...] = NOISE_CODES
     hints: Hints = field(default_factory=Hints)
     confidence: bool = False
+    height: bool = False
+    vegetation_limits: tuple[float, float] | None = None
+    reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
+
+    @property
+    def adds_fields(self) -> bool:
+        return self.confidence or self.height
 
 
 @dataclass(frozen=True)
@@ -53,14 +64,10 @@ class Answer:
     codes: np.ndarray
     classified: np.ndarray  # indices of the points that went through the network
     scores: np.ndarray | None  # one row for each of `classified`
+    added: Update  # the fields that the options ask for
 
-    def update(self, confidence: bool) -> Update:
-        """The confidence is the probability of the class written, and 0 for a point left alone."""
-        if not confidence or self.scores is None:
-            return {"classification": self.codes}
-        best = np.zeros(len(self.codes), np.float32)
-        best[self.classified] = self.scores.max(axis=1)
-        return {"classification": self.codes, CONFIDENCE: best}
+    def update(self) -> Update:
+        return {"classification": self.codes, **self.added}
 
     def count_changes(self) -> np.ndarray:
         return count_pairs(self.before[self.classified], self.codes[self.classified])
@@ -71,6 +78,8 @@ class Classification:
     answers: Iterator[Answer]  # each comes as soon as its tiles are done
     write: Writer
     filled_fields: set[str]
+    oddity: str | None  # how the cloud is unlike the training data
+    terrain_error: Callable[[], TerrainError | None]  # once the answers have run out
 
 
 def gather_scores(answers: Iterable[Answer], points: int, classes: int) -> np.ndarray:
@@ -93,7 +102,9 @@ class Labeller:
         self.options, self.threads = options, options.threads or allowed_cores()
         self.spec, self._run = spec, run
         self.layout = FieldLayout(self.spec.fields)
-        self.tile_size = self.spec.tile_size(options.tile_size)
+        spec.tile_size(options.tile_size)  # refuses one that does not suit
+        if options.height or options.vegetation_limits:
+            heights.require_classes(spec.scheme, bool(options.vegetation_limits))
         self.pool = ThreadPoolExecutor(self.threads, "pointmill-tile")
 
     def check(self, source: Source, target: Path | None = None) -> None:
@@ -109,7 +120,8 @@ class Labeller:
     ) -> Iterator[Classification]:
         """`advance` hears of `source.count` points in all, and may raise to stop the work."""
         scores |= self.options.confidence
-        survey = Survey(self.spec, self._tile_size_for(source), self.spec.margin)
+        spec = spec_for(source, self.spec, self.threads)
+        survey = Survey(spec, self._tile_size_for(source, spec), spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
         size = survey.scratch_bytes(source.count) + source.reader.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
@@ -125,23 +137,28 @@ class Labeller:
             work = partial(self._classify_tile, survey, results, scores, advance)
             ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
             with closing(map_ahead(self.pool, work, survey.tiles(), ahead)) as done:
-                answers = self._in_order(survey, results, done)
-                yield Classification(answers, reading.write, survey.filled_fields)
+                yield Classification(
+                    self._in_order(survey, results, done, source.units.vertical.metres),
+                    reading.write,
+                    survey.filled_fields,
+                    unfamiliar(survey),
+                    partial(self._terrain_error, survey, results),
+                )
 
     def scores(self, source: Source) -> np.ndarray:
         """For a cloud with no neighbours."""
         with self.classify(source, (), lambda _: None, scores=True) as classification:
             return gather_scores(classification.answers, source.count, len(self.spec.classes))
 
-    def _tile_size_for(self, source: Source) -> float:
+    def _tile_size_for(self, source: Source, spec: SegmentationSpec) -> float:
         """Smaller for a dense cloud. Never larger for a sparse one, which strays can imitate."""
-        size = self.tile_size
-        if self.options.tile_size is None:
-            (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
-            width, depth = right - left, back - front
-            for _ in range(_MOST_HALVINGS):
-                if source.count * size**2 > _TILE_POINTS * max(width, size) * max(depth, size):
-                    size = self.spec.tile_size(size / 2)
+        if self.options.tile_size is not None:
+            return spec.tile_size(max(self.options.tile_size, 8 * spec.voxel_size))
+        (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
+        size, width, depth = spec.tile_size(), right - left, back - front
+        for _ in range(_MOST_HALVINGS):
+            if source.count * size**2 > _TILE_POINTS * max(width, size) * max(depth, size):
+                size = spec.tile_size(size / 2)
         return size
 
     def _classify_tile(
@@ -151,29 +168,63 @@ class Labeller:
         rows = results.empty(runs[:, 1].sum())
         for part in range(parts):
             patch, _ = survey.patch(tile, part, parts)
-            logits = self._run(network_inputs(patch, self.spec))[OUTPUT]
+            logits = self._run(network_inputs(patch, survey.spec))[OUTPUT]
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_SHARE))
         results.scatter(runs, rows)
 
-    def _in_order(self, survey: Survey, results: Spill, done: Iterator[None]) -> Iterator[Answer]:
-        """Tiles run in order of their first point, so early chunks are complete early."""
+    def _in_order(
+        self, survey: Survey, results: Spill, done: Iterator[None], unit: float
+    ) -> Iterator[Answer]:
+        """Tiles run in order of their first point, so early chunks are complete early.
+
+        Heights must wait for all of the ground. `unit` is the one to give them in, in metres.
+        """
         first_slots = [runs[0, 0] for runs in survey.store.cores.runs.values()]
         finished = 0
-        for chunk in survey.chunks:
-            needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
-            for _ in range(finished, needed):
-                next(done)
-            finished = needed
-            yield self._answer(survey, results, chunk)
+        with closing(Spill(np.float32)) as above:
+            if self.options.height or self.options.vegetation_limits:
+                finished = len(list(done))
+                heights.measure_heights(survey, results, above, self.pool)
+            for chunk in survey.chunks:
+                needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
+                for _ in range(finished, needed):
+                    next(done)
+                finished = max(finished, needed)
+                yield self._answer(survey, results, above, chunk, unit)
 
-    def _answer(self, survey: Survey, results: Spill, chunk: Chunk) -> Answer:
+    def _answer(
+        self, survey: Survey, results: Spill, above: Spill, chunk: Chunk, unit: float
+    ) -> Answer:
+        options, slots = self.options, (chunk.first_slot, chunk.slots)
         before = survey.codes.read(chunk.first_point, chunk.points)
-        positions = survey.positions.read(chunk.first_slot, chunk.slots)
-        rows = results.read(chunk.first_slot, chunk.slots)
+        positions, rows = survey.positions.read(*slots), results.read(*slots)
+
+        def everywhere(values: np.ndarray, rest: float) -> np.ndarray:
+            field = np.full(chunk.points, rest, np.float32)
+            field[positions] = values
+            return field
+
+        found, added = self.spec.scheme.written[heights.class_indices(rows)], {}
+        if options.vegetation_limits:
+            found = heights.split_vegetation(found, above.read(*slots), options.vegetation_limits)
+        if options.confidence:
+            added[CONFIDENCE] = everywhere(rows.max(axis=1), 0)
+        if options.height:
+            added[heights.HEIGHT] = everywhere(above.read(*slots) / unit, np.nan)
         codes = before.copy()
-        codes[positions] = self.spec.scheme.written[rows.argmax(axis=1) if rows.ndim > 1 else rows]
-        return Answer(before, codes, positions, rows if rows.ndim > 1 else None)
+        codes[positions] = found
+        return Answer(before, codes, positions, rows if rows.ndim > 1 else None, added)
+
+    def _terrain_error(self, survey: Survey, results: Spill) -> TerrainError | None:
+        if not self.options.reference_ground or (ground := self.spec.scheme.ground) is None:
+            return None
+        cores = survey.store.cores
+        with closing(TerrainComparison(self.options.reference_ground, [ground])) as terrains:
+            for runs in cores.runs.values():
+                found = heights.class_indices(results.gather(runs))
+                terrains.add(cores.xyz.gather(runs), cores.values.gather(runs)[:, -1], found)
+            return terrains.error(self.pool)
 
 
 class Classifier(Labeller):

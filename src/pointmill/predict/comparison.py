@@ -1,24 +1,27 @@
 """Counting agreement between labelled files and copies that another tool classified."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, class_codes
+from pointmill.cloud import FARTHEST, PointCloud, class_codes
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in
 from pointmill.formats.source import Hints, Source
 from pointmill.metrics.confusion import count_pairs
+from pointmill.metrics.terrain import TerrainComparison
 from pointmill.predict.job import FileReport, list_changes
 from pointmill.progress import log, meter
 
 
 def compare_folder(
-    classified: Path, references: list[Path], hints: Hints, threads: int
+    classified: Path, references: list[Path], hints: Hints, threads: int, ground: Sequence[int]
 ) -> list[FileReport]:
+    """`ground` has the codes that make the terrain, if any."""
     candidates = clouds_in(classified) if classified.is_dir() else [classified]
     by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
     reports = []
@@ -30,9 +33,9 @@ def compare_folder(
             try:
                 if match is None:
                     raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
-                reports.append(
-                    _compare(open_cloud(path, hints), _open_answers(match, hints), threads)
-                )
+                files = open_cloud(path, hints), _open_answers(match, hints)
+                with closing(TerrainComparison(ground, ground)) as terrains:
+                    reports.append(_compare(*files, terrains, threads))
             except PointmillError as error:
                 log.error("%s", error)
                 reports.append(FileReport.failure(path, error))
@@ -50,7 +53,9 @@ def _open_answers(path: Path, hints: Hints) -> Source:
     raise PointmillError(f"{path}: it has no field of classes. Give a classified file.")
 
 
-def _compare(reference: Source, classified: Source, threads: int) -> FileReport:
+def _compare(
+    reference: Source, classified: Source, terrains: TerrainComparison, threads: int
+) -> FileReport:
     remedy = "Score a file with the same points in the same order."
     if classified.count != reference.count:
         raise PointmillError(
@@ -66,10 +71,14 @@ def _compare(reference: Source, classified: Source, threads: int) -> FileReport:
             raise PointmillError(
                 f"{classified.name}: its points are not those of {reference.name}. {remedy}"
             )
-        scored = np.isfinite(ours.xyz).all(axis=1) & (ours.fields.get("withheld", 0) == 0)
-        pairs += count_pairs(class_codes(ours)[scored], class_codes(theirs)[scored])
+        scored = (np.abs(ours.xyz) < FARTHEST).all(axis=1) & (ours.fields.get("withheld", 0) == 0)
+        codes = class_codes(ours)[scored], class_codes(theirs)[scored]
+        pairs += count_pairs(*codes)
+        terrains.add(reference.to_metres(ours.xyz[scored]), *codes)
+    with ThreadPoolExecutor(threads) as pool:
+        terrain = terrains.error(pool)
     return FileReport(
-        reference.path, None, "done", points=reference.count, changes=list_changes(pairs)
+        reference.path, None, "done", 0, reference.count, list_changes(pairs), terrain=terrain
     )
 
 

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pointmill.cloud import NOISE_CODES, class_codes
-from pointmill.config.classes import Classes, ClassesLike, check_codes, classes_in, label_codes
+from pointmill.config.classes import (
+    GROUND,
+    Classes,
+    ClassesLike,
+    check_codes,
+    classes_in,
+    label_codes,
+)
 from pointmill.datasets.layouts import evaluation_files
 from pointmill.errors import AlreadyReportedError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, is_cloud
 from pointmill.formats.source import Hints
 from pointmill.metrics.confusion import Scores
+from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.batch import run_batch
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.comparison import compare_folder
@@ -33,14 +41,26 @@ class Evaluation(Scores):
 
     files: dict[Path, Scores]
     failed: dict[Path, str]
+    terrains: dict[Path, TerrainError] = field(default_factory=dict)
+
+    @property
+    def terrain(self) -> TerrainError | None:
+        """The mean over the files that have ground."""
+        return TerrainError.mean(self.terrains.values())
 
     def to_dict(self) -> dict[str, Any]:
         files = {
             str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
+            | {"terrain": _plain(self.terrains.get(path))}
             for path, scores in self.files.items()
         }
         failed = {str(path): error for path, error in self.failed.items()}
-        return {**super().to_dict(), "files": files, "failed": failed}
+        terrain = _plain(self.terrain)
+        return {**super().to_dict(), "terrain": terrain, "files": files, "failed": failed}
+
+
+def _plain(error: TerrainError | None) -> dict[str, float] | None:
+    return asdict(error) if error else None
 
 
 def evaluate(
@@ -72,7 +92,9 @@ def evaluate(
     if find_bundle(path) is None and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
         if save is not None:
             raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
-        reports = compare_folder(path, paths, hints, cores)
+        reports = compare_folder(
+            path, paths, hints, cores, _ground_codes(given) if given else [GROUND]
+        )
         reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
     else:
         predicted = SegmentationSpec.of(Bundle.open(path)).scheme
@@ -80,7 +102,9 @@ def evaluate(
         _check_labels_first(data, paths, hints, cores, reference, required)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
-        classifier = Classifier(path, Options(engine, device, threads, tile_size, kept, hints))
+        ground = () if predicted.ground is None else reference.codes[predicted.ground]
+        options = Options(engine, device, threads, tile_size, kept, hints, reference_ground=ground)
+        classifier = Classifier(path, options)
         reports = run_batch(classifier, paths, save, scheduler).files
 
     failed = {report.input: report.error for report in reports if report.error}
@@ -89,10 +113,17 @@ def evaluate(
     pairs = pool_pairs(reports)
     found = pairs.sum(axis=1)
     _require_labels(data, found, _lack(found, reference, required))
-    if absent := ", ".join(np.array(reference.names)[reference.totals(found) == 0]):
+    expected = [bool(set(codes) - set(NOISE_CODES)) for codes in reference.codes]
+    if absent := ", ".join(np.array(reference.names)[(reference.totals(found) == 0) & expected]):
         log.warning("%s has no %s, which the mean leaves out.", data, absent)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
-    return Evaluation(**vars(Scores.of(pairs, reference, predicted)), files=files, failed=failed)
+    terrains = {report.input: report.terrain for report in reports if report.terrain}
+    pooled = Scores.of(pairs, reference, predicted)
+    return Evaluation(**vars(pooled), files=files, failed=failed, terrains=terrains)
+
+
+def _ground_codes(classes: Classes) -> Sequence[int]:
+    return () if classes.ground is None else classes.codes[classes.ground]
 
 
 def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:

@@ -11,6 +11,7 @@ import numpy as np
 from pointmill.errors import PointmillError
 from pointmill.formats.protocol import Update
 from pointmill.formats.source import Source
+from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Labeller
 from pointmill.storage import require_space
@@ -32,6 +33,8 @@ class FileReport:
     points: int = 0
     changes: list[list[int]] = field(default_factory=list)  # code before, code after, points
     filled_fields: list[str] = field(default_factory=list)
+    oddity: str | None = None
+    terrain: TerrainError | None = None
     error: str | None = None
 
     @classmethod
@@ -64,7 +67,7 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
         for answer in classification.answers:
             pairs[:] += answer.count_changes()
             advance(0)
-            yield answer.update(classifier.options.confidence)
+            yield answer.update()
 
     try:
         if job.target is not None:
@@ -77,6 +80,7 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
             else:
                 for _ in counted():
                     pass
+            terrain = classification.terrain_error()
     except PointmillError as error:
         return FileReport.failure(file.path, error)
     except MemoryError:
@@ -84,9 +88,8 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
             file.path, "out of memory. Use fewer --threads or a lower --tile-size."
         )
     seconds, filled = time.monotonic() - started, sorted(classification.filled_fields)
-    return FileReport(
-        file.path, job.target, "done", seconds, file.count, list_changes(pairs), filled
-    )
+    found = list_changes(pairs), filled, classification.oddity, terrain
+    return FileReport(file.path, job.target, "done", seconds, file.count, *found)
 
 
 def _least_bytes(file: Source, target: Path) -> int:

@@ -17,6 +17,7 @@ from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.adjacency import Lender, find_places
 from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
 from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.heights import vegetation_limits
 from pointmill.predict.job import pool_pairs
 from pointmill.predict.result import Result
 from pointmill.predict.targets import Claims, PathLike
@@ -25,13 +26,15 @@ Input = PathLike | PointCloud | np.ndarray
 
 
 class Predictor:
-    """Classifies clouds with a bundle, or with the one in a run folder.
+    """Classifies clouds with a bundle, the one in a run folder, or the built-in `aerial`.
 
     `threads` defaults to the cores that the process may use, and `tile_size`, in metres, to what
     suits the model. Points whose code is in `keep` are left as they are, as are withheld points.
 
     `units` overrules what the inputs say of theirs, and `columns` names the columns of files that
-    do not. With `confidence`, saved files also get the probability of each point's class.
+    do not. With `confidence`, saved files also get the probability of each point's class, and
+    with `height` its height above the ground found. `split_vegetation` writes codes 3, 4 and 5; it
+    is True, or the tops of the lower two layers in metres.
     """
 
     def __init__(
@@ -46,9 +49,12 @@ class Predictor:
         units: str | None = None,
         columns: str | Sequence[str] | None = None,
         confidence: bool = False,
+        height: bool = False,
+        split_vegetation: bool | str | Sequence[float] = False,
     ) -> None:
         codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
-        options = Options(engine, device, threads, tile_size, codes, hints, confidence)
+        added = confidence, height, vegetation_limits(split_vegetation)
+        options = Options(engine, device, threads, tile_size, codes, hints, *added)
         self._classifier = Classifier(Path(model_dir), options)
         self.classes = self._classifier.spec.scheme.as_dict()
         self.engine, self.device = self._classifier.model.engine, self._classifier.model.device

@@ -6,10 +6,12 @@ worst outcome is that a file is classified again.
 
 import hashlib
 import json
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from pointmill import __version__
 from pointmill.errors import PointmillError
+from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport
@@ -30,10 +32,7 @@ class Receipt:
             classifier.bundle.digest,
             classifier.model.engine,
             classifier.model.device,
-            classifier.options.tile_size,
-            sorted(classifier.options.keep),
-            classifier.options.confidence,
-            repr(classifier.options.hints),
+            repr(replace(classifier.options, engine="", device=None, threads=None)),
             place.file.reader.identity(),
             sorted(map(stamp, place.neighbours)),
         ]
@@ -44,14 +43,22 @@ class Receipt:
         try:
             saved = json.loads(self._path.read_bytes())
             if saved["causes"] == self._causes and saved["output"] == stamp(self._target):
-                return FileReport(self._input, self._target, "skipped", **saved["report"])
+                terrain = TerrainError(*saved["terrain"]) if saved["terrain"] else None
+                return FileReport(
+                    self._input, self._target, "skipped", terrain=terrain, **saved["report"]
+                )
         except (OSError, ValueError, KeyError, TypeError, PointmillError):
             pass  # a receipt that cannot be read proves nothing
         return None
 
     def issue(self, report: FileReport) -> None:
         kept = {name: vars(report)[name] for name in ("points", "changes", "filled_fields")}
-        saved = {"causes": self._causes, "output": stamp(self._target), "report": kept}
+        saved: dict[str, object] = {
+            "causes": self._causes,
+            "output": stamp(self._target),
+            "report": kept,
+        }
+        saved["terrain"] = astuple(report.terrain) if report.terrain else ()
         try:
             with atomic_file(self._path) as stream:
                 stream.write(json.dumps(saved).encode())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
-from pointmill.predict.batch import warn_of_lost_codes
+from pointmill.predict.batch import warn_of_input, warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import meter
@@ -67,10 +68,9 @@ class Result:
             target /= result_name(self.path)
         self._classifier.check(self._source, target)
         self._claim(target)
-        confidence = self._classifier.options.confidence
-        if self._labels is None or confidence:
+        if self._labels is None or self._classifier.options.adds_fields:
             with self._classify() as classification:
-                classification.write(target, (a.update(confidence) for a in classification.answers))
+                classification.write(target, (a.update() for a in classification.answers))
         else:
             reading = self._source.reading([], self._classifier.threads)
             counts = [len(chunk) for chunk in reading.chunks]
@@ -95,7 +95,7 @@ class Result:
             meter("Classifying", source.count, "points") as bar,
             classifier.classify(source, self._loans(bar.advance), bar.advance, scores=scores) as c,
         ):
-            yield Classification(noting(c.answers), c.write, c.filled_fields)
+            yield replace(c, answers=noting(c.answers))
         if self._labels is None and pairs.any():
-            classifier.layout.warn_of_missing(c.filled_fields, source.name)
+            warn_of_input(classifier, source.name, c.filled_fields, c.oddity)
         self._labels, self._pairs = labels, pairs

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
 WEIGHTS = "weights.npz"  # as trained, for fine-tuning; prediction does without them
 RESTORE = "Copy the whole bundle again, or rebuild it with `pointmill export RUN --out DIR`."
+BUILT_IN = Path(__file__).parents[1] / "models"
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -54,7 +55,7 @@ class Bundle:
         folder = find_bundle(path)
         if folder is None:
             cause = f"no {MANIFEST} here" if path.exists() else "no such model"
-            raise ModelError(f"{path}: {cause}. Give a run folder, or the model folder inside it.")
+            raise ModelError(f"{path}: {cause}. Give a bundle, a run folder, or aerial.")
         with reading_path(folder):
             text = (folder / MANIFEST).read_bytes()
             manifest = _parse(folder / MANIFEST, text)
@@ -87,8 +88,14 @@ class Bundle:
 
 
 def find_bundle(path: Path) -> Path | None:
+    """A bare name that is no bundle or run on disk may be that of a built-in model."""
     named = path.parent if path.name in (MANIFEST, GRAPH) else path
-    return next((f for f in (named, path / "model") if (f / MANIFEST).is_file()), None)
+    folders = [named, path / "model", *[BUILT_IN / path.name.lower()] * (len(path.parts) == 1)]
+    return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)
+
+
+def is_built_in(path: Path) -> bool:
+    return (folder := find_bundle(path)) is not None and folder.parent == BUILT_IN
 
 
 def seal_bundle(

@@ -29,6 +29,9 @@ _UNNAMED = (
 )
 _DECIMAL_COMMAS = "its commas are taken as decimal marks. If they mark thousands, remove them."
 
+_starts_with_figures = re.compile(
+    r'(?:[^\s,;|]*+[\s,;|]++){0,2}(?:"?[-+\N{MINUS SIGN}.]*\d[\d.eE+-]*+"?(?:[\s,;|]++|$)){3}'
+).match
 is_count = re.compile(r"\s*(\d{1,15})[\s,;]*$").match
 
 
@@ -96,8 +99,8 @@ class Layout:
 
 
 def looks_like_points(lines: Sequence[str]) -> bool:
-    """A header with x, y and z, or three figures on most lines, be they well formed or not."""
-    figures = [len(re.findall(r"\d[\d.]*", line)) >= 3 for line in lines if not is_filler(line)]
+    """A header with x, y and z, or three figures, however faulty, early in most lines."""
+    figures = [bool(_starts_with_figures(line)) for line in lines if not is_filler(line)]
     return 2 * sum(figures) > len(figures) or _find_header(lines)[0] is not None
 
 

@@ -32,14 +32,16 @@ Inputs = dict[str, np.ndarray]
 OUTPUT = "logits"
 
 _PLANE_CELLS = (4, 2, 1)  # in voxels
-_SUNKEN = 5.0  # metres under the surface of the widest window, where only noise lies
+_SUNKEN = 5.0  # metres under the surface, where only noise lies
+_STEADY_WINDOW = 20  # metres; a narrower one gives a surface that may rest on a canopy
 _LOCAL_FEATURES = 8
 _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
 def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
     """The number of columns in `points`, and in each level's `features`."""
-    points = FieldLayout(spec.fields).width + len(spec.context_windows) + _LOCAL_FEATURES
+    points = FieldLayout(spec.fields).width + spec.context_heights + _LOCAL_FEATURES
+    points += spec.scales > 1
     coarser = 0 if spec.network.subsampling else len(spec.network.widths) - 1
     return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * coarser
 
@@ -56,7 +58,7 @@ def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
 
 def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
     voxels = voxelize(patch.xyz, spec.voxel_size)
-    points = _point_features(patch, voxels, spec.voxel_size)
+    points = _point_features(patch, voxels, spec)
     inputs = {"points": points[: patch.core], "voxel": voxels.owner[: patch.core]}
     levels = _random_levels if spec.network.subsampling else _grid_levels
     inputs |= levels(voxels, spec)
@@ -113,10 +115,11 @@ def _level_indexed(name: str) -> int | None:
     return {"voxel": 0, "neighbours": level, "parent": level, "children": level - 1}.get(kind)
 
 
-def _point_features(patch: Patch, voxels: Voxels, size: float) -> np.ndarray:
+def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.ndarray:
     """Lengths are squashed into -1 to 1, each with the scale at which it reaches a half."""
+    size, surface = spec.voxel_size, np.searchsorted(spec.context_windows[:-1], _STEADY_WINDOW)
     coarse, middle, fine, gradient, depth = local_heights(
-        patch.xyz, tuple(size * cells for cells in _PLANE_CELLS), patch.heights[-1] < -_SUNKEN
+        patch.xyz, tuple(size * cells for cells in _PLANE_CELLS), patch.heights[surface] < -_SUNKEN
     )
     rise = patch.xyz[:, 2] - voxels.centroids[:, 2][voxels.owner]
     lengths = [
@@ -129,6 +132,7 @@ def _point_features(patch: Patch, voxels: Voxels, size: float) -> np.ndarray:
         (gradient, 0.5),
         (depth, 2 * size),
         (rise, 0.15 * size),
+        *[(np.full_like(rise, np.log2(size)), 2.0)] * (spec.scales > 1),
     ]
     rows = np.empty((len(patch.fields) + len(lengths), len(patch.xyz)), np.float32)
     rows[: len(patch.fields)] = patch.fields

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
 
 from pointmill.config.classes import Classes
 from pointmill.config.data import InputFields
@@ -12,6 +12,7 @@ from pointmill.config.experiment import Experiment
 from pointmill.config.network import DEFAULT_NETWORK, Network
 from pointmill.config.settings import Settings
 from pointmill.errors import ModelError, PointmillError
+from pointmill.geometry.steps import STEP_RANKS
 from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 
 TASK = "segmentation"
@@ -24,6 +25,7 @@ _SPINNING = {
     "margin_voxels": 8,
     "context_cell": 1.0,
     "context_windows": (3, 7, 21),
+    "step_reach": 0,
 }
 
 # Ten steps a decade, each exact in binary and a divisor of round numbers, so that moving a scene
@@ -40,12 +42,14 @@ class SegmentationSpec(Settings):
     fields: InputFields = InputFields()
     density: PositiveFloat  # points per square metre in the training data
     voxel_size: PositiveFloat
+    scales: int = Field(default=1, ge=1, le=4)  # each after the first doubles the voxel size
     sensor: Literal["aerial", "spinning"] = "aerial"
     network: Network = DEFAULT_NETWORK
     tile_voxels: int = Field(default=128, ge=_LEAST_TILE_VOXELS, le=_MOST_TILE_VOXELS)
     margin_voxels: int = Field(default=4, ge=0)
     context_cell: PositiveFloat
     context_windows: tuple[PositiveFloat, ...] = (13, 33, 83, 200)
+    step_reach: NonNegativeFloat = 150
 
     @classmethod
     def of(cls, bundle: Bundle) -> "SegmentationSpec":
@@ -65,7 +69,7 @@ class SegmentationSpec(Settings):
     def for_experiment(cls, experiment: Experiment) -> "SegmentationSpec":
         """It must have been planned, so that it has its classes, density and voxel size."""
         data = experiment.data
-        shared = data.model_dump(include={"classes", "fields", "density", "voxel_size", "sensor"})
+        shared = data.model_dump(include=set(cls.model_fields) - {"units"})
         aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
         own = _SPINNING if data.sensor == "spinning" else aerial
         return cls.model_validate({**shared, **own, "network": experiment.network})
@@ -81,6 +85,27 @@ class SegmentationSpec(Settings):
     @property
     def margin(self) -> float:
         return self.margin_voxels * self.voxel_size
+
+    @property
+    def widest_margin(self) -> float:
+        return self.margin * 2.0 ** (self.scales - 1)
+
+    @property
+    def context_heights(self) -> int:
+        return len(self.context_windows) + len(STEP_RANKS) * bool(self.step_reach)
+
+    @property
+    def densities(self) -> tuple[float, float]:
+        """The range that training has covered, give or take."""
+        return self.density / 20 / 4 ** (self.scales - 1), self.density * 10
+
+    def at_density(self, density: float) -> "SegmentationSpec":
+        """With the finest of the voxel sizes that leaves about a point in every column."""
+        sizes = (self.voxel_size * 2.0**scale for scale in range(self.scales))
+        size = next(
+            (s for s in sizes if density * s * s >= 1), self.voxel_size * 2.0 ** (self.scales - 1)
+        )
+        return self.model_copy(update={"voxel_size": size})
 
     def tile_size(self, wanted: float | None = None) -> float:
         """The nearest whole number of coarsest voxels, so that all tiles share one grid."""

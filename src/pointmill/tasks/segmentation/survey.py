@@ -18,6 +18,7 @@ from pointmill.threads import map_in_waves
 
 PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
 
+_SAMPLE_POINTS = 4_000
 _TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
 
 
@@ -27,7 +28,7 @@ class Patch:
 
     xyz: np.ndarray  # N x 3 float32
     fields: np.ndarray  # F x N float32, as `FieldLayout` arranges them
-    heights: np.ndarray  # W x N float32, over the spec's context windows
+    heights: np.ndarray  # W x N float32, as `wide_context` gives them
     codes: np.ndarray  # N uint8 class codes that the points came with
     core: int
 
@@ -91,6 +92,7 @@ class Survey:
         self.chunks: list[Chunk] = []
         self.codes = Spill(np.uint8)  # per point of the source
         self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
+        self.sample: list[np.ndarray] = []  # a few of each chunk's points
         self.filled_fields: set[str] = set()
 
     def scratch_bytes(self, points: int) -> int:
@@ -120,6 +122,7 @@ class Survey:
             self.store.cores.add(cores)
             self.store.margins.add(margins)
             self.raster.merge(blocks)
+            self.sample.append(packed.xyz[:: 1 + len(packed.xyz) // _SAMPLE_POINTS].copy())
             if len(self.filled_fields) < len(self.layout.uses):
                 self.filled_fields |= self.layout.filled(packed.values)
             yield len(packed.codes)
@@ -147,7 +150,9 @@ class Survey:
         cores = self.store.cores.read(tile, part, parts)
         margins = self.store.margins.read(tile, part, parts)
         xyz, values = (np.concatenate(pair) for pair in zip(cores, margins, strict=True))
-        heights, brightness = wide_context(self.raster, xyz, self.spec.context_windows)
+        heights, brightness = wide_context(
+            self.raster, xyz, self.spec.context_windows, self.spec.step_reach
+        )
         level = np.median(xyz[::64, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
         origin = np.array([*((np.array(tile) + 0.5) * self.store.size), level])
         origin[:2] -= origin[:2] % self.spec.coarsest_voxel

@@ -1,0 +1,209 @@
+"""An airborne scanner: pulses fall on a scene and come back as labelled returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.config.classes import GROUND, VEGETATION
+from pointmill.datasets.simulated.chance import Rng, bumps, spread
+from pointmill.datasets.simulated.scenes import Scene, Tree
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import Terrain
+
+_LOWEST_LEAF = 0.25  # surveyors call what is lower ground
+_FACE_POINTS = 6  # at most, in place of one, where the ground is a wall
+
+
+@dataclass(frozen=True)
+class Sensor:
+    strips: int = 1
+    lean: float = 0.15  # the tangent of the widest angle from the vertical
+    line_gap: float = 1.0  # between scan lines, in gaps between the pulses of a line
+    jitter: float = 1.0  # in those gaps
+    range_noise: float = 0.025
+    strip_error: float = 0.0  # in height
+    returns: int = 5
+    dead_zone: float = 0.5  # the least distance between the returns of a pulse
+    penetration: float = 0.72  # the share of pulses that go on past an echo
+
+    @classmethod
+    def draw(cls, density: float, rng: Rng) -> "Sensor":
+        """Sparse surveys tend to come from older sensors."""
+        old = rng.random() < (0.6 if density < 2.5 else 0.15)
+        return cls(
+            strips=int(rng.integers(1, 4)),
+            lean=rng.uniform(0.05, 0.55),
+            line_gap=spread(1, 5, rng),
+            jitter=spread(0.08, 1, rng),
+            range_noise=spread(0.02, 0.09, rng) if old else spread(0.006, 0.035, rng),
+            strip_error=spread(0.005, 0.07 if old else 0.025, rng),
+            returns=int(rng.integers(1, 3) if old else rng.integers(3, 8)),
+            dead_zone=rng.uniform(1.5, 4) if old else rng.uniform(0.5, 1.8),
+            penetration=rng.uniform(0.3, 0.8),
+        )
+
+
+class _Pulses:
+    """Each is known by where it would meet the ground. They are sorted by x."""
+
+    def __init__(self, terrain: Terrain, density: float, sensor: Sensor, rng: Rng) -> None:
+        strips = [
+            _strip(terrain.size, density / sensor.strips, sensor, rng) for _ in range(sensor.strips)
+        ]
+        place = np.concatenate(strips)
+        strip = np.repeat(np.arange(len(strips)), list(map(len, strips)))
+        angles = rng.uniform(0, 2 * np.pi, len(strips))
+        lean = sensor.lean * rng.uniform(0.3, 1, len(strips)) * np.exp(1j * angles)
+        place, strip = _as_the_ground_faces(terrain, place, strip, lean, rng)
+        order = np.argsort(place.real)
+        self.x, self.y, strip = place.real[order], place.imag[order], strip[order]
+        self.lean, self.most_lean = (
+            lean[strip],
+            float(np.abs(lean).max()),
+        )  # east + i north, a metre up
+        self.error = rng.normal(0, sensor.strip_error, len(strips))[strip]
+        self.ground = terrain.height(self.x, self.y)
+
+    def near(self, x: float, y: float, radius: float) -> np.ndarray:
+        start, stop = np.searchsorted(self.x, [x - radius, x + radius])
+        return np.asarray(start + np.flatnonzero(np.abs(self.y[start:stop] - y) < radius))
+
+
+def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -> PointCloud:
+    """Returns with intensity, return numbers and LAS class codes."""
+    sensor, terrain = sensor or Sensor(), scene.terrain
+    pulses = _Pulses(terrain, density, sensor, rng)
+    count, soil = len(pulses.x), bumps(terrain.axis, spread(4, 30, rng), rng)
+    # The last echo of each pulse, with its height over where the pulse would meet the ground.
+    rise, code = np.zeros(count), np.full(count, GROUND)
+    shade = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
+    for solid in scene.solids:
+        hit, height = _strike(solid, terrain, pulses, rng)
+        higher = height > rise[hit]
+        hit = hit[higher]
+        rise[hit], code[hit], shade[hit] = height[higher], solid.code, solid.reflectance
+
+    echoes = [_crown(tree, terrain, pulses, rng) for tree in scene.trees] + _scrub(
+        scene, pulses, rng
+    )
+    leaf, height = (
+        np.concatenate(part) for part in zip((code[:0], rise[:0]), *echoes, strict=True)
+    )
+    clear = height > rise[leaf] + _LOWEST_LEAF
+    pulse, rise = np.append(np.arange(count), leaf[clear]), np.append(rise, height[clear])
+    code = np.append(code, np.full(clear.sum(), VEGETATION))
+    shade = np.append(shade, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
+
+    wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y)[pulse] > 0.5
+    kept = _detected(pulse, rise, sensor, rng)
+    kept = kept[~wet[kept] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))]
+    pulse, rise = pulse[kept], rise[kept]
+    number, total = _place_in_pulse(pulse) + 1, np.bincount(pulse, minlength=count)[pulse]
+    z = (
+        pulses.ground[pulse]
+        + pulses.error[pulse]
+        + rise
+        + rng.normal(0, sensor.range_noise, len(rise))
+    )
+    shift = pulses.lean[pulse] * rise
+    xyz = np.column_stack([pulses.x[pulse] + shift.real, pulses.y[pulse] + shift.imag, z])
+    fields = {
+        "intensity": (shade[kept] / total * rng.lognormal(8, 0.2, len(z))).astype(np.uint16),
+        "return_number": number.astype(np.uint8),
+        "number_of_returns": total.astype(np.uint8),
+        "classification": code[kept].astype(np.uint8),
+    }
+    inside = (xyz[:, :2].min(axis=1) >= 0) & (xyz[:, :2].max(axis=1) < terrain.size)
+    return PointCloud(xyz, fields)[inside]
+
+
+def _strip(size: float, density: float, sensor: Sensor, rng: Rng) -> np.ndarray:
+    """Scan lines at any heading, as x + i y."""
+    gap, reach = (density * sensor.line_gap) ** -0.5, 0.71 * size
+    lines, pulses = np.arange(-reach, reach, gap * sensor.line_gap), np.arange(-reach, reach, gap)
+    place = lines[:, None] + 1j * (pulses + gap * rng.random((len(lines), 1)))
+    place += gap * sensor.jitter * (rng.random(place.shape) + 1j * rng.random(place.shape))
+    place = place.ravel() * np.exp(1j * rng.uniform(0, np.pi))
+    return np.asarray(
+        place[np.maximum(abs(place.real), abs(place.imag)) < size / 2] + size * (0.5 + 0.5j)
+    )
+
+
+def _as_the_ground_faces(
+    terrain: Terrain, place: np.ndarray, strip: np.ndarray, lean: np.ndarray, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    """A slope that faces the sensor catches more pulses, and one that falls away from it fewer."""
+    east, north = (
+        terrain.at(g, place.real, place.imag) for g in np.gradient(terrain.z, terrain.cell)
+    )
+    exposure = np.clip(1 - east * lean.real[strip] - north * lean.imag[strip], 0, _FACE_POINTS)
+    pulse = np.repeat(np.arange(len(place)), (exposure + rng.random(len(place))).astype(int))
+    spacing = terrain.size / np.sqrt(max(len(place), 1))
+    extra = spacing * (rng.normal(0, 0.5, len(pulse)) + 1j * rng.normal(0, 0.5, len(pulse)))
+    return place[pulse] + extra * (_place_in_pulse(pulse) > 0), strip[pulse]
+
+
+def _strike(
+    solid: Solid, terrain: Terrain, pulses: _Pulses, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pulses that hit a solid, and how far above their ground."""
+    plot, faces = solid.plot, solid.faces()
+    shadow = pulses.most_lean * max(solid.top - terrain.under(plot).min(), 0)
+    near = pulses.near(plot.x, plot.y, plot.radius + shadow)
+    if solid.cover < 1:
+        near = near[rng.random(len(near)) < solid.cover]
+    start = np.array([pulses.x[near] - plot.x, pulses.y[near] - plot.y, pulses.ground[near]])
+    closing = faces[:, :3] @ [pulses.lean[near].real, pulses.lean[near].imag, np.ones(len(near))]
+    crossing = (faces[:, 3:] - faces[:, :3] @ start) / np.where(closing == 0, 1e-12, closing)
+    highest = np.where(closing >= 0, crossing, np.inf).min(axis=0)
+    hit = highest > np.where(closing < 0, crossing, 0).max(axis=0)
+    return near[hit], highest[hit]
+
+
+def _crown(
+    tree: Tree, terrain: Terrain, pulses: _Pulses, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to three echoes a pulse, most of them just under the lumpy surface of the crown."""
+    middle = 0.7 * tree.height
+    near = pulses.near(tree.x, tree.y, 1.2 * tree.radius + pulses.most_lean * middle)
+    local = pulses.x[near] - tree.x + 1j * (pulses.y[near] - tree.y) + pulses.lean[near] * middle
+    phases, across = rng.uniform(0, 7, 3), local / tree.radius
+    out = np.abs(across) * (1 + 0.17 * np.sin(3 * np.angle(local) + phases[0]))
+    hits = np.repeat(np.flatnonzero(out < 1), 3)
+    hits = hits[rng.random(len(hits)) < 1 - np.cbrt(1 - tree.cover)]
+    if not len(hits):
+        return hits, np.empty(0)
+    out, across, near = out[hits], across[hits], near[hits]
+    lumps = np.sin(6 * across.real + phases[1]) * np.sin(6 * across.imag + phases[2])
+    profile = 0.25 + 0.75 * (1 - out) if tree.conifer else 0.45 + 0.55 * np.sqrt(1 - out**2)
+    depth = rng.exponential(0.1, len(hits))
+    foot = terrain.z[
+        tuple(np.clip(np.array([tree.x, tree.y]) / terrain.cell, 0, len(terrain.z) - 1).astype(int))
+    ]
+    return near, foot + tree.height * (profile + 0.05 * lumps - depth) - pulses.ground[near]
+
+
+def _scrub(scene: Scene, pulses: _Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:
+    if scene.scrub is None:
+        return []
+    uneven = np.exp(rng.uniform(0.05, 0.4) * bumps(scene.terrain.axis, 2.5, rng))
+    height = scene.terrain.at(scene.scrub * uneven, pulses.x, pulses.y)
+    hit = np.flatnonzero((height > 0) & (rng.random(len(height)) < rng.uniform(0.5, 0.92)))
+    return [(hit, height[hit] * (1 - rng.exponential(0.25, len(hit))))]
+
+
+def _detected(pulse: np.ndarray, rise: np.ndarray, sensor: Sensor, rng: Rng) -> np.ndarray:
+    """The echoes that become returns, by pulse and from the top down."""
+    order = np.lexsort((-rise, pulse))
+    strength = rng.random(pulse.max(initial=0) + 1)[pulse[order]]
+    order = order[strength < sensor.penetration ** _place_in_pulse(pulse[order])]
+    first = _place_in_pulse(pulse[order]) == 0
+    order = order[first | (-np.diff(rise[order], prepend=0) > sensor.dead_zone)]
+    last = np.diff(pulse[order], append=-1) != 0
+    return order[last | (_place_in_pulse(pulse[order]) < sensor.returns - 1)]
+
+
+def _place_in_pulse(pulse: np.ndarray) -> np.ndarray:
+    """0 for the first echo of each pulse, 1 for the next, in an array sorted by pulse."""
+    return np.arange(len(pulse)) - np.searchsorted(pulse, pulse)

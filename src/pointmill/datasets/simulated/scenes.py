@@ -1,0 +1,236 @@
+"""A landscape: terrain, with roads, buildings and plants placed on it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pointmill.config.classes import OTHER
+from pointmill.datasets.simulated import solids
+from pointmill.datasets.simulated.chance import Rng, patches, spread
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain, shape_terrain
+
+Maker = Callable[[Plot, np.ndarray, Rng], Iterator[Solid]]
+
+# In order of placing: the range of lengths, and of widths.
+_SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
+    "halls": (solids.hall, (25, 170), (14, 120)),
+    "blocks": (solids.block, (35, 90), (28, 60)),
+    "towers": (solids.tower, (14, 60), (11, 24)),
+    "houses": (solids.house, (8, 22), (6, 12)),
+    "sheds": (solids.shed, (3, 8), (2.5, 5)),
+    "lorries": (solids.vehicle, (5.3, 14), (2, 2.5)),
+    "cars": (solids.vehicle, (3.7, 5), (1.7, 1.9)),
+}
+_VILLAGE = {"halls": 0.2, "houses": 12, "cars": 30}
+_SETTLEMENTS: list[dict[str, float]] = [
+    {},
+    {"houses": 1, "sheds": 1, "halls": 0.1, "cars": 1},
+    {"houses": 16, "sheds": 8, "cars": 25, "halls": 0.1, "lorries": 1},
+    {"blocks": 4, "towers": 1, "halls": 0.3, "houses": 15, "sheds": 8, "cars": 50, "lorries": 3},
+    {"halls": 2.5, "towers": 0.4, "houses": 2, "cars": 40, "lorries": 10},
+]
+
+
+@dataclass(frozen=True)
+class Style:
+    """Numbers are per hectare, before those that find no room. The default is a gentle village."""
+
+    land: Landform = field(default_factory=Landform)
+    built: dict[str, float] = field(default_factory=_VILLAGE.copy)
+    roads: int = 0  # in all, as are the power lines
+    power_lines: int = 0
+    fences: float = 0  # and hedges
+    woods: float = 0.15  # the share of the area
+    wood_trees: float = 200
+    lone_trees: float = 35
+    tree_height: float = 15
+    shrubs: float = 25
+    scrub: float = 0  # the share of the area under brush or crops
+
+    @classmethod
+    def draw(cls, rng: Rng) -> "Style":
+        kind = rng.choice(len(_SETTLEMENTS), p=[0.3, 0.2, 0.22, 0.14, 0.14])
+        relief = (
+            rng.uniform(0.05, 1) if kind == 0 else spread(0.015, 0.7 if kind < 3 else 0.25, rng)
+        )
+        busy, green = spread(0.5, 1.6, rng), rng.random() < (0.85 if kind else 0.7)
+        return cls(
+            Landform.draw(relief, rng),
+            {name: count * busy for name, count in _SETTLEMENTS[kind].items()},
+            roads=int(rng.integers(4 if kind else 2)),
+            power_lines=int(rng.random() < 0.2),
+            fences=rng.uniform(0, 8) * min(kind, 2),
+            woods=rng.uniform(0, 1 if kind < 2 else 0.3) * green * (rng.random() < 0.75),
+            wood_trees=spread(80, 450, rng),
+            lone_trees=spread(2, 60, rng) * green,
+            tree_height=spread(6, 28, rng),
+            shrubs=spread(3, 120, rng) * green,
+            scrub=rng.uniform(0, 0.7 if kind < 2 else 0.25) * green * (rng.random() < 0.5),
+        )
+
+
+@dataclass(frozen=True)
+class Tree:
+    x: float
+    y: float
+    radius: float
+    height: float
+    conifer: bool
+    cover: float  # the chance that a pulse through the crown hits it
+
+
+@dataclass(frozen=True)
+class Scene:
+    terrain: Terrain
+    solids: Sequence[Solid] = ()
+    trees: Sequence[Tree] = ()
+    scrub: np.ndarray | None = None  # its height, on the terrain's grid
+
+
+def random_scene(
+    size: float, rng: Rng, style: Style | None = None, fixed: Sequence[Solid] = ()
+) -> Scene:
+    """A square from 0 to `size` along both axes. The ground under `fixed` solids is at height 0."""
+    style, hectares = style or Style(), size * size / 1e4
+    site = _Site(shape_terrain(size, style.land, rng), rng)
+    for solid in fixed:
+        site.terrain.z -= site.terrain.under(solid.plot).mean()
+        site.terrain.level(solid.plot, 0, 0.2)
+        site.take(solid.plot, 2)
+        site.solids.append(solid)
+    for _ in range(style.roads):
+        site.add_road()
+    for name, (make, lengths, widths) in _SIZES.items():
+        for _ in range(rng.poisson(style.built.get(name, 0) * hectares)):
+            length = spread(*lengths, rng)
+            site.build(make, site.plot(length, min(spread(*widths, rng), length)))
+    for _ in range(rng.poisson(style.fences * hectares)):
+        site.add_fence()
+    for _ in range(style.power_lines):
+        site.add_power_line()
+
+    axis, fertile = site.terrain.axis, (1 - site.terrain.rock) * ~site.taken
+    woods = patches(axis, 70, style.woods, rng) * bool(style.woods)
+    site.plant(fertile * woods * style.wood_trees, style.tree_height)
+    site.plant(fertile * style.lone_trees, style.tree_height * 0.8)
+    site.plant((0.2 * ~site.taken + fertile * (0.8 + woods)) * style.shrubs, 1.8)
+    scrub = patches(axis, 35, style.scrub, rng) * fertile * spread(0.5, 3, rng)
+    return Scene(site.terrain, site.solids, site.trees, scrub if style.scrub else None)
+
+
+class _Site:
+    def __init__(self, terrain: Terrain, rng: Rng) -> None:
+        self.terrain, self._rng, self._grain = terrain, rng, rng.uniform(0, np.pi)
+        self.taken, self._roads = terrain.water.copy(), np.zeros_like(terrain.water)
+        self.solids: list[Solid] = []
+        self.trees: list[Tree] = []
+
+    def plot(self, length: float, width: float) -> Plot:
+        """Anywhere, and mostly square to its neighbours."""
+        rng = self._rng
+        heading = self._grain + np.pi / 2 * rng.integers(4) + rng.normal() * (rng.random() < 0.3)
+        x, y = rng.uniform(0, self.terrain.size, 2)
+        return Plot(x, y, length, width, heading)
+
+    def take(self, plot: Plot, clearance: float, parking: bool = False) -> bool:
+        window, _, distance = self.terrain.around(plot, clearance)
+        taken = self.taken[window] & ~self._roads[window] if parking else self.taken[window]
+        if taken[distance <= clearance].any():
+            return False
+        self.taken[window] |= distance <= self.terrain.cell / 2
+        self._roads[window] &= distance > self.terrain.cell / 2
+        return True
+
+    def build(self, make: Maker, plot: Plot) -> None:
+        rng, terrain, parked = self._rng, self.terrain, make is solids.vehicle
+        ground = terrain.under(plot)
+        steep = np.ptp(ground) > (0.8 if parked else 14)
+        if steep or not self.take(plot, 0.4 if parked else 2.5, parked):
+            return
+        if not parked and (np.ptp(ground) > 4 or rng.random() < 0.5):
+            self._level_yard(plot, ground[0])
+        self.solids += make(plot, terrain.under(plot), rng)
+
+    def add_road(self) -> None:
+        """Straight, through cuttings and over embankments, with a bridge where it runs high."""
+        rng, terrain = self._rng, self.terrain
+        road = self.plot(3 * terrain.size, spread(3.5, 22, rng))
+        along = np.arange(-road.length / 2, road.length / 2, 4.0)
+        x, y = road.x + along * np.cos(road.heading), road.y + along * np.sin(road.heading)
+        inside = (np.minimum(x, y) > -10) & (np.maximum(x, y) < terrain.size + 10)
+        if inside.sum() < 3:
+            return
+        along, ground = along[inside], terrain.height(x[inside], y[inside])
+        grade = float(np.clip(np.polyfit(along, ground, 1)[0], -0.12, 0.12))
+        height = float(np.median(ground - grade * along)) + rng.choice([0, 0, 1.5, 4, 7, -4])
+        clearance = height + grade * along - ground
+        if np.abs(clearance).max() > 25:
+            return
+        stretches, bank = [road], spread(0.5, 1.3 if np.median(clearance) > 2 else 6, rng)
+        if clearance.max() > 4 and rng.random() < 0.7:
+            middle, span = along[clearance.argmax()], spread(15, 80, rng)
+            deck, level = road.part(middle, 0, span + 1, road.width), height + grade * middle
+            self.solids.append(Solid(deck, level, code=OTHER, floor=level - 1, grade=grade))
+            stretches = [
+                road.part(middle + side * (span + road.length) / 2, 0, road.length, road.width)
+                for side in (-1, 1)
+            ]
+        for part in stretches:
+            shift = ((part.x - road.x + 1j * (part.y - road.y)) * np.exp(-1j * road.heading)).real
+            terrain.level(part, height + grade * shift, bank, grade)
+        window, _, distance = terrain.around(road, 0)
+        self.taken[window] |= distance == 0
+        self._roads[window] |= distance == 0
+
+    def add_fence(self) -> None:
+        rng = self._rng
+        line, height, hedge = (
+            self.plot(spread(6, 40, rng), 0.3),
+            rng.uniform(0.9, 2.3),
+            rng.random() < 0.5,
+        )
+        thickness, cover = rng.uniform(0.1, 0.4), rng.uniform(0.4, 1)
+        if not self.take(line, 0.7):
+            return
+        for along in np.arange(-line.length / 2, line.length / 2, 0.9 if hedge else 4):
+            part = line.part(along, 0, 4, thickness)
+            if hedge:
+                self.trees.append(Tree(part.x, part.y, 0.6 + thickness, height * 1.2, False, 0.97))
+            else:
+                top = self.terrain.under(part).mean() + height
+                self.solids.append(Solid(part, top, code=OTHER, cover=cover))
+
+    def add_power_line(self) -> None:
+        line, height = self.plot(0, 0), spread(7, 35, self._rng)
+        span = 6 * height
+        poles = [line.part(n * span, 0, 0.5, 0.5) for n in range(-3, 4)]
+        tops = [self.terrain.under(pole)[0] + height for pole in poles]
+        for pole, top, following in zip(poles, tops, tops[1:], strict=False):
+            self.solids.append(Solid(pole, top, code=OTHER))
+            level, grade = (top + following) / 2, (following - top) / span
+            for across in (-0.12 * height, 0, 0.12 * height):
+                wire = pole.part(span / 2, across, span, 0.2)
+                self.solids.append(
+                    Solid(wire, level, code=OTHER, floor=level - 0.1, grade=grade, cover=0.6)
+                )
+
+    def plant(self, per_hectare: np.ndarray, usual_height: float) -> None:
+        rng, cell = self._rng, self.terrain.cell
+        conifers, leafy = rng.choice([0, 0.3, 0.9]) * (usual_height > 3), rng.uniform(0.5, 0.97)
+        for spot in np.argwhere(rng.random(per_hectare.shape) < per_hectare * cell * cell / 1e4):
+            height, conifer = usual_height * rng.uniform(0.45, 1.4), rng.random() < conifers
+            radius = height**0.65 * rng.uniform(0.55, 1) * (0.65 if conifer else 1)
+            cover = max(leafy, 0.85) if conifer else leafy
+            x, y = (spot + rng.random(2)) * cell
+            self.trees.append(Tree(x, y, radius, height, conifer, cover))
+
+    def _level_yard(self, plot: Plot, height: float) -> None:
+        """What is built already keeps its ground."""
+        rim, terrain = self._rng.uniform(1, 10), self.terrain
+        yard = plot.part(0, 0, plot.length + rim, plot.width + rim)
+        window, _, distance = terrain.around(plot, 30)
+        before, others = terrain.z[window].copy(), self.taken[window] & (distance > 2)
+        terrain.level(yard, height, spread(0.7, 10, self._rng))
+        terrain.z[window][others] = before[others]

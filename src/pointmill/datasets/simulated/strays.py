@@ -1,0 +1,37 @@
+"""The noise of a raw survey: birds and haze above it, and echoes that took a detour below it."""
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES, PointCloud
+from pointmill.config.classes import GROUND
+from pointmill.datasets.simulated.chance import Rng
+
+_CELL = 5.0
+_DEPTHS, _HEIGHTS = (2, 150), (12, 400)  # beyond the lowest and the highest point of a cell
+_FLOCKS, _FLOCK_SIZE = 0.15, 4
+
+
+def with_strays(cloud: PointCloud, share: float, rng: Rng) -> PointCloud:
+    """With so many more points, half of code 7 and half of code 18. A few come in small flocks."""
+    xyz, ground = cloud.xyz, np.flatnonzero(cloud.fields["classification"] == GROUND)
+    if not len(ground):
+        return cloud
+    cell = np.unique(xyz[:, :2] // _CELL @ [1, 1j], return_inverse=True)[1]
+    lowest, highest = np.full(cell.max() + 1, np.inf), np.full(cell.max() + 1, -np.inf)
+    np.minimum.at(lowest, cell, xyz[:, 2])
+    np.maximum.at(highest, cell, xyz[:, 2])
+
+    count = max(1, round(share * len(cloud) / 2))
+    seeds = np.append(rng.choice(ground, count), rng.integers(len(cloud), size=count))
+    depths, heights = (low * (high / low) ** rng.random(count) for low, high in (_DEPTHS, _HEIGHTS))
+    z = np.append(lowest[cell[seeds[:count]]] - depths, highest[cell[seeds[count:]]] + heights)
+    sizes = np.where(
+        rng.random(2 * count) < _FLOCKS, rng.integers(2, _FLOCK_SIZE + 1, 2 * count), 1
+    )
+    strays = cloud[np.repeat(seeds, sizes)]
+    moved = np.column_stack([strays.xyz[:, :2], np.repeat(z, sizes)])
+    moved += rng.normal(0, [0.7, 0.7, 0.2], moved.shape)
+    codes = np.repeat(np.repeat(np.array(NOISE_CODES, np.uint8), count), sizes)
+    added = {**strays.fields, "classification": codes}
+    fields = {name: np.concatenate([own, added[name]]) for name, own in cloud.fields.items()}
+    return PointCloud(np.vstack([xyz, moved]), fields, cloud.crs)

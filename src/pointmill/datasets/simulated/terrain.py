@@ -1,0 +1,141 @@
+"""Bare ground: hills, rock, cliffs and terraces, and the earthworks that people add."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+
+from pointmill.datasets.simulated.chance import Rng, bumps, patches, spread
+
+_FINEST_CELL, _MOST_CELLS = 0.4, 500
+_BANK_REACH = 25.0  # how far the sides of an earthwork may run
+
+
+@dataclass(frozen=True)
+class Landform:
+    relief: float = 0.05  # the usual gradient
+    rock: float = 0  # the share of the area that is bare and craggy
+    terraces: float = 0  # the height of each step
+    cliff: float = 0  # its height
+    sea: bool = False
+
+    @classmethod
+    def draw(cls, relief: float, rng: Rng) -> "Landform":
+        """Steeper land has more of everything."""
+        odds = rng.random(4) / (0.35 + relief)
+        return cls(
+            relief,
+            rng.uniform(0.2, 1) * (odds[0] < 0.45),
+            spread(0.7, 14, rng) * (odds[1] < 0.4),
+            spread(2, 8 + 35 * relief, rng) * (odds[2] < 0.6),
+            bool(odds[3] < 0.25),
+        )
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A rectangle in plan. Its length lies along its heading."""
+
+    x: float
+    y: float
+    length: float
+    width: float
+    heading: float = 0.0
+
+    @property
+    def radius(self) -> float:
+        return float(np.hypot(self.length, self.width)) / 2
+
+    def part(
+        self, along: float, across: float, length: float, width: float, turn: float = 0
+    ) -> "Plot":
+        place = complex(along, across) * np.exp(1j * self.heading)
+        return Plot(self.x + place.real, self.y + place.imag, length, width, self.heading + turn)
+
+
+class Terrain:
+    """Heights on a square grid from 0 to `size`. It starts out level."""
+
+    def __init__(self, size: float) -> None:
+        self.size, self.cell = size, max(_FINEST_CELL, size / _MOST_CELLS)
+        self.axis = np.arange(int(size / self.cell) + 2) * self.cell
+        self.z = np.zeros((len(self.axis),) * 2, np.float32)
+        self.rock = np.zeros_like(self.z)  # from 0 to 1
+        self.water = np.zeros_like(self.z, bool)
+
+    def at(self, grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        places = np.array([x, y]) / self.cell
+        return np.asarray(map_coordinates(grid, places, float, order=1, mode="nearest"))
+
+    def height(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.at(self.z, x, y)
+
+    def around(
+        self, plot: Plot, reach: float
+    ) -> tuple[tuple[slice, slice], np.ndarray, np.ndarray]:
+        """A window of the grid, with each cell's place along the plot and its distance from it."""
+        radius = plot.radius + reach + self.cell
+        x, y = (
+            slice(*np.searchsorted(self.axis, [c - radius, c + radius])) for c in (plot.x, plot.y)
+        )
+        local = self.axis[x, None] - plot.x + 1j * (self.axis[y] - plot.y)
+        local *= np.exp(-1j * plot.heading)
+        beyond = np.abs(local.real) - plot.length / 2, np.abs(local.imag) - plot.width / 2
+        return (x, y), local.real, np.maximum(np.maximum(*beyond), 0)
+
+    def under(self, plot: Plot) -> np.ndarray:
+        """The heights at the plot's corners and centre."""
+        ends = [(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)]
+        spots = [plot.part(a * plot.length / 2, b * plot.width / 2, 0, 0) for a, b in ends]
+        return self.height(*np.array([(spot.x, spot.y) for spot in spots]).T)
+
+    def level(self, plot: Plot, height: float, bank: float, grade: float = 0) -> None:
+        """Cut and fill, with sides of gradient `bank`. `grade` is the gradient along the plot."""
+        window, along, distance = self.around(plot, _BANK_REACH)
+        surface = height + grade * along.clip(-plot.length / 2, plot.length / 2)
+        room = distance * bank / np.maximum(1 - (distance / _BANK_REACH) ** 4, 1e-3)
+        self.z[window] = self.z[window].clip(surface - room, surface + room)
+
+
+def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
+    terrain = Terrain(size)
+    axis, z = terrain.axis, terrain.z
+    east, north = rng.normal(0, form.relief * 0.6, 2)
+    z += east * axis[:, None] + north * axis
+    for length, share in ((160, 0.3), (60, 0.22), (22, 0.1), (8, 0.05)):
+        hills = bumps(axis, length * spread(0.7, 1.4, rng), rng)
+        hills = (
+            rng.choice([-1, 1]) * np.abs(hills) if rng.random() < 0.35 else hills
+        )  # crests, gullies
+        z += hills * length * share * (form.relief + 0.01) * rng.random()
+    if form.terraces:
+        steps = (z + form.terraces * 0.4 * bumps(axis, 20 + 6 * form.terraces, rng)) / form.terraces
+        stepped = np.floor(steps) + np.clip((steps % 1 - 0.5) * spread(2, 25, rng) + 0.5, 0, 1)
+        z += patches(axis, 120, rng.uniform(0.4, 1), rng) * (stepped * form.terraces - z)
+    if form.cliff:
+        z += _cliffs(axis, form.cliff, rng)
+    if form.rock:
+        terrain.rock, rugged = patches(axis, 50, form.rock, rng), spread(0.03, 0.25, rng)
+        for length in (14, 5, 2):
+            crags = np.abs(bumps(axis, length, rng)) * rng.choice([-1, 1])
+            z += terrain.rock * (crags - crags.mean()) * length * rugged * rng.random()
+    z += bumps(axis, 1.5, rng) * spread(0.003, 0.02 + 0.08 * form.relief, rng)
+    if form.sea:
+        shore = np.quantile(z, rng.uniform(0.1, 0.45))
+        terrain.water = z < shore
+        z[terrain.water] = shore
+    return terrain
+
+
+def _cliffs(axis: np.ndarray, height: float, rng: Rng) -> np.ndarray:
+    """A step along a winding line, with a rounded brow. It dies away here and there."""
+    length = spread(40, 160, rng)
+    inland = length / 2 * bumps(axis, length, rng)
+    inland += bumps(axis, 12, rng) * rng.uniform(0, 3) - np.median(inland)
+    face = np.clip(inland / (height * spread(0.02, 0.7, rng)) + 0.5, 0, 1)
+    brow, rounded = (
+        np.tanh(np.maximum(inland, 0) / (height * spread(0.4, 2, rng))),
+        rng.random() * 0.7,
+    )
+    scale = np.clip(1 + 0.5 * bumps(axis, length, rng), 0, 1.5)
+    return np.asarray(height * scale * ((1 - rounded) * face + rounded * brow))

@@ -1,0 +1,62 @@
+"""The ground points of a survey of any size, and the terrain model that they make."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from pointmill.geometry.squares import Square, group_by_square
+from pointmill.geometry.tiles import TileStore
+from pointmill.geometry.tin import Tin
+
+REACH = 200.0  # metres that a terrain model spans without ground points, at the least
+
+_MARGIN_SHARE, _COARSE_SHARE = 1 / 8, 1 / 25  # of a square's side
+
+
+class Ground:
+    """Points wait on disk. Add them all before asking for heights.
+
+    Each square is triangulated with all the points in its margin. A few of those beyond carry the
+    surface under wide roofs and across lakes.
+    """
+
+    def __init__(self, size: float) -> None:
+        self.size, self._store = size, TileStore(size, size * _MARGIN_SHARE, 1)
+        self.bounds = np.array([[np.inf] * 2, [-np.inf] * 2])  # in plan
+        self._rings = int(np.ceil(REACH / size))
+        self._coarse = lru_cache(1024)(self._thinned)
+
+    def add(self, xyz: np.ndarray) -> None:
+        if len(xyz):
+            store, values = self._store, np.zeros((len(xyz), 1), np.uint16)
+            store.cores.add(store.sort_cores(xyz, values))
+            store.margins.add(store.sort_margins(xyz, values))
+            self.bounds[0] = np.fmin(self.bounds[0], [axis.min() for axis in xyz.T[:2]])
+            self.bounds[1] = np.fmax(self.bounds[1], [axis.max() for axis in xyz.T[:2]])
+
+    def squares(self) -> list[Square]:
+        """Those that have ground, or a neighbour with some. Call it before using threads."""
+        self._store.margins.runs  # noqa: B018
+        return sorted({near for square in self._store.cores.runs for near in _around(square, 1)})
+
+    def heights(self, square: Square, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `Tin.heights`, for places in the square. NaN if no ground is within reach."""
+        parts = [shelf.read(square, 0, 1)[0] for shelf in (self._store.cores, self._store.margins)]
+        parts += [self._coarse(near) for near in _around(square, self._rings) if near != square]
+        if not len(xyz := np.concatenate(parts)):
+            return np.full(len(xy), np.nan), np.zeros(len(xy), bool)
+        return Tin(xyz).heights(xy)
+
+    def close(self) -> None:
+        self._store.close()
+        self._coarse.cache_clear()
+
+    def _thinned(self, square: Square) -> np.ndarray:
+        xyz = self._store.cores.read(square, 0, 1)[0]
+        cells = group_by_square(xyz, self.size * _COARSE_SHARE)
+        return np.asarray(xyz[cells.order[cells.starts]])
+
+
+def _around(square: Square, rings: int) -> list[Square]:
+    steps = range(-rings, rings + 1)
+    return [(square[0] + east, square[1] + north) for east in steps for north in steps]

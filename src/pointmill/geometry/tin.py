@@ -1,0 +1,164 @@
+"""A surface of Delaunay triangles, built by Lawson's flips.
+
+It is a kernel because Qhull takes ten times as long, which would be most of an evaluation.
+"""
+
+import numpy as np
+
+from pointmill.geometry.jit import kernel
+
+_TICKS = 1024  # per metre; with whole coordinates, which side of a line a point is on is exact
+_FAR = 2.0**24  # ticks to the three corners that enclose everything
+_ROUND_GROWTH = 8
+
+
+class Tin:
+    """Through N x 3 points, which must lie within a few kilometres of each other."""
+
+    def __init__(self, xyz: np.ndarray) -> None:
+        self._origin = xyz[0, :2]
+        corners = np.array([[-_FAR, -_FAR], [_FAR, -_FAR], [0, _FAR]])
+        order = _insertion_order(xyz)
+        self._xy = np.vstack([corners, np.rint((xyz[order, :2] - self._origin) * _TICKS)])
+        self._z = np.append([np.nan] * 3, xyz[order, 2])
+        self._triangles, self._across = _triangulate(self._xy)
+
+    def heights(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """And whether each place is on the surface. One beside it gets the height of its edge."""
+        order = _winding(xy, np.zeros(len(xy)))
+        places = np.rint((xy[order, :2] - self._origin) * _TICKS)
+        z, inside = np.empty(len(xy)), np.empty(len(xy), bool)
+        z[order], inside[order] = _interpolate(
+            self._xy, self._z, self._triangles, self._across, places
+        )
+        return z, inside
+
+
+def _insertion_order(xyz: np.ndarray) -> np.ndarray:
+    """Ever denser random rounds keep flips few (Amenta et al., 2003)."""
+    draws = np.random.default_rng(0).random(len(xyz))
+    return _winding(xyz, np.floor(np.log(draws + 1e-9) / np.log(_ROUND_GROWTH)) + 1)
+
+
+def _winding(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Round by round, up and down strips, so that each point is near the last. Rounds end at 0."""
+    if not len(xy):
+        return np.empty(0, np.intp)
+    x, y = ((axis - axis.min()) / (np.ptp(axis) + 1e-6) for axis in (xy[:, 0], xy[:, 1]))
+    strips = np.ceil(np.sqrt(len(xy) * float(_ROUND_GROWTH) ** rounds) / 2)
+    strip = np.floor(x * strips)
+    return np.argsort(rounds + (strip + np.where(strip % 2, 1 - y, y)) / (strips + 1))
+
+
+@kernel
+def _side(xy: np.ndarray, a: int, b: int, x: float, y: float) -> float:
+    """Positive to the left of the line from a to b."""
+    return float((xy[b, 0] - xy[a, 0]) * (y - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (x - xy[a, 0]))
+
+
+@kernel
+def _is_at(xy: np.ndarray, a: int, x: float, y: float) -> bool:
+    return bool(xy[a, 0] == x and xy[a, 1] == y)
+
+
+@kernel
+def _walk(
+    xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, t: int, x: float, y: float
+) -> int:
+    """To the triangle that holds a place. A changing first edge rules out walking in a ring."""
+    state = 1
+    while True:
+        state = (state * 75 + 74) % 65537
+        for turn in range(3):
+            k = (state + turn) % 3
+            a, b = triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3]
+            if across[t, k] >= 0 and _side(xy, a, b, x, y) < 0:
+                t = across[t, k]
+                break
+        else:
+            return t
+
+
+@kernel
+def _in_circle(xy: np.ndarray, a: int, b: int, c: int, p: int) -> bool:
+    ax, ay = xy[a, 0] - xy[p, 0], xy[a, 1] - xy[p, 1]
+    bx, by = xy[b, 0] - xy[p, 0], xy[b, 1] - xy[p, 1]
+    cx, cy = xy[c, 0] - xy[p, 0], xy[c, 1] - xy[p, 1]
+    total = (ax * ax + ay * ay) * (bx * cy - by * cx) + (bx * bx + by * by) * (cx * ay - cy * ax)
+    return bool(total + (cx * cx + cy * cy) * (ax * by - ay * bx) > 0)
+
+
+@kernel
+def _set(
+    triangles: np.ndarray,
+    across: np.ndarray,
+    t: int,
+    corners: tuple[int, int, int],
+    neighbours: tuple[int, int, int],
+    replaced: int,
+) -> None:
+    """The first neighbour, which knew this place as the triangle `replaced`, is told of it."""
+    triangles[t, 0], triangles[t, 1], triangles[t, 2] = corners
+    across[t, 0], across[t, 1], across[t, 2] = neighbours
+    for k in range(3 if neighbours[0] >= 0 else 0):
+        if across[neighbours[0], k] == replaced:
+            across[neighbours[0], k] = t
+
+
+@kernel
+def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Anticlockwise corners, and the triangle across from each. Repeated places are left out."""
+    triangles = np.empty((2 * len(xy), 3), np.int32)
+    across = np.full(triangles.shape, -1, np.int32)
+    triangles[0] = np.arange(3)
+    pending, count, t = np.empty(len(xy) + 3, np.int64), 1, 0
+    for p in range(3, len(xy)):
+        x, y = xy[p, 0], xy[p, 1]
+        t = _walk(xy, triangles, across, t, x, y)
+        a, b, c = int(triangles[t, 0]), int(triangles[t, 1]), int(triangles[t, 2])
+        if _is_at(xy, a, x, y) or _is_at(xy, b, x, y) or _is_at(xy, c, x, y):
+            continue
+        u, v, count = count, count + 1, count + 2
+        beyond_b, beyond_c = int(across[t, 1]), int(across[t, 2])
+        _set(triangles, across, t, (p, b, c), (int(across[t, 0]), u, v), t)
+        _set(triangles, across, u, (p, c, a), (beyond_b, v, t), t)
+        _set(triangles, across, v, (p, a, b), (beyond_c, t, u), t)
+        pending[0], pending[1], pending[2], left = t, u, v, 3
+        while left:  # every pending triangle has p as its first corner
+            left -= 1
+            u = pending[left]
+            v, b, c = int(across[u, 0]), int(triangles[u, 1]), int(triangles[u, 2])
+            if v < 0:
+                continue
+            k = 0 if across[v, 0] == u else 1 if across[v, 1] == u else 2
+            q = int(triangles[v, k])
+            convex = _side(xy, b, q, x, y) > 0 and _side(xy, q, c, x, y) > 0
+            if not (convex and _in_circle(xy, q, c, b, p)):
+                continue
+            beyond_bq, beyond_qc = int(across[v, (k + 1) % 3]), int(across[v, (k + 2) % 3])
+            after, before = int(across[u, 1]), int(across[u, 2])
+            _set(triangles, across, u, (p, b, q), (beyond_bq, v, before), v)
+            _set(triangles, across, v, (p, q, c), (beyond_qc, after, u), v)
+            across[after, 2] = v
+            pending[left], pending[left + 1] = u, v
+            left += 2
+    return triangles[:count], across[:count]
+
+
+@kernel
+def _interpolate(
+    xy: np.ndarray, z: np.ndarray, triangles: np.ndarray, across: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    heights, inside, t = np.empty(len(places)), np.empty(len(places), np.bool_), 0
+    for i in range(len(places)):
+        x, y = places[i, 0], places[i, 1]
+        t = _walk(xy, triangles, across, t, x, y)
+        total, weights, outside = 0.0, 0.0, 0.0
+        for k in range(3):
+            weight = _side(xy, triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3], x, y)
+            if triangles[t, k] < 3:
+                outside += weight
+            else:
+                total, weights = total + weight * z[triangles[t, k]], weights + weight
+        heights[i], inside[i] = total / weights, outside == 0
+    return heights, inside

@@ -1,0 +1,69 @@
+"""Heights above the ground that a model found, and vegetation split by them."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+
+import numpy as np
+
+from pointmill.config.classes import VEGETATION, VEGETATION_LAYERS, Classes
+from pointmill.errors import PointmillError
+from pointmill.geometry.ground import Ground
+from pointmill.geometry.squares import Square
+from pointmill.storage import Spill
+from pointmill.tasks.segmentation.survey import Survey
+
+HEIGHT = "height_above_ground"
+USUAL_LAYERS = (0.5, 1.5)  # metres, as in France's Lidar HD
+
+
+def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float] | None:
+    """From True, or from the tops of low and of medium vegetation, as numbers or as `0.5,2`."""
+    if isinstance(given, bool):
+        return USUAL_LAYERS if given else None
+    try:
+        low, medium = map(
+            float, given.replace(";", ",").split(",") if isinstance(given, str) else given
+        )
+        if 0 <= low <= medium:
+            return low, medium
+    except (TypeError, ValueError):
+        pass
+    raise PointmillError(
+        f"Cannot split vegetation at {given!r}. Give two rising heights in metres, as in 0.5,2."
+    )
+
+
+def require_classes(classes: Classes, split: bool) -> None:
+    if classes.ground is None:
+        raise PointmillError("Heights need a model with a class for ground (code 2). Use another.")
+    if split and not np.isin(classes.written, VEGETATION_LAYERS).any():
+        raise PointmillError(
+            f"The model has no vegetation (code {VEGETATION}) to split. Use another."
+        )
+
+
+def measure_heights(survey: Survey, labels: Spill, heights: Spill, pool: Executor) -> None:
+    """Fills `heights`, in metres. Both it and the class indices in `labels` go by slot."""
+    cores, index = survey.store.cores, survey.spec.scheme.ground
+
+    def measure(tile: Square) -> None:
+        xyz = cores.xyz.gather(runs := cores.runs[tile])
+        heights.scatter(runs, xyz[:, 2] - ground.heights(tile, xyz)[0])
+
+    with closing(Ground(survey.store.size)) as ground:
+        for runs in cores.runs.values():
+            ground.add(cores.xyz.gather(runs)[class_indices(labels.gather(runs)) == index])
+        ground.squares()
+        list(pool.map(measure, survey.tiles()))
+
+
+def class_indices(rows: np.ndarray) -> np.ndarray:
+    """From indices, or from rows of scores."""
+    return np.asarray(rows.argmax(axis=1)) if rows.ndim > 1 else rows
+
+
+def split_vegetation(codes: np.ndarray, heights: np.ndarray, limits: Sequence[float]) -> np.ndarray:
+    """A plant with no ground within reach counts as high."""
+    layers = np.array(VEGETATION_LAYERS, np.uint8)[np.searchsorted(limits, heights, "right")]
+    return np.where(np.isin(codes, VEGETATION_LAYERS), layers, codes)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from pointmill.config.tree import Tree
+from pointmill.datasets import DATASET_REGISTRY
+from pointmill.datasets.simulated.scenes import Scene, random_scene
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain
+from pointmill.datasets.simulated.transplant import transplant
+
+from pointmill.datasets.census import take_census
+from pointmill.datasets.simulated import simulate
+from pointmill.datasets.simulated.scanner import scan
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source
+from pointmill.datasets.simulated.strays import with_strays
+from tests.clouds import with_points
+
+
+def test_a_seed_gives_one_survey():
+    np.testing.assert_array_equal(simulate(30, seed=1).xyz, simulate(30, seed=1).xyz)
+    assert not np.array_equal(simulate(30, seed=1).xyz[:9], simulate(30, seed=2).xyz[:9])
+
+
+def test_labels_agree_with_the_scene():
+    rng = np.random.default_rng(0)
+    scene = random_scene(120, rng)
+    cloud = with_strays(scan(scene, 8, rng), 1e-4, rng)
+    codes, (x, y, z) = cloud.fields["classification"], cloud.xyz.T
+    height = z - scene.terrain.height(x, y)
+    assert set(codes) == {1, 2, 5, 6, 7, 18}
+    assert np.abs(height[codes == 2]).max() < 0.15
+    assert np.median(height[codes == 6]) > 2.5
+    assert height[codes == 5].min() > 0.1
+    assert height[codes == 7].max() < 0
+
+
+def test_only_vegetation_lets_a_pulse_through():
+    fields = simulate(60).fields
+    early = fields["return_number"] < fields["number_of_returns"]
+    assert early.any()
+    assert set(fields["classification"][early]) <= {5, 7, 18}
+
+
+@pytest.mark.parametrize(("size", "density"), [(300, 0.2), (60, 80)])
+def test_a_census_finds_the_density_despite_strays(size, density):
+    cloud = with_points(simulate(size, density), [[1e5, 0, 0], [np.nan, 0, 0]])
+    census = take_census(Source(MemoryReader(cloud), Hints()), 1, lambda _: None)
+    assert census.density == pytest.approx(density, rel=0.35)
+    assert census.bounds[1, 0] == 1e5
+    assert census.codes.sum() == len(cloud)
+
+
+def points_of(name, split="train", index=0, **entry):
+    dataset = DATASET_REGISTRY.get(name)(Tree.of({"dataset": {"name": name, **entry}}), split)
+    source = dataset[index].file
+    return source.reader.identity(), next(source.chunks(source.fields, 1))
+
+
+def test_scenes_of_every_style_repeat_and_validation_has_its_own():
+    scenes = [points_of("Simulated", index=index) for index in range(4)]
+    np.testing.assert_array_equal(points_of("Simulated")[1].xyz, scenes[0][1].xyz)
+    assert points_of("Simulated", "val")[0] not in dict(scenes)
+    assert all(np.isfinite(cloud.xyz).all() for _, cloud in scenes)
+
+
+def test_varied_copies_are_thinner_and_noisy(small_survey):
+    options = {"copies": 3, "density": [0.5, 0.5], "relief": 1}
+    _, cloud = points_of("Varied", index=5, path=small_survey, options=options)
+    assert len(cloud) == pytest.approx(0.5 * 60 * 60, rel=0.15)
+    assert {7, 18} < set(cloud.fields["classification"])
+
+
+def test_a_transplanted_roof_stays_level():
+    rng = np.random.default_rng(0)
+    cloud = scan(Scene(Terrain(80), [Solid(Plot(40, 40, 20, 20), 6)]), 4, rng)
+    z, codes = transplant(cloud, Landform(0.6), rng).xyz[:, 2], cloud.fields["classification"]
+    assert np.ptp(z[codes == 2]) > 10
+    assert z[cloud.xyz[:, 2] > 5.95].std() < 0.1
