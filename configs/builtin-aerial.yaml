@@ -11,7 +11,8 @@ data:
   density: 25
   voxel_size: 0.625
   scales: 3
-  train:
+  # The same data twice: the penalty on unsteady labels halves the pace, and only `train` has it.
+  pretrain: &everything
     # Water counts as ground, and bridges and masts as other.
     - &france
       name: Varied
@@ -35,18 +36,28 @@ data:
       options: {copies: 2}
       weight: 6
     - {<<: *new_zealand, options: {copies: 6, density: [0.15, 4]}, weight: 1.5}
-    - {name: Simulated, options: {scenes: 120, density: [2.5, 30]}, weight: 1.2}
-    - {name: Simulated, options: {scenes: 120, density: [0.13, 2.5]}, weight: 1.2}
+    - {name: Simulated, options: {scenes: 110, density: [2.5, 30]}}
+    - {name: Simulated, options: {scenes: 130, density: [0.13, 2.5]}, weight: 1.2}
+    - {name: Simulated, options: {scenes: 70, density: [3, 30], rugged: true}, weight: 1.2}
+    - {name: Simulated, options: {scenes: 40, density: [0.13, 2.5], rugged: true}, weight: 1.2}
+  train: *everything
   val:
     - *france
     - {<<: *france, options: {copies: 4, relief: 0.7, density: [0.15, 6]}}
-    - {name: Simulated, options: {scenes: 8}}
+    - {name: Simulated, options: {scenes: 4}}
+dataloader:
+  batchsize: 4
 network:
   widths: [32, 64, 96, 128]
   head_width: 48
 training:
-  steps: 12000
+  steps: 9000
+  crop_cells: 3
+  scored_points: 6000
+  phases: {pretrain: 0.88}
+  learning_rate: 0.008
+  consistency: 1.5
   crops_per_file: 10
   class_balance: 0.6
-  class_weights: [1, 1, 1, 0.4, 0.3, 0.3]
-  augmentation: {thinning: 0.2, tilt: 0.15, field_dropout: 0.35, low_buildings: 0.25}
+  class_weights: [1, 1, 1, 0.4, 0.6, 0.6]
+  augmentation: {thinning: 0.2, tilt: 0.15, field_dropout: 0.35, mixed_sensors: 0.15, low_buildings: 0.25}

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
+
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
-from pointmill.datasets.simulated.scenes import Scene, random_scene
-from pointmill.datasets.simulated.solids import Solid
-from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain
-from pointmill.datasets.simulated.transplant import transplant
-
 from pointmill.datasets.census import take_census
 from pointmill.datasets.simulated import simulate
 from pointmill.datasets.simulated.scanner import scan
+from pointmill.datasets.simulated.scenes import Scene, random_scene
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.strays import with_strays
+from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain
+from pointmill.datasets.simulated.transplant import transplant
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source
-from pointmill.datasets.simulated.strays import with_strays
 from tests.clouds import with_points
 
 

@@ -49,6 +49,7 @@ class Augmentation(Settings):
     tilt: NonNegativeFloat = 0.3  # the steepest gradient added
     jitter: NonNegativeFloat = 0  # spread of the noise on each coordinate, in metres
     brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
+    mixed_sensors: Share = 0.0  # the chance that some points get another scale of brightness
     field_dropout: Share = 0.2  # the chance that a crop loses an optional field
     low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
     rough_buildings: Share = 0.2  # the chance that they get range noise

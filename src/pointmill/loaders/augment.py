@@ -79,6 +79,10 @@ def vary_fields(
         brightness += known * float(rng.normal(0, settings.brightness))
         roofs = known * buildings[patch.codes]
         brightness += roofs * float(rng.normal(0, settings.building_brightness))
+        if settings.mixed_sensors and rng.random() < settings.mixed_sensors:
+            other = rng.random(len(known)) < (share := rng.random())
+            brightness += known * (other - share) * rng.uniform(-6, 6)
+            np.clip(brightness, -3, 3, out=brightness)
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():
         if use == "optional" and (rng.random() < settings.field_dropout / 2 or bare):

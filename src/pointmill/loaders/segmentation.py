@@ -55,6 +55,7 @@ class SegmentationWrapper:
         self._crops = Crops(self._supply.ready, self.members, self._settings)
         ready_by = tree.at("runtime.ready_by", math.inf)
         self._training = split in PHASES
+        self._views = 2 if split == "train" and self._settings.consistency else 1
         if self._training:  # workers are copies, which would never see a file that came later
             self._start_training(math.inf if experiment.dataloader.num_workers else ready_by, ranks)
             self._length = math.ceil(self._crops_per_epoch() * entry.weight)
@@ -79,7 +80,7 @@ class SegmentationWrapper:
         patch = deform(patch, settings.augmentation, rng)
         patch = vary_fields(patch, self._buildings, self._layout, settings.augmentation, rng)
         patch = replace(patch, core=min(patch.core, settings.scored_points))
-        shifts = rng.uniform(0, spec.coarsest_voxel, (1 + bool(settings.consistency), 3))
+        shifts = rng.uniform(0, spec.coarsest_voxel, (self._views, 3))
         views = [replace(patch, xyz=patch.xyz + shift) for shift in shifts.astype(np.float32)]
         return self._sample(views, spec)
 

@@ -38,14 +38,15 @@ _MOST_POINTS = 250_000  # that a copy of a real file keeps
 class _Simulation(Settings):
     scenes: PositiveInt = 50
     density: tuple[PositiveFloat, PositiveFloat] = (0.15, 30)  # pulses per square metre
-    strays: Share = 0.002  # the most noise, as a share of the points
+    rugged: bool = False
+    strays: Share = 0.004  # the most noise, as a share of the points
 
 
 class _Variation(Settings):
     copies: PositiveInt = 1
     density: tuple[PositiveFloat, PositiveFloat] | None = None  # to thin to
     relief: NonNegativeFloat = 0  # the steepest usual gradient of the terrain that is added
-    strays: Share = 0.002
+    strays: Share = 0.004
 
 
 class Simulated:
@@ -58,12 +59,13 @@ class Simulated:
         return self._options.scenes
 
     def __getitem__(self, index: int) -> Part:
-        recipe = [self._options.density, self._options.strays, self._seed, range(len(self))[index]]
+        recipe = [self._options.model_dump(exclude={"scenes"}), self._seed, range(len(self))[index]]
         return _made(f"simulated scene {index}", recipe, self._scene)
 
     def _scene(self, rng: Rng) -> PointCloud:
         density = spread(*self._options.density, rng)
-        scene = random_scene(min(np.sqrt(_PULSES / density), _WIDEST_SCENE), rng, Style.draw(rng))
+        style = Style.rugged(rng) if self._options.rugged else Style.draw(rng)
+        scene = random_scene(min(np.sqrt(_PULSES / density), _WIDEST_SCENE), rng, style)
         cloud = scan(scene, density, rng, Sensor.draw(density, rng))
         return _noisy(cloud, self._options.strays, rng)
 

@@ -26,21 +26,23 @@ class Sensor:
     returns: int = 5
     dead_zone: float = 0.5  # the least distance between the returns of a pulse
     penetration: float = 0.72  # the share of pulses that go on past an echo
+    grazing: float = 0.0  # the share of pulses that a steep face splits in two
 
     @classmethod
     def draw(cls, density: float, rng: Rng) -> "Sensor":
         """Sparse surveys tend to come from older sensors."""
         old = rng.random() < (0.6 if density < 2.5 else 0.15)
         return cls(
-            strips=int(rng.integers(1, 4)),
+            strips=int(rng.integers(1, 3 if density < 2.5 else 4)),
             lean=rng.uniform(0.05, 0.55),
-            line_gap=spread(1, 5, rng),
+            line_gap=spread(1, 3.5, rng),
             jitter=spread(0.08, 1, rng),
             range_noise=spread(0.02, 0.09, rng) if old else spread(0.006, 0.035, rng),
             strip_error=spread(0.005, 0.07 if old else 0.025, rng),
             returns=int(rng.integers(1, 3) if old else rng.integers(3, 8)),
             dead_zone=rng.uniform(1.5, 4) if old else rng.uniform(0.5, 1.8),
             penetration=rng.uniform(0.3, 0.8),
+            grazing=0 if old else rng.uniform(0, 0.6),
         )
 
 
@@ -64,6 +66,8 @@ class _Pulses:
         )  # east + i north, a metre up
         self.error = rng.normal(0, sensor.strip_error, len(strips))[strip]
         self.ground = terrain.height(self.x, self.y)
+        slope = terrain.at(np.hypot(*np.gradient(terrain.z, terrain.cell)), self.x, self.y)
+        self.steepness = np.clip(slope / 2, 0.2, 1) ** 2
 
     def near(self, x: float, y: float, radius: float) -> np.ndarray:
         start, stop = np.searchsorted(self.x, [x - radius, x + radius])
@@ -78,6 +82,9 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
     shade = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
+    rock = terrain.at(terrain.rock, pulses.x, pulses.y)
+    wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
+    shade *= np.where(wet, spread(0.05, 1, rng), spread(0.5, 2, rng) ** rock)
     for solid in scene.solids:
         hit, height = _strike(solid, terrain, pulses, rng)
         higher = height > rise[hit]
@@ -95,9 +102,10 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     code = np.append(code, np.full(clear.sum(), VEGETATION))
     shade = np.append(shade, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
 
-    wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y)[pulse] > 0.5
     kept = _detected(pulse, rise, sensor, rng)
-    kept = kept[~wet[kept] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))]
+    kept = kept[
+        ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))
+    ]
     pulse, rise = pulse[kept], rise[kept]
     number, total = _place_in_pulse(pulse) + 1, np.bincount(pulse, minlength=count)[pulse]
     z = (
@@ -106,7 +114,9 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         + rise
         + rng.normal(0, sensor.range_noise, len(rise))
     )
-    shift = pulses.lean[pulse] * rise
+    shift = pulses.lean[pulse] * rise + (rock * _ledges(terrain, pulses, rng))[pulse]
+    grazing = (total == 1) & (rng.random(len(z)) < sensor.grazing * pulses.steepness[pulse])
+    number, total = number + grazing * rng.integers(2, size=len(z)), total + grazing
     xyz = np.column_stack([pulses.x[pulse] + shift.real, pulses.y[pulse] + shift.imag, z])
     fields = {
         "intensity": (shade[kept] / total * rng.lognormal(8, 0.2, len(z))).astype(np.uint16),
@@ -182,6 +192,18 @@ def _crown(
         tuple(np.clip(np.array([tree.x, tree.y]) / terrain.cell, 0, len(terrain.z) - 1).astype(int))
     ]
     return near, foot + tree.height * (profile + 0.05 * lumps - depth) - pulses.ground[near]
+
+
+def _ledges(terrain: Terrain, pulses: _Pulses, rng: Rng) -> np.ndarray:
+    """A shift in plan that depends on the height, and so folds a steep face into overhangs."""
+    period = spread(5, 40, rng)
+    phase, heading = (
+        terrain.at(bumps(terrain.axis, 60, rng), pulses.x, pulses.y) for _ in range(2)
+    )
+    wave = np.sin(2 * np.pi * pulses.ground / period + phase)
+    return np.asarray(
+        period * rng.uniform(0, 0.1) * wave * np.exp(1j * (heading + rng.uniform(0, 7)))
+    )
 
 
 def _scrub(scene: Scene, pulses: _Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:

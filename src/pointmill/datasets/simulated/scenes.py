@@ -1,7 +1,7 @@
 """A landscape: terrain, with roads, buildings and plants placed on it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -70,6 +70,20 @@ class Style:
             scrub=rng.uniform(0, 0.7 if kind < 2 else 0.25) * green * (rng.random() < 0.5),
         )
 
+    @classmethod
+    def rugged(cls, rng: Rng) -> "Style":
+        """Crags, quarries and coasts, where little grows and few live."""
+        land = replace(
+            Landform.draw(rng.uniform(0.1, 1.1), rng),
+            rock=rng.uniform(0.5, 1) * (rng.random() < 0.8),
+            cliff=spread(3, 35, rng) * (rng.random() < 0.8),
+            sea=rng.random() < 0.35,
+        )
+        plants = spread(0.05, 1, rng)
+        usual = cls.draw(rng)
+        thinned = {name: getattr(usual, name) * plants for name in ("woods", "lone_trees", "scrub")}
+        return replace(usual, land=land, built=_SETTLEMENTS[1], fences=0, **thinned)
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -111,7 +125,7 @@ def random_scene(
     for _ in range(style.power_lines):
         site.add_power_line()
 
-    axis, fertile = site.terrain.axis, (1 - site.terrain.rock) * ~site.taken
+    axis, fertile = site.terrain.axis, (1 - 0.8 * site.terrain.rock) * ~site.taken
     woods = patches(axis, 70, style.woods, rng) * bool(style.woods)
     site.plant(fertile * woods * style.wood_trees, style.tree_height)
     site.plant(fertile * style.lone_trees, style.tree_height * 0.8)

@@ -119,12 +119,22 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
         for length in (14, 5, 2):
             crags = np.abs(bumps(axis, length, rng)) * rng.choice([-1, 1])
             z += terrain.rock * (crags - crags.mean()) * length * rugged * rng.random()
+        for across in (spread(12, 50, rng), spread(3, 12, rng))[: rng.integers(3)]:
+            z += terrain.rock * _domes(axis, across, rng)
     z += bumps(axis, 1.5, rng) * spread(0.003, 0.02 + 0.08 * form.relief, rng)
     if form.sea:
         shore = np.quantile(z, rng.uniform(0.1, 0.45))
         terrain.water = z < shore
         z[terrain.water] = shore
     return terrain
+
+
+def _domes(axis: np.ndarray, length: float, rng: Rng) -> np.ndarray:
+    """Boulders and outcrops: steep at the foot, and round or worn flat on top."""
+    inside = np.maximum(
+        bumps(axis, length, rng) + 0.2 * bumps(axis, length / 4, rng) - rng.random(), 0
+    )
+    return np.asarray(length * spread(0.08, 0.5, rng) * inside ** rng.uniform(0.15, 0.6))
 
 
 def _cliffs(axis: np.ndarray, height: float, rng: Rng) -> np.ndarray:
