@@ -46,12 +46,13 @@ data:
     - {<<: *france, options: {copies: 4, relief: 0.7, density: [0.15, 6]}}
     - {name: Simulated, options: {scenes: 4}}
 dataloader:
-  batchsize: 4
+  batchsize: 5
+  num_workers: 1
 network:
   widths: [32, 64, 96, 128]
   head_width: 48
 training:
-  steps: 9000
+  steps: 7000
   crop_cells: 3
   scored_points: 6000
   phases: {pretrain: 0.88}

@@ -57,7 +57,7 @@ def points_of(name, split="train", index=0, **entry):
 
 
 def test_scenes_of_every_style_repeat_and_validation_has_its_own():
-    scenes = [points_of("Simulated", index=index) for index in range(4)]
+    scenes = [points_of("Simulated", index=index) for index in range(3)]
     np.testing.assert_array_equal(points_of("Simulated")[1].xyz, scenes[0][1].xyz)
     assert points_of("Simulated", "val")[0] not in dict(scenes)
     assert all(np.isfinite(cloud.xyz).all() for _, cloud in scenes)

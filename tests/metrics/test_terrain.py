@@ -13,6 +13,13 @@ def error_of(xyz, reference, predicted):
         return comparison.error(pool)
 
 
+def test_ground_that_was_missed_far_from_any_found_still_counts():
+    xy = np.random.default_rng(0).uniform(0, [1000, 50], (20_000, 2))
+    xyz = np.column_stack([xy, 0.3 * np.maximum(xy[:, 0] - 300, 0)])
+    error = error_of(xyz, np.full(len(xy), 2), np.where(xy[:, 0] < 300, 2, 1))
+    assert error.rmse == pytest.approx(210 * (0.7 / 3) ** 0.5, rel=0.02)
+
+
 def test_a_layer_of_grass_taken_for_the_ground():
     xy = np.random.default_rng(0).uniform(-100, 100, (20_000, 2))
     ground = np.column_stack([xy, xy @ [0.3, 0.1]])

@@ -1,6 +1,7 @@
 """The model `aerial`, and the options that surveyors use with it."""
 
 import json
+import os
 
 import laspy
 import numpy as np
@@ -45,6 +46,7 @@ def test_it_is_small_and_a_folder_of_its_name_does_not_hide_it(cli, town, tmp_pa
     write(tmp_path / "aerial/a.laz", town[:5000])
     assert cli("predict", "aerial", "aerial", "--out", "out/")[0] == 0
     assert json.loads(cli("inspect", "aerial", "--json")[1])["kind"] == "dataset"
+    assert pointmill.evaluate("./aerial/", "aerial").miou == 100
 
 
 @pytest.mark.parametrize("density", [0.3, 1, 10])
@@ -134,7 +136,8 @@ def test_the_terrain_error_is_that_of_an_independent_script(shared, tmp_path):
         pointmill.evaluate("aerial", reference, save=tmp_path),
         pointmill.evaluate(tmp_path, reference),
     ]
-    lines = python(shared / "tools/score_ground.py", reference, tmp_path, check=True).stdout
+    script, env = shared / "tools/score_ground.py", os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    lines = python(script, reference, tmp_path, check=True, env=env).stdout
     expected = [float(line.split()[-1]) for line in lines.splitlines()]
     for evaluation in evaluations:
         found = [error.rmse for error in (*evaluation.terrains.values(), evaluation.terrain)]

@@ -176,7 +176,7 @@ def predict(
 @app.command()
 def evaluate(
     model: Annotated[
-        Path, Argument(help="A bundle, a run, aerial, or a folder of files classified by any tool.")
+        str, Argument(help="A bundle, a run, aerial, or a folder of files classified by any tool.")
     ],
     data: Annotated[str, Argument(help="Labelled files: a folder, a file or a glob.")],
     classes: options.Classes = None,

@@ -1,5 +1,6 @@
 """The ground points of a survey of any size, and the terrain model that they make."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from pointmill.geometry.tin import Tin
 REACH = 200.0  # metres that a terrain model spans without ground points, at the least
 
 _MARGIN_SHARE, _COARSE_SHARE = 1 / 8, 1 / 25  # of a square's side
+_FINEST_COARSE = 3.2  # metres
 
 
 class Ground:
@@ -47,13 +49,19 @@ class Ground:
             return np.full(len(xy), np.nan), np.zeros(len(xy), bool)
         return Tin(xyz).heights(xy)
 
+    def nearest_height(self, square: Square) -> float:
+        """Roughly that of the nearest point, however far off. There must be one."""
+        near = min(self._store.cores.runs, key=lambda other: math.dist(other, square))
+        xyz, middle = self._coarse(near), np.add(square, 0.5) * self.size
+        return float(xyz[np.linalg.norm(xyz[:, :2] - middle, axis=1).argmin(), 2])
+
     def close(self) -> None:
         self._store.close()
         self._coarse.cache_clear()
 
     def _thinned(self, square: Square) -> np.ndarray:
         xyz = self._store.cores.read(square, 0, 1)[0]
-        cells = group_by_square(xyz, self.size * _COARSE_SHARE)
+        cells = group_by_square(xyz, max(self.size * _COARSE_SHARE, _FINEST_COARSE))
         return np.asarray(xyz[cells.order[cells.starts]])
 
 

@@ -66,5 +66,7 @@ class TerrainComparison:
         if not len(nodes):
             return np.empty(0)
         truth, inside = self._truth.heights(square, nodes)
-        errors = np.abs(self._found.heights(square, nodes[inside])[0] - truth[inside])
-        return np.asarray(errors[~np.isnan(errors)])
+        found = self._found.heights(square, nodes[inside])[0]
+        if np.isnan(found).any():  # or leaving out hard ground would pay
+            found[:] = self._found.nearest_height(square)
+        return np.asarray(np.abs(found - truth[inside]))

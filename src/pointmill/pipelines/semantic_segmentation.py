@@ -73,6 +73,8 @@ class SemanticSegmentation(BasePipeline):
         network = self._network()
         out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
         with self._datasets() as request, joined(self._ranks, self.device) as team:
+            if self.run:  # it has the split that training settled on
+                request = read_request(self.run.folder / layout.CONFIG, {}, ())
             for split in ("test", "val"):
                 built = [build_dataset(request, entry, split) for entry in entries(request, split)]
                 if datasets := [

@@ -91,6 +91,11 @@ def _reports(
     def source(index: int) -> Source:
         return sample_of(dataset, index, entry.hints).file
 
+    if (first := sample_of(dataset, 0, entry.hints)).start:
+        log.warning(
+            "%s has no split of its own, so the score includes any points that were trained on.",
+            first.file.path.parent,
+        )
     in_memory = isinstance(source(0).reader, MemoryReader)
     files = [] if in_memory else list(map(source, range(len(dataset))))
     places, claims = find_places(files, labeller.spec), Claims(file.path for file in files)

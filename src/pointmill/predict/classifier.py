@@ -138,7 +138,7 @@ class Labeller:
             ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
             with closing(map_ahead(self.pool, work, survey.tiles(), ahead)) as done:
                 yield Classification(
-                    self._in_order(survey, results, done, source.units.vertical.metres),
+                    self._in_order(survey, results, done, source.units.vertical.metres, advance),
                     reading.write,
                     survey.filled_fields,
                     unfamiliar(survey),
@@ -174,7 +174,7 @@ class Labeller:
         results.scatter(runs, rows)
 
     def _in_order(
-        self, survey: Survey, results: Spill, done: Iterator[None], unit: float
+        self, survey: Survey, results: Spill, done: Iterator[None], unit: float, advance: Advance
     ) -> Iterator[Answer]:
         """Tiles run in order of their first point, so early chunks are complete early.
 
@@ -185,7 +185,7 @@ class Labeller:
         with closing(Spill(np.float32)) as above:
             if self.options.height or self.options.vegetation_limits:
                 finished = len(list(done))
-                heights.measure_heights(survey, results, above, self.pool)
+                heights.measure_heights(survey, results, above, self.pool, partial(advance, 0))
             for chunk in survey.chunks:
                 needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
                 for _ in range(finished, needed):

@@ -17,6 +17,7 @@ from pointmill.predict.adjacency import Place, lend
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.job import FileReport, Job, run_job
 from pointmill.progress import Meter, log
+from pointmill.runtime.bundle import BUILT_IN
 from pointmill.tasks.segmentation.survey import Loan
 
 _CONNECT_SECONDS = 10
@@ -36,7 +37,9 @@ def run_on_cluster(
         engine=classifier.model.engine,
         threads=threads or 1,
     )
-    recipe = (classifier.bundle.folder.absolute(), options, classifier.bundle.digest, __version__)
+    folder = classifier.bundle.folder
+    model = Path(folder.name) if folder.parent == BUILT_IN else folder.absolute()
+    recipe = (model, options, classifier.bundle.digest, __version__)
     with _connect(scheduler, workers) as client:
         tasks: dict[Future, tuple[Job, list[Future]]] = {}  # Dask frees a loan that none holds
         finished = as_completed(loop=client.loop)

@@ -1,5 +1,6 @@
 """Scoring a model, or files that any tool classified, against labelled files."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -30,7 +31,7 @@ from pointmill.predict.comparison import compare_folder
 from pointmill.predict.job import pool_pairs
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
-from pointmill.runtime.bundle import Bundle, find_bundle
+from pointmill.runtime.bundle import Bundle, find_bundle, is_built_in
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.threads import allowed_cores
 
@@ -89,7 +90,8 @@ def evaluate(
     given = Classes.of(classes) if classes else None
     required = [name.casefold() for name in given.names] if given else []
     hints, cores = Hints.of(units, columns, label_field, labelled=True), threads or allowed_cores()
-    if find_bundle(path) is None and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
+    on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
+    if on_disk and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
         if save is not None:
             raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
         reports = compare_folder(
@@ -118,6 +120,10 @@ def evaluate(
         log.warning("%s has no %s, which the mean leaves out.", data, absent)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
     terrains = {report.input: report.terrain for report in reports if report.terrain}
+    for name, scores in files.items():
+        row, counts = reference.ground, scores.confusion
+        if row is not None and counts[row].any() and not counts[:, row].any():
+            log.warning("%s: no ground was found, so the terrain error leaves it out.", name)
     pooled = Scores.of(pairs, reference, predicted)
     return Evaluation(**vars(pooled), files=files, failed=failed, terrains=terrains)
 

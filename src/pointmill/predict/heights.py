@@ -1,20 +1,23 @@
 """Heights above the ground that a model found, and vegetation split by them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 
 import numpy as np
 
-from pointmill.config.classes import VEGETATION, VEGETATION_LAYERS, Classes
+from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Classes
 from pointmill.errors import PointmillError
 from pointmill.geometry.ground import Ground
 from pointmill.geometry.squares import Square
 from pointmill.storage import Spill
 from pointmill.tasks.segmentation.survey import Survey
+from pointmill.threads import map_ahead
 
 HEIGHT = "height_above_ground"
 USUAL_LAYERS = (0.5, 1.5)  # metres, as in France's Lidar HD
+
+_TILES_AHEAD = 64
 
 
 def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float] | None:
@@ -37,14 +40,20 @@ def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float
 def require_classes(classes: Classes, split: bool) -> None:
     if classes.ground is None:
         raise PointmillError("Heights need a model with a class for ground (code 2). Use another.")
-    if split and not np.isin(classes.written, VEGETATION_LAYERS).any():
+    standard = classes.written[classes.ground] == GROUND  # else 3, 4 and 5 may be anything
+    if split and not (standard and np.isin(classes.written, VEGETATION_LAYERS).any()):
         raise PointmillError(
-            f"The model has no vegetation (code {VEGETATION}) to split. Use another."
+            f"Splitting needs a model that writes ground as {GROUND} and plants as {VEGETATION}."
         )
 
 
-def measure_heights(survey: Survey, labels: Spill, heights: Spill, pool: Executor) -> None:
-    """Fills `heights`, in metres. Both it and the class indices in `labels` go by slot."""
+def measure_heights(
+    survey: Survey, labels: Spill, heights: Spill, pool: Executor, tick: Callable[[], None]
+) -> None:
+    """Fills `heights`, in metres. Both it and the class indices in `labels` go by slot.
+
+    `tick` may raise to stop the work.
+    """
     cores, index = survey.store.cores, survey.spec.scheme.ground
 
     def measure(tile: Square) -> None:
@@ -55,7 +64,9 @@ def measure_heights(survey: Survey, labels: Spill, heights: Spill, pool: Executo
         for runs in cores.runs.values():
             ground.add(cores.xyz.gather(runs)[class_indices(labels.gather(runs)) == index])
         ground.squares()
-        list(pool.map(measure, survey.tiles()))
+        with closing(map_ahead(pool, measure, survey.tiles(), _TILES_AHEAD)) as done:
+            for _ in done:
+                tick()
 
 
 def class_indices(rows: np.ndarray) -> np.ndarray:

@@ -90,7 +90,8 @@ class Bundle:
 def find_bundle(path: Path) -> Path | None:
     """A bare name that is no bundle or run on disk may be that of a built-in model."""
     named = path.parent if path.name in (MANIFEST, GRAPH) else path
-    folders = [named, path / "model", *[BUILT_IN / path.name.lower()] * (len(path.parts) == 1)]
+    bare = len(path.parts) == 1 and not (path / "checkpoints").exists()
+    folders = [named, path / "model", *[BUILT_IN / path.name.lower()] * bare]
     return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)
 
 

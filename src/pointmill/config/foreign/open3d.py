@@ -50,7 +50,7 @@ def _dataset(t: Translation, datasets: Collection[str]) -> None:
 
 
 def _model(t: Translation, name: str) -> None:
-    t.put("network.name", name)
+    t.put("network.name", t.document.at("model.name"))
     t.carry({f"model.{key}": f"network.{key}" for key in ("preset", "widths", "blocks")})
     t.carry({"model.num_neighbors": "network.neighbours", "model.ckpt_path": "training.init"})
     t.put("data.voxel_size", grid := t.take("model.grid_size"))

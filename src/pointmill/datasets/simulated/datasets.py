@@ -25,7 +25,7 @@ from pointmill.datasets.simulated.scenes import Style, random_scene
 from pointmill.datasets.simulated.strays import with_strays
 from pointmill.datasets.simulated.terrain import Landform
 from pointmill.datasets.simulated.transplant import transplant
-from pointmill.errors import PointmillError
+from pointmill.errors import LabelError, PointmillError
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.protocol import Reader
 from pointmill.formats.source import Hints, Source
@@ -101,6 +101,8 @@ class Varied:
         )
 
     def _vary(self, file: Source, rng: Rng) -> PointCloud:
+        if not (file.label_field and file.count):
+            raise LabelError(f"{file.name}: it has no labelled points. Take it out of the folder.")
         options, chunks = self._options, list(file.chunks([*_FIELDS, "withheld"], 1))
         columns = {n: np.concatenate([c.fields[n] for c in chunks]) for n in chunks[0].fields}
         cloud = PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), columns)

@@ -14,9 +14,7 @@ def unfamiliar(survey: Survey) -> str | None:
     spec, points = survey.spec, len(survey.positions)
     if spec.sensor != "aerial" or points < _FEWEST_POINTS:
         return None
-    counts = np.sort(group_by_square(np.concatenate(survey.sample), survey.raster.cell).counts)[
-        ::-1
-    ]
+    counts = np.sort(group_by_square(survey.sample, survey.raster.cell).counts)[::-1]
     if np.searchsorted(counts.cumsum(), counts.sum() / 2) < _CROWDED * len(counts):
         return "looks like a scan from the ground, and the model is for aerial surveys"
     (least, most), density = spec.densities, points / survey.raster.area()

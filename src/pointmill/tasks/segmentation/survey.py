@@ -18,7 +18,7 @@ from pointmill.threads import map_in_waves
 
 PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
 
-_SAMPLE_POINTS = 4_000
+_SAMPLE_STRIDE, _MOST_SAMPLED = 31, 200_000
 _TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
 
 
@@ -92,7 +92,7 @@ class Survey:
         self.chunks: list[Chunk] = []
         self.codes = Spill(np.uint8)  # per point of the source
         self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
-        self.sample: list[np.ndarray] = []  # a few of each chunk's points
+        self.sample, self._stride = np.empty((0, 3)), _SAMPLE_STRIDE  # an even share of the points
         self.filled_fields: set[str] = set()
 
     def scratch_bytes(self, points: int) -> int:
@@ -122,7 +122,9 @@ class Survey:
             self.store.cores.add(cores)
             self.store.margins.add(margins)
             self.raster.merge(blocks)
-            self.sample.append(packed.xyz[:: 1 + len(packed.xyz) // _SAMPLE_POINTS].copy())
+            self.sample = np.vstack([self.sample, packed.xyz[:: self._stride]])
+            if len(self.sample) > _MOST_SAMPLED:
+                self.sample, self._stride = self.sample[::2], 2 * self._stride
             if len(self.filled_fields) < len(self.layout.uses):
                 self.filled_fields |= self.layout.filled(packed.values)
             yield len(packed.codes)
