@@ -8,6 +8,7 @@ def mosaic(town_file):
 
     def write(path, copies):
         las = laspy.read(town_file)
+        las.change_scaling([0.001] * 3)
         x, y = las.X.copy(), las.Y.copy()
         path.parent.mkdir(parents=True, exist_ok=True)
         with laspy.open(path, "w", header=las.header) as writer:

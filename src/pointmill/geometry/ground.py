@@ -6,13 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from pointmill.geometry.squares import Square, group_by_square
-from pointmill.geometry.tiles import TileStore
+from pointmill.geometry.tiles import Shelf, TileStore
 from pointmill.geometry.tin import Tin
 
 REACH = 200.0  # metres that a terrain model spans without ground points, at the least
 
 _MARGIN_SHARE, _COARSE_SHARE = 1 / 8, 1 / 25  # of a square's side
 _FINEST_COARSE = 3.2  # metres
+_MOST_POINTS = 500_000  # a fuller square is thinned, which bounds memory
 
 
 class Ground:
@@ -43,7 +44,7 @@ class Ground:
 
     def heights(self, square: Square, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `Tin.heights`, for places in the square. NaN if no ground is within reach."""
-        parts = [shelf.read(square, 0, 1)[0] for shelf in (self._store.cores, self._store.margins)]
+        parts = [_read(shelf, square) for shelf in (self._store.cores, self._store.margins)]
         parts += [self._coarse(near) for near in _around(square, self._rings) if near != square]
         if not len(xyz := np.concatenate(parts)):
             return np.full(len(xy), np.nan), np.zeros(len(xy), bool)
@@ -60,9 +61,13 @@ class Ground:
         self._coarse.cache_clear()
 
     def _thinned(self, square: Square) -> np.ndarray:
-        xyz = self._store.cores.read(square, 0, 1)[0]
+        xyz = _read(self._store.cores, square)
         cells = group_by_square(xyz, max(self.size * _COARSE_SHARE, _FINEST_COARSE))
         return np.asarray(xyz[cells.order[cells.starts]])
+
+
+def _read(shelf: Shelf, square: Square) -> np.ndarray:
+    return shelf.read(square, 0, 1 + shelf.count(square) // _MOST_POINTS)[0]
 
 
 def _around(square: Square, rings: int) -> list[Square]:

@@ -1,5 +1,6 @@
 """Points that arrive in any order, kept on disk by tile, each tile with its margin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from pointmill.geometry.squares import Grouping, Square, group_by_margin, group_by_square
 from pointmill.storage import Spill
+
+_PIECE = 400_000  # points
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Shelf:
         groups = group_by_square(table[:, :3].astype(np.float64), 1.0)
         runs = np.split(table[groups.order, 2:], groups.starts[1:])
         return {(x, y): rows for (x, y), rows in zip(groups.squares.tolist(), runs, strict=False)}
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        """Single runs that cover all the points, a bounded number at a time."""
+        for start in range(0, len(self.xyz), _PIECE):
+            yield np.array([[start, min(_PIECE, len(self.xyz) - start)]])
 
     def count(self, tile: Square) -> int:
         return int(self.runs[tile][:, 1].sum()) if tile in self.runs else 0

@@ -221,7 +221,7 @@ class Labeller:
             return None
         cores = survey.store.cores
         with closing(TerrainComparison(self.options.reference_ground, [ground])) as terrains:
-            for runs in cores.runs.values():
+            for runs in cores.pieces():
                 found = heights.class_indices(results.gather(runs))
                 terrains.add(cores.xyz.gather(runs), cores.values.gather(runs)[:, -1], found)
             return terrains.error(self.pool)

@@ -61,7 +61,7 @@ def measure_heights(
         heights.scatter(runs, xyz[:, 2] - ground.heights(tile, xyz)[0])
 
     with closing(Ground(survey.store.size)) as ground:
-        for runs in cores.runs.values():
+        for runs in cores.pieces():
             ground.add(cores.xyz.gather(runs)[class_indices(labels.gather(runs)) == index])
         ground.squares()
         with closing(map_ahead(pool, measure, survey.tiles(), _TILES_AHEAD)) as done:
