@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +55,19 @@ def tool(name: str, *arguments: object) -> str:
 def print_machine() -> None:
     memory = psutil.virtual_memory().total / 2**30
     print(f"{allowed_cores()} cores, {memory:.0f} GiB, {platform.platform()}", flush=True)
+
+
+def run_parts(parser: ArgumentParser, parts: Sequence[Callable[..., None]], out: str) -> None:
+    """Each part takes the output folder, and the parser's own options by name."""
+    named = {part.__name__: part for part in parts}
+    parser.add_argument("--out", type=Path, default=Path(out))
+    parser.add_argument("--parts", nargs="+", choices=named, default=list(named))
+    options = vars(parser.parse_args())
+    if (folder := options.pop("out").absolute()).exists():
+        parser.error(f"{folder} exists; remove it or name another --out")
+    print_machine()
+    for name in options.pop("parts"):
+        named[name](out=folder, **options)
 
 
 def print_header(*titles: str) -> None:

@@ -16,8 +16,8 @@ from benchmarks.measure import (
     SHARED,
     measure,
     print_header,
-    print_machine,
     print_row,
+    run_parts,
     tool,
 )
 from benchmarks.stability import print_stability
@@ -106,17 +106,9 @@ def tuning(model: str, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (classes, ground, noise, stability, tuning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="aerial")
-    parser.add_argument("--out", type=Path, default=Path("runs/model"))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    if args.out.exists():
-        parser.error(f"{args.out} exists; remove it or name another --out")
-    print_machine()
-    for name in args.parts:
-        parts[name](args.model, args.out)
+    run_parts(parser, [classes, ground, noise, stability, tuning], "runs/model")
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from benchmarks.measure import (
     Measured,
     measure,
     print_header,
-    print_machine,
     print_row,
+    run_parts,
 )
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -50,8 +50,12 @@ def aerial(out: Path) -> None:
 
 
 def semantickitti(out: Path) -> None:
-    """The scans are copied without their labels, and the `.label` results are scored here."""
     train("semantickitti.yaml", KITTI, run := out / "semantickitti")
+    score_scans(run)
+
+
+def score_scans(run: Path) -> None:
+    """The scans are copied without their labels, and the `.label` results are scored here."""
     sequence = KITTI / "dataset/sequences/08"
     scans = shutil.copytree(sequence / "velodyne", run / "bare/sequences/08/velodyne")
     predictor, seconds = pointmill.Predictor(run), []
@@ -102,16 +106,8 @@ def memory(out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (aerial, semantickitti, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/training"))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    if args.out.exists():
-        parser.error(f"{args.out} exists; remove it or name another --out")
-    print_machine()
-    for name in args.parts:
-        parts[name](args.out.absolute())
+    run_parts(parser, [aerial, semantickitti, memory], "runs/training")
 
 
 if __name__ == "__main__":

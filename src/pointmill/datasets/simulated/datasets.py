@@ -39,6 +39,7 @@ class _Simulation(Settings):
     scenes: PositiveInt = 50
     density: tuple[PositiveFloat, PositiveFloat] = (0.15, 30)  # pulses per square metre
     rugged: bool = False
+    plan_error: PositiveFloat | None = None  # the most, in metres
     strays: Share = 0.004  # the most noise, as a share of the points
 
 
@@ -59,14 +60,21 @@ class Simulated:
         return self._options.scenes
 
     def __getitem__(self, index: int) -> Part:
-        recipe = [self._options.model_dump(exclude={"scenes"}), self._seed, range(len(self))[index]]
+        recipe = [
+            self._options.model_dump(exclude={"scenes"}, exclude_none=True),
+            self._seed,
+            range(len(self))[index],
+        ]
         return _made(f"simulated scene {index}", recipe, self._scene)
 
     def _scene(self, rng: Rng) -> PointCloud:
         density = spread(*self._options.density, rng)
         style = Style.rugged(rng) if self._options.rugged else Style.draw(rng)
         scene = random_scene(min(np.sqrt(_PULSES / density), _WIDEST_SCENE), rng, style)
-        cloud = scan(scene, density, rng, Sensor.draw(density, rng))
+        sensor = Sensor.draw(density, rng)
+        if most := self._options.plan_error:
+            sensor = replace(sensor, plan_error=most * rng.uniform(0.2, 1))
+        cloud = scan(scene, density, rng, sensor)
         return _noisy(cloud, self._options.strays, rng)
 
 

@@ -27,6 +27,7 @@ class Sensor:
     dead_zone: float = 0.5  # the least distance between the returns of a pulse
     penetration: float = 0.72  # the share of pulses that go on past an echo
     grazing: float = 0.0  # the share of pulses that a steep face splits in two
+    plan_error: float = 0.0  # of each point and each strip; rock is then that rough as well
 
     @classmethod
     def draw(cls, density: float, rng: Rng) -> "Sensor":
@@ -115,6 +116,10 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         + rng.normal(0, sensor.range_noise, len(rise))
     )
     shift = pulses.lean[pulse] * rise + (rock * _ledges(terrain, pulses, rng))[pulse]
+    if sensor.plan_error:
+        errors = rng.normal(0, sensor.plan_error, (3, len(z)))
+        shift += errors[0] + 1j * errors[1] + sensor.plan_error * np.sign(pulses.lean[pulse])
+        z += errors[2] * rng.random() * rock[pulse] * (rise == 0)
     grazing = (total == 1) & (rng.random(len(z)) < sensor.grazing * pulses.steepness[pulse])
     number, total = number + grazing * rng.integers(2, size=len(z)), total + grazing
     xyz = np.column_stack([pulses.x[pulse] + shift.real, pulses.y[pulse] + shift.imag, z])
