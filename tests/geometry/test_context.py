@@ -62,8 +62,21 @@ def test_points_far_underground_do_not_sink_the_surface():
     assert np.abs(heights).max() < 0.01
 
 
+def test_a_clump_of_low_echoes_lies_under_the_surface_but_a_sinkhole_does_not():
+    ground, clump = flat(200), flat(12, count=60) - [0, 0, 20]
+    heights, _ = wide_context(raster_of(np.vstack([ground, clump])), clump, (33, 200))
+    assert heights == pytest.approx(-20)
+
+    hill = np.vstack([ground, clump]) @ np.array([[1, 0, 0.6], [0, 1, 0], [0, 0, 1]])
+    assert raster_of(hill).in_clumps(hill[-60:]).all()
+
+    ground[:, 2] = np.minimum(1.5 * np.hypot(*ground.T[:2]) - 20, 0)
+    heights, _ = wide_context(raster_of(ground), ground[ground[:, 2] < -10], (33, 200))
+    assert heights.min() > -1
+
+
 def test_nothing_beyond_the_stated_reach_matters():
-    xyz = flat(200)
+    xyz = flat(400)
     xyz[:, 2] = np.random.default_rng(1).uniform(0, 9, len(xyz)) - 0.2 * np.abs(xyz[:, 0])
     query = np.array([[1.0, 2.0, 3.0]])
     near = xyz[np.abs(xyz - query)[:, :2].max(axis=1) <= context_reach(2.5, (33,))]

@@ -96,6 +96,12 @@ class Classes:
         coded = [index for index, codes in enumerate(self.codes) if codes[:1] == (GROUND,)]
         return next(iter(named + coded), None)
 
+    @property
+    def low_noise(self) -> int | None:
+        """The index of the class of code 7, if its name says noise: other schemes use 7 too."""
+        index = int(self.index_of_code[NOISE_CODES[0]])
+        return index if index != IGNORED and "noise" in self.names[index].casefold() else None
+
     def members(self, own: Mapping[str, Sequence[int]] | None = None) -> np.ndarray:
         """256 x classes: which classes each code may be, by these codes or by a dataset's `own`."""
         table, names = np.zeros((256, len(self)), bool), [name.casefold() for name in self.names]

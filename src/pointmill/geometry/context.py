@@ -9,7 +9,7 @@ points less their `steps.drops`, which passes under roofs of any width and follo
 import numpy as np
 
 from pointmill.geometry.jit import kernel
-from pointmill.geometry.raster import COUNT, LOW, SUM, Raster
+from pointmill.geometry.raster import BLOCK, COUNT, LOW, SUM, Raster
 from pointmill.geometry.steps import STEP_BORDER, drops
 
 _PIT_RADIUS = 2  # cells
@@ -19,7 +19,7 @@ _PIT_SUPPORT = 2  # neighbours
 
 def context_reach(cell: float, windows: tuple[float, ...], step_reach: float = 0) -> float:
     """The distance beyond which nothing changes what `wide_context` gives for a point."""
-    return (_reach(cell, windows, step_reach) + _PIT_RADIUS + 2) * cell
+    return (_reach(cell, windows, step_reach) + _PIT_RADIUS + 2 + 2 * BLOCK) * cell
 
 
 def wide_context(

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pointmill.geometry.squares import Square, group_by_square
+from pointmill.geometry.squares import Square, around, group_by_square
 from pointmill.geometry.tiles import Shelf, TileStore
 from pointmill.geometry.tin import Tin
 
@@ -40,12 +40,12 @@ class Ground:
     def squares(self) -> list[Square]:
         """Those that have ground, or a neighbour with some. Call it before using threads."""
         self._store.margins.runs  # noqa: B018
-        return sorted({near for square in self._store.cores.runs for near in _around(square, 1)})
+        return sorted({near for square in self._store.cores.runs for near in around(square, 1)})
 
     def heights(self, square: Square, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `Tin.heights`, for places in the square. NaN if no ground is within reach."""
         parts = [_read(shelf, square) for shelf in (self._store.cores, self._store.margins)]
-        parts += [self._coarse(near) for near in _around(square, self._rings) if near != square]
+        parts += [self._coarse(near) for near in around(square, self._rings) if near != square]
         if not len(xyz := np.concatenate(parts)):
             return np.full(len(xy), np.nan), np.zeros(len(xy), bool)
         return Tin(xyz).heights(xy)
@@ -68,8 +68,3 @@ class Ground:
 
 def _read(shelf: Shelf, square: Square) -> np.ndarray:
     return shelf.read(square, 0, 1 + shelf.count(square) // _MOST_POINTS)[0]
-
-
-def _around(square: Square, rings: int) -> list[Square]:
-    steps = range(-rings, rings + 1)
-    return [(square[0] + east, square[1] + north) for east in steps for north in steps]

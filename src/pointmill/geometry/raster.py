@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.errors import PointmillError
+from pointmill.geometry.clumps import sunken_cells
 from pointmill.geometry.jit import kernel
-from pointmill.geometry.squares import Square, group_by_square
+from pointmill.geometry.squares import Square, around, group_by_square
 
 BLOCK = 16  # cells along the side of a block, the unit in which memory is taken
 _MOST_LONE_BLOCKS = 20_000  # of nearly one point each, which would cost 6 kB a point
+CLUMP_GAP = 3  # in cell sizes
 
 # Per cell: its lowest z, then the sum and the number of its non-zero brightness values.
 LOW, SUM, COUNT = range(3)
@@ -43,8 +45,10 @@ class Raster:
     def __init__(self, cell: float) -> None:
         self.cell = cell
         self._blocks: dict[Square, np.ndarray] = {}
+        self._clumps: dict[Square, np.ndarray] = {}
 
     def merge(self, blocks: Blocks) -> None:
+        self._clumps.clear()
         for (x, y), cells in zip(blocks.squares.tolist(), blocks.cells, strict=True):
             if (known := self._blocks.get((x, y))) is None:
                 self._blocks[x, y] = cells.copy()
@@ -63,15 +67,35 @@ class Raster:
         )
 
     def window(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        """A dense 3 x X x Y copy of the cells from `first` to `last`, both included."""
+        """A dense 3 x X x Y copy of the cells from `first` to `last`, both included.
+
+        A cell whose lowest point belongs to a clump of low noise is given no lowest point.
+        """
         (x0, y0), (x1, y1) = (first // BLOCK).tolist(), (last // BLOCK + 1).tolist()
         dense = np.empty((3, x1 - x0, BLOCK, y1 - y0, BLOCK))
         for x in range(x0, x1):
             for y in range(y0, y1):
                 dense[:, x - x0, :, y - y0] = self._blocks.get((x, y), _EMPTY)
+                if (x, y) in self._blocks:
+                    dense[LOW, x - x0, :, y - y0][self._clump(x, y)] = np.inf
         (left, front), (width, depth) = first % BLOCK, last - first + 1
         dense = dense.reshape(3, (x1 - x0) * BLOCK, -1)
         return np.ascontiguousarray(dense[:, left : left + width, front : front + depth])
+
+    def in_clumps(self, xyz: np.ndarray) -> np.ndarray:
+        """Whether each of these few points is in such a cell."""
+        blocks, cells = np.divmod(np.floor(xyz[:, :2] / self.cell).astype(int), BLOCK)
+        pairs = zip(map(tuple, blocks.tolist()), map(tuple, cells.tolist()), strict=True)
+        return np.array([b in self._blocks and self._clump(*b)[cell] for b, cell in pairs], bool)
+
+    def _clump(self, x: int, y: int) -> np.ndarray:
+        if (x, y) not in self._clumps:
+            lows = np.full((3, BLOCK, 3, BLOCK), np.inf)
+            for east, north in around((x, y), 1):
+                lows[east - x + 1, :, north - y + 1] = self._blocks.get((east, north), _EMPTY)[LOW]
+            sunken = sunken_cells(lows.reshape(3 * BLOCK, -1), CLUMP_GAP * self.cell)
+            self._clumps[x, y] = sunken[BLOCK:-BLOCK, BLOCK:-BLOCK].copy()
+        return self._clumps[x, y]
 
 
 @kernel

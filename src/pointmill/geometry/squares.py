@@ -85,3 +85,9 @@ def _group(squares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
         order[cursor[group[i]]] = points[i]
         cursor[group[i]] += 1
     return distinct[:groups].copy(), counts[:groups].copy(), order
+
+
+def around(square: Square, rings: int) -> list[Square]:
+    """The square itself too."""
+    steps = range(-rings, rings + 1)
+    return [(square[0] + east, square[1] + north) for east in steps for north in steps]

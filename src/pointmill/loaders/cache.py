@@ -25,7 +25,7 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 4  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 5  # of what is stored, including every step from a file to a `Patch`
 _DAYS_KEPT = 30
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 

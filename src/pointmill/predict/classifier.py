@@ -33,6 +33,7 @@ Advance = Callable[[float], None]
 CONFIDENCE = "class_confidence"
 
 _READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
+_CERTAIN = 1e4  # a logit
 _TILE_POINTS, _MOST_HALVINGS = 250_000, 2
 
 
@@ -167,8 +168,10 @@ class Labeller:
         runs, parts = survey.store.cores.runs[tile], survey.parts(tile)
         rows = results.empty(runs[:, 1].sum())
         for part in range(parts):
-            patch, _ = survey.patch(tile, part, parts)
+            patch, origin = survey.patch(tile, part, parts)
             logits = self._run(network_inputs(patch, survey.spec))[OUTPUT]
+            if (noise := self.spec.scheme.low_noise) is not None:
+                logits[survey.clumped(patch, origin), noise] = _CERTAIN
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_SHARE))
         results.scatter(runs, rows)

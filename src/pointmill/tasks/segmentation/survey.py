@@ -8,7 +8,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud, class_codes, finite_points, numbers
 from pointmill.geometry.context import wide_context
-from pointmill.geometry.raster import Blocks, Raster, rasterize
+from pointmill.geometry.raster import CLUMP_GAP, Blocks, Raster, rasterize
 from pointmill.geometry.squares import Square
 from pointmill.geometry.tiles import Sorted, TileStore
 from pointmill.storage import Spill
@@ -163,6 +163,12 @@ class Survey:
             np.subtract(xyz[:, axis], origin[axis], out=local[:, axis], casting="same_kind")
         fields = self.layout.unpack(values, brightness)
         return Patch(local, fields, heights, values[:, -1].astype(np.uint8), len(cores[0])), origin
+
+    def clumped(self, patch: Patch, origin: np.ndarray) -> np.ndarray:
+        """The core points in clumps of low noise, which from close by look just like ground."""
+        heights = patch.heights[len(self.spec.context_windows) - 1, : patch.core]
+        deep = np.flatnonzero(heights < -CLUMP_GAP * self.raster.cell / 2)
+        return deep[self.raster.in_clumps(patch.xyz[deep] + origin)]
 
     def close(self) -> None:
         self.store.close()
