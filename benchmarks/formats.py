@@ -93,7 +93,7 @@ def print_units(model: Path, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, default=Path("runs/accuracy/seed-0"))
+    parser.add_argument("--model", type=Path, default=Path("aerial"))
     parser.add_argument("--points", type=int, default=10_000_000, help="in the larger files")
     args = parser.parse_args()
     print_machine()
