@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.measure import print_header, print_row
 from pointmill.formats import open_cloud
 from pointmill.predict.classifier import Classifier, Options
+from pointmill.runtime.artifact import Artifact
 
 # A stage is the time in one function, less that in the stages named after it.
 _STAGES = {
@@ -23,7 +24,7 @@ _STAGES = {
         ("inputs.py", "_point_features"),
         ("neighbours.py", "nearest_voxels"),
     ],
-    "Network": [("model.py", "run")],
+    "Network": [("session.py", "run")],
     "Encode and write": [("file.py", "_write"), ("classifier.py", "_in_order")],
 }
 
@@ -55,7 +56,7 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
 
 
 def print_stages(model: Path, warm_up: Path, files: dict[str, Path]) -> None:
-    classifier = Classifier(model, Options(device="cpu", threads=1))
+    classifier = Classifier(Artifact.open(model), Options("onnxruntime", "cpu", threads=1))
     classifier.pool = _Inline()
     _profile(classifier, warm_up)
     columns = [_profile(classifier, path) for path in files.values()]

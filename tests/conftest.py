@@ -16,7 +16,7 @@ from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
 from tests.clouds import CLASSES, moved
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_GCE_CHECK="true")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -64,7 +64,7 @@ def model(run):
 
 @pytest.fixture(scope="session")
 def predictor(model):
-    return pointmill.Predictor(model, device="cpu")
+    return pointmill.Predictor(model, device="cpu", engine="onnxruntime")
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,11 @@ class LabelError(FormatError):
 
 
 class ModelError(PointmillError):
-    """A bundle or checkpoint that is missing, damaged or cannot run here."""
+    """A model or checkpoint that is missing, damaged or cannot run here."""
+
+
+class InputError(PointmillError, ValueError):
+    """An array, image or table that does not fit the model."""
 
 
 class ConfigError(PointmillError, ValueError):

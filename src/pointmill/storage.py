@@ -13,12 +13,17 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike
+from platformdirs import user_cache_path
 
 from pointmill.errors import PointmillError, explaining_os_errors, reading_path
 
 WRITE_REMEDY = "Free some space, or choose a folder that you can write to."
 SCRATCH_REMEDY = "Free some space, or set TMPDIR to a folder on a larger disk."
 _SPILL_AFTER_BYTES = 16 * 2**20
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("POINTMILL_CACHE") or user_cache_path("pointmill"))
 
 
 @contextmanager

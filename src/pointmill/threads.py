@@ -5,8 +5,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
+
+from pointmill.errors import PointmillError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,6 +24,12 @@ def allowed_cores() -> int:
     if quota == "max":
         return cores or 1
     return max(1, min(cores or 1, round(int(quota) / int(period))))
+
+
+def thread_count(asked: int | None) -> int:
+    if asked is not None and not (isinstance(asked, Integral) and asked >= 1):
+        raise PointmillError(f"Cannot run on {asked!r} threads. Give 1 or more.")
+    return int(asked or allowed_cores())
 
 
 def map_ahead(

@@ -4,8 +4,7 @@ import torch
 
 import pointmill
 from pointmill.pipelines.weights import load_network
-from pointmill.runtime.bundle import Bundle
-from pointmill.runtime.model import Model
+from pointmill.runtime import Model
 from pointmill.tasks.segmentation.inputs import concatenate, network_inputs
 from pointmill.tasks.segmentation.survey import Patch
 from tests.clouds import CLASSES
@@ -44,7 +43,7 @@ def random_inputs(count, spec):
 def test_one_graph_matches_pytorch_at_any_point_count(trained, bundle, count):
     spec, logits = trained
     inputs = random_inputs(count, spec)
-    exported = Model(Bundle.open(bundle), device="cpu").run(inputs)["logits"]
+    exported = Model(bundle, "onnxruntime", "cpu").run(inputs)["logits"]
     assert exported.shape == (count, 3)
     np.testing.assert_allclose(exported, logits(inputs), atol=2e-3)
 

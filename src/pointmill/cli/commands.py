@@ -117,7 +117,7 @@ def train(
 @app.command()
 def predict(
     model: Annotated[
-        Path, Argument(help="A bundle, a run folder, or aerial for the built-in model.")
+        Path, Argument(help="A bundle, a run folder, aerial (built in), or a PaddleX folder.")
     ],
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
     out: Annotated[
@@ -126,7 +126,7 @@ def predict(
             metavar="PATH", help="A folder or, for one input, a file, whose suffix sets the format."
         ),
     ],
-    keep: options.Keep = "7,18",
+    keep: options.Keep = None,
     confidence: Annotated[
         bool, Option("--confidence", help="Add the probability of each point's class as a field.")
     ] = False,
@@ -142,34 +142,49 @@ def predict(
     ] = None,
     units: options.Units = None,
     columns: options.Columns = None,
-    engine: options.Engine = "auto",
+    topk: Annotated[
+        int | None, Option(min=1, metavar="N", help="For images: how many classes to give.")
+    ] = None,
+    date_format: Annotated[
+        str | None, Option(metavar="FORMAT", help="For time series: as in '%d/%m/%Y %H:%M'.")
+    ] = None,
+    batch_size: Annotated[
+        int, Option(min=1, metavar="N", help="Images or tables to run at once.")
+    ] = 1,
+    trust: options.Trust = False,
+    engine: options.Engine = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     tile_size: options.TileSize = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify files. No other value of a point changes."""
-    from pointmill.cli.tables import print_batch
-
+    """Classify point clouds, changing no other value of a point; or run a PaddleX model."""
+    settings: dict[str, Any] = {
+        "tile_size": tile_size,
+        "keep": None if keep is None else _codes(keep),
+        "units": units,
+        "columns": columns,
+        "confidence": confidence or None,
+        "height": height or None,
+        "split_vegetation": vegetation_heights or split_vegetation or None,
+        "topk": topk,
+        "date_format": date_format,
+    }
     predictor = pointmill.Predictor(
         model,
         device=device,
+        batch_size=batch_size,
         engine=engine,
         threads=threads,
-        tile_size=tile_size,
-        keep=_codes(keep),
-        units=units,
-        columns=columns,
-        confidence=confidence,
-        height=height,
-        split_vegetation=vegetation_heights or split_vegetation,
+        trust=trust,
+        **{name: value for name, value in settings.items() if value is not None},
     )
     report = predictor.predict_files(inputs, out, scheduler=scheduler)
     if as_json:
         _print_json(report.to_dict())
-    else:
-        print_batch(report, out)
+    elif summary := report.summary(out):
+        print(summary)
     raise Exit(2 if report.failed else 0)
 
 
@@ -181,11 +196,11 @@ def evaluate(
     data: Annotated[str, Argument(help="Labelled files: a folder, a file or a glob.")],
     classes: options.Classes = None,
     save: Annotated[str | None, Option(metavar="DIR", help="Keep the classified files.")] = None,
-    keep: options.Keep = "7,18",
+    keep: options.Keep = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
     columns: options.Columns = None,
-    engine: options.Engine = "auto",
+    engine: options.Engine = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     tile_size: options.TileSize = None,
@@ -202,10 +217,10 @@ def evaluate(
         classes=parse_classes(classes or []),
         save=save,
         device=device,
-        engine=engine,
+        engine=engine or "auto",
         threads=threads,
         tile_size=tile_size,
-        keep=_codes(keep),
+        keep=_codes(keep or "7,18"),
         scheduler=scheduler,
         label_field=label_field,
         units=units,
@@ -231,6 +246,29 @@ def export(
 
 
 @app.command()
+def bench(
+    model: Annotated[Path, Argument(help="Any model: a file, a folder, an archive, or aerial.")],
+    sample: Annotated[
+        Path | None,
+        Argument(metavar="[INPUT]", help="What predict takes, or arrays in a .npy or .npz file."),
+    ] = None,
+    trust: options.Trust = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time every engine that takes a model, and check that they agree."""
+    from pointmill.cli.tables import print_bench
+    from pointmill.predict.bench import bench
+
+    figures = bench(model, sample, device=device, threads=threads, trust=trust)
+    if as_json:
+        _print_json(figures)
+    else:
+        print_bench(figures)
+
+
+@app.command()
 def inspect(
     path: Annotated[
         Path, Argument(help="A cloud, a folder of clouds, a config, a run or a model.")
@@ -238,6 +276,7 @@ def inspect(
     label_field: options.LabelField = None,
     units: options.Units = None,
     columns: options.Columns = None,
+    trust: options.Trust = False,
     as_json: options.Json = False,
 ) -> None:
     """Describe a cloud, dataset, config, run or model."""
@@ -245,7 +284,7 @@ def inspect(
     from pointmill.cli.tables import print_description
     from pointmill.formats.source import Hints
 
-    description = describe(path, Hints.of(units, columns, label_field, labelled=True))
+    description = describe(path, Hints.of(units, columns, label_field, labelled=True), trust)
     if as_json:
         _print_json(description)
     else:

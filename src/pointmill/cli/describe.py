@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pointmill.cli.models import describe_model, find_model
 from pointmill.config.documents import CONFIG_SUFFIXES, read_layers
 from pointmill.config.experiment import Experiment, stack
 from pointmill.config.loading import translate
@@ -18,18 +19,16 @@ from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.pipelines.run import CHECKPOINTS, CONFIG, SPLIT
 from pointmill.progress import log, meter
-from pointmill.runtime.bundle import Bundle, find_bundle, is_built_in
-from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.threads import allowed_cores
 
 Description = dict[str, Any]
 
 
-def describe(path: Path, hints: Hints) -> Description:
+def describe(path: Path, hints: Hints, trust: bool) -> Description:
     if (path / SPLIT).is_file():
         return _run(path)
-    if find_bundle(path) and not (is_built_in(path) and path.exists()):
-        return _model(path)
+    if model := find_model(path):
+        return describe_model(model, trust)
     if path.is_dir():
         return _dataset(path, hints)
     if path.suffix.lower() in CONFIG_SUFFIXES:
@@ -106,27 +105,10 @@ def _totals(censuses: list[Census]) -> Description:
     }
 
 
-def _model(path: Path) -> Description:
-    bundle = Bundle.open(path)
-    spec, manifest = SegmentationSpec.of(bundle), bundle.manifest
-    return {
-        "kind": "model",
-        "task": manifest.task,
-        "made_by": manifest.made_by,
-        "model_hash": bundle.digest,
-        "bytes": bundle.graph.stat().st_size,
-        **spec.model_dump(
-            mode="json", include={"classes", "fields", "density", "voxel_size", "scales", "network"}
-        ),
-        "tile_size": spec.tile_size(),
-        "metrics": manifest.metrics,
-    }
-
-
 def _run(folder: Path) -> Description:
     return {
         "kind": "run",
-        "model": _model(folder) if find_bundle(folder) else None,
+        "model": describe_model(model, trust=False) if (model := find_model(folder)) else None,
         "checkpoints": sorted(path.name for path in (folder / CHECKPOINTS).glob("*.pt")),
         "config": _config(folder / CONFIG),
     }

@@ -15,10 +15,16 @@ Classes = Annotated[
 Device = Annotated[
     str, Option(metavar="NAME", help="Where the network runs: auto, cpu, cuda or cuda:1.")
 ]
-Engine = Annotated[str, Option(metavar="NAME", help="What runs the network: auto or onnxruntime.")]
+Engine = Annotated[
+    str | None,
+    Option(metavar="NAME", help="What runs the network: auto, onnxruntime, openvino, paddle, ..."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Keep = Annotated[
-    str, Option(metavar="CODE,...", help="Leave points with these codes as they are; or none.")
+    str | None,
+    Option(
+        metavar="CODE,...", help="Leave points with these codes as they are: 7,18 or, say, none."
+    ),
 ]
 Scheduler = Annotated[
     str | None,
@@ -29,6 +35,9 @@ Threads = Annotated[
 ]
 TileSize = Annotated[
     float | None, Option(metavar="METRES", help="Side of a tile. By default, the model decides.")
+]
+Trust = Annotated[
+    bool, Option("--trust", help="Let code in the model run: a compiled library, or a pickle.")
 ]
 Units = Annotated[
     str | None,

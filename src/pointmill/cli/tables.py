@@ -1,6 +1,5 @@
 """Results as text, on stdout."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,31 +9,41 @@ from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
+from pointmill.predict.report import counted
+from pointmill.runtime.tensors import Tensor
 
 if TYPE_CHECKING:
-    from pointmill.predict.batch import BatchReport
     from pointmill.predict.evaluation import Evaluation
 
 _MOST_FILES_LISTED = 20
 
 
-def print_batch(report: "BatchReport", out: str) -> None:
-    statuses = Counter(file.status for file in report.files)
-    if len(report.files) == statuses["failed"] == 1:
-        return  # its error says it all
-    parts = []
-    if statuses["done"]:
-        points = sum(file.points for file in report.files if file.status == "done")
-        parts.append(
-            f"Classified {_files(statuses['done'])} into {out}: {_count(points, 'point')} in "
-            f"{report.seconds:.1f} s, {points / report.seconds:,.0f} a second, "
-            f"on {report.engine} ({report.device})."
-        )
-    if statuses["skipped"]:
-        parts.append(f"Skipped {_files(statuses['skipped'])} already up to date in {out}.")
-    if statuses["failed"]:
-        parts.append(f"{_files(statuses['failed'])} failed.")
-    print(" ".join(parts))
+def print_bench(bench: Mapping[str, Any]) -> None:
+    def figure(value: float | None, form: str, scale: float = 1) -> str:
+        return "-" if value is None else format(value * scale, form)
+
+    rows = [
+        [
+            trial["engine"],
+            trial["version"],
+            trial["device"] or "-",
+            figure(trial["start_up"], ".2f"),
+            figure(trial["seconds"], ",.3f", 1000),
+            figure(trial["difference"], ".1g"),
+            "yes" if trial["agrees"] else "no" if trial["seconds"] else "-",
+        ]
+        for trial in bench["engines"]
+    ]
+    shapes = [f"{name} {' x '.join(map(str, shape))}" for name, shape in bench["shapes"].items()]
+    shown = ", ".join(shapes[:2]) + ", ..." * (len(shapes) > 2)
+    print(f"Input: {bench['input']} ({shown}), on {counted(bench['threads'], 'thread')} a call.\n")
+    _print_table(
+        ["Engine", "Version", "Device", "Start, s", "Call, ms", "Difference", "Agrees"], rows
+    )
+    for trial in bench["engines"]:
+        if trial["fault"]:
+            print(f"Left out: {trial['fault']}")
+    print(f"Best: {bench['engine']}")
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
@@ -72,7 +81,7 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         print(f"Terrain error: RMSE {error.rmse:.3f} m, 95% within {error.p95:.3f} m{mean}")
     print(
         f"mIoU {_percent(evaluation.miou)}, accuracy {_percent(evaluation.accuracy)}%, "
-        f"over {evaluation.points:,} points in {_files(len(evaluation.files))}"
+        f"over {evaluation.points:,} points in {counted(len(evaluation.files), 'file')}"
     )
 
 
@@ -80,6 +89,8 @@ def print_description(description: Mapping[str, Any], indent: str = "") -> None:
     for key, value in description.items():
         if key == "codes":
             value = {f"{code} {code_name(int(code))}": points for code, points in value.items()}
+        if key in ("inputs", "outputs"):
+            value = dict(str(Tensor(**tensor)).rsplit(": ", 1) for tensor in value)
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
             value = dict(enumerate(value))
         if not isinstance(value, Mapping):
@@ -118,11 +129,3 @@ def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
 
 def _percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}"
-
-
-def _files(count: int) -> str:
-    return _count(count, "file")
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -11,13 +11,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from pointmill.datasets.samples import Part
 from pointmill.errors import PointmillError
 from pointmill.geometry.squares import Square, group_by_square
 from pointmill.predict.scale import spec_for
-from pointmill.storage import atomic_folder, require_scratch, require_space
+from pointmill.storage import atomic_folder, cache_root, require_scratch, require_space
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch, Survey, fields_to_read
@@ -35,7 +34,7 @@ _TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")]
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("POINTMILL_CACHE") or user_cache_path("pointmill")) / "prepared"
+    return cache_root() / "prepared"
 
 
 def prune_cache() -> None:

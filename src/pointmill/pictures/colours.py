@@ -4,7 +4,7 @@ import colorsys
 
 import numpy as np
 
-GREY = (150, 150, 150)
+PAPER, GREY, INK = (255, 255, 255), (150, 150, 150), (30, 30, 30)
 
 # The hues that surveyors expect, in shades that differ in lightness too.
 _USUAL = {

@@ -6,9 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pointmill.config.classes import code_name
-from pointmill.pictures.colours import colours_of
+from pointmill.pictures.colours import INK, PAPER, colours_of
 
-_PAPER, _INK = (255, 255, 255), (30, 30, 30)
 _POINTS_PER_CELL = 2
 _LEGEND_HEIGHT = 44
 
@@ -31,14 +30,14 @@ def top_view(
     shown, z = codes[order][top], np.pad(xyz[order, 2][top], ((1, 0), (1, 0)), mode="edge")
     rise = (z[1:, 1:] - z[:-1, :-1]) / cell  # lit from the north-west
     pixels = colours_of(shown) * (0.95 + 0.25 * rise / (np.abs(rise) + 1))[..., None]
-    pixels[top < 0] = _PAPER
+    pixels[top < 0] = PAPER
 
     scale = width / max(rows, columns)
     view = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
     view = view.resize(
         (round(columns * scale) or 1, round(rows * scale) or 1), Image.Resampling.NEAREST
     )
-    page = Image.new("RGB", (width, view.height + _LEGEND_HEIGHT), _PAPER)
+    page = Image.new("RGB", (width, view.height + _LEGEND_HEIGHT), PAPER)
     page.paste(view)
     present = np.unique(shown[top >= 0]).tolist()
     _draw_legend(page, {code: names.get(code, code_name(code)) for code in present})
@@ -50,5 +49,5 @@ def _draw_legend(page: Image.Image, names: Mapping[int, str]) -> None:
     x, y = 12.0, page.height - _LEGEND_HEIGHT // 2
     for code, name in names.items():
         draw.rectangle((x, y - 8, x + 16, y + 8), tuple(colours_of(np.array(code)).tolist()))
-        draw.text((x + 22, y), f"{name} ({code})", _INK, font, anchor="lm")
+        draw.text((x + 22, y), f"{name} ({code})", INK, font, anchor="lm")
         x += 46 + draw.textlength(f"{name} ({code})", font)

@@ -11,8 +11,12 @@ from pointmill.datasets.simulated import simulate
 from pointmill.networks.graph import write_graph
 from pointmill.pipelines.weights import restored
 from pointmill.progress import log
-from pointmill.runtime.bundle import GRAPH, Arrays, Bundle, seal_bundle
-from pointmill.runtime.model import Model
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.bundle import GRAPH, seal_bundle
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.runner import Runner
+from pointmill.runtime.tensors import Arrays
 from pointmill.storage import atomic_folder
 from pointmill.tasks.segmentation.inputs import OUTPUT, network_inputs
 from pointmill.tasks.segmentation.spec import SegmentationSpec
@@ -45,7 +49,8 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
             weights={name: tensor.numpy() for name, tensor in checkpoint.weights.items()},
             tolerance=_TOLERANCE,
         )
-        Model(Bundle.open(draft), device="cpu").check(larger, outputs(larger))
+        exported = Runner(Artifact.open(draft), "onnxruntime", Setup(Device("cpu"), threads=1))
+        exported.session.verify(larger, outputs(larger), _TOLERANCE)
 
 
 def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:

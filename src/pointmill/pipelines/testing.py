@@ -25,7 +25,7 @@ from pointmill.predict.evaluation import Evaluation
 from pointmill.predict.job import FileReport, Job, run_job
 from pointmill.predict.targets import Claims
 from pointmill.progress import log, meter
-from pointmill.runtime.bundle import Arrays
+from pointmill.runtime.tensors import Arrays
 from pointmill.tasks.segmentation.inputs import OUTPUT
 from pointmill.training.board import Board
 from pointmill.training.team import Team

@@ -1,1 +1,5 @@
-"""Running a bundle on clouds: one cloud, a batch of files, a cluster. No PyTorch."""
+"""From a model and inputs to results, without PyTorch."""
+
+from pointmill.predict.tasks import PREDICTOR_REGISTRY
+
+__all__ = ["PREDICTOR_REGISTRY"]

@@ -14,51 +14,39 @@ from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.source import tell_assumptions
+from pointmill.formats.table import result_name
 from pointmill.predict.adjacency import Place, find_places
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport, Job
 from pointmill.predict.local import run_locally
 from pointmill.predict.receipts import Receipt
+from pointmill.predict.report import Report, counted
 from pointmill.predict.targets import PathLike, names_folder, plan_targets
 from pointmill.progress import Meter, log, meter
 from pointmill.storage import remove_drafts, require_folder
 
 
 @dataclass(frozen=True)
-class BatchReport:
-    model: Path
-    model_hash: str
-    engine: str
-    device: str
+class BatchReport(Report):
     classes: Classes
-    seconds: float
-    files: list[FileReport]  # in the order given
-
-    @property
-    def failed(self) -> list[FileReport]:
-        return [file for file in self.files if file.status == "failed"]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "model": str(self.model),
-            "model_hash": self.model_hash,
-            "engine": self.engine,
-            "device": self.device,
-            "seconds": round(self.seconds, 3),
-            "points": sum(file.points for file in self.files),
-            "files": [self._describe(file) for file in self.files],
-        }
+        points = sum(file.points for file in self.files)
+        return super().to_dict() | {"points": points, "files": [*map(self._describe, self.files)]}
+
+    def _work(self, files: str, out: object) -> str:
+        points = sum(file.points for file in self.files if file.status == "done")
+        return (
+            f"Classified {files} into {out}: {counted(points, 'point')} in {self.seconds:.1f} s, "
+            f"{points / self.seconds:,.0f} a second."
+        )
 
     def _describe(self, file: FileReport) -> dict[str, Any]:
         pairs = file.pairs
         after = pairs.sum(axis=0)
         counts = self.classes.totals(after).tolist()
         return {
-            "input": str(file.input),
-            "output": file.output and str(file.output),
-            "status": file.status,
-            "error": file.error,
-            "seconds": round(file.seconds, 3),
+            **file.to_dict(),
             "points": file.points,
             "class_counts": dict(zip(self.classes.names, counts, strict=True)),
             "code_counts": {str(code): int(after[code]) for code in np.flatnonzero(after)},
@@ -100,7 +88,7 @@ def run_batch(
     started = time.monotonic()
     if scheduler:
         extras.require("dask", "A batch on a scheduler")
-    targets = {} if out is None else plan_targets(paths, out)
+    targets = {} if out is None else plan_targets(paths, out, result_name)
     reports: dict[Path, FileReport] = {}
 
     def record(report: FileReport) -> None:
@@ -143,12 +131,8 @@ def run_batch(
                     remove_drafts(targets[report.input])
                 record(report)
 
-    bundle, model, seconds = classifier.bundle, classifier.model, time.monotonic() - started
-    in_order = [reports[path] for path in paths]
-    scheme = classifier.spec.scheme
-    return BatchReport(
-        bundle.folder, bundle.digest, model.engine, model.device, scheme, seconds, in_order
-    )
+    seconds, in_order = time.monotonic() - started, [reports[path] for path in paths]
+    return BatchReport.of(classifier.model, seconds, in_order, classifier.spec.scheme)
 
 
 def _run(

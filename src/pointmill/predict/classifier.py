@@ -18,15 +18,18 @@ from pointmill.metrics.confusion import count_pairs
 from pointmill.metrics.terrain import TerrainComparison, TerrainError
 from pointmill.predict import heights
 from pointmill.predict.scale import spec_for
-from pointmill.runtime.bundle import Arrays, Bundle
-from pointmill.runtime.model import Model
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.runner import Runner
+from pointmill.runtime.tensors import Arrays, size_of
 from pointmill.storage import Spill, require_scratch
 from pointmill.tasks.segmentation.familiarity import unfamiliar
 from pointmill.tasks.segmentation.fields import FieldLayout
-from pointmill.tasks.segmentation.inputs import OUTPUT, check_graph, network_inputs
+from pointmill.tasks.segmentation.inputs import OUTPUT, check_graph, feature_widths, network_inputs
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Chunk, Loan, Survey, fields_to_read
-from pointmill.threads import allowed_cores, map_ahead
+from pointmill.threads import map_ahead, thread_count
 
 Advance = Callable[[float], None]
 
@@ -98,9 +101,7 @@ class Labeller:
     def __init__(
         self, spec: SegmentationSpec, run: Callable[[Arrays], Arrays], options: Options
     ) -> None:
-        if options.threads is not None and options.threads < 1:
-            raise PointmillError(f"Cannot run on {options.threads} threads. Give 1 or more.")
-        self.options, self.threads = options, options.threads or allowed_cores()
+        self.options, self.threads = options, thread_count(options.threads)
         self.spec, self._run = spec, run
         self.layout = FieldLayout(self.spec.fields)
         spec.tile_size(options.tile_size)  # refuses one that does not suit
@@ -233,11 +234,31 @@ class Labeller:
 class Classifier(Labeller):
     """A bundle, on the engine and device that the options name."""
 
-    def __init__(self, model: Path, options: Options) -> None:
-        self.bundle = Bundle.open(model)
+    def __init__(self, artifact: Artifact, options: Options) -> None:
+        self.bundle = artifact.require_bundle()
         check_graph(self.bundle, spec := SegmentationSpec.of(self.bundle))
-        self.model = Model(self.bundle, options.engine, options.device, threads=1)
+        setup = Setup(Device.parse(options.device), 1, callers=thread_count(options.threads))
+        self.model = Runner(artifact, options.engine, setup)
         super().__init__(spec, self.model.run, options)
+
+    def expect(self, points: int) -> None:
+        """Counts only their own features, since the voxels that they fill are not yet known."""
+        self.model.expect(points * feature_widths(self.spec)[0] * np.dtype(np.float32).itemsize)
+
+    def sample(self, source: Source) -> Arrays:
+        """The network's inputs for the largest of a cloud's first tiles."""
+        largest: list[Arrays] = [{}]
+
+        def note(inputs: Arrays) -> Arrays:
+            largest[0] = max(largest[0], inputs, key=size_of)
+            return {OUTPUT: np.zeros((len(inputs["points"]), len(self.spec.classes)))}
+
+        self.check(source)
+        with Labeller(self.spec, note, self.options).classify(source, (), lambda _: None) as run:
+            next(run.answers, None)
+        if not largest[0]:
+            raise PointmillError(f"{source.name}: it has no points to classify. Give another file.")
+        return largest[0]
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

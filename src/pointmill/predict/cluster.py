@@ -17,7 +17,9 @@ from pointmill.predict.adjacency import Place, lend
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.job import FileReport, Job, run_job
 from pointmill.progress import Meter, log
+from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import BUILT_IN
+from pointmill.runtime.engines.table import AUTO, installed_engines
 from pointmill.tasks.segmentation.survey import Loan
 
 _CONNECT_SECONDS = 10
@@ -32,15 +34,13 @@ def run_on_cluster(
     """Dask reruns the tasks of a worker that dies, which is safe since outputs are renamed in."""
     workers = min(classifier.threads, len(jobs))
     threads = classifier.threads // workers if scheduler == "local" else classifier.options.threads
-    options = replace(
-        classifier.options,
-        engine=classifier.model.engine,
-        threads=threads or 1,
-    )
-    folder = classifier.bundle.folder
-    model = Path(folder.name) if folder.parent == BUILT_IN else folder.absolute()
-    recipe = (model, options, classifier.bundle.digest, __version__)
+    home = classifier.model.artifact.home
+    model = Path(home.name) if home.parent == BUILT_IN else home.absolute()
     with _connect(scheduler, workers) as client:
+        options = replace(
+            classifier.options, engine=_one_engine(classifier, jobs, client), threads=threads or 1
+        )
+        recipe = (model, options, classifier.bundle.digest, __version__)
         tasks: dict[Future, tuple[Job, list[Future]]] = {}  # Dask frees a loan that none holds
         finished = as_completed(loop=client.loop)
 
@@ -77,6 +77,16 @@ def run_on_cluster(
             yield replace(report, output=report.output and job.target)
 
 
+def _one_engine(classifier: Classifier, jobs: list[Job], client: Client) -> str:
+    """It is chosen here, among those that every worker has, so that all give the same labels."""
+    if classifier.options.engine == AUTO:
+        replies = client.run(installed_engines, on_error="return").values()
+        theirs = [reply if isinstance(reply, set) else set() for reply in replies]
+        classifier.model.keep_to(set.intersection(*theirs or [set()]))
+        classifier.expect(sum(job.place.file.count for job in jobs) // max(len(theirs), 1))
+    return classifier.model.engine
+
+
 @contextmanager
 def _connect(scheduler: str, workers: int) -> Iterator[Client]:
     if scheduler == "local":
@@ -108,9 +118,7 @@ def _connect(scheduler: str, workers: int) -> Iterator[Client]:
         yield client
 
 
-Recipe = tuple[
-    Path, Options, str, str
-]  # with the digest of the bundle and the version of pointmill
+Recipe = tuple[Path, Options, str, str]  # with the bundle's digest and pointmill's version
 
 
 def _lend(recipe: Recipe, place: Place) -> dict[Path, Loan]:
@@ -132,7 +140,7 @@ def _load(model: Path, options: Options, digest: str, version: str) -> Classifie
     if version != __version__:
         raise PointmillError(f"A worker has pointmill {__version__}, not {version}. {_SHARED}")
     try:
-        classifier = Classifier(model, options)
+        classifier = Classifier(Artifact.open(model), options)
     except PointmillError as error:
         raise PointmillError(
             f"A worker cannot load the model. {_SHARED} It said: {error}"

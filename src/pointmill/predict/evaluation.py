@@ -31,7 +31,9 @@ from pointmill.predict.comparison import compare_folder
 from pointmill.predict.job import pool_pairs
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
-from pointmill.runtime.bundle import Bundle, find_bundle, is_built_in
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.bundle import find_bundle, is_built_in
+from pointmill.runtime.engines.table import engine_name
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.threads import allowed_cores
 
@@ -99,15 +101,17 @@ def evaluate(
         )
         reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
     else:
-        predicted = SegmentationSpec.of(Bundle.open(path)).scheme
+        artifact = Artifact.open(path)
+        predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
         reference = _align(given, predicted) if given else predicted
         _check_labels_first(data, paths, hints, cores, reference, required)
         # Keeping a code that is scored would hand the model its answers.
         kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
         ground = () if predicted.ground is None else reference.codes[predicted.ground]
-        options = Options(engine, device, threads, tile_size, kept, hints, reference_ground=ground)
-        classifier = Classifier(path, options)
-        reports = run_batch(classifier, paths, save, scheduler).files
+        where = engine_name(engine), device, threads
+        options = Options(*where, tile_size, kept, hints, reference_ground=ground)
+        classifier = Classifier(artifact, options)
+        reports = list(run_batch(classifier, paths, save, scheduler).files)
 
     failed = {report.input: report.error for report in reports if report.error}
     if len(failed) == len(reports):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from pointmill.formats.source import Source
 from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Labeller
+from pointmill.predict.report import Outcome
 from pointmill.storage import require_space
 from pointmill.tasks.segmentation.survey import Loan
 
@@ -25,22 +25,12 @@ class Job:
 
 
 @dataclass(frozen=True)
-class FileReport:
-    input: Path
-    output: Path | None
-    status: Literal["done", "skipped", "failed"]
-    seconds: float = 0.0
+class FileReport(Outcome):
     points: int = 0
     changes: list[list[int]] = field(default_factory=list)  # code before, code after, points
     filled_fields: list[str] = field(default_factory=list)
     oddity: str | None = None
     terrain: TerrainError | None = None
-    error: str | None = None
-
-    @classmethod
-    def failure(cls, path: Path, error: object) -> "FileReport":
-        message = str(error) if path.name in str(error) else f"{path}: {error}"
-        return cls(path, None, "failed", error=message)
 
     @property
     def pairs(self) -> np.ndarray:

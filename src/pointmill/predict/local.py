@@ -23,6 +23,7 @@ def run_locally(
 
     Both draw on the classifier's one pool of threads. Closing the generator stops them.
     """
+    classifier.expect(sum(job.place.file.count for job in jobs))
     stop = threading.Event()
 
     def run(job: Job) -> FileReport:

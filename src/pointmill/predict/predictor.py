@@ -1,119 +1,132 @@
-"""The public way to run a bundle."""
+"""The public way to run a model on files: one class, which gives the predictor of its task."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from pointmill.cloud import NOISE_CODES, PointCloud
-from pointmill.config.classes import check_codes
-from pointmill.errors import PointmillError
-from pointmill.formats import open_cloud
-from pointmill.formats.finding import find_clouds
-from pointmill.formats.memory import MemoryReader
-from pointmill.formats.source import Hints, Source, tell_assumptions
-from pointmill.predict.adjacency import Lender, find_places
-from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
-from pointmill.predict.classifier import Classifier, Options
-from pointmill.predict.heights import vegetation_limits
-from pointmill.predict.job import pool_pairs
-from pointmill.predict.result import Result
-from pointmill.predict.targets import Claims, PathLike
-
-Input = PathLike | PointCloud | np.ndarray
+from pointmill.errors import ConfigError, PointmillError
+from pointmill.predict.deployment import Deployment, first_device
+from pointmill.predict.package import Package
+from pointmill.predict.report import Report
+from pointmill.predict.targets import PathLike
+from pointmill.predict.tasks import PREDICTOR_REGISTRY
+from pointmill.runtime.runner import Runner
+from pointmill.runtime.tensors import Arrays
 
 
 class Predictor:
-    """Classifies clouds with a bundle, the one in a run folder, or the built-in `aerial`.
+    """Runs a bundle, the one in a run folder, the built-in `aerial`, or a PaddleX folder.
 
-    `threads` defaults to the cores that the process may use, and `tile_size`, in metres, to what
-    suits the model. Points whose code is in `keep` are left as they are, as are withheld points.
+    The first six arguments are PaddleX's. `threads` defaults to the cores that the process may use,
+    and `trust` lets code in the model run. Any other keywords are the task's own.
 
-    `units` overrules what the inputs say of theirs, and `columns` names the columns of files that
-    do not. With `confidence`, saved files also get the probability of each point's class, and
-    with `height` its height above the ground found. `split_vegetation` writes codes 3, 4 and 5; it
-    is True, or the tops of the lower two layers in metres.
+    The predictor of a task defines `results` and, if it has settings, `load`.
     """
+
+    model: Runner
+
+    def __new__(cls, model_dir: PathLike, config: Any = None, *rest: Any, **named: Any) -> Any:
+        package = Package.open(model_dir, config)
+        kind: Any = PREDICTOR_REGISTRY.get(package.require_task()) if cls is Predictor else cls
+        if not (isinstance(kind, type) and issubclass(kind, Predictor)):
+            return kind(model_dir, config, *rest, **named)
+        predictor = super().__new__(kind)
+        predictor._package = package
+        return predictor
 
     def __init__(
         self,
         model_dir: PathLike,
-        *,
+        config: Any = None,
         device: str | None = None,
-        engine: str = "auto",
+        batch_size: int = 1,
+        use_onnx_model: bool | None = None,
+        hpi_params: Mapping[str, Any] | None = None,
+        *,
+        engine: str | None = None,
         threads: int | None = None,
-        tile_size: float | None = None,
-        keep: Iterable[int] = NOISE_CODES,
-        units: str | None = None,
-        columns: str | Sequence[str] | None = None,
-        confidence: bool = False,
-        height: bool = False,
-        split_vegetation: bool | str | Sequence[float] = False,
+        trust: bool = False,
+        **settings: Any,
     ) -> None:
-        codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
-        added = confidence, height, vegetation_limits(split_vegetation)
-        options = Options(engine, device, threads, tile_size, codes, hints, *added)
-        self._classifier = Classifier(Path(model_dir), options)
-        self.classes = self._classifier.spec.scheme.as_dict()
-        self.engine, self.device = self._classifier.model.engine, self._classifier.model.device
-
-    def __call__(self, inputs: Input | Iterable[Input]) -> Iterator[Result]:
-        """One result for each cloud. Inputs are checked now, and classified when a result is used.
-
-        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
-        and z in metres, then intensity. Adjacent files of one call lend each other context.
-        """
-        classifier, hints = self._classifier, self._classifier.options.hints
-        items = [item for given in _listed(inputs) for item in _expand(given)]
-        files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
-        places = find_places(list(files.values()), classifier.spec)
-        tell_assumptions(item for file in files.values() for item in file.assumptions())
-        lender, claims = Lender(classifier, places, files), Claims(files)
-        results = []
-        for number, item in enumerate(items):
-            path = item if isinstance(item, Path) else None
-            source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
-            classifier.check(source)
-            claim = partial(claims.claim, path or f"Input {number + 1}")
-            results.append(Result(classifier, source, path, partial(lender.loans, path), claim))
-        results.reverse()
-        return (results.pop() for _ in items)  # so that each is freed once the caller is done
-
-    def predict_files(
-        self, inputs: PathLike | Iterable[PathLike], out: PathLike, *, scheduler: str | None = None
-    ) -> BatchReport:
-        """Classify files, folders and globs into `out`, as `pointmill predict` does.
-
-        A bad file is logged and reported, and the others are still done. In a folder, outputs that
-        are already up to date are skipped. `scheduler` is a Dask address, or `local`.
-        """
-        paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-        report = run_batch(self._classifier, paths, out, scheduler)
-        warn_of_lost_codes(
-            pool_pairs(f for f in report.files if f.status == "done"), report.classes
+        self._package: Package
+        self.config, self.batch_size = self._package.config, whole_number(batch_size, "batch_size")
+        self._deployment = Deployment.of(
+            self._package, device, use_onnx_model, hpi_params, engine, threads, trust
         )
-        return report
+        self._require_taken(settings, self.load)
+        self.load(**settings)
+
+    def load(self) -> None:
+        """Takes the task's keywords, and opens `model`."""
+        self.model = self._deployment.open()
+
+    def results(self, inputs: Any, batch_size: int) -> Iterator[Any]:
+        """Takes the task's keywords for one call too. It checks them before it returns."""
+        raise NotImplementedError
+
+    def __call__(
+        self, input: Any, batch_size: int | None = None, device: str | None = None, **settings: Any
+    ) -> Iterator[Any]:
+        """One result for each input, in order. The arguments apply to this call alone."""
+        self._require_device(device)
+        self._require_taken(settings, self.results)
+        size = self.batch_size if batch_size is None else whole_number(batch_size, "batch_size")
+        return self.results(input, size, **settings)
+
+    def predict(self, input: Any, *rest: Any, **named: Any) -> Iterator[Any]:
+        """PaddleX's other name for a call."""
+        return self(input, *rest, **named)
+
+    def predict_files(self, inputs: Any, out: PathLike, *, scheduler: str | None = None) -> Report:
+        """Save a result for each file in `out`, going on past bad ones, as `pointmill predict` does."""
+        raise PointmillError(f"The task {self._package.task} can be run from Python only.")
+
+    def set_predictor(self, batch_size: int | None = None, device: str | None = None) -> None:
+        self._require_device(device)
+        if batch_size is not None:
+            self.batch_size = whole_number(batch_size, "batch_size")
+
+    @property
+    def engine(self) -> str:
+        return self.model.engine
+
+    @property
+    def device(self) -> str:
+        return self.model.device
+
+    @property
+    def model_path(self) -> Path:
+        return self.model.session.form.file
+
+    @property
+    def params_path(self) -> Path | None:
+        """None for a form, such as ONNX, that has its weights inside."""
+        return self.model.session.form.params
+
+    def _sample(self, path: Path) -> Arrays:
+        """What the network is fed for an input, to time engines on."""
+        raise PointmillError(f"{path}: give the network's own inputs, as a .npz file.")
+
+    def _require_device(self, device: str | None) -> None:
+        asked = first_device(device)
+        if asked.kind != "auto" and str(asked) != self.device:
+            raise ConfigError(f"This predictor runs on {self.device}. Make another for {asked}.")
+
+    def _require_taken(self, settings: Mapping[str, Any], method: Callable[..., Any]) -> None:
+        parameters = inspect.signature(method).parameters.values()
+        taken = [p.name for p in parameters if p.default is not p.empty]
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters) and (
+            odd := set(settings) - {*taken}
+        ):
+            raise ConfigError(
+                f"{min(odd)} does not apply here to a model for {self._package.task}, "
+                f"which takes: {', '.join(taken) or 'nothing more'}."
+            )
 
 
-def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:
-    single = isinstance(inputs, str | os.PathLike | PointCloud | np.ndarray)
-    return inputs if isinstance(inputs, Iterable) and not single else [inputs]
-
-
-def _expand(given: object) -> list[Path] | list[PointCloud]:
-    if isinstance(given, str | os.PathLike):
-        return find_clouds([given])
-    if isinstance(given, PointCloud):
-        return [given]
-    if not isinstance(given, np.ndarray):
-        raise PointmillError(
-            f"Cannot classify a {type(given).__name__}. Give a path, a PointCloud or a NumPy array."
-        )
-    if given.ndim != 2 or given.shape[1] not in (3, 4) or given.dtype.kind not in "fiu":
-        raise PointmillError(
-            f"Cannot classify an array of shape {given.shape} and type {given.dtype}. "
-            "Give N x 3 numbers (x, y, z), or N x 4 with intensity last."
-        )
-    return [PointCloud(given[:, :3], {"intensity": given[:, 3]} if given.shape[1] == 4 else {})]
+def whole_number(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+    return int(value)

@@ -30,7 +30,7 @@ class Receipt:
         causes = [
             __version__,
             classifier.bundle.digest,
-            classifier.model.engine,
+            classifier.options.engine,  # `auto` may choose another for the rest of a job
             classifier.model.device,
             repr(replace(classifier.options, engine="", device=None, threads=None)),
             place.file.reader.identity(),

@@ -5,35 +5,39 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
+from pointmill.pictures.top_view import top_view
 from pointmill.predict.batch import warn_of_input, warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
+from pointmill.predict.saving import Origin, Saveable
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import meter
 from pointmill.storage import Spill
 from pointmill.tasks.segmentation.survey import Loan
 
+_POINTS_DRAWN = 2_000_000
 
-class Result:
+
+class Result(Saveable):
     """`path` is the input file, or None for a cloud in memory. `classes` names the scores."""
 
     def __init__(
         self,
         classifier: Classifier,
         source: Source,
-        path: Path | None,
+        origin: Origin,
         loans: Callable[[Advance], Iterable[Loan]],
-        claim: Callable[[Path], None],
     ) -> None:
-        """`claim` raises if writing to a path would harm an input or another result."""
-        self.path = path
+        super().__init__(origin)
         self.classes: Sequence[str] = classifier.spec.scheme.names
-        self._classifier, self._source, self._loans, self._claim = classifier, source, loans, claim
+        self._classifier, self._source, self._loans = classifier, source, loans
         self._labels: Spill | None = None
         self._pairs = np.zeros((0, 0), np.int64)
 
@@ -67,7 +71,7 @@ class Result:
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
             target /= result_name(self.path)
         self._classifier.check(self._source, target)
-        self._claim(target)
+        self._origin.claim(target)
         if self._labels is None or self._classifier.options.adds_fields:
             with self._classify() as classification:
                 classification.write(target, (a.update() for a in classification.answers))
@@ -78,6 +82,29 @@ class Result:
             reading.write(target, ({"classification": chunk} for chunk in codes))
         warn_of_lost_codes(self._pairs, self._classifier.spec.scheme)
         return target
+
+    def to_dict(self) -> dict[str, Any]:
+        """A summary: the labels themselves belong in a cloud or a table."""
+        codes = sum(np.bincount(part, minlength=256) for part in np.array_split(self.labels, 100))
+        totals = self._classifier.spec.scheme.totals(np.asarray(codes)).tolist()
+        counts = dict(zip(self.classes, totals, strict=True))
+        return {"input_path": self.input_path, "points": self._source.count, "class_counts": counts}
+
+    def _picture(self) -> Image.Image:
+        """From above, and of a share of the points if they are many."""
+        stride, start, parts = self._source.count // _POINTS_DRAWN + 1, 0, [np.empty((0, 3))]
+        codes = self.labels[::stride]
+        for chunk in self._source.chunks([], self._classifier.threads):
+            parts.append(chunk.xyz[-start % stride :: stride].copy())
+            start += len(chunk)
+        xyz, scheme = np.concatenate(parts), self._classifier.spec.scheme
+        if not (finite := np.isfinite(xyz).all(axis=1)).any():
+            raise PointmillError(f"{self._origin}: it has no points to draw.")
+        names = dict(zip(scheme.written.tolist(), scheme.names, strict=True))
+        return top_view(xyz[finite], codes[finite], names)
+
+    def _write_csv(self, target: Path) -> None:
+        self.save(target)
 
     @contextmanager
     def _classify(self, scores: bool = False) -> Iterator[Classification]:

@@ -1,11 +1,10 @@
 """Where results go, and the guard that keeps them off the inputs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from pointmill.errors import PointmillError
-from pointmill.formats.table import result_name
 
 PathLike = str | os.PathLike[str]
 
@@ -18,7 +17,9 @@ def names_folder(out: PathLike) -> bool:
     return path.is_dir() or os.fspath(out).endswith(("/", os.sep)) or not path.suffix[1:2].isalpha()
 
 
-def plan_targets(inputs: Sequence[Path], out: PathLike) -> dict[Path, Path]:
+def plan_targets(
+    inputs: Sequence[Path], out: PathLike, result_name: Callable[[Path], str]
+) -> dict[Path, Path]:
     """The output of each input. Raises before any work if two would clash."""
     path = Path(out)
     if names_folder(out):

@@ -1,1 +1,5 @@
-"""Bundles and the engines that run them. Nothing here knows about point clouds."""
+"""Models, and the engines that run them. Nothing here knows about point clouds."""
+
+from pointmill.runtime.model import Model
+
+__all__ = ["Model"]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,20 +11,13 @@ from pydantic import BaseModel, ValidationError
 
 from pointmill import __version__
 from pointmill.errors import ModelError, reading_path
+from pointmill.runtime.tensors import Arrays, Tensor
 
 FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
 WEIGHTS = "weights.npz"  # as trained, for fine-tuning; prediction does without them
 RESTORE = "Copy the whole bundle again, or rebuild it with `pointmill export RUN --out DIR`."
 BUILT_IN = Path(__file__).parents[1] / "models"
-
-Arrays = Mapping[str, np.ndarray]
-
-
-class Tensor(BaseModel):
-    name: str
-    dtype: str
-    shape: list[int | None]  # None for an axis of any length
 
 
 class Manifest(BaseModel):
@@ -95,6 +87,14 @@ def find_bundle(path: Path) -> Path | None:
     return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)
 
 
+def is_bundle(path: Path) -> bool:
+    """Whole or not. Other tools have files named manifest.json too."""
+    folder = find_bundle(path) or path
+    if (folder / PROBE).is_file():
+        return folder != path or (folder / MANIFEST).is_file() or (folder / WEIGHTS).is_file()
+    return (folder / MANIFEST).is_file() and b"pointmill" in (folder / MANIFEST).read_bytes()
+
+
 def is_built_in(path: Path) -> bool:
     return (folder := find_bundle(path)) is not None and folder.parent == BUILT_IN
 
@@ -127,8 +127,7 @@ def seal_bundle(
 
 def _tensors(arrays: Arrays) -> list[Tensor]:
     return [
-        Tensor(name=name, dtype=str(array.dtype), shape=[None, *array.shape[1:]])
-        for name, array in arrays.items()
+        Tensor(name, (None, *array.shape[1:]), str(array.dtype)) for name, array in arrays.items()
     ]
 
 

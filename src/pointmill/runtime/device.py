@@ -9,19 +9,19 @@ from pointmill.errors import PointmillError
 
 @dataclass(frozen=True)
 class Device:
-    kind: Literal["auto", "cpu", "cuda"]
+    kind: Literal["auto", "cpu", "cuda", "opencl"]
     index: int = 0
 
     @classmethod
     def parse(cls, text: str | None) -> "Device":
-        name = (text or "auto").strip().lower()
+        name = str(text or "auto").strip().lower()
         if name == "auto":
             return cls("auto")
-        if name == "cpu":
+        if name in ("cpu", "cpu:0"):
             return cls("cpu")
-        if match := re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?", name):
-            return cls("cuda", int(match[1] or 0))
+        if match := re.fullmatch(r"(cuda|gpu|opencl)(?::(\d+))?", name):
+            return cls("opencl" if match[1] == "opencl" else "cuda", int(match[2] or 0))
         raise PointmillError(f"Unknown device {text!r}. Use auto, cpu, cuda or cuda:1.")
 
     def __str__(self) -> str:
-        return f"cuda:{self.index}" if self.kind == "cuda" else self.kind
+        return self.kind if self.kind in ("auto", "cpu") else f"{self.kind}:{self.index}"

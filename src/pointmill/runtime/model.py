@@ -1,38 +1,86 @@
-"""A bundle's graph on an engine that has shown that it computes it correctly."""
+"""The public way to run any model on arrays."""
+
+import os
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pointmill.errors import ModelError
-from pointmill.runtime.bundle import Arrays, Bundle
+from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.device import Device
-from pointmill.runtime.engines import DEFAULT_ENGINE, ENGINES
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.forms import TREE_FORMATS
+from pointmill.runtime.probes import enlarged_probe, is_fixed, random_inputs
+from pointmill.runtime.runner import Runner
+from pointmill.runtime.tensors import Arrays, Tensor, size_of
+from pointmill.threads import thread_count
+
+_CALLS = 100_000  # what a model that a program keeps open is taken to be in for
 
 
 class Model:
-    """Safe to share between threads. Each call to `run` uses up to `threads` of its own."""
+    """A model file, folder or archive, on an engine that takes its format. Threads may share it.
+
+    `threads` is for one call, and defaults to the cores that the process may use. `trust` lets
+    code in the model run. With `margin`, trees give their sums before the sigmoid or softmax.
+    """
 
     def __init__(
-        self, bundle: Bundle, engine: str = "auto", device: str | None = None, threads: int = 1
+        self,
+        path: str | os.PathLike[str],
+        engine: str = "auto",
+        device: str | None = "auto",
+        threads: int | None = None,
+        trust: bool = False,
+        *,
+        margin: bool = False,
     ) -> None:
-        self.engine = DEFAULT_ENGINE if engine.lower() == "auto" else engine.lower()
-        if self.engine not in ENGINES:
-            raise ModelError(f"Unknown engine {engine!r}. Use one of: auto, {', '.join(ENGINES)}.")
-        self._bundle = bundle
-        self._engine = ENGINES[self.engine](bundle.graph, Device.parse(device), threads)
-        self.device = str(self._engine.device)
-        self.check(*bundle.probe())
+        setup = Setup(Device.parse(device), thread_count(threads), trust=trust, margin=margin)
+        artifact = Artifact.open(Path(path))
+        if margin and any(form.format not in TREE_FORMATS for form in artifact.forms):
+            raise ModelError(f"{path}: only tree ensembles have a margin. Leave that out.")
+        self._runner = runner = Runner(artifact, engine, setup)
+        runner.expect_calls(_CALLS)
+        self._awaits_sample = runner.undecided
+        if runner.undecided and artifact.bundle:
+            self._choose(enlarged_probe(artifact.bundle))
+        elif runner.undecided and is_fixed(runner.inputs):
+            self._choose(random_inputs(runner.inputs))
 
-    def run(self, inputs: Arrays) -> Arrays:
-        return self._engine.run(inputs)
+    def __repr__(self) -> str:
+        return f"Model({str(self._runner.artifact.path)!r}, {self.engine!r}, {self.device!r})"
 
-    def check(self, inputs: Arrays, expected: Arrays) -> None:
-        """Raise unless the outputs match, to the bundle's tolerance times their magnitude."""
-        outputs = self.run(inputs)
-        for name, wanted in expected.items():
-            error = np.abs(outputs[name] - wanted).max() / max(np.abs(wanted).max(), 1)
-            if not error <= self._bundle.manifest.probe_tolerance:
-                raise ModelError(
-                    f"{self._bundle.graph}: {self.engine} on {self.device} does not give the "
-                    f"trained network's output ({name} is off by {error:.2g}). "
-                    "Try another device, or another version of the engine."
-                )
+    @property
+    def inputs(self) -> list[Tensor]:
+        """Each has a `name`, a `shape` with None for an axis of any length, and a `dtype`."""
+        return list(self._runner.inputs)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return list(self._runner.outputs)
+
+    @property
+    def engine(self) -> str:
+        """With `auto` and inputs of no fixed shape, it is final after the first `run`."""
+        return self._runner.engine
+
+    @property
+    def device(self) -> str:
+        return self._runner.device
+
+    @property
+    def reason(self) -> str:
+        """Why it runs on that engine."""
+        return self._runner.reason
+
+    def run(self, inputs: Any) -> dict[str, np.ndarray]:
+        """From one array, or a dict of them by input name, to a dict by output name."""
+        if self._awaits_sample:
+            self._choose(self._runner.session.checked(inputs))
+        return self._runner.session.run(inputs)
+
+    def _choose(self, sample: Arrays) -> None:
+        if size := size_of(sample):
+            self._runner.expect(_CALLS * size, sample)
+            self._awaits_sample = False

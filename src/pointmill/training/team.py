@@ -28,6 +28,8 @@ _NETWORK_ERRORS = ("gloo", "nccl", "connection")
 def torch_device(name: str | torch.device | None, ranks: Ranks | None = None) -> torch.device:
     """With several ranks on a machine, each takes the next GPU after the one that is named."""
     device = Device.parse(str(name or "auto"))
+    if device.kind == "opencl":
+        raise PointmillError(f"PyTorch cannot train on {device}. Use cpu or cuda.")
     if device.kind == "cpu" or (device.kind == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = device.index + (ranks.local_rank if ranks and ranks.size > 1 else 0)

@@ -1,51 +1,81 @@
-"""ONNX Runtime, on the CPU or through its CUDA provider."""
+"""ONNX Runtime, on the CPU or through its CUDA and TensorRT providers."""
 
-import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from pointmill.errors import ModelError
-from pointmill.runtime.bundle import RESTORE, Arrays
-from pointmill.runtime.device import Device
+import numpy as np
+import onnxruntime
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_ERRORS_ONLY = 3
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import RefusalError, Setup
+from pointmill.runtime.forms import Form
+from pointmill.runtime.tensors import Tensor, shape_of
+from pointmill.storage import cache_root
+
+_CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+_FATAL_ONLY = 4  # other failures are raised too
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 class OnnxRuntime:
-    def __init__(self, graph: Path, device: Device, threads: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, at import
-        import onnxruntime
-
+    def __init__(self, form: Form, setup: Setup) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _ERRORS_ONLY
+        options.intra_op_num_threads = setup.threads
+        options.log_severity_level = _FATAL_ONLY
         options.enable_mem_pattern = False  # it would keep a plan for every size of input
 
-        providers: list[Any] = [_CPU]
+        providers = self._gpu_providers(setup.device)
+        session = onnxruntime.InferenceSession(form.file, options, [*providers, _CPU])
+        session.disable_fallback()
+        on_gpu = bool(providers) and providers[0][0] in session.get_providers()
+        if not on_gpu and (setup.device.kind == "cuda" or len(providers) > 1):
+            raise RefusalError(
+                f"onnxruntime could not start its {providers[0][0]} on {setup.device}. Check "
+                "that the GPU, its driver and NVIDIA's libraries are there, or use --device cpu."
+            )
+        self.device = Device("cuda", setup.device.index) if on_gpu else Device("cpu")
+        self.inputs = list(map(_tensor, session.get_inputs()))
+        self.outputs = list(map(_tensor, session.get_outputs()))
+        self._session, self._names = session, [tensor.name for tensor in self.inputs]
+        self._wanted = [tensor.name for tensor in self.outputs]
+        self._only_tensors = all(port.type.startswith("tensor") for port in session.get_outputs())
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        outputs = self._session.run(self._wanted, dict(zip(self._names, arrays, strict=True)))
+        if self._only_tensors:
+            return outputs
+        return [o if isinstance(o, np.ndarray) else np.fromiter(o, object) for o in outputs]
+
+    def _gpu_providers(self, device: Device) -> list[tuple[str, dict[str, Any]]]:
         if device.kind != "cpu" and _CUDA in onnxruntime.get_available_providers():
             onnxruntime.preload_dlls()  # finds CUDA libraries that pip installed
             # TF32 would round coordinates to about a thousandth of a tile.
-            providers.insert(0, (_CUDA, {"device_id": device.index, "use_tf32": 0}))
-        elif device.kind == "cuda":
-            raise ModelError(
-                f"Device {device} needs onnxruntime's CUDA build. Run `pip uninstall onnxruntime` "
+            return [(_CUDA, {"device_id": device.index, "use_tf32": 0})]
+        if device.kind == "cuda":
+            raise RefusalError(
+                f"device {device} needs onnxruntime's CUDA build. Run `pip uninstall onnxruntime` "
                 "and `pip install onnxruntime-gpu`, or use --device cpu."
             )
-        try:
-            self._session = onnxruntime.InferenceSession(graph.read_bytes(), options, providers)
-        except Exception as error:  # its errors share no base class
-            raise ModelError(f"{graph}: onnxruntime cannot load it ({error}). {RESTORE}") from error
-        self._session.disable_fallback()
+        return []
 
-        on_gpu = _CUDA in self._session.get_providers()
-        if device.kind == "cuda" and not on_gpu:
-            raise ModelError(
-                f"onnxruntime could not start on {device}. Check that the GPU, its driver, CUDA "
-                "and cuDNN are there, or use --device cpu."
+
+class TensorRT(OnnxRuntime):
+    """Operators that TensorRT lacks run on the CUDA provider."""
+
+    def _gpu_providers(self, device: Device) -> list[tuple[str, dict[str, Any]]]:
+        if _TENSORRT not in onnxruntime.get_available_providers():
+            raise RefusalError(
+                "tensorrt needs a GPU, TensorRT, and onnxruntime-gpu in place of onnxruntime. "
+                "Install them, or choose another engine."
             )
-        self.device = Device("cuda", device.index) if on_gpu else Device("cpu")
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        (plans := cache_root() / "tensorrt").mkdir(parents=True, exist_ok=True)
+        settings = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(plans)}
+        cuda = super()._gpu_providers(Device("cuda", device.index))
+        return [(_TENSORRT, {"device_id": device.index, **settings}), *cuda]
 
-    def run(self, inputs: Arrays) -> Arrays:
-        return dict(zip(self._outputs, self._session.run(None, dict(inputs)), strict=True))
+
+def _tensor(port: Any) -> Tensor:
+    """It reports a scalar and an unknown shape alike. Sequences and maps count as objects."""
+    kind, _, element = port.type.rstrip(")").partition("(")
+    dtype = _DTYPES.get(element, element) if kind == "tensor" else "object"
+    return Tensor(port.name, shape_of(port.shape) if port.shape else None, dtype)

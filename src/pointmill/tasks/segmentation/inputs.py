@@ -51,7 +51,8 @@ def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
     points, levels = feature_widths(spec)
     wanted = {"points": points, "neighbours0": spec.network.neighbours, OUTPUT: len(spec.classes)}
     wanted |= {f"features{level}": width for level, width in enumerate(levels)}
-    found = {t.name: t.shape[-1] for t in bundle.manifest.inputs + bundle.manifest.outputs}
+    tensors = bundle.manifest.inputs + bundle.manifest.outputs
+    found = {tensor.name: tensor.shape[-1] for tensor in tensors if tensor.shape}
     if not wanted.items() <= found.items() or f"features{len(levels)}" in found:
         raise bundle.damaged("its spec does not fit its graph")
 

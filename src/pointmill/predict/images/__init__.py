@@ -1,0 +1,1 @@
+"""Image classification from a PaddleX folder."""

@@ -1,0 +1,87 @@
+"""The account of a batch of files, whatever the task."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pointmill.runtime.runner import Runner
+
+
+@dataclass(frozen=True)
+class Outcome:
+    input: Path
+    output: Path | None
+    status: Literal["done", "skipped", "failed"]
+    seconds: float = 0.0
+    error: str | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def failure(cls, path: Path, error: object) -> Self:
+        message = str(error) if path.name in str(error) else f"{path}: {error}"
+        return cls(path, None, "failed", error=message)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "input": str(self.input),
+            "output": self.output and str(self.output),
+            "status": self.status,
+            "error": self.error,
+            "seconds": round(self.seconds, 3),
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    model: Path
+    model_hash: str
+    engine: str
+    device: str
+    reason: str  # for that engine
+    seconds: float
+    files: Sequence[Any]  # an `Outcome` for each, in the order given
+
+    @classmethod
+    def of(cls, runner: Runner, seconds: float, files: Sequence[Outcome], *more: Any) -> Self:
+        artifact, where = runner.artifact, (runner.engine, runner.device, runner.reason)
+        return cls(artifact.home, artifact.digest, *where, seconds, files, *more)
+
+    @property
+    def failed(self) -> list[Any]:
+        return [file for file in self.files if file.status == "failed"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model": str(self.model),
+            "model_hash": self.model_hash,
+            "engine": self.engine,
+            "device": self.device,
+            "reason": self.reason,
+            "seconds": round(self.seconds, 3),
+            "files": [file.to_dict() for file in self.files],
+        }
+
+    def summary(self, out: object) -> str:
+        """Empty for one file that failed, whose error says it all."""
+        statuses = Counter(file.status for file in self.files)
+        if len(self.files) == statuses["failed"] == 1:
+            return ""
+        done, skipped, failed = (
+            counted(statuses[s], "file") for s in ("done", "skipped", "failed")
+        )
+        sentences = {
+            "done": self._work(done, out),
+            "skipped": f"Skipped {skipped} already up to date in {out}.",
+            "failed": f"{failed} failed.",
+        }
+        said = " ".join(sentence for status, sentence in sentences.items() if statuses[status])
+        engine = f"\nEngine: {self.engine} ({self.device}); {self.reason}."
+        return said + engine * bool(statuses["done"])
+
+    def _work(self, files: str, out: object) -> str:
+        return f"Saved the results for {files} in {out}, in {self.seconds:.1f} s."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,110 @@
+"""What the result of every task can do: print, and save as JSON, a picture or a table."""
+
+import csv
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pointmill.errors import PointmillError
+from pointmill.predict.targets import Claims, PathLike, names_folder
+from pointmill.storage import atomic_file
+
+PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One input of a call, and the guard that all of them share."""
+
+    path: Path | None  # None for one in memory
+    number: int  # from 1
+    claims: Claims
+
+    def __str__(self) -> str:
+        return str(self.path or f"Input {self.number}")
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem if self.path else f"input{self.number}"
+
+    def claim(self, target: Path) -> None:
+        """Raise if writing there would harm an input or another result."""
+        self.claims.claim(str(self), target)
+
+
+class Saveable(ABC):
+    """Each `save_to_` takes a file, or a folder, in which PaddleX's name `<input>_res` is used."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin, self.path = origin, origin.path
+        self.input_path = origin.path and str(origin.path)
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as they are printed and saved as JSON."""
+
+    @abstractmethod
+    def _picture(self) -> Image.Image: ...
+
+    @abstractmethod
+    def _write_csv(self, target: Path) -> None: ...
+
+    def __getitem__(self, key: str) -> Any:
+        """PaddleX's results are dicts."""
+        if not isinstance(key, str) or key.startswith("_") or not hasattr(self, key):
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def print(self) -> None:
+        print(self._as_json())
+
+    def save_to_json(self, save_path: PathLike) -> Path:
+        with atomic_file(target := self._target(save_path, [".json"])) as stream:
+            stream.write(f"{self._as_json()}\n".encode(errors="backslashreplace"))
+        return target
+
+    def save_to_img(self, save_path: PathLike) -> Path:
+        target, picture = self._target(save_path, list(PICTURE_FORMATS)), self._picture()
+        with atomic_file(target) as stream:
+            picture.save(stream, PICTURE_FORMATS[target.suffix.lower()])
+        return target
+
+    def save_to_csv(self, save_path: PathLike) -> Path:
+        self._write_csv(target := self._target(save_path, [".csv"]))
+        return target
+
+    def _as_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
+
+    def _target(self, path: PathLike, suffixes: Sequence[str]) -> Path:
+        target = Path(path)
+        if names_folder(path):
+            target /= f"{self._origin.stem}_res{suffixes[0]}"
+        require_suffix(target, suffixes)
+        self._origin.claim(target)
+        return target
+
+
+def require_suffix(target: Path, suffixes: Sequence[str]) -> None:
+    if target.suffix.lower() not in suffixes:
+        raise PointmillError(
+            f"{target}: give a folder, or a name that ends in {', '.join(suffixes)}."
+        )
+
+
+def write_table(target: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+        [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
+        for row in rows
+    )
+    with atomic_file(target) as stream:
+        stream.write(text.getvalue().encode(errors="backslashreplace"))

@@ -1,0 +1,120 @@
+"""The class of each point of a cloud."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES, PointCloud
+from pointmill.config.classes import check_codes
+from pointmill.errors import PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import find_clouds
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source, tell_assumptions
+from pointmill.predict.adjacency import Lender, find_places
+from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
+from pointmill.predict.classifier import Classifier, Options
+from pointmill.predict.heights import vegetation_limits
+from pointmill.predict.job import pool_pairs
+from pointmill.predict.predictor import Predictor
+from pointmill.predict.result import Result
+from pointmill.predict.saving import Origin
+from pointmill.predict.targets import Claims, PathLike
+from pointmill.runtime.tensors import Arrays
+
+Input = PathLike | PointCloud | np.ndarray
+
+
+class SegmentationPredictor(Predictor):
+    """Each thread takes one tile of a cloud at a time, so the batch size has no effect."""
+
+    def load(
+        self,
+        tile_size: float | None = None,
+        keep: Iterable[int] = NOISE_CODES,
+        units: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        confidence: bool = False,
+        height: bool = False,
+        split_vegetation: bool | str | Sequence[float] = False,
+    ) -> None:
+        """`tile_size`, in metres, defaults to what suits the model. Points whose code is in `keep`
+        are left as they are, as are withheld points.
+
+        `units` overrules what the inputs say of theirs, and `columns` names the columns of files
+        that do not. With `confidence`, saved files also get the probability of each point's class,
+        and with `height` its height above the ground found. `split_vegetation` writes codes 3, 4
+        and 5; it is True, or the tops of the lower two layers in metres.
+        """
+        deployment = self._deployment
+        where = deployment.engine, str(deployment.device), deployment.total_threads
+        codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
+        added = confidence, height, vegetation_limits(split_vegetation)
+        options = Options(*where, tile_size, codes, hints, *added)
+        self._classifier = Classifier(deployment.artifact, options)
+        self.model, self.classes = self._classifier.model, self._classifier.spec.scheme.as_dict()
+
+    def results(self, inputs: Input | Iterable[Input], batch_size: int) -> Iterator[Result]:
+        """Inputs are checked now, and classified when a result is used.
+
+        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
+        and z in metres, then intensity. Adjacent files of one call lend each other context.
+        """
+        classifier, hints = self._classifier, self._classifier.options.hints
+        items = [item for given in _listed(inputs) for item in _expand(given)]
+        files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
+        places = find_places(list(files.values()), classifier.spec)
+        tell_assumptions(item for file in files.values() for item in file.assumptions())
+        lender, claims = Lender(classifier, places, files), Claims(files)
+        results, points = [], 0
+        for number, item in enumerate(items, 1):
+            path = item if isinstance(item, Path) else None
+            source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
+            classifier.check(source)
+            origin, points = Origin(path, number, claims), points + source.count
+            results.append(Result(classifier, source, origin, partial(lender.loans, path)))
+        classifier.expect(points)
+        results.reverse()
+        return (results.pop() for _ in items)  # so that each is freed once the caller is done
+
+    def predict_files(
+        self, inputs: PathLike | Iterable[PathLike], out: PathLike, *, scheduler: str | None = None
+    ) -> BatchReport:
+        """In a folder, outputs that are already up to date are skipped.
+
+        `scheduler` is a Dask address, or `local`.
+        """
+        paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+        report = run_batch(self._classifier, paths, out, scheduler)
+        warn_of_lost_codes(
+            pool_pairs(f for f in report.files if f.status == "done"), report.classes
+        )
+        return report
+
+    def _sample(self, path: Path) -> Arrays:
+        return self._classifier.sample(open_cloud(path, self._classifier.options.hints))
+
+
+def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:
+    single = isinstance(inputs, str | os.PathLike | PointCloud | np.ndarray)
+    return inputs if isinstance(inputs, Iterable) and not single else [inputs]
+
+
+def _expand(given: object) -> list[Path] | list[PointCloud]:
+    if isinstance(given, str | os.PathLike):
+        return find_clouds([given])
+    if isinstance(given, PointCloud):
+        return [given]
+    if not isinstance(given, np.ndarray):
+        raise PointmillError(
+            f"Cannot classify a {type(given).__name__}. Give a path, a PointCloud or a NumPy array."
+        )
+    if given.ndim != 2 or given.shape[1] not in (3, 4) or given.dtype.kind not in "fiu":
+        raise PointmillError(
+            f"Cannot classify an array of shape {given.shape} and type {given.dtype}. "
+            "Give N x 3 numbers (x, y, z), or N x 4 with intensity last."
+        )
+    return [PointCloud(given[:, :3], {"intensity": given[:, 3]} if given.shape[1] == 4 else {})]

@@ -1,0 +1,15 @@
+"""The predictor of each task."""
+
+from pointmill.registry import Registry
+
+IMAGES, FORECASTS = "image_classification", "ts_forecasting"
+
+PREDICTOR_REGISTRY = Registry(
+    "task",
+    "pointmill.predictors",
+    {
+        "segmentation": "pointmill.predict.segmentation:SegmentationPredictor",
+        IMAGES: "pointmill.predict.images.predictor:ImagePredictor",
+        FORECASTS: "pointmill.predict.series.predictor:ForecastPredictor",
+    },
+)

@@ -1,0 +1,95 @@
+"""Paddle Inference, for `.pdmodel` files and for the JSON that Paddle 3 writes."""
+
+import json
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.base.data_feeder import convert_dtype
+
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.forms import Form, Format
+from pointmill.runtime.tensors import Tensor, shape_of
+
+_BEYOND_ARITHMETIC = {"save", "save_combine", "load", "load_combine", "py_func"}
+_JSON_KINDS = {"f": "float", "i": "int", "ui": "uint"}
+_SHAPES_KEPT = 10  # by oneDNN, which would keep kernels for every size of input
+_FIRST_GPU_MEGABYTES = 100
+
+Program = tuple[dict[str, Tensor], set[str]]  # the inputs and outputs by name, and the operators
+
+
+class Paddle:
+    def __init__(self, form: Form, setup: Setup) -> None:
+        paddle.disable_signal_handler()  # it would take over SIGTERM
+        is_json, content = form.format is Format.PADDLE_JSON, form.file.read_bytes()
+        tensors, operators = _read_json(content) if is_json else _read_protobuf(content)
+        if found := operators & _BEYOND_ARITHMETIC:
+            require_trust(setup, f"it has {', '.join(sorted(found))}, which can touch your files")
+
+        config = paddle.inference.Config(str(form.file), str(form.params))
+        config.disable_glog_info()
+        config.set_cpu_math_library_num_threads(setup.threads)
+        config.set_mkldnn_cache_capacity(_SHAPES_KEPT)
+        new_ir = setup.options.get("paddle", {}).get("enable_new_ir", is_json)
+        if is_json and not new_ir:
+            raise RefusalError("a JSON model needs Paddle's new IR. Leave out enable_new_ir.")
+        config.enable_new_ir(new_ir)
+        config.enable_new_executor(new_ir)
+        self.device = _device(setup.device)
+        if self.device.kind == "cuda":
+            config.enable_use_gpu(_FIRST_GPU_MEGABYTES, self.device.index)
+
+        self._predictor, self._lock = paddle.inference.create_predictor(config), threading.Lock()
+        self.inputs = [tensors[name] for name in self._predictor.get_input_names()]
+        self.outputs = [tensors[name] for name in self._predictor.get_output_names()]
+        self._feeds = [self._predictor.get_input_handle(tensor.name) for tensor in self.inputs]
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        with self._lock:
+            for feed, array in zip(self._feeds, arrays, strict=True):
+                feed.copy_from_cpu(array)
+            self._predictor.run()
+            return [self._predictor.get_output_handle(t.name).copy_to_cpu() for t in self.outputs]
+
+
+def _device(asked: Device) -> Device:
+    gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    if asked.kind == "cuda" and asked.index >= gpus:
+        raise RefusalError(
+            f"device {asked} is not there: paddle sees {gpus} GPUs. "
+            "Install paddlepaddle-gpu, or use --device cpu."
+        )
+    return Device("cuda", asked.index) if gpus and asked.kind != "cpu" else Device("cpu")
+
+
+def _read_protobuf(content: bytes) -> Program:
+    program = paddle.base.core.ProgramDesc(content)
+    blocks = [program.block(number) for number in range(program.num_blocks())]
+    tensors = {}
+    for name in [*program.get_feed_target_names(), *program.get_fetch_target_names()]:
+        variable = blocks[0].find_var(name.encode())
+        tensors[name] = Tensor(name, shape_of(variable.shape()), convert_dtype(variable.dtype()))
+    return tensors, {block.op(n).type() for block in blocks for n in range(block.op_size())}
+
+
+def _read_json(content: bytes) -> Program:
+    """Every operator and type is an object whose `#` is `dialect.name`."""
+    operators, tensors = set(), {}
+
+    def note(node: dict[str, Any]) -> dict[str, Any]:
+        operators.add(kind := str(node.get("#")).partition(".")[2])
+        if kind in ("data", "feed", "fetch"):
+            name = next(item["AT"]["D"] for item in node["A"] if item["N"] == "name")
+            element, lengths, *_ = node["O"][0]["TT"]["D"]
+            code = element["#"].removeprefix("0.t_")  # such as f32, or bool
+            letters = code.rstrip("0123456789")
+            dtype = _JSON_KINDS.get(letters, letters) + code[len(letters) :]
+            tensors[name] = Tensor(name, shape_of(lengths), dtype)
+        return node
+
+    json.loads(content, object_hook=note)
+    return tensors, operators

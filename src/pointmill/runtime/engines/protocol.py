@@ -1,0 +1,59 @@
+"""What an engine is given, and what it must do."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from pointmill.runtime.device import Device
+from pointmill.runtime.tensors import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: Device
+    threads: int  # for one call
+    callers: int = 1  # the calls that are expected at once
+    trust: bool = False
+    margin: bool = False  # whether trees give their raw sums
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by engine
+
+
+class Engine(Protocol):
+    """Made from a `Form` and a `Setup`. It may raise anything; a `Session` explains it."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]  # with an empty name where the format has none
+    device: Device  # where it really runs
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        """From checked inputs to outputs that no later call changes. Threads call it at once."""
+
+
+class RefusalError(Exception):
+    """An engine's own reason, with its remedy, for not running a model."""
+
+
+def require_trust(setup: Setup, cause: str) -> None:
+    if not setup.trust:
+        raise RefusalError(f"{cause}. If you trust its source, pass trust=True or --trust.")
+
+
+class Spares(Generic[T]):
+    """Lends each caller its own copy of an object that threads cannot share.
+
+    One that is not given back, as after a failure, is simply dropped.
+    """
+
+    def __init__(self, make: Callable[[], T], first: T) -> None:
+        self._make, self._idle = make, [first]
+        self.give_back = self._idle.append
+
+    def take(self) -> T:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._make()

@@ -1,0 +1,108 @@
+"""The engines, with the formats and devices that each takes."""
+
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+
+from pointmill import __version__
+from pointmill.errors import ModelError
+from pointmill.runtime.engines.protocol import Engine, Setup
+from pointmill.runtime.forms import PADDLE_FORMATS, Form, Format
+
+AUTO = "auto"
+
+# The libraries read these once, when they are imported. The first three keep them off the network.
+_ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "NO_GCE_CHECK": "true",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "GLOG_minloglevel": "3",
+}
+_opening = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # also that of its extra
+    home: str  # module:class, in this package
+    formats: tuple[Format, ...]
+    module: str | None  # the library that it needs
+    packages: tuple[str, ...] = ()  # those that may provide it
+    devices: tuple[str, ...] = ("cpu",)
+    start_up: float = 1.0  # rough seconds to import it and load a model, until they are measured
+
+    @property
+    def installed(self) -> bool:
+        return self.module is None or find_spec(self.module) is not None
+
+    @property
+    def version(self) -> str:
+        for package in self.packages:
+            with suppress(PackageNotFoundError):
+                return version(package)
+        return "unknown" if self.module else __version__
+
+    def open(self, form: Form, setup: Setup) -> Engine:
+        module, _, name = self.home.partition(":")
+        with _opening, _quietly():
+            engine: Engine = getattr(import_module(f"{__package__}.{module}"), name)(form, setup)
+        return engine
+
+
+_GPU = ("cpu", "cuda")
+_ORT = "onnxruntime", ("onnxruntime-gpu", "onnxruntime")
+_PADDLE = "paddle", ("paddlepaddle-gpu", "paddlepaddle")
+_TENSORFLOW = "tensorflow", ("tensorflow", "tensorflow-cpu")
+_OPENVINO_FORMATS = Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE
+_TREES = Format.XGBOOST, Format.LIGHTGBM
+
+# The first that is installed and takes a format is its default.
+ENGINES = (
+    Row("onnxruntime", "onnxruntime:OnnxRuntime", (Format.ONNX,), *_ORT, _GPU),
+    Row("paddle", "paddle:Paddle", PADDLE_FORMATS, *_PADDLE, _GPU, 3),
+    Row("tensorflow", "tensorflow:TensorFlow", (Format.SAVED_MODEL,), *_TENSORFLOW, _GPU, 5),
+    Row("litert", "litert:LiteRT", (Format.TFLITE,), "ai_edge_litert", ("ai-edge-litert",)),
+    Row("openvino", "openvino:OpenVINO", _OPENVINO_FORMATS, "openvino", ("openvino",), ("cpu", "opencl")),
+    Row("tensorrt", "onnxruntime:TensorRT", (Format.ONNX,), *_ORT, ("cuda",), 60),
+    Row("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), None),
+    Row("tvm", "tvm.relax:Relax", (Format.TVM_RELAX,), "tvm", ("apache-tvm",)),
+    Row("treelite", "treelite:Trees", _TREES, "treelite", ("treelite",)),
+    Row("treelite", "treelite:CompiledTrees", (Format.COMPILED_TREES,), "tl2cgen", ("tl2cgen",)),
+)  # fmt: skip
+_OTHER_NAMES = {"onnx_runtime": "onnxruntime", "paddle_infer": "paddle", "tflite": "litert"}
+
+
+def engine_name(text: object) -> str:
+    """Ours, for one of ours or of PaddleX's, in any letter case."""
+    name = str(text or AUTO).strip().lower()
+    known = [AUTO, *dict.fromkeys(row.name for row in ENGINES)]
+    if (name := _OTHER_NAMES.get(name, name)) not in known:
+        raise ModelError(f"Unknown engine {text!r}. Use one of: {', '.join(known)}.")
+    return name
+
+
+def installed_engines() -> set[str]:
+    return {row.name for row in ENGINES if row.installed}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Some libraries warn at length when they load, and set up the program's logging for it."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)

@@ -1,0 +1,116 @@
+"""TensorFlow, for the serving signature of a SavedModel."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow
+from google.protobuf import text_format
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.forms import Form
+from pointmill.runtime.tensors import Tensor, shape_of
+
+_SERVING, _START = "serving_default", "__saved_model_init_op"
+_is_beyond_arithmetic = re.compile(
+    r"(?:Read|Write)File|Save(?:V2|Slices)?$|MergeV2Checkpoints|MatchingFiles|ImmutableConst|PrintV2"
+    r"|.*(?:PyFunc|Rpc|DataService|Dataset|Reader|Writer)|Debug(?:Identity|NanCount|NumericSummary$)"
+).match
+
+
+class TensorFlow:
+    def __init__(self, form: Form, setup: Setup) -> None:
+        graph = _serving_graph(form.file)
+        signature = _signature(graph)
+        if found := sorted(filter(_is_beyond_arithmetic, set(_operators(graph, signature)))):
+            require_trust(setup, f"it has {', '.join(found)}, which can reach files or run code")
+
+        v1, self.device = tensorflow.compat.v1, _device(setup.device)
+        config = v1.ConfigProto(intra_op_parallelism_threads=setup.threads)
+        config.allow_soft_placement = config.gpu_options.allow_growth = True
+        if self.device.kind == "cuda":
+            config.gpu_options.visible_device_list = str(self.device.index)
+        else:
+            config.device_count["GPU"] = 0
+        tensorflow.get_logger().setLevel("ERROR")
+        session = v1.Session(graph=tensorflow.Graph(), config=config)
+        with session.graph.as_default():
+            v1.saved_model.load(session, graph.meta_info_def.tags, str(form.file.parent))
+
+        self.inputs, self.outputs = _tensors(signature.inputs), _tensors(signature.outputs)
+        self._call = session.make_callable(
+            [signature.outputs[tensor.name].name for tensor in self.outputs],
+            [signature.inputs[tensor.name].name for tensor in self.inputs],
+        )
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return list(map(np.asarray, self._call(*arrays)))
+
+
+def _device(asked: Device) -> Device:
+    gpus = 0 if asked.kind == "cpu" else len(tensorflow.config.list_physical_devices("GPU"))
+    if asked.kind == "cuda" and asked.index >= gpus:
+        raise RefusalError(
+            f"device {asked} is not there: tensorflow sees {gpus} GPUs. "
+            "Install tensorflow[and-cuda], or use --device cpu."
+        )
+    return Device("cuda", asked.index) if gpus else Device("cpu")
+
+
+def _serving_graph(path: Path) -> Any:
+    if path.with_suffix(".pb").exists():  # TensorFlow reads this one if both are there
+        saved = SavedModel.FromString(path.with_suffix(".pb").read_bytes())
+    else:
+        saved = text_format.Parse(path.read_bytes(), SavedModel())
+    graphs = [graph for graph in saved.meta_graphs if "serve" in graph.meta_info_def.tags]
+    if not graphs:
+        raise RefusalError("it has no graph that is tagged `serve`. Export it again for serving.")
+    return min(graphs, key=lambda graph: len(graph.meta_info_def.tags))
+
+
+def _signature(graph: Any) -> Any:
+    names = sorted(set(graph.signature_def) - {_START})
+    if _SERVING not in names and len(names) != 1:
+        raise RefusalError(
+            f"it has no signature {_SERVING} (found: {', '.join(names) or 'none'}). "
+            "Export it again with one."
+        )
+    return graph.signature_def[_SERVING if _SERVING in names else names[0]]
+
+
+def _operators(graph: Any, signature: Any) -> Iterator[str]:
+    """Those that loading and serving can reach. Every model has others, which save it."""
+    nodes = {node.name: node for node in graph.graph_def.node}
+    functions = {f.signature.name: f.node_def for f in graph.graph_def.library.function}
+    ends = [*signature.outputs.values(), *graph.signature_def[_START].outputs.values()]
+    names = [graph.saver_def.restore_op_name, *(end.name for end in ends)]
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        names += graph.collection_def[key].node_list.value
+    while names:
+        if (node := nodes.pop(names.pop().lstrip("^").partition(":")[0], None)) is None:
+            continue
+        names += node.input
+        within = [node]
+        while within:
+            yield (node := within.pop()).op
+            called = [
+                f.name for value in node.attr.values() for f in (value.func, *value.list.func)
+            ]
+            within += [inner for name in (node.op, *called) for inner in functions.pop(name, ())]
+
+
+def _tensors(ports: Mapping[str, Any]) -> list[Tensor]:
+    return [
+        Tensor(
+            name,
+            None
+            if port.tensor_shape.unknown_rank
+            else shape_of(d.size for d in port.tensor_shape.dim),
+            np.dtype(tensorflow.as_dtype(port.dtype).as_numpy_dtype).name,
+        )
+        for name, port in sorted(ports.items())
+    ]

@@ -1,0 +1,66 @@
+"""Tree ensembles: XGBoost's and LightGBM's files on Treelite, and libraries compiled from them."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.forms import Form, Format
+from pointmill.runtime.tensors import Tensor
+
+
+class _Ensemble:
+    """It takes a row of features for each sample, with NaN for one that is missing."""
+
+    device = Device("cpu")
+
+    def _describe(self, features: int, dtype: str) -> None:
+        """`dtype` is that of the thresholds, at which features must be compared."""
+        self.inputs = [Tensor("data", (None, features), dtype)]
+        scores = self._predict(np.zeros((1, features), dtype))
+        self._columns, self._dtype = scores.size, scores.dtype
+        self.outputs = [Tensor("", (None, scores.size), scores.dtype.name)]
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        scores = self._predict(arrays[0]) if len(arrays[0]) else np.empty(0, self._dtype)
+        return [scores.reshape(-1, self._columns)]
+
+    def _predict(self, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Trees(_Ensemble):
+    def __init__(self, form: Form, setup: Setup) -> None:
+        from treelite import frontend, gtil
+
+        with form.file.open("rb") as stream:
+            is_json = stream.read(64).lstrip().startswith(b"{")  # or its binary form, UBJSON
+        if form.format is Format.LIGHTGBM:
+            self._model = frontend.load_lightgbm_model(form.file)
+        elif is_json:
+            self._model = frontend.load_xgboost_model(form.file, format_choice="inspect")
+        else:
+            self._model = frontend.load_xgboost_model_legacy_binary(form.file)
+        self._gtil, self._setup = gtil, setup
+        self._describe(self._model.num_feature, self._model.input_type)
+
+    def _predict(self, rows: np.ndarray) -> np.ndarray:
+        threads, margin = self._setup.threads, self._setup.margin
+        return np.asarray(
+            self._gtil.predict(self._model, rows, nthread=threads, pred_margin=margin)
+        )
+
+
+class CompiledTrees(_Ensemble):
+    def __init__(self, form: Form, setup: Setup) -> None:
+        import tl2cgen
+
+        self._predictor = tl2cgen.Predictor(form.file, nthread=setup.threads)
+        self._matrix, self._margin, self._lock = tl2cgen.DMatrix, setup.margin, threading.Lock()
+        self._describe(self._predictor.num_feature, self._predictor.threshold_type)
+
+    def _predict(self, rows: np.ndarray) -> np.ndarray:
+        with self._lock:
+            return np.asarray(self._predictor.predict(self._matrix(rows), pred_margin=self._margin))

@@ -1,0 +1,1 @@
+"""Libraries that Apache TVM compiled: Relax executables, and the older graph-executor folders."""

@@ -1,0 +1,128 @@
+"""A graph-executor folder, as SageMaker Neo writes it. Current TVM cannot run these, so we do."""
+
+import ctypes
+import json
+import math
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import RefusalError, Setup, Spares
+from pointmill.runtime.engines.tvm.abi import CPU, Call, aligned, load_library
+from pointmill.runtime.forms import Form
+from pointmill.runtime.tensors import Tensor
+
+_LIST_MARK, _ARRAY_MARK = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
+_RESHAPE = "__nop"  # its output shares the storage of its input
+
+
+class GraphExecutor:
+    def __init__(self, form: Form, setup: Setup) -> None:
+        assert form.params
+        assert form.library
+        graph, params = _Graph(json.loads(form.file.read_bytes())), _read_params(form.params)
+        library, weights = load_library(form.library), {}
+        for name, content in params.items():
+            if (entry := graph.arguments.pop(name, None)) is not None:
+                if len(content) != graph.size(entry):
+                    raise ValueError(f"{name} in {form.params.name} does not fit the graph")
+                weights[graph.storage[entry]] = block = aligned(len(content))
+                block[:] = np.frombuffer(content, np.uint8)
+
+        def plan() -> _Plan:
+            return _Plan(graph, library, weights)
+
+        self.device, self._plans = Device("cpu"), Spares(plan, plan())
+        self.inputs = [graph.tensor(name, entry) for name, entry in graph.arguments.items()]
+        self.outputs = [graph.tensor("", entry) for entry in graph.heads]
+
+    def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
+        plan = self._plans.take()
+        for place, array in zip(plan.inputs, arrays, strict=True):
+            place[...] = array
+        for call in plan.calls:
+            call()
+        outputs = [output.copy() for output in plan.outputs]
+        self._plans.give_back(plan)
+        return outputs
+
+
+class _Graph:
+    """Each output of each node is an entry, with a shape, a dtype and a numbered storage."""
+
+    def __init__(self, tree: dict[str, Any]) -> None:
+        columns = {name: column for name, (_, column) in tree["attrs"].items()}
+        if set(columns.get("device_index", ())) - {CPU}:
+            raise RefusalError("it was compiled for a GPU. Compile it for a CPU.")
+        self.nodes, self.first = tree["nodes"], tree["node_row_ptr"]
+        self.shapes, self.dtypes = list(map(tuple, columns["shape"])), columns["dltype"]
+        self.storage: list[int] = columns["storage_id"]
+        self.arguments = {self.nodes[n]["name"]: self.first[n] for n in tree["arg_nodes"]}
+        self.heads = self.entries(tree["heads"])
+
+    def entries(self, links: list[list[int]]) -> list[int]:
+        return [self.first[node] + output for node, output, *_ in links]
+
+    def size(self, entry: int) -> int:
+        return int(math.prod(self.shapes[entry]) * np.dtype(self.dtypes[entry]).itemsize)
+
+    def tensor(self, name: str, entry: int) -> Tensor:
+        return Tensor(name, self.shapes[entry], self.dtypes[entry])
+
+
+class _Plan:
+    """The memory and the calls for one run at a time. All plans share the weights."""
+
+    def __init__(self, graph: _Graph, library: ctypes.CDLL, weights: dict[int, np.ndarray]) -> None:
+        sizes: dict[int, int] = {}
+        for entry, number in enumerate(graph.storage):
+            sizes[number] = max(sizes.get(number, 0), graph.size(entry))
+        blocks = {n: weights[n] if n in weights else aligned(size) for n, size in sizes.items()}
+        views = [
+            blocks[number][: graph.size(entry)]
+            .view(graph.dtypes[entry])
+            .reshape(graph.shapes[entry])
+            for entry, number in enumerate(graph.storage)
+        ]
+        self.inputs = [views[entry] for entry in graph.arguments.values()]
+        self.outputs = [views[entry] for entry in graph.heads]
+        self.calls = []
+        for number, node in enumerate(graph.nodes):
+            if node["op"] == "null" or (name := node["attrs"]["func_name"]) == _RESHAPE:
+                continue
+            entries = [*graph.entries(node["inputs"]), *range(*graph.first[number : number + 2])]
+            flat = node["attrs"].get("flatten_data") == "1"
+            arrays = [views[entry].reshape(-1) if flat else views[entry] for entry in entries]
+            self.calls.append(Call(library, name, arrays))
+
+
+def _read_params(path: Path) -> dict[str, bytes]:
+    """A list of names, then an array for each, of which the graph gives the shape."""
+    size = path.stat().st_size
+
+    def take(stream: BinaryIO, count: int) -> bytes:
+        if not 0 <= count <= size - stream.tell():
+            raise ValueError(f"{path.name} is cut short")
+        return stream.read(count)
+
+    def numbers(stream: BinaryIO, layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, take(stream, struct.calcsize(layout)))
+
+    with path.open("rb") as stream:
+        mark, count = numbers(stream, "<Q8xQ")
+        if mark != _LIST_MARK:
+            raise ValueError(f"{path.name} is not a file of TVM parameters")
+        names = [take(stream, *numbers(stream, "<Q")).decode() for _ in range(count)]
+        take(stream, 8)  # the count again
+        params = {}
+        for name in names:
+            mark, axes = numbers(stream, "<Q16xi4x")
+            if mark != _ARRAY_MARK:
+                raise ValueError(f"{name} in {path.name} is damaged")
+            take(stream, 8 * axes)
+            params[name] = take(stream, *numbers(stream, "<q"))
+    return params

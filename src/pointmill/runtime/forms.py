@@ -1,0 +1,125 @@
+"""Telling the format of a model from its files, without loading any of them."""
+
+import mmap
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from pointmill.errors import ModelError, reading_path
+
+
+class Format(StrEnum):
+    """In a folder that has a model in several forms, the first of these is preferred."""
+
+    PADDLE_JSON = "Paddle JSON"
+    PADDLE = "Paddle"
+    ONNX = "ONNX"
+    OPENVINO = "OpenVINO IR"
+    SAVED_MODEL = "SavedModel"
+    TFLITE = "TFLite"
+    XGBOOST = "XGBoost"
+    LIGHTGBM = "LightGBM"
+    TVM_GRAPH = "TVM graph"
+    TVM_RELAX = "TVM Relax"
+    COMPILED_TREES = "compiled tree"
+
+
+PADDLE_FORMATS = (Format.PADDLE_JSON, Format.PADDLE)
+TREE_FORMATS = (Format.XGBOOST, Format.LIGHTGBM, Format.COMPILED_TREES)
+COMPILED_FORMATS = (Format.TVM_GRAPH, Format.TVM_RELAX, Format.COMPILED_TREES)
+
+_LIBRARIES = (".so", ".dylib", ".dll")
+_BY_SUFFIX = {".onnx": Format.ONNX, ".pdmodel": Format.PADDLE, ".tflite": Format.TFLITE}
+_BY_START = {
+    rb'\s*\{\s*"base_code"\s*:\s*\{[^}]*"pir"': Format.PADDLE_JSON,
+    rb'\s*\{\s*"(?:nodes"\s*:\s*\[\s*\{\s*"(?:op|attrs|inputs|name)|arg_nodes)"': Format.TVM_GRAPH,
+    rb"<\?xml[^>]*>\s*<net ": Format.OPENVINO,
+    rb"tree\r?\n": Format.LIGHTGBM,
+    rb'\s*\{\s*"learner"|\{L\0+\x07learner|.{136,200}(?:gbtree|dart)': Format.XGBOOST,
+}
+_BY_SYMBOL = {b"relax.VMExecutable": Format.TVM_RELAX, b"get_num_feature": Format.COMPILED_TREES}
+_WEIGHTS = {
+    Format.PADDLE: ".pdiparams",
+    Format.PADDLE_JSON: ".pdiparams",
+    Format.OPENVINO: ".bin",
+    Format.TVM_GRAPH: ".params",
+}
+_PARTS = {*_WEIGHTS.values(), *_LIBRARIES}
+
+
+@dataclass(frozen=True)
+class Form:
+    format: Format
+    file: Path  # the graph
+    params: Path | None = None  # the weights, where they have a file of their own
+    library: Path | None = None  # the kernels of a TVM graph
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.file, self.params, self.library) if path]
+
+
+def forms_in(folder: Path) -> list[Form]:
+    """The forms of the one model that lies directly in a folder, if any does."""
+    found = {path: format for path in _files(folder) if (format := format_of(path))}
+    if len({path.stem for path in found}) > 1:
+        names = ", ".join(path.name for path in found)
+        raise ModelError(f"{folder}: there are several models here ({names}). Name one file.")
+    forms = [_complete(format, path) for path, format in found.items()]
+    return sorted(forms, key=lambda form: list(Format).index(form.format))
+
+
+def forms_of(file: Path) -> list[Form]:
+    """Of a graph, or of weights or kernels that lie beside theirs."""
+    if format := format_of(file):
+        return [_complete(format, file)]
+    if file.suffix.lower() not in _PARTS:
+        return []
+    graphs = [(format_of(path), path) for path in _files(file.parent)]
+    forms = [_complete(format, path) for format, path in graphs if format in _WEIGHTS]
+    return [form for form in forms if file in form.files]
+
+
+def format_of(path: Path) -> Format | None:
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        return Format.SAVED_MODEL
+    if path.suffix.lower() in _BY_SUFFIX:
+        return _BY_SUFFIX[path.suffix.lower()]
+    with reading_path(path), path.open("rb") as stream:
+        start = stream.read(512)
+        if start and _is_library(path):
+            with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return next((f for mark, f in _BY_SYMBOL.items() if content.find(mark) >= 0), None)
+    format = next((f for mark, f in _BY_START.items() if re.match(mark, start, re.DOTALL)), None)
+    only_mentioned = format is Format.XGBOOST and b"\0" not in start and b'"learner"' not in start
+    return None if only_mentioned else format
+
+
+def _files(folder: Path) -> list[Path]:
+    """SageMaker Neo puts DLR's own library beside the model."""
+    with reading_path(folder):
+        paths = sorted(path for path in folder.iterdir() if path.is_file())
+    return [path for path in paths if not path.name.startswith((".", "libdlr."))]
+
+
+def _is_library(path: Path) -> bool:
+    return path.suffix.lower() in _LIBRARIES and not path.name.startswith("libdlr.")
+
+
+def _complete(format: Format, graph: Path) -> Form:
+    if format not in _WEIGHTS:
+        return Form(format, graph)
+    params = _beside(graph, (_WEIGHTS[format],))
+    library = _beside(graph, _LIBRARIES) if format is Format.TVM_GRAPH else None
+    return Form(format, graph, params, library)
+
+
+def _beside(graph: Path, suffixes: tuple[str, ...]) -> Path:
+    """The file with one of the suffixes that has the graph's name, or else the only one."""
+    found = [path for path in _files(graph.parent) if path.suffix.lower() in suffixes]
+    found = [path for path in found if path.stem == graph.stem] or found
+    if len(found) != 1:
+        wanted = graph.with_suffix(suffixes[0]).name
+        raise ModelError(f"{graph}: {wanted} is missing beside it. Copy the model's whole folder.")
+    return found[0]

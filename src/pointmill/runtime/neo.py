@@ -1,0 +1,30 @@
+"""The metadata file that SageMaker Neo writes beside a compiled model."""
+
+import json
+from pathlib import Path
+
+from pointmill.errors import ModelError, reading_path
+
+
+def output_names(folder: Path, count: int) -> list[str] | None:
+    """Compiling drops the names of outputs, and `*.meta` has them."""
+    path = next((p for p in sorted(folder.glob("*.meta")) if not p.name.startswith(".")), None)
+    if path is None:
+        return None
+    with reading_path(path):
+        content = path.read_bytes()
+    try:
+        names = [output["name"] for output in json.loads(content)["Model"]["Outputs"]]
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError(
+            f"{path}: not Neo's metadata, which has Model.Outputs with a name for each "
+            f"({error}). Copy it again, or remove it."
+        ) from None
+    if not all(names):
+        return None
+    if len(set(map(str, names))) != count:
+        raise ModelError(
+            f"{path}: it names {len(names)} outputs, and the model has {count}. "
+            "Copy the model's own, or remove it."
+        )
+    return list(map(str, names))

@@ -1,0 +1,58 @@
+"""Inputs to try engines on, and the measure of whether two of them agree."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointmill.runtime.bundle import Bundle
+from pointmill.runtime.tensors import Arrays, Tensor, size_of
+
+_REALISTIC_BYTES = 8 * 2**20  # those of a tile
+_OPEN_LENGTH = 224  # for an axis other than the batch
+_LEAST_MAGNITUDE = 0.01
+
+
+def enlarged_probe(bundle: Bundle) -> Arrays:
+    """Copies of the bundle's own, since the fastest engine on a small input may not be on a tile."""
+    inputs, _ = bundle.probe()
+    copies = max(1, _REALISTIC_BYTES // size_of(inputs))
+    return {name: np.concatenate([array] * copies) for name, array in inputs.items()}
+
+
+def is_fixed(inputs: Sequence[Tensor]) -> bool:
+    """Whether random inputs are as good for timing as real ones."""
+    return all(t.shape and None not in t.shape and t.dtype.startswith("float") for t in inputs)
+
+
+def random_inputs(inputs: Sequence[Tensor]) -> Arrays:
+    """A batch of one. Whole numbers are 0, which is a valid index."""
+    rng, arrays = np.random.default_rng(0), {}
+    for tensor in inputs:
+        lengths = (1,) if tensor.shape is None else tensor.shape
+        shape = [n or (_OPEN_LENGTH if axis else 1) for axis, n in enumerate(lengths)]
+        values = np.full(shape, "") if tensor.dtype == "object" else rng.random(shape)
+        arrays[tensor.name] = values.astype(tensor.dtype)
+    return arrays
+
+
+def tolerance_for(outputs: Arrays) -> float:
+    """An engine that narrows float64 must not pass."""
+    return 1e-9 if any(array.dtype == np.float64 for array in outputs.values()) else 1e-3
+
+
+def difference(found: Arrays, expected: Arrays) -> float:
+    """The largest, as a share of its output's magnitude. Anything but floats must be equal."""
+    worst = 0.0
+    for name, wanted in expected.items():
+        output = found.get(name)
+        if output is None or output.shape != wanted.shape:
+            return math.inf
+        finite = np.isfinite(wanted) if wanted.dtype.kind == "f" else np.zeros(wanted.shape, bool)
+        if not np.array_equal(output[~finite], wanted[~finite], wanted.dtype.kind == "f"):
+            return math.inf
+        if finite.any():
+            magnitude = max(np.abs(wanted[finite]).max(), _LEAST_MAGNITUDE)
+            error = float(np.abs(output[finite] - wanted[finite]).max() / magnitude)
+            worst = max(worst, math.inf if math.isnan(error) else error)
+    return worst

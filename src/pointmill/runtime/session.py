@@ -1,0 +1,139 @@
+"""One form of a model on one engine, with inputs checked and failures explained."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pointmill.errors import ModelError, PointmillError
+from pointmill.extras import install_command
+from pointmill.runtime import neo
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.engines.table import ENGINES, Row
+from pointmill.runtime.forms import COMPILED_FORMATS, PADDLE_FORMATS, TREE_FORMATS, Form
+from pointmill.runtime.probes import difference
+from pointmill.runtime.tensors import Arrays, Checker, Tensor
+
+_LONGEST_CAUSE = 300
+
+
+@dataclass(frozen=True)
+class Candidate:
+    row: Row
+    form: Form
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+
+def candidates_for(artifact: Artifact) -> list[Candidate]:
+    """Each engine that takes the model, with the first form that it takes; the default first."""
+    artifact.require_forms()
+    pairs = [
+        Candidate(row, f) for f in artifact.forms for row in ENGINES if f.format in row.formats
+    ]
+    firsts: dict[str, Candidate] = {}
+    for pair in pairs:
+        firsts.setdefault(pair.name, pair)
+    return sorted(firsts.values(), key=lambda pair: pair.name == "openvino")
+
+
+class OpeningError(ModelError):
+    """`cause` is the message without the model's name."""
+
+    def __init__(self, owner: object, cause: str = "") -> None:
+        super().__init__(f"{owner}: {cause}" if cause else owner)
+        self.cause = cause
+
+
+class Session:
+    """A bundle's session has shown that it gives the output of the trained network."""
+
+    def __init__(self, artifact: Artifact, candidate: Candidate, setup: Setup) -> None:
+        started, form = time.perf_counter(), candidate.form
+        self.name, self.form, self._artifact = candidate.name, form, artifact
+        self._owner = artifact.name_of(form)
+        self.threads = setup.options.get(self.name, {}).get("threads", setup.threads)
+        try:
+            if form.format in COMPILED_FORMATS:
+                require_trust(setup, "this is a compiled library, and opening it runs its code")
+            if not candidate.row.installed:
+                raise RefusalError(
+                    f"{self.name} is not installed. Run: {install_command(self.name)}"
+                )
+            self._engine = candidate.row.open(form, replace(setup, threads=self.threads))
+            self.inputs = _named(self._engine.inputs, "input")
+            elastic = form.format in PADDLE_FORMATS  # Paddle's sizes are those of the export
+            self._check = Checker(self.inputs, casts=form.format in TREE_FORMATS, elastic=elastic)
+        except RefusalError as refusal:
+            raise OpeningError(self._owner, str(refusal)) from None
+        except Exception as error:  # the engines' errors share no base class
+            cause = f"{self.name} cannot load it ({_gist(error)})."
+            raise OpeningError(self._owner, cause) from error
+
+        self.device, outputs = self._engine.device, self._engine.outputs
+        self.has_output_names = all(tensor.name for tensor in outputs)
+        self.outputs = _named(outputs, "output")
+        self._names = [tensor.name for tensor in self.outputs]
+        if not self.has_output_names and (
+            names := neo.output_names(form.file.parent, len(outputs))
+        ):
+            self._rename(names)
+            self.has_output_names = True
+        if artifact.bundle:
+            self.verify(*artifact.bundle.probe(), artifact.bundle.manifest.probe_tolerance)
+        self.start_up = time.perf_counter() - started
+
+    def run(self, inputs: Any) -> dict[str, np.ndarray]:
+        arrays = self._check(inputs)
+        try:
+            return dict(zip(self._names, self._engine.run(arrays), strict=True))
+        except (MemoryError, PointmillError):
+            raise
+        except Exception as error:
+            shapes = ", ".join(str(array.shape) for array in arrays)
+            raise ModelError(
+                f"{self._owner}: {self.name} failed on inputs of shape {shapes} ({_gist(error)})."
+            ) from error
+
+    def checked(self, inputs: Any) -> Arrays:
+        """What `run` would give the engine."""
+        return {t.name: array for t, array in zip(self.inputs, self._check(inputs), strict=True)}
+
+    def verify(self, inputs: Arrays, expected: Arrays, tolerance: float) -> None:
+        if not (error := difference(self.run(inputs), expected)) <= tolerance:
+            raise OpeningError(
+                self._owner,
+                f"{self.name} on {self.device} does not give the trained network's output "
+                f"(it is off by {error:.2g}).",
+            )
+
+    def stand_in_for(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Take on the names of another session's outputs, which converters do not keep."""
+        if set(self.inputs) != set(inputs) or len(self.outputs) != len(outputs):
+            raise OpeningError(self._owner, f"{self.name} sees other inputs or outputs in it.")
+        if set(self._names) != set(names := [tensor.name for tensor in outputs]):
+            self._rename(names)
+
+    def _rename(self, names: list[str]) -> None:
+        self.outputs = [replace(t, name=name) for t, name in zip(self.outputs, names, strict=True)]
+        self._names = names
+
+
+def _named(tensors: list[Tensor], stem: str) -> list[Tensor]:
+    return [replace(t, name=t.name or f"{stem}{number}") for number, t in enumerate(tensors)]
+
+
+def _gist(error: Exception) -> str:
+    """One line, without the engine's stack and the places in its source."""
+    text = str(error).rpartition("Error Message Summary:")[2]
+    places = r"(?:Exception from|Check .* failed at|\(at) \S+:\d+[:)]|\[[\d:]+\] \S+:\d+:|-{5,}"
+    text = " ".join(re.sub(places, "", text.partition("Stack trace")[0]).split()).rstrip(".")
+    if isinstance(error, LookupError) or not text:
+        text = f"{type(error).__name__} {text}".strip()
+    return text if len(text) <= _LONGEST_CAUSE else text[:_LONGEST_CAUSE] + "..."
