@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model model
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -38,6 +38,9 @@ bench-formats: $(READY)
 
 bench-model: $(READY)
 	$(BIN)/python -m benchmarks.model $(ARGS)
+
+bench-engines: $(READY)
+	$(BIN)/python -m benchmarks.engines $(ARGS)
 
 # Trains the built-in model, or goes on with it, and puts it in the package.
 model: $(READY)

@@ -14,6 +14,7 @@ from pointmill.datasets.simulated.scenes import random_scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
+from tests import models
 from tests.clouds import CLASSES, moved
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_GCE_CHECK="true")
@@ -34,6 +35,29 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip(f"no reference data in {folder}; set POINTMILL_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def zoo(shared):
+    return shared / "data/models"
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """So that no engine has been timed yet."""
+    monkeypatch.setenv("POINTMILL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def adder(tmp_path_factory):
+    return models.write_adder(tmp_path_factory.mktemp("adder") / "model.onnx")
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A PaddleX image classifier, in both Paddle and ONNX form."""
+    return models.write_colour_paddle(models.write_colour_onnx(tmp_path_factory.mktemp("colours")))
 
 
 @pytest.fixture(scope="session")

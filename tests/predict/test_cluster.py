@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -11,7 +12,7 @@ import psutil
 import pytest
 from distributed import WorkerPlugin
 
-from pointmill import PointmillError
+from pointmill import PointmillError, Predictor
 from pointmill.predict.cluster import _connect
 from tests.clouds import write_quarters
 from tests.processes import started, wait_for
@@ -96,6 +97,19 @@ def test_a_file_that_kills_every_worker_fails_alone(predictor, town, tmp_path):
         report = predictor.predict_files(tmp_path / "in", tmp_path / "out", scheduler=address)
     assert [file.input.name for file in report.failed] == ["0.laz"]
     assert sorted(contents(tmp_path / "out")) == ["1.laz", "2.laz", "3.laz"]
+
+
+def test_workers_are_given_one_engine_that_all_of_them_have(model, town_file, own_cache, tmp_path):
+    def hide_openvino():
+        sys.modules["openvino"] = None
+
+    predictor = Predictor(model, device="cpu")
+    with _connect("local", 2) as client:
+        client.run(hide_openvino, workers=list(client.nthreads())[:1])
+        predictor.model.session = Predictor(model, device="cpu", engine="openvino").model.session
+        report = predictor.predict_files(town_file, tmp_path, scheduler=client.scheduler.address)
+    assert (report.engine, report.failed) == ("onnxruntime", [])
+    assert "some workers have no other" in report.reason
 
 
 def test_an_address_with_no_scheduler_is_explained(predictor, town_file, tmp_path, monkeypatch):
