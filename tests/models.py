@@ -39,8 +39,8 @@ def write_relax(path):
     from tvm import relax
 
     rows = tvm.tirx.Var("n", "int64")
-    x = relax.Var("x", relax.TensorStructInfo([rows, 4], "float32"))
-    bias = relax.Var("bias", relax.TensorStructInfo([4], "float32"))
+    x = relax.Var("x", relax.TensorType([rows, 4], "float32"))
+    bias = relax.Var("bias", relax.TensorType([4], "float32"))
     builder = relax.BlockBuilder()
     with builder.function("main", [x, bias]):
         builder.emit_func_output([relax.op.nn.relu(x + bias), x * x])
@@ -57,13 +57,13 @@ def write_tree_library(path, lightgbm_model):
     return path
 
 
-def write_paddle(folder, function, shapes):
-    """As `inference.json` and `inference.pdiparams`. `function` gets a layer and the inputs."""
+def write_paddle(folder, layer, shapes):
+    """As `inference.json` and `inference.pdiparams`."""
     import paddle
 
     specs = [paddle.static.InputSpec(shape, "float32", name) for name, shape in shapes.items()]
     paddle.jit.save(
-        paddle.jit.to_static(function, input_spec=specs, full_graph=True), str(folder / "inference")
+        paddle.jit.to_static(layer, input_spec=specs, full_graph=True), str(folder / "inference")
     )
     return folder
 

@@ -74,7 +74,7 @@ def test_the_device_cannot_be_changed(colours, predictor, town):
     classifier = Predictor(colours, device="cpu")
     classifier.set_predictor(device="CPU")
     for change in (classifier.set_predictor, lambda device: predictor(town, device=device)):
-        with pytest.raises(PointmillError, match="runs on cpu. Make another for cuda:0"):
+        with pytest.raises(PointmillError, match=r"runs on cpu. Make another for cuda:0"):
             change(device="gpu")
 
 
@@ -103,7 +103,9 @@ class Sums(pointmill.Predictor):
     assert list(predictor([[1, 2, 3]], plus=1)) == [9]
 
 
-def test_a_clouds_result_prints_and_saves_like_the_others(predictor, town_file, town_labels, tmp_path):
+def test_a_clouds_result_prints_and_saves_like_the_others(
+    predictor, town_file, town_labels, tmp_path
+):
     result = next(predictor(town_file, batch_size=4))
     assert result.to_dict()["points"] == len(town_labels)
     assert len(result.save_to_csv(tmp_path).read_text().splitlines()) == 1 + len(town_labels)

@@ -31,7 +31,9 @@ def best(results):
 
 @pytest.mark.parametrize("engine", ["paddle", "onnxruntime", "openvino"])
 @pytest.mark.parametrize("batch_size", [1, 2, 8])
-def test_every_engine_and_batch_size_gives_the_same(colours, classifier, photos, engine, batch_size):
+def test_every_engine_and_batch_size_gives_the_same(
+    colours, classifier, photos, engine, batch_size
+):
     results = list(Predictor(colours, batch_size=batch_size, engine=engine)(photos))
     assert best(results) == ["blue", "green", "red"]
     for result, alone in zip(results, classifier(photos), strict=True):
@@ -137,7 +139,9 @@ def test_resnet_50_gives_the_top_five_of_its_reference(tmp_path, monkeypatch):
         processor = transformers.AutoImageProcessor.from_pretrained("microsoft/resnet-50")
     except OSError as error:
         pytest.skip(f"cannot fetch microsoft/resnet-50: {error}")
-    torch.onnx.export(network.eval(), torch.zeros(1, 3, 224, 224), tmp_path / "inference.onnx", dynamo=False)
+    torch.onnx.export(
+        network.eval(), torch.zeros(1, 3, 224, 224), tmp_path / "inference.onnx", dynamo=False
+    )
     config = classifier_config(list(network.config.id2label.values()), 256, 224, topk=5)
     config["PreProcess"]["transform_ops"][0]["ResizeImage"]["interpolation"] = "bicubic"
     predictor = Predictor(write_config(tmp_path, config))

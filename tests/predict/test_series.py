@@ -58,7 +58,10 @@ def test_a_trained_forecaster_matches_its_framework(tmp_path):
             return self.steps(past.transpose([0, 2, 1])).transpose([0, 2, 1])
 
     paddle.seed(0)
-    phase, times = np.arange(300)[:, None] * np.pi / [12, 6], pd.date_range("2024", periods=300, freq="h")
+    phase, times = (
+        np.arange(300)[:, None] * np.pi / [12, 6],
+        pd.date_range("2024", periods=300, freq="h"),
+    )
     table = pd.DataFrame([50, 8] * np.sin(phase) + [900, 10], times, ["load", "temp"])
     joblib.dump(scaler := StandardScaler().fit(table), tmp_path / "scaler.pkl")
     scaled = scaler.transform(table).astype("f")
@@ -75,7 +78,9 @@ def test_a_trained_forecaster_matches_its_framework(tmp_path):
     nodes = [("Transpose", "x", "a", turn), ("MatMul", "a w", "b"), ("Add", "b bias", "c")]
     ports = {"x": ["n", PAST, 2]}, {"y": ["n", AHEAD, 2]}
     weights = {"w": network.steps.weight.numpy(), "bias": network.steps.bias.numpy()}
-    write_onnx(tmp_path / "inference.onnx", [*nodes, ("Transpose", "c", "y", turn)], *ports, **weights)
+    write_onnx(
+        tmp_path / "inference.onnx", [*nodes, ("Transpose", "c", "y", turn)], *ports, **weights
+    )
     write_paddle(write_config(tmp_path, settings(scale=True)), network, {"past": [None, PAST, 2]})
     with pytest.raises(PointmillError, match=r"scaler.pkl: this is a pickle"):
         Predictor(tmp_path)

@@ -28,7 +28,9 @@ def stored(folder, name):
 
 
 def read_libsvm(path, columns):
-    rows = [dict(cell.split(":") for cell in line.split()[1:]) for line in path.read_text().splitlines()]
+    rows = [
+        dict(cell.split(":") for cell in line.split()[1:]) for line in path.read_text().splitlines()
+    ]
     return np.array([[row.get(str(c), "nan") for c in range(columns)] for row in rows], np.float32)
 
 
@@ -151,9 +153,23 @@ def test_xgboost(zoo, name, margin):
     assert_allclose(only(model.run(rows)), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["model.json", "model.ubj", "xgboost-model"])
+def test_current_xgboost(name, tmp_path):
+    import xgboost
+
+    rows = np.where(RNG.random((200, 5)) < 0.1, np.nan, RNG.normal(size=(200, 5)))
+    data = xgboost.DMatrix(rows, np.nan_to_num(rows[:, :3]).argmax(axis=1))
+    booster = xgboost.train({"objective": "multi:softprob", "num_class": 3}, data, 5)
+    (tmp_path / name).write_bytes(booster.save_raw("json" if "json" in name else "ubj"))
+    assert_allclose(only(Model(tmp_path).run(rows)), booster.predict(data), atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["dense", "cnn"])
 def test_a_tvm_graph(zoo, name):
-    model, arrays = Model(zoo / "tvm_graph" / name, trust=True), np.load(zoo / f"tvm_graph/{name}_io.npz")
+    model, arrays = (
+        Model(zoo / "tvm_graph" / name, trust=True),
+        np.load(zoo / f"tvm_graph/{name}_io.npz"),
+    )
     given, *expected = arrays.values()
     for found, wanted in zip(model.run(given).values(), expected, strict=True):
         assert_allclose(found, wanted, atol=1e-5)

@@ -29,7 +29,11 @@ def scratch(tmp_path, monkeypatch):
 
 
 def test_an_archive_may_nest_its_model_beside_sagemakers_scripts(adder, tmp_path):
-    members = [("code/inference.py", b"1 / 0"), ("a/b/M.ONNX", adder.read_bytes()), ("a/b/._M.onnx", b"")]
+    members = [
+        ("code/inference.py", b"1 / 0"),
+        ("a/b/M.ONNX", adder.read_bytes()),
+        ("a/b/._M.onnx", b""),
+    ]
     assert len(Model(archive_of(tmp_path / "MODEL.TAR.GZ", *members), "onnxruntime").inputs) == 2
 
 

@@ -68,7 +68,9 @@ def test_an_empty_batch_gives_an_empty_answer_or_our_error(opened):
 def test_a_model_that_is_cut_short_is_our_error(each_engine, tmp_path):
     artifact = Artifact.open(each_engine[0])
     for number, file in enumerate(artifact.forms[0].files):
-        folder = shutil.copytree(artifact.folder, tmp_path / str(number), copy_function=shutil.copyfile)
+        folder = shutil.copytree(
+            artifact.folder, tmp_path / str(number), copy_function=shutil.copyfile
+        )
         (folder / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 2])
         with pytest.raises(PointmillError, match=str(folder)):
             Model(folder, each_engine[1], trust=True)

@@ -56,5 +56,5 @@ def _read_arrays(path: Path) -> np.ndarray | Arrays:
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or "it does not hold plain NumPy arrays"
         raise InputError(
-            f"{path}: cannot be read ({cause}). Give a .npy file, or a .npz with each input by name."
+            f"{path}: cannot be read ({cause}). Give a .npy, or a .npz with each input by name."
         ) from None

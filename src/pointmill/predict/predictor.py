@@ -80,7 +80,7 @@ class Predictor:
         return self(input, *rest, **named)
 
     def predict_files(self, inputs: Any, out: PathLike, *, scheduler: str | None = None) -> Report:
-        """Save a result for each file in `out`, going on past bad ones, as `pointmill predict` does."""
+        """Save each file's result in `out`, going on past bad files, as the command does."""
         raise PointmillError(f"The task {self._package.task} can be run from Python only.")
 
     def set_predictor(self, batch_size: int | None = None, device: str | None = None) -> None:

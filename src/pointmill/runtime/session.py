@@ -77,14 +77,11 @@ class Session:
             raise OpeningError(self._owner, cause) from error
 
         self.device, outputs = self._engine.device, self._engine.outputs
-        self.has_output_names = all(tensor.name for tensor in outputs)
         self.outputs = _named(outputs, "output")
         self._names = [tensor.name for tensor in self.outputs]
-        if not self.has_output_names and (
-            names := neo.output_names(form.file.parent, len(outputs))
-        ):
+        nameless = not all(tensor.name for tensor in outputs)
+        if nameless and (names := neo.output_names(form.file.parent, len(outputs))):
             self._rename(names)
-            self.has_output_names = True
         if artifact.bundle:
             self.verify(*artifact.bundle.probe(), artifact.bundle.manifest.probe_tolerance)
         self.start_up = time.perf_counter() - started

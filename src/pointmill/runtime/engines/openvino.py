@@ -1,16 +1,19 @@
 """OpenVINO, on the CPU or on an Intel GPU."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import openvino
+from openvino.frontend import FrontEndManager
 
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup, Spares
 from pointmill.runtime.forms import Form, Format
-from pointmill.runtime.tensors import Tensor
+from pointmill.runtime.tensors import Shape, Tensor
+
+_SIZES_KEPT = 8
 
 
 class OpenVINO:
@@ -23,8 +26,6 @@ class OpenVINO:
             raise RefusalError("openvino finds no inputs in it.")
         self.inputs = [_tensor(port) for port in model.inputs]
         self.outputs = [_tensor(port) for port in model.outputs]
-        if form.format is Format.PADDLE:
-            _open_image_sizes(model)
 
         # It would use bfloat16 wherever the processor has it.
         config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -37,13 +38,25 @@ class OpenVINO:
                 "INFERENCE_NUM_THREADS": setup.threads * setup.callers,
                 "ENABLE_CPU_PINNING": False,  # other work shares the cores
             }
-        compiled = core.compile_model(model, target, config)
-        self._requests = Spares(compiled.create_infer_request, compiled.create_infer_request())
+
+        def requests_for(model: Any) -> Spares[Any]:
+            compiled = core.compile_model(model, target, config)
+            return Spares(compiled.create_infer_request, compiled.create_infer_request())
+
+        self._requests, self._is_paddle = requests_for(model), form.format is Format.PADDLE
+        self._declared = [tensor.shape for tensor in self.inputs]
+        self._resized = lru_cache(_SIZES_KEPT)(
+            lambda *sizes: requests_for(_read_paddle(form, sizes))
+        )
 
     def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
-        request = self._requests.take()
+        requests = self._requests
+        if self._is_paddle:
+            shapes = list(map(_fitted, self._declared, [array.shape for array in arrays]))
+            requests = requests if shapes == self._declared else self._resized(*shapes)
+        request = requests.take()
         outputs: Sequence[np.ndarray] = request.infer(arrays, share_inputs=True).to_tuple()
-        self._requests.give_back(request)
+        requests.give_back(request)
         return outputs
 
 
@@ -57,13 +70,20 @@ def _gpu(core: Any, device: Device) -> str:
     return gpus[device.index]
 
 
-def _open_image_sizes(model: Any) -> None:
-    """As Paddle itself does. A network that needs its one size keeps it."""
-    shapes = {number: list(port.partial_shape) for number, port in enumerate(model.inputs)}
-    any_size = [openvino.Dimension()] * 2
-    images = {n: openvino.PartialShape(s[:2] + any_size) for n, s in shapes.items() if len(s) == 4}
-    with suppress(RuntimeError):
-        model.reshape(images)
+def _read_paddle(form: Form, shapes: Sequence[Shape]) -> Any:
+    """Conversion fits pooling windows to the sizes, so reshaping it later gives wrong answers."""
+    frontend = FrontEndManager().load_by_framework("paddle")
+    program = frontend.load(str(form.file))
+    for place, shape in zip(program.get_inputs(), shapes, strict=True):
+        lengths = [-1 if length is None else length for length in shape]
+        program.set_partial_shape(place, openvino.PartialShape(lengths))
+    return frontend.convert(program)
+
+
+def _fitted(declared: Shape | None, found: Shape) -> Shape:
+    """Open axes stay open."""
+    pairs = zip(declared or [None] * len(found), found, strict=True)
+    return tuple(None if length is None else given for length, given in pairs)
 
 
 def _tensor(port: Any) -> Tensor:

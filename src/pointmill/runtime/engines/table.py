@@ -61,7 +61,8 @@ _GPU = ("cpu", "cuda")
 _ORT = "onnxruntime", ("onnxruntime-gpu", "onnxruntime")
 _PADDLE = "paddle", ("paddlepaddle-gpu", "paddlepaddle")
 _TENSORFLOW = "tensorflow", ("tensorflow", "tensorflow-cpu")
-_OPENVINO_FORMATS = Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE
+_OPENVINO = "openvino", ("openvino",), ("cpu", "opencl")
+_CONVERTIBLE = Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE
 _TREES = Format.XGBOOST, Format.LIGHTGBM
 
 # The first that is installed and takes a format is its default.
@@ -70,13 +71,13 @@ ENGINES = (
     Row("paddle", "paddle:Paddle", PADDLE_FORMATS, *_PADDLE, _GPU, 3),
     Row("tensorflow", "tensorflow:TensorFlow", (Format.SAVED_MODEL,), *_TENSORFLOW, _GPU, 5),
     Row("litert", "litert:LiteRT", (Format.TFLITE,), "ai_edge_litert", ("ai-edge-litert",)),
-    Row("openvino", "openvino:OpenVINO", _OPENVINO_FORMATS, "openvino", ("openvino",), ("cpu", "opencl")),
+    Row("openvino", "openvino:OpenVINO", _CONVERTIBLE, *_OPENVINO),
     Row("tensorrt", "onnxruntime:TensorRT", (Format.ONNX,), *_ORT, ("cuda",), 60),
     Row("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), None),
     Row("tvm", "tvm.relax:Relax", (Format.TVM_RELAX,), "tvm", ("apache-tvm",)),
     Row("treelite", "treelite:Trees", _TREES, "treelite", ("treelite",)),
     Row("treelite", "treelite:CompiledTrees", (Format.COMPILED_TREES,), "tl2cgen", ("tl2cgen",)),
-)  # fmt: skip
+)
 _OTHER_NAMES = {"onnx_runtime": "onnxruntime", "paddle_infer": "paddle", "tflite": "litert"}
 
 
