@@ -129,6 +129,7 @@ def test_the_command_goes_on_past_a_bad_file(colours, photos, cli, tmp_path):
     assert json.loads((tmp_path / "out/red.json").read_text())["label_names"] == ["red"]
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_resnet_50_gives_the_top_five_of_its_reference(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     import torch
@@ -145,7 +146,7 @@ def test_resnet_50_gives_the_top_five_of_its_reference(tmp_path, monkeypatch):
     config = classifier_config(list(network.config.id2label.values()), 256, 224, topk=5)
     config["PreProcess"]["transform_ops"][0]["ResizeImage"]["interpolation"] = "bicubic"
     predictor = Predictor(write_config(tmp_path, config))
-    for pixels in (skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket()):
+    for pixels in (skimage.data.chelsea(), skimage.data.coffee(), skimage.data.astronaut()):
         Image.fromarray(pixels).save(path := tmp_path / "photo.png")
         with torch.no_grad():
             logits = network(**processor(pixels, return_tensors="pt")).logits[0]

@@ -41,9 +41,10 @@ def test_memory_is_flat_over_many_calls(opened, each_engine):
             opened.run(inputs)
         return process.memory_info().rss
 
-    is_slow = "ppocr" in each_engine[0].name
-    before = resident_after(200)
-    assert resident_after(500 if is_slow else 10_000) - before < 2**20
+    calls = 50 if "ppocr" in each_engine[0].name else 1000
+    growth = np.diff([resident_after(calls) for _ in range(16)])
+    assert growth.sum() < 2**23
+    assert np.median(growth[-5:]) < 2**14  # buffers fill up once; a leak goes on
 
 
 def test_outputs_are_as_described(opened):
@@ -71,9 +72,11 @@ def test_a_model_that_is_cut_short_is_our_error(each_engine, tmp_path):
         folder = shutil.copytree(
             artifact.folder, tmp_path / str(number), copy_function=shutil.copyfile
         )
-        (folder / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 2])
-        with pytest.raises(PointmillError, match=str(folder)):
-            Model(folder, each_engine[1], trust=True)
+        content = file.read_bytes()
+        for kept in [len(content) // 2] + [len(content) - 4] * ("params" in file.suffix):
+            (folder / file.name).write_bytes(content[:kept])
+            with pytest.raises(PointmillError, match=str(folder)):
+                Model(folder, each_engine[1], trust=True)
 
 
 @pytest.mark.parametrize(

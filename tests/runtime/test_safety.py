@@ -108,3 +108,10 @@ def test_a_saved_model_that_writes_files_needs_trust(tmp_path):
     assert not (tmp_path / "written").exists()
     Model(tmp_path / "model", "tensorflow", trust=True).run([1.0])
     assert (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize("limit", [{}, {"OMP_NUM_THREADS": "1"}])
+def test_trees_take_the_threads_that_openmp_has(zoo, limit):
+    script = "import sys, pointmill.runtime as r; r.Model(sys.argv[1], threads=999)"
+    kept = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    assert python("-c", script, zoo / "lightgbm", env=kept | limit).stderr == ""

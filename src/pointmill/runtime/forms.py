@@ -2,6 +2,7 @@
 
 import mmap
 import re
+import struct
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -45,6 +46,7 @@ _WEIGHTS = {
     Format.OPENVINO: ".bin",
     Format.TVM_GRAPH: ".params",
 }
+_ELF_HEADER, _ELF_MARK = struct.Struct("<6s34xQ10xHH"), b"\x7fELF\2\1"  # 64 bits, little-endian
 _PARTS = {*_WEIGHTS.values(), *_LIBRARIES}
 
 
@@ -89,6 +91,7 @@ def format_of(path: Path) -> Format | None:
     with reading_path(path), path.open("rb") as stream:
         start = stream.read(512)
         if start and _is_library(path):
+            _require_whole(path, start)
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return next((f for mark, f in _BY_SYMBOL.items() if content.find(mark) >= 0), None)
     format = next((f for mark, f in _BY_START.items() if re.match(mark, start, re.DOTALL)), None)
@@ -105,6 +108,13 @@ def _files(folder: Path) -> list[Path]:
 
 def _is_library(path: Path) -> bool:
     return path.suffix.lower() in _LIBRARIES and not path.name.startswith("libdlr.")
+
+
+def _require_whole(library: Path, start: bytes) -> None:
+    """Loading a library that is cut short kills the process. An ELF file ends with its sections."""
+    mark, offset, size, count = _ELF_HEADER.unpack_from(start.ljust(_ELF_HEADER.size, b"\xff"))
+    if mark == _ELF_MARK and library.stat().st_size < offset + size * count:
+        raise ModelError(f"{library}: the library is cut short. Copy it again.")
 
 
 def _complete(format: Format, graph: Path) -> Form:

@@ -7,7 +7,7 @@ from pandas.tseries.holiday import SU, TH, Holiday
 from pandas.tseries.offsets import DateOffset, Day, Easter
 
 # Each is divided by this, and centred by taking off a half.
-_PLAIN = {"hour": 23, "day": 30, "dayofweek": 6, "dayofyear": 364}
+_PLAIN = {"hour": 23, "day": 30, "day_of_week": 6, "day_of_year": 364}
 _FULL = {"minute": 59, **_PLAIN, "month": 11, "week": 51}
 
 _REACH = pd.Timedelta(days=200)

@@ -62,14 +62,14 @@ def step_for(times: pd.Index, step: Step) -> Step:
     if not isinstance(times, pd.DatetimeIndex):
         return step if isinstance(step, int) else 1
     if step is None:
-        inferred = pd.infer_freq(times[-12:]) if len(times) > 2 else None
+        inferred = pd.DatetimeIndex(times[-12:], freq="infer").freq
         usual = times.to_series().diff().mode()
         return to_offset(inferred or (usual[0] if len(usual) else "D"))
-    if step.is_on_offset(times[-1]) or step.name[0] not in "WMQY":
+    if step.is_on_offset(times[-1]) or (unit := step.rule_code[0]) not in "WMQY":
         return step
-    if step.name[0] == "W":
+    if unit == "W":
         return pd.DateOffset(weeks=step.n)
-    months = step.n * _MONTHS[step.name[0]]
+    months = step.n * _MONTHS[unit]
     return pd.offsets.MonthEnd(months) if times.is_month_end.all() else pd.DateOffset(months=months)
 
 

@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup, Spares
+from pointmill.runtime.engines.quiet import STDERR, muted
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
 
@@ -16,7 +17,9 @@ from pointmill.runtime.tensors import Tensor, shape_of
 class LiteRT:
     def __init__(self, form: Form, setup: Setup) -> None:
         make = partial(_Interpreter, form.file.read_bytes(), setup.threads)
-        self.device, self._spares = Device("cpu"), Spares(make, first := make())
+        with muted(STDERR):  # the first one announces its delegate
+            first = make()
+        self.device, self._spares = Device("cpu"), Spares(make, first)
         self.inputs = list(map(_tensor, first.inputs))
         self.outputs = list(map(_tensor, first.outputs))
 

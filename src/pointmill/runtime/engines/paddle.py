@@ -1,23 +1,32 @@
 """Paddle Inference, for `.pdmodel` files and for the JSON that Paddle 3 writes."""
 
 import json
+import math
+import struct
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import paddle
 from paddle.base.data_feeder import convert_dtype
+from paddle.base.proto.framework_pb2 import VarType
 
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.engines.quiet import STDOUT, muted
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Tensor, shape_of
 
 _BEYOND_ARITHMETIC = {"save", "save_combine", "load", "load_combine", "py_func"}
+_PRINTING = {"mean", "reduce_mean"}  # on their first run, a line that would spoil --json
 _JSON_KINDS = {"f": "float", "i": "int", "ui": "uint"}
 _SHAPES_KEPT = 10  # by oneDNN, which would keep kernels for every size of input
 _FIRST_GPU_MEGABYTES = 100
+
+_TENSOR_START = struct.Struct("<4xQ4xi")  # its levels of offsets, and the size of its description
 
 Program = tuple[dict[str, Tensor], set[str]]  # the inputs and outputs by name, and the operators
 
@@ -29,6 +38,10 @@ class Paddle:
         tensors, operators = _read_json(content) if is_json else _read_protobuf(content)
         if found := operators & _BEYOND_ARITHMETIC:
             require_trust(setup, f"it has {', '.join(sorted(found))}, which can touch your files")
+
+        assert form.params
+        if not _is_whole(form.params):
+            raise RefusalError(f"{form.params.name} is cut short. Copy it again.")
 
         config = paddle.inference.Config(str(form.file), str(form.params))
         config.disable_glog_info()
@@ -44,6 +57,7 @@ class Paddle:
             config.enable_use_gpu(_FIRST_GPU_MEGABYTES, self.device.index)
 
         self._predictor, self._lock = paddle.inference.create_predictor(config), threading.Lock()
+        self._will_print = new_ir and bool(operators & _PRINTING)
         self.inputs = [tensors[name] for name in self._predictor.get_input_names()]
         self.outputs = [tensors[name] for name in self._predictor.get_output_names()]
         self._feeds = [self._predictor.get_input_handle(tensor.name) for tensor in self.inputs]
@@ -52,7 +66,9 @@ class Paddle:
         with self._lock:
             for feed, array in zip(self._feeds, arrays, strict=True):
                 feed.copy_from_cpu(array)
-            self._predictor.run()
+            with muted(STDOUT) if self._will_print else nullcontext():
+                self._predictor.run()
+            self._will_print = False
             return [self._predictor.get_output_handle(t.name).copy_to_cpu() for t in self.outputs]
 
 
@@ -64,6 +80,21 @@ def _device(asked: Device) -> Device:
             "Install paddlepaddle-gpu, or use --device cpu."
         )
     return Device("cuda", asked.index) if gpus and asked.kind != "cpu" else Device("cpu")
+
+
+def _is_whole(params: Path) -> bool:
+    """Paddle fills the end of the last tensor with whatever is in memory."""
+    core, size = paddle.base.core, params.stat().st_size
+    with params.open("rb") as stream:
+        while len(start := stream.read(_TENSOR_START.size)) == _TENSOR_START.size:
+            levels, length = _TENSOR_START.unpack(start)
+            if levels:  # not a plain weight
+                return True
+            tensor = VarType.TensorDesc.FromString(stream.read(length))
+            width = core.size_of_dtype(core.VarDesc.VarType(tensor.data_type))
+            if stream.seek(math.prod(tensor.dims) * width, 1) > size:
+                return False
+    return not start
 
 
 def _read_protobuf(content: bytes) -> Program:

@@ -1,11 +1,7 @@
 """The engines, with the formats and devices that each takes."""
 
-import logging
-import os
 import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
@@ -14,18 +10,11 @@ from importlib.util import find_spec
 from pointmill import __version__
 from pointmill.errors import ModelError
 from pointmill.runtime.engines.protocol import Engine, Setup
+from pointmill.runtime.engines.quiet import quietly
 from pointmill.runtime.forms import PADDLE_FORMATS, Form, Format
 
 AUTO = "auto"
 
-# The libraries read these once, when they are imported. The first three keep them off the network.
-_ENVIRONMENT = {
-    "ORT_DISABLE_TELEMETRY": "1",
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "NO_GCE_CHECK": "true",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "GLOG_minloglevel": "3",
-}
 _opening = threading.RLock()
 
 
@@ -52,7 +41,7 @@ class Row:
 
     def open(self, form: Form, setup: Setup) -> Engine:
         module, _, name = self.home.partition(":")
-        with _opening, _quietly():
+        with _opening, quietly():
             engine: Engine = getattr(import_module(f"{__package__}.{module}"), name)(form, setup)
         return engine
 
@@ -92,18 +81,3 @@ def engine_name(text: object) -> str:
 
 def installed_engines() -> set[str]:
     return {row.name for row in ENGINES if row.installed}
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Some libraries warn at length when they load, and set up the program's logging for it."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    root = logging.getLogger()
-    handlers, level = root.handlers[:], root.level
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        root.handlers[:] = handlers
-        root.setLevel(level)

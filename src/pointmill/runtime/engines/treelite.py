@@ -1,14 +1,16 @@
 """Tree ensembles: XGBoost's and LightGBM's files on Treelite, and libraries compiled from them."""
 
+import os
 import threading
 from collections.abc import Sequence
 
 import numpy as np
 
 from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.engines.protocol import RefusalError, Setup
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Tensor
+from pointmill.threads import allowed_cores
 
 
 class _Ensemble:
@@ -35,21 +37,21 @@ class Trees(_Ensemble):
     def __init__(self, form: Form, setup: Setup) -> None:
         from treelite import frontend, gtil
 
-        with form.file.open("rb") as stream:
-            is_json = stream.read(64).lstrip().startswith(b"{")  # or its binary form, UBJSON
+        content = form.file.read_bytes()
         if form.format is Format.LIGHTGBM:
+            if b"end of trees" not in content:  # Treelite would use the trees that are there
+                raise RefusalError("it is cut short: it has no `end of trees`. Copy it again.")
             self._model = frontend.load_lightgbm_model(form.file)
-        elif is_json:
+        elif content.lstrip().startswith(b"{"):  # JSON, or its binary form
             self._model = frontend.load_xgboost_model(form.file, format_choice="inspect")
         else:
             self._model = frontend.load_xgboost_model_legacy_binary(form.file)
-        self._gtil, self._setup = gtil, setup
+        self._gtil, self._threads, self._margin = gtil, _allowed(setup.threads), setup.margin
         self._describe(self._model.num_feature, self._model.input_type)
 
     def _predict(self, rows: np.ndarray) -> np.ndarray:
-        threads, margin = self._setup.threads, self._setup.margin
         return np.asarray(
-            self._gtil.predict(self._model, rows, nthread=threads, pred_margin=margin)
+            self._gtil.predict(self._model, rows, nthread=self._threads, pred_margin=self._margin)
         )
 
 
@@ -57,10 +59,16 @@ class CompiledTrees(_Ensemble):
     def __init__(self, form: Form, setup: Setup) -> None:
         import tl2cgen
 
-        self._predictor = tl2cgen.Predictor(form.file, nthread=setup.threads)
+        self._predictor = tl2cgen.Predictor(form.file, nthread=_allowed(setup.threads))
         self._matrix, self._margin, self._lock = tl2cgen.DMatrix, setup.margin, threading.Lock()
         self._describe(self._predictor.num_feature, self._predictor.threshold_type)
 
     def _predict(self, rows: np.ndarray) -> np.ndarray:
         with self._lock:
             return np.asarray(self._predictor.predict(self._matrix(rows), pred_margin=self._margin))
+
+
+def _allowed(threads: int) -> int:
+    """Both libraries refuse more threads than OpenMP has. With -1 they take those that it has."""
+    is_limited = "OMP_NUM_THREADS" in os.environ or threads > allowed_cores()
+    return -1 if is_limited and threads > 1 else threads
