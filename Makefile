@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/pointmill demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Builds a wheel and installs it, and the repository's HEAD, into fresh environments.
 test-install: $(READY)

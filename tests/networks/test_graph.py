@@ -35,7 +35,7 @@ def trained(bundle):
 def random_inputs(count, spec):
     rng = np.random.default_rng(count)
     xyz = (rng.uniform(-1, 1, (count, 3)) * [count**0.33, count**0.33, 2]).astype(np.float32)
-    fields, heights = (rng.random((rows, count), np.float32) for rows in (5, 4))
+    fields, heights = (rng.random((rows, count), np.float32) for rows in (5, spec.context_heights))
     return network_inputs(Patch(xyz, fields, heights, np.zeros(count, np.uint8), count), spec)
 
 

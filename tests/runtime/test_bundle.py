@@ -83,11 +83,10 @@ def test_telemetry_is_off_before_the_engine_loads(model, monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     script = """
 import os, sys, pointmill
-class Watch:
-    def find_spec(self, name, *rest):
-        if name == "onnxruntime":
-            sys.exit(os.environ.get("ORT_DISABLE_TELEMETRY", "unset"))
-sys.meta_path.insert(0, Watch())
+def watch(event, details):
+    if event == "import" and details[0] == "onnxruntime":
+        sys.exit(os.environ.get("ORT_DISABLE_TELEMETRY", "unset"))
+sys.addaudithook(watch)
 pointmill.Predictor(sys.argv[1])
 """
     assert python("-c", script, model).stderr.strip() == "1"

@@ -1,5 +1,6 @@
 """What holds for a `Model` on every engine."""
 
+import ctypes
 import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -33,18 +34,28 @@ def test_eight_threads_get_the_answers_of_one(opened):
     np.testing.assert_equal(together, alone * 5)
 
 
+def allocated():
+    """By glibc's count. The resident size also grows as an old process reuses its free heap."""
+
+    class Counts(ctypes.Structure):
+        _fields_ = [(f"count{number}", ctypes.c_size_t) for number in range(10)]
+
+    (mallinfo := ctypes.CDLL(None).mallinfo2).restype = Counts
+    return (counts := mallinfo()).count4 + counts.count7  # mapped, and in use
+
+
 def test_memory_is_flat_over_many_calls(opened, each_engine):
     inputs, process = random_inputs(opened.inputs), psutil.Process()
 
-    def resident_after(calls):
+    def memory_after(calls):
         for _ in range(calls):
             opened.run(inputs)
-        return process.memory_info().rss
+        return np.array([allocated(), process.memory_info().rss])
 
-    calls = 50 if "ppocr" in each_engine[0].name else 1000
-    growth = np.diff([resident_after(calls) for _ in range(16)])
-    assert growth.sum() < 2**23
-    assert np.median(growth[-5:]) < 2**14  # buffers fill up once; a leak goes on
+    before = memory_after(200)
+    heap, resident = memory_after(500 if "ppocr" in each_engine[0].name else 10_000) - before
+    assert heap < 2**18
+    assert resident < 2**24
 
 
 def test_outputs_are_as_described(opened):

@@ -48,6 +48,7 @@ class SemanticSegmentation(BasePipeline):
 
     run: layout.Run | None = None
     _request: Tree | None = None
+    _settled: Tree | None = None  # with the split that training chose
 
     def run_train(self) -> layout.Run:
         """In a new folder under `cfg.logs_dir` or, with the setting `resume`, in the latest."""
@@ -57,10 +58,10 @@ class SemanticSegmentation(BasePipeline):
         with self._datasets() as request, joined(self._ranks, self.device) as team:
             folder = team.decide(lambda: (self._runs()[-1:] * resume or [self._new_run()])[0])
             order = layout.Order(request, folder, str(self.device), resume, False, began)
-            self.model = train_with(
+            self.model, experiment = train_with(
                 team, order, self.model if isinstance(self.model, Segmenter) else None
             )
-        self.run = layout.Run(folder)
+        self.run, self._settled = layout.Run(folder), Tree.of(experiment)
         return self.run
 
     def run_test(self) -> Evaluation:
@@ -73,8 +74,7 @@ class SemanticSegmentation(BasePipeline):
         network = self._network()
         out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
         with self._datasets() as request, joined(self._ranks, self.device) as team:
-            if self.run:  # it has the split that training settled on
-                request = read_request(self.run.folder / layout.CONFIG, {}, ())
+            request = self._settled or request
             for split in ("test", "val"):
                 built = [build_dataset(request, entry, split) for entry in entries(request, split)]
                 if datasets := [

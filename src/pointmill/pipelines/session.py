@@ -49,8 +49,10 @@ def carry_out(order: layout.Order) -> None:
         train_with(team, order)
 
 
-def train_with(team: Team, order: layout.Order, origin: Segmenter | None = None) -> Segmenter:
-    """Returns the network with its best weights. It starts from `origin`, if there is one."""
+def train_with(
+    team: Team, order: layout.Order, origin: Segmenter | None = None
+) -> tuple[Segmenter, Experiment]:
+    """The network with its best weights, and the settings. It starts from any `origin`."""
     start = team.decide(lambda: _start(order, origin, team))
     experiment, folder, settings = start.experiment, order.folder, start.experiment.training
     ready_by = time.monotonic() + _PREPARING_SHARE * (settings.time or math.inf)
@@ -75,7 +77,7 @@ def train_with(team: Team, order: layout.Order, origin: Segmenter | None = None)
     network = team.decide(lambda: _finish(folder, outcome) if team.leads else start.network)
     if outcome.interrupted and outcome.steps != settings.stop_at:
         raise KeyboardInterrupt
-    return network
+    return network, experiment
 
 
 def _start(order: layout.Order, origin: Segmenter | None, team: Team) -> _Start:
