@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines model
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -41,6 +41,9 @@ bench-model: $(READY)
 
 bench-engines: $(READY)
 	$(BIN)/python -m benchmarks.engines $(ARGS)
+
+bench-detection: $(READY)
+	$(BIN)/python -m benchmarks.detection $(ARGS)
 
 # Trains the built-in model, or goes on with it, and puts it in the package.
 model: $(READY)

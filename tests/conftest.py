@@ -18,6 +18,7 @@ from tests import models
 from tests.clouds import CLASSES, moved
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_GCE_CHECK="true")
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests share the cores, and a spinning thread holds one
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pointmill.boxes import Box
     from pointmill.cloud import PointCloud
     from pointmill.errors import PointmillError
     from pointmill.formats import read
@@ -16,9 +17,19 @@ if TYPE_CHECKING:
     from pointmill.predict.predictor import Predictor
 
 __version__ = "0.1.0"
-__all__ = ["PointCloud", "PointmillError", "Predictor", "evaluate", "export", "read", "train"]
+__all__ = [
+    "Box",
+    "PointCloud",
+    "PointmillError",
+    "Predictor",
+    "evaluate",
+    "export",
+    "read",
+    "train",
+]
 
 _HOMES = {
+    "Box": "boxes",
     "PointCloud": "cloud",
     "PointmillError": "errors",
     "Predictor": "predict.predictor",

@@ -4,15 +4,15 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.config.documents import parse_overrides, to_yaml
-from pointmill.config.experiment import Experiment
 from pointmill.config.loading import read_request
+from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 
 
 def load(path, *overrides):
-    return Experiment.model_validate(read_request(path, parse_overrides(list(overrides)), ()))
+    return experiment_of(read_request(path, parse_overrides(list(overrides)), ()))
 
 
 def saved(folder, **files):

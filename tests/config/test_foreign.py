@@ -3,8 +3,8 @@ import json
 import pytest
 
 from pointmill import PointmillError
-from pointmill.config.experiment import Experiment
 from pointmill.config.loading import read_request
+from pointmill.config.stacking import experiment_of
 
 DATASETS = ["Folder", "SemanticKITTI"]
 
@@ -24,7 +24,7 @@ def test_every_published_file_is_described(published, cli):
 def test_randlanet_keeps_its_published_settings(published, caplog):
     overrides = {"dataset.dataset_path": "scans", "training.seed": 3}
     request = read_request(published["randlanet_semantickitti"], overrides, DATASETS)
-    ours = Experiment.model_validate(request)
+    ours = experiment_of(request)
     assert (ours.data.path, ours.data.voxel_size, ours.training.seed) == ("scans", 0.06, 3)
     assert (ours.network.widths, ours.network.subsampling) == ((16, 64, 128, 256), (4, 4, 4, 4))
     assert (ours.dataloader.batchsize, ours.training.epochs) == (4, 100)
@@ -60,7 +60,7 @@ def test_a_paddle3d_config_with_our_network(published, tmp_path):
         train_dataset: {{transforms: [{{type: GlobalScale}}, {{type: RandomVerticalFlip}}]}}
         val_dataset: {{transforms: []}}
     """)
-    ours = Experiment.model_validate(read_request(path, {"batch_size": 3}, DATASETS))
+    ours = experiment_of(read_request(path, {"batch_size": 3}, DATASETS))
     training = ours.training
     assert (training.init, training.steps, ours.dataloader.batchsize) == ("runs/first", 179250, 3)
     assert (training.optimizer.type, training.optimizer.weight_decay) == ("Momentum", 0.0008)

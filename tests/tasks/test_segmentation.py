@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pointmill import PointCloud, PointmillError
-from pointmill.config.data import InputFields
+from pointmill.config.segmentation import InputFields
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import voxel_size_for
 

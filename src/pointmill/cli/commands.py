@@ -37,23 +37,24 @@ def _root(
 @app.command()
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
+    task: Annotated[
+        str, Option(metavar="NAME", help="segmentation or detection.")
+    ] = "segmentation",
     device: options.Device = "auto",
 ) -> None:
-    """Simulate a survey, train on it, then score and draw a classified tile."""
+    """Simulate some data, train on it, then score and draw a result."""
     from pointmill.cli.tables import print_evaluation
     from pointmill.pipelines.demo import run_demo
 
-    result = run_demo(out, device)
+    result = run_demo(task, out, device)
     print_evaluation(result.evaluation)
-    print(
-        f"\nThe data is simulated.\nClassified tile: {result.classified}\nPicture: {result.picture}"
-    )
+    print(f"\nThe data is simulated.\nResult: {result.result}\nPicture: {result.picture}")
 
 
 @app.command()
 def train(
     data: Annotated[
-        str, Argument(help="A folder of labelled files, a SemanticKITTI root, or a YAML config.")
+        str, Argument(help="Labelled files; a KITTI, SemanticKITTI or nuScenes root; or a config.")
     ],
     out: Annotated[
         Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
@@ -142,6 +143,18 @@ def predict(
     ] = None,
     units: options.Units = None,
     columns: options.Columns = None,
+    score_threshold: Annotated[
+        float | None,
+        Option(metavar="SCORE", help="For boxes: the least score to give, from 0 to 1."),
+    ] = None,
+    calib: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="For KITTI's label files: a calibration or folder."),
+    ] = None,
+    suffix: Annotated[
+        str | None,
+        Option(metavar="EXT", help="Of results in a folder: json, csv, png or, for KITTI's, txt."),
+    ] = None,
     topk: Annotated[
         int | None, Option(min=1, metavar="N", help="For images: how many classes to give.")
     ] = None,
@@ -159,7 +172,7 @@ def predict(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify point clouds, changing no other value of a point; or run a PaddleX model."""
+    """Classify the points of clouds, find the boxes in scans, or run a PaddleX model."""
     settings: dict[str, Any] = {
         "tile_size": tile_size,
         "keep": None if keep is None else _codes(keep),
@@ -168,6 +181,8 @@ def predict(
         "confidence": confidence or None,
         "height": height or None,
         "split_vegetation": vegetation_heights or split_vegetation or None,
+        "score_threshold": score_threshold,
+        "calib": calib,
         "topk": topk,
         "date_format": date_format,
     }
@@ -180,7 +195,7 @@ def predict(
         trust=trust,
         **{name: value for name, value in settings.items() if value is not None},
     )
-    report = predictor.predict_files(inputs, out, scheduler=scheduler)
+    report = predictor.predict_files(inputs, out, scheduler=scheduler, suffix=suffix)
     if as_json:
         _print_json(report.to_dict())
     elif summary := report.summary(out):
@@ -191,11 +206,15 @@ def predict(
 @app.command()
 def evaluate(
     model: Annotated[
-        str, Argument(help="A bundle, a run, aerial, or a folder of files classified by any tool.")
+        str, Argument(help="A bundle, a run, aerial, or a folder of results by any tool.")
     ],
-    data: Annotated[str, Argument(help="Labelled files: a folder, a file or a glob.")],
+    data: Annotated[str, Argument(help="Labelled files, or the root of a dataset.")],
     classes: options.Classes = None,
-    save: Annotated[str | None, Option(metavar="DIR", help="Keep the classified files.")] = None,
+    save: Annotated[str | None, Option(metavar="DIR", help="Keep the results.")] = None,
+    iou: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="For boxes: the overlap that a match must exceed."),
+    ] = None,
     keep: options.Keep = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
@@ -220,7 +239,8 @@ def evaluate(
         engine=engine or "auto",
         threads=threads,
         tile_size=tile_size,
-        keep=_codes(keep or "7,18"),
+        keep=None if keep is None else _codes(keep),
+        iou=iou,
         scheduler=scheduler,
         label_field=label_field,
         units=units,

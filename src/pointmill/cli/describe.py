@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pointmill.cli.frames import describe_frames
 from pointmill.cli.models import describe_model, find_model
 from pointmill.config.documents import CONFIG_SUFFIXES, read_layers
-from pointmill.config.experiment import Experiment, stack
 from pointmill.config.loading import translate
+from pointmill.config.stacking import DEFAULT_TASK, experiment_of, stack
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.census import Census, take_census
+from pointmill.datasets.entries import task_at, task_of
 from pointmill.datasets.layouts import files_by_split
 from pointmill.errors import LabelError, PointmillError
 from pointmill.formats import open_cloud
@@ -30,7 +32,8 @@ def describe(path: Path, hints: Hints, trust: bool) -> Description:
     if model := find_model(path):
         return describe_model(model, trust)
     if path.is_dir():
-        return _dataset(path, hints)
+        describers = {DEFAULT_TASK: _dataset, "detection": describe_frames}
+        return describers[task_at(path)](path, hints)
     if path.suffix.lower() in CONFIG_SUFFIXES:
         return {"kind": "config", **_config(path)}
     return _cloud(path, hints)
@@ -40,7 +43,7 @@ def _config(path: Path) -> Description:
     """Another tool's is shown as we would run it or, if we lack some of it, as it is."""
     layers = read_layers(path)
     if (translation := translate(layers, {}, DATASET_REGISTRY.names())) is None:
-        return Experiment.model_validate(stack(layers)).model_dump(mode="json")
+        return dict(experiment_of(stack(layers, {}, task_of)).model_dump(mode="json"))
     head = {"dialect": translation.dialect, "trainable": not translation.lacking}
     if translation.lacking:
         return {**head, "lacking": translation.lacking, "content": translation.document}

@@ -12,7 +12,7 @@ from pointmill.runtime.bundle import Bundle, is_built_in, is_bundle
 from pointmill.runtime.engines.table import AUTO
 from pointmill.runtime.forms import COMPILED_FORMATS, Format, format_of
 from pointmill.runtime.session import candidates_for
-from pointmill.tasks.segmentation.spec import TASK, SegmentationSpec
+from pointmill.tasks.table import SPECS
 
 
 def find_model(path: Path) -> Package | None:
@@ -54,8 +54,6 @@ def describe_model(package: Package, trust: bool) -> dict[str, Any]:
 
 def _bundle(bundle: Bundle) -> dict[str, Any]:
     manifest, details = bundle.manifest, bundle.manifest.spec
-    if manifest.task == TASK:
-        spec = SegmentationSpec.of(bundle)
-        shown = {"classes", "fields", "density", "voxel_size", "scales", "network"}
-        details = spec.model_dump(mode="json", include=shown) | {"tile_size": spec.tile_size()}
+    if manifest.task in SPECS:
+        details = SPECS[manifest.task].of(bundle).description()
     return {"made_by": manifest.made_by, **details, "metrics": manifest.metrics}

@@ -9,7 +9,8 @@ Classes = Annotated[
     Option(
         "--class",
         metavar="NAME=CODE,...",
-        help="A class and its codes in the data, as in vegetation=5,3,4. Repeat for each class.",
+        help="A class and its codes in the data, as in vegetation=5,3,4; or, for boxes, its names, "
+        "as in Car=Car,Van. Repeat for each class.",
     ),
 ]
 Device = Annotated[

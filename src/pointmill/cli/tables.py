@@ -1,19 +1,19 @@
 """Results as text, on stdout."""
 
 from collections.abc import Iterable, Mapping
+from functools import singledispatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
+from pointmill.predict.detection.judging import BoxEvaluation
 from pointmill.predict.report import counted
+from pointmill.predict.scoring import Evaluation
 from pointmill.runtime.tensors import Tensor
-
-if TYPE_CHECKING:
-    from pointmill.predict.evaluation import Evaluation
 
 _MOST_FILES_LISTED = 20
 
@@ -46,7 +46,8 @@ def print_bench(bench: Mapping[str, Any]) -> None:
     print(f"Best: {bench['engine']}")
 
 
-def print_evaluation(evaluation: "Evaluation") -> None:
+@singledispatch
+def print_evaluation(evaluation: Evaluation) -> None:
     names = evaluation.classes.names
     other = ["other codes"] if evaluation.confusion[:, -1].any() else []
 
@@ -83,6 +84,19 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         f"mIoU {_percent(evaluation.miou)}, accuracy {_percent(evaluation.accuracy)}%, "
         f"over {evaluation.points:,} points in {counted(len(evaluation.files), 'file')}"
     )
+
+
+@print_evaluation.register  # type: ignore[arg-type]
+def _print_precision(evaluation: BoxEvaluation) -> None:
+    titles, rows = {"3d": "3D", "bev": "Bird's-eye", "2d": "2D"}, []
+    for name, kinds in evaluation.curves.items():
+        for level, curve in kinds["3d"].items():
+            figures = [_percent(own[level].ap) for own in kinds.values()]
+            rows.append([name, level, f"{curve.objects:,}", f"{curve.iou:g}", *figures])
+    _print_table(["Class", "Level", "Objects", "IoU", *(f"{titles[k]} AP" for k in kinds)], rows)
+    print(f"AP at 40 recalls, over {counted(evaluation.frames, 'frame')}.")
+    if "2d" in kinds and any(0 < c.objects <= 40 for c in evaluation.headlines.values()):
+        print("By KITTI's rules, each of 40 objects or fewer can add at most 2.5 to AP.")
 
 
 def print_description(description: Mapping[str, Any], indent: str = "") -> None:

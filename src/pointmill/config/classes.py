@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,8 @@ class Classes:
         owners: dict[int, str] = {}
         groups = []
         for name, given in classes.items():
+            if isinstance(given, Sequence) and list(given) == [name]:
+                raise PointmillError(f"Class {name}: write NAME=CODE, as in --class ground=2.")
             codes = check_codes(given if isinstance(given, Iterable) else [given], f"Class {name}")
             if not codes:
                 raise PointmillError(f"Class {name} has no code. Give it one, as in ground=2.")
@@ -141,16 +144,19 @@ def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:
 
 def parse_codes(text: str, owner: str) -> tuple[int, ...]:
     """From `5,3,4`."""
-    words = re.findall(r"[^,;\s]+", text)
-    return check_codes((int(word) if word.isdecimal() else word for word in words), owner)
+    return check_codes(_words(text), owner)
 
 
-def parse_classes(options: Iterable[str]) -> dict[str, tuple[int, ...]]:
-    """From options such as `vegetation=5,3,4`. A repeated name gathers its codes."""
-    classes: dict[str, tuple[int, ...]] = {}
+def parse_classes(options: Iterable[str]) -> dict[str, tuple[Any, ...]]:
+    """From `vegetation=5,3,4` or, for boxes, `Car=Car,Van` or `Car`. A repeated name gathers."""
+    classes: dict[str, tuple[Any, ...]] = {}
     for option in options:
-        name, _, codes = (part.strip() for part in option.rpartition("="))
-        if not name:
+        name, equals, own = (part.strip() for part in option.rpartition("="))
+        if not (name := name if equals else own):
             raise PointmillError(f"--class {option}: write NAME=CODE, as in --class ground=2.")
-        classes[name] = classes.get(name, ()) + parse_codes(codes, f"--class {option}")
+        classes[name] = classes.get(name, ()) + (_words(own) if equals else (name,))
     return classes
+
+
+def _words(text: str) -> tuple[int | str, ...]:
+    return tuple(int(word) if word.isdecimal() else word for word in re.findall(r"[^,;\s]+", text))

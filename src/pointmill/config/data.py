@@ -1,9 +1,9 @@
-"""Where the data is, what its codes mean, and what the network sees of it."""
+"""Where the data is, and its splits."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
@@ -14,7 +14,7 @@ PHASES = ("warmup", "pretrain", "train")
 SPLITS = (*PHASES, "val", "test")
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     """`2` for `[2]`, and `5,3,4` for `[5, 3, 4]`."""
     if isinstance(value, str):
         return re.findall(r"[^,;\s]+", value)
@@ -32,18 +32,8 @@ def _as_text(value: object) -> object:
 
 
 Location = Annotated[str, BeforeValidator(_as_text)]
-Codes = Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(_listed)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
-FieldUse = Literal["optional", "required", "unused"]
-
-
-class InputFields(Settings):
-    """What the network sees beside the shape of the cloud. A file may lack an optional field."""
-
-    intensity: FieldUse = "optional"
-    returns: FieldUse = "optional"
-    color: FieldUse = "unused"
-    viewpoint: FieldUse = "unused"  # range and height from a sensor at the origin
+Codes = Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Files(Settings):
@@ -86,14 +76,7 @@ Entries = Annotated[list[DatasetEntry], BeforeValidator(_several)]
 
 
 class Data(Files):
-    classes: dict[str, Codes] | None = None  # from the data
-    sensor: Literal["aerial", "spinning"] = "aerial"
-    density: PositiveFloat | None = None  # points per square metre; from the data
-    voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
-    scales: int = Field(
-        default=1, ge=1, le=4
-    )  # voxel sizes, each twice the last, for sparser files
-    fields: InputFields = InputFields()
+    classes: Any = None  # what each stands for in the data; the task says in what form
     use_voxel: bool = False
     warmup: Entries = Field(default_factory=list)
     pretrain: Entries = Field(default_factory=list)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pointmill.config.documents import read_layers
-from pointmill.config.experiment import Experiment, Layer, stack
+from pointmill.config.experiment import Experiment
 from pointmill.config.foreign import open3d, paddle3d
 from pointmill.config.foreign.translation import Translation
+from pointmill.config.stacking import Layer, TaskOf, stack
 from pointmill.config.tree import Tree, assign, merge
 from pointmill.errors import PointmillError
 from pointmill.progress import log
@@ -36,13 +37,16 @@ def translate(
 
 
 def read_request(
-    config: Path | Mapping[str, Any], overrides: Mapping[str, object], datasets: Collection[str]
+    config: Path | Mapping[str, Any],
+    overrides: Mapping[str, object],
+    datasets: Collection[str],
+    task_of: TaskOf = lambda _: None,
 ) -> Tree:
     """Checked, but without defaults. What another tool's config loses on the way is logged."""
     layers: Sequence[Layer]
     layers = read_layers(config) if isinstance(config, Path) else [("", Tree.of(config))]
     if (translation := translate(layers, overrides, datasets)) is None:
-        return stack(layers, overrides)
+        return stack(layers, overrides, task_of)
 
     owner = layers[-1][0] or f"The {translation.dialect} config"
     if translation.lacking:
@@ -52,7 +56,7 @@ def read_request(
         for split in ("train", "val"):
             for entry in translation.settings.get("data", {}).get(split, []):
                 entry.pop("path", None)
-    request = stack([(owner, translation.settings)], ours)
+    request = stack([(owner, translation.settings)], ours, task_of)
     if translation.without_effect:
         log.warning(
             "%s: these keys have no effect: %s.", owner, ", ".join(translation.without_effect)

@@ -21,6 +21,16 @@ _SAMPLES_AT_RANDOM = {"RandLANet"}
 _USUAL_RATIO = 4
 
 
+def with_preset(given: Mapping[str, Any], presets: Mapping[str, Any]) -> dict[str, Any]:
+    name = given.get("name", next(iter(presets)))
+    if not isinstance(name, str) or name not in presets:
+        raise ValueError(f"there is no network {name}; use one of {', '.join(presets)}")
+    preset = str(given.get("preset") or next(iter(presets[name])))
+    if preset not in presets[name]:
+        raise ValueError(f"{name} has no preset {preset}; use {', '.join(presets[name])}")
+    return {"name": name, **presets[name][preset], **given, "preset": None}
+
+
 class Network(Settings):
     """The lists have one entry per level.
 
@@ -40,14 +50,8 @@ class Network(Settings):
     def _fill_from_preset(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        name = given.get("name", "DeLA")
-        if not isinstance(name, str) or name not in PRESETS:
-            raise ValueError(f"there is no network {name}; use one of {', '.join(PRESETS)}")
-        preset = str(given.get("preset") or next(iter(PRESETS[name])))
-        if preset not in PRESETS[name]:
-            raise ValueError(f"{name} has no preset {preset}; use {', '.join(PRESETS[name])}")
-        filled = {**PRESETS[name][preset], **given, "preset": None}
-        if name in _SAMPLES_AT_RANDOM and isinstance(widths := filled["widths"], list | tuple):
+        widths = (filled := with_preset(given, PRESETS))["widths"]
+        if filled["name"] in _SAMPLES_AT_RANDOM and isinstance(widths, list | tuple):
             filled = {
                 "blocks": [1] * len(widths),
                 "subsampling": [_USUAL_RATIO] * len(widths),

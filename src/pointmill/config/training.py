@@ -41,24 +41,6 @@ def _seconds(value: object) -> object:
 Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds)]
 
 
-class Augmentation(Settings):
-    thinning: Share = 0.1  # the least share of its points that a crop keeps
-    rotate: bool = True
-    mirror: bool = True
-    scale: Share = 0.2  # the most that widths change
-    tilt: NonNegativeFloat = 0.3  # the steepest gradient added
-    jitter: NonNegativeFloat = 0  # spread of the noise on each coordinate, in metres
-    brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
-    mixed_sensors: Share = 0.0  # the chance that some points get another scale of brightness
-    field_dropout: Share = 0.2  # the chance that a crop loses an optional field
-    low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
-    rough_buildings: Share = 0.2  # the chance that they get range noise
-    building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
-
-
-NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
-
-
 class Optimizer(Settings):
     """Weight decay joins the gradient in Adam, Momentum and SGD, and is decoupled in the rest."""
 
@@ -102,16 +84,6 @@ class Training(Settings):
     optimizer: Optimizer = Optimizer()
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     phases: Phases = Phases()
-
-    crop_cells: PositiveInt = 2  # along the side of a crop; a cell is 16 voxels wide
-    crop_points: PositiveInt | None = None  # keeps only so many, around the middle
-    scored_points: PositiveInt = 3000  # per crop; neighbouring points teach much the same
-    crops_per_file: PositiveInt | None = None  # in an epoch; by default, enough to cover it
-    class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
-    augmentation: Augmentation = Augmentation()
-    class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
-    soft_iou: NonNegativeFloat = 1.0  # the weight of that loss
-    consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two voxel grids
 
     validate_every: PositiveInt | None = None  # steps, beside the usual six times
     save_every: PositiveInt | None = None  # steps, beside every two minutes

@@ -8,6 +8,10 @@ DATASET_REGISTRY = Registry(
     "dataset",
     "pointmill.datasets",
     {
+        "BoxFolder": "pointmill.datasets.box_folder:BoxFolder",
+        "KITTI": "pointmill.datasets.kitti:KITTI",
+        "NuScenes": "pointmill.datasets.nuscenes:NuScenes",
+        "SimulatedDrives": "pointmill.datasets.simulated.drives:SimulatedDrives",
         "Folder": "pointmill.datasets.folder:Folder",
         "SemanticKITTI": "pointmill.datasets.semantic_kitti:SemanticKITTI",
         "Simulated": "pointmill.datasets.simulated.datasets:Simulated",

@@ -1,15 +1,56 @@
 """The datasets that a config lists for a split."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.data import SPLITS, DatasetEntry, Files, spelt_out
+from pointmill.config.data import PHASES, SPLITS, DatasetEntry, Files, spelt_out
 from pointmill.config.settings import validate
+from pointmill.config.stacking import DEFAULT_TASK
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.errors import PointmillError, UnknownNameError
+from pointmill.formats.boxes.folder import has_boxes
+from pointmill.formats.boxes.kitti import labelled_folder
+from pointmill.formats.boxes.nuscenes import tables_in
 from pointmill.formats.semantic_kitti import sequences_in
+
+_LAYOUTS: dict[str, Callable[[Path], object]] = {
+    "SemanticKITTI": sequences_in,
+    "KITTI": labelled_folder,
+    "NuScenes": tables_in,
+    "BoxFolder": has_boxes,
+}
+
+
+def dataset_at(root: Path) -> str:
+    """The name of the dataset that has this layout."""
+    with suppress(OSError):
+        if (root := root.expanduser()).is_dir():
+            return next((name for name, fits in _LAYOUTS.items() if fits(root)), "Folder")
+    return "Folder"
+
+
+def task_of(cfg: Tree) -> str | None:
+    """What the first training dataset says in its attribute `task`. `cfg` may be unchecked."""
+    with suppress(TypeError, AttributeError, IndexError, PointmillError):
+        return getattr(DATASET_REGISTRY.get(entries(cfg, "train")[0].name), "task", None)
+    return None
+
+
+def task_at(root: Path) -> str:
+    return task_of(Tree.of({"data": {"path": str(root)}})) or DEFAULT_TASK
+
+
+def on_both_sides(cfg: Tree, path: str | None) -> bool:
+    """Whether training and validation both draw on it."""
+
+    def listed(*splits: str) -> bool:
+        paths = (entry.path for split in splits for entry in entries(cfg, split) if entry.path)
+        return Path(path or "").resolve() in (Path(other).resolve() for other in paths)
+
+    return listed(*PHASES) and listed("val")
 
 
 def entries(cfg: Tree, split: str) -> list[Tree]:
@@ -58,8 +99,7 @@ def _completed(cfg: Tree, given: Any) -> Tree:
     own = {key: value for key, value in _mapping(spelt_out(given)).items() if value is not None}
     entry = Tree.of({**{key: cfg.at(f"data.{key}") for key in Files.model_fields}, **own})
     if "name" not in entry:
-        scans = entry.path and sequences_in(Path(entry.path).expanduser())
-        entry.name = "SemanticKITTI" if scans else "Folder"
+        entry.name = dataset_at(Path(entry.path)) if entry.path else "Folder"
     return entry
 
 

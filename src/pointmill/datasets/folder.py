@@ -9,7 +9,7 @@ import numpy as np
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
 from pointmill.config.tree import Tree
-from pointmill.datasets.entries import entries, own_entry, root_of
+from pointmill.datasets.entries import on_both_sides, own_entry, root_of
 from pointmill.datasets.samples import Part
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, find_clouds
@@ -45,7 +45,7 @@ class Folder:
             self._paths, self._shared = find_clouds([folders[side]]), False
             return
         has_val = "val" in folders and bool(clouds_in(folders["val"]))
-        self._shared = not has_val and _on_both_sides(Tree.of(cfg), self.entry.path)
+        self._shared = not has_val and on_both_sides(Tree.of(cfg), self.entry.path)
         self._paths = find_clouds([folders.get("train", root)])
         if side == "test" and ("train" in folders or self._shared):
             self._paths = []
@@ -97,11 +97,3 @@ def easternmost(files: list[Source], class_points: Mapping[int, np.ndarray]) -> 
             taken, points = more, points + count
             held.append(index)
     return held if points >= wanted / 3 else []
-
-
-def _on_both_sides(cfg: Tree, path: str | None) -> bool:
-    def listed(*splits: str) -> bool:
-        paths = (entry.path for split in splits for entry in entries(cfg, split) if entry.path)
-        return Path(path or "").resolve() in (Path(other).resolve() for other in paths)
-
-    return listed(*PHASES) and listed("val")

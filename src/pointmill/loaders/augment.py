@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pointmill.config.training import Augmentation
+from pointmill.config.segmentation import Augmentation
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.survey import Patch
 

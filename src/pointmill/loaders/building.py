@@ -8,12 +8,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from pointmill.config.data import PHASES
-from pointmill.config.experiment import DEFAULT_WRAPPER, Loading
+from pointmill.config.experiment import Loading
 from pointmill.config.settings import validate
+from pointmill.config.stacking import DEFAULT_TASK, experiment_kind
 from pointmill.config.tree import Tree
-from pointmill.datasets.entries import build_dataset, entries, title
+from pointmill.datasets.entries import build_dataset, entries, task_of, title
 from pointmill.errors import PointmillError
-from pointmill.loaders.plan import make_plan
 from pointmill.loaders.ranks import Ranks
 from pointmill.loaders.sampling import Mixture, ShuffledDraws, ordered_share
 from pointmill.progress import log
@@ -23,7 +23,8 @@ DATASETWRAPPER_REGISTRY = Registry(
     "dataset wrapper",
     "pointmill.wrappers",
     {
-        DEFAULT_WRAPPER: "pointmill.loaders.segmentation:SegmentationWrapper",
+        "DetectionWrapper": "pointmill.loaders.detection.wrapper:DetectionWrapper",
+        "SegmentationWrapper": "pointmill.loaders.segmentation:SegmentationWrapper",
         "VoxelDatasetWrapper": "pointmill.loaders.voxels:VoxelDatasetWrapper",
     },
 )
@@ -37,11 +38,13 @@ def get_dataset(cfg: Any, split: str) -> Any:
     tree = Tree.of(cfg)
     if not (listed := entries(tree, split)):
         raise PointmillError(f"The split {split} has no dataset. List one under data.{split}.")
-    name = tree.at("data_wrapper", DEFAULT_WRAPPER)
+    kind = experiment_kind(tree.at("task") or task_of(tree) or DEFAULT_TASK)
+    name = tree.at("data_wrapper", kind.model_fields["data_wrapper"].default)
     if isinstance(name, Mapping) and not (name := name.get(split)):
         raise PointmillError(f"data_wrapper has no wrapper for {split}. Add one.")
-    if name == DEFAULT_WRAPPER and "runtime" not in tree:  # in a run, the plan is made already
-        tree = Tree.of({**tree, **Tree.of(make_plan(tree, _ranks(tree).threads))})
+    plan = getattr(DATASETWRAPPER_REGISTRY.get(name), "plan", None)
+    if plan and "runtime" not in tree:  # in a run, the plan is made already
+        tree = Tree.of({**tree, **Tree.of(plan(tree, _ranks(tree).threads))})
         listed = entries(tree, split)
 
     wrapped = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pointmill.config.training import Training
+from pointmill.config.segmentation import SegmentationTraining
 from pointmill.geometry.squares import Square
 from pointmill.loaders.augment import nearest, thin
 from pointmill.loaders.cache import Prepared
@@ -20,7 +20,9 @@ _FEWEST_POINTS = 600  # that thinning leaves
 class Crops:
     """`members` says, for each of the 256 codes, which classes it may be."""
 
-    def __init__(self, files: Sequence[Prepared], members: np.ndarray, settings: Training) -> None:
+    def __init__(
+        self, files: Sequence[Prepared], members: np.ndarray, settings: SegmentationTraining
+    ) -> None:
         """`files` may grow while training goes on."""
         self._files, self._members, self._settings = files, members, settings
         self._class_points = np.empty((0, members.shape[1]))

@@ -1,32 +1,28 @@
-"""Defaults from the datasets and their points: classes, voxel size and split."""
+"""Defaults of a segmentation run, from its points: classes, voxel size and split."""
 
 import math
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pointmill.config.classes import Classes, classes_in, label_codes
 from pointmill.config.data import PHASES, SPLITS, DatasetEntry
-from pointmill.config.experiment import Experiment, experiment_of
+from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.config.sensors import SENSOR_DEFAULTS, SENSOR_PRESETS
-from pointmill.config.tree import INHERITED, Tree, assign
-from pointmill.datasets import DATASET_REGISTRY
+from pointmill.config.stacking import experiment_of
+from pointmill.config.tree import Tree
 from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.entries import build_dataset, entries, own_entry
 from pointmill.errors import PointmillError
 from pointmill.formats.source import tell_assumptions
+from pointmill.loaders.defaults import spelt_out_request
 from pointmill.loaders.supply import sample_of, seeded_order
 from pointmill.progress import log, meter
-from pointmill.runtime.bundle import is_built_in
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import voxel_size_for
-
-DEFAULT_TIME = 300
 
 
 @dataclass(frozen=True)
@@ -45,13 +41,13 @@ def make_plan(
     threads: int,
     seconds: float = math.inf,
     inherited: Mapping[str, Any] | None = None,
-) -> Experiment:
+) -> SegmentationExperiment:
     """The request with nothing left to derive. `inherited` comes before all other defaults.
 
     Reading stops after `seconds` if all classes have been seen.
     """
     tree = Tree.of(_with_defaults(request, inherited or {}))
-    data = Experiment.model_validate(tree).data
+    data = SegmentationExperiment.model_validate(tree).data
     given = Classes.of(data.classes) if data.classes else None
     if given is not None and len(given) < 2:
         raise PointmillError(
@@ -63,41 +59,18 @@ def make_plan(
         _derive_from_points(tree, given, threads, time.monotonic() + seconds)
     if data.voxel_size is None:
         tree.data.voxel_size = voxel_size_for(tree.data.density)
-    return Experiment.model_validate(tree)
+    return SegmentationExperiment.model_validate(tree)
 
 
-def _with_defaults(request: Mapping[str, Any], inherited: Mapping[str, Any]) -> Experiment:
-    asked = Tree.of({key: request[key] for key in Experiment.model_fields if key in request})
-    listed = {split: entries(asked, split) for split in SPLITS}
-    if not listed["train"]:
-        raise PointmillError("There is no data to train on. Give data.path or data.train.")
-    listed["val"] = listed["val"] or listed["train"]
-    for split, own in listed.items():
-        for entry in own:
-            entry.path = entry.path and _absolute(entry.path)
-        assign(asked, f"data.{split}", own)
-    for key in ("data.path", "training.init"):
-        if asked.at(key) and not (key == "training.init" and is_built_in(Path(asked.at(key)))):
-            assign(asked, key, _absolute(asked.at(key)))
-    if asked.at("data.classes"):
-        asked.data.classes[INHERITED] = False
-
-    name = listed["train"][0].name
-    dataset = (
-        getattr(DATASET_REGISTRY.get(name), "defaults", {}) if name in DATASET_REGISTRY else {}
-    )
+def _with_defaults(
+    request: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> SegmentationExperiment:
+    asked, dataset = spelt_out_request(request)
     first = experiment_of(dataset, inherited, asked)
     preset = SENSOR_PRESETS.get((first.data.sensor, first.network.name))
     sized = inherited or asked.at("network.widths") or asked.at("network.preset")
     network = {"network": {"preset": preset}} if preset and not sized else {}
-    if not (first.training.time or first.training.steps or first.training.epochs):
-        assign(asked, "training.time", DEFAULT_TIME)
     return experiment_of(network, SENSOR_DEFAULTS[first.data.sensor], dataset, inherited, asked)
-
-
-def _absolute(path: str) -> str:
-    """So that the saved config holds wherever it is used from."""
-    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadline: float) -> None:
@@ -135,7 +108,7 @@ def _survey(
 ) -> dict[int, Census]:
     if not len(dataset):
         raise PointmillError(f"The dataset {entry.name} is empty. Give it labelled samples.")
-    layout = FieldLayout(Experiment.model_validate(tree).data.fields)
+    layout = FieldLayout(SegmentationExperiment.model_validate(tree).data.fields)
     members = given.members(entry.classes) if given else None
     censuses, codes, assumptions, fields = {}, np.zeros(256, np.int64), [], None
     with meter("Reading", len(dataset)) as bar:

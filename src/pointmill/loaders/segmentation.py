@@ -38,7 +38,7 @@ class SegmentationWrapper:
     to score, and the network's inputs for one or two `views` of them on different voxel grids.
     """
 
-    seeds_itself = True
+    seeds_itself, plan = True, staticmethod(make_plan)
 
     def __init__(self, cfg: Any, dataset: Any, split: str = "train") -> None:
         tree, entry = Tree.of(cfg), own_entry(cfg)
@@ -99,7 +99,7 @@ class SegmentationWrapper:
         }
 
     @property
-    def class_points(self) -> np.ndarray:
+    def class_counts(self) -> np.ndarray:
         """In the files that are ready. A point counts for each class that it may be."""
         return np.asarray(self._crops.class_points().sum(axis=0))
 
@@ -109,7 +109,7 @@ class SegmentationWrapper:
     def _start_training(self, ready_by: float, ranks: Ranks) -> None:
         def enough() -> bool:
             late = time.monotonic() - ready_by
-            found = self.class_points[self.members.any(axis=0)] > 0
+            found = self.class_counts[self.members.any(axis=0)] > 0
             return late > 0 and bool(found.all() or (found.any() and late > patience))
 
         patience = max(ready_by - time.monotonic(), 5)  # for a class that may be in no file
@@ -120,7 +120,7 @@ class SegmentationWrapper:
         points = _VALIDATION_POINTS if split == "val" else math.inf
 
         def enough() -> bool:
-            found = self.class_points.sum()
+            found = self.class_counts.sum()
             plenty = found >= points and len(self._supply.ready) >= _VALIDATION_FILES
             return bool(plenty or (found > 0 and time.monotonic() > ready_by))
 
@@ -129,7 +129,7 @@ class SegmentationWrapper:
         self._windows = choose_windows(self._supply.ready, self.members, points, self._window_cells)
 
     def _crops_per_epoch(self) -> float:
-        if not self.class_points.any():
+        if not self.class_counts.any():
             return 0
         cells = np.mean([file.cells for file in self._supply.ready])
         covering = float(cells) / self._settings.crop_cells**2

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from pointmill.tasks.segmentation.inputs import feature_widths
+from pointmill.networks.network import Net
+from pointmill.tasks.segmentation.inputs import OUTPUT, feature_widths
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
 
@@ -32,11 +33,9 @@ class PointHead(nn.Module):
         return self.classes(self.hidden(context.addmm(inputs["points"], self.from_point.weight.T)))
 
 
-class Segmenter(nn.Module):
+class Segmenter(Net):
     """Takes the arrays of `tasks.segmentation.inputs`, and gives N x classes logits."""
 
+    outputs = (OUTPUT,)
+    spec: SegmentationSpec
     head: PointHead
-
-    def __init__(self, spec: SegmentationSpec) -> None:
-        super().__init__()
-        self.spec = spec

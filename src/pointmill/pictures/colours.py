@@ -21,6 +21,15 @@ _USUAL = {
     18: (130, 70, 160),
     255: GREY,
 }
+# Okabe and Ito's, which the colour-blind can tell apart.
+_DISTINCT = (
+    (0, 114, 178),
+    (213, 94, 0),
+    (0, 158, 115),
+    (204, 121, 167),
+    (230, 159, 0),
+    (86, 180, 233),
+)
 _GOLDEN = 0.618034  # a step in hue that keeps close codes far apart
 
 
@@ -30,6 +39,11 @@ def _other(code: int) -> tuple[int, ...]:
 
 
 _TABLE = np.array([_USUAL.get(code) or _other(code) for code in range(256)], np.uint8)
+
+
+def colour_of_class(number: int) -> tuple[int, ...]:
+    """For classes that have no code."""
+    return _DISTINCT[number] if number < len(_DISTINCT) else _other(number)
 
 
 def colours_of(codes: np.ndarray) -> np.ndarray:

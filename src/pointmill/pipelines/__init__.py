@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 from pointmill import extras
 
 if TYPE_CHECKING:
+    from pointmill.pipelines.detection.pipeline import ObjectDetection
     from pointmill.pipelines.pipeline import BasePipeline
-    from pointmill.pipelines.semantic_segmentation import SemanticSegmentation
+    from pointmill.pipelines.segmentation.pipeline import SemanticSegmentation
 
-__all__ = ["BasePipeline", "SemanticSegmentation"]
+__all__ = ["BasePipeline", "ObjectDetection", "SemanticSegmentation"]
 
-_HOMES = {"BasePipeline": "pipeline", "SemanticSegmentation": "semantic_segmentation"}
+_HOMES = {
+    "BasePipeline": "pipeline",
+    "SemanticSegmentation": "segmentation.pipeline",
+    "ObjectDetection": "detection.pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,65 +1,30 @@
-"""The whole job on a simulated survey, with nothing to download."""
+"""The whole job on simulated data, with nothing to download."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from pointmill import extras
-from pointmill.cloud import PointCloud
 from pointmill.config.loading import read_request
-from pointmill.crs import Crs
-from pointmill.formats import read, write
-from pointmill.pictures.top_view import top_view
+from pointmill.config.stacking import experiment_kind
 from pointmill.pipelines.run import CONFIG, require_free
-from pointmill.pipelines.train import train
-from pointmill.predict.evaluation import Evaluation, evaluate
-from pointmill.progress import log
-from pointmill.storage import atomic_file
-
-_CLASSES = {"ground": 2, "vegetation": 5, "building": 6, "other": 1}
-_TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 160))  # metres
-_CRS = Crs(wkt='LOCAL_CS["Simulated",LOCAL_DATUM["None",0],UNIT["metre",1]]')
-_STEPS = 120
-_SETTINGS = {"training.consistency": 0}  # a run this short has no time for the finer points
 
 
 @dataclass(frozen=True)
 class Demo:
-    evaluation: Evaluation
-    classified: Path
+    evaluation: Any
+    result: Path  # for one of the test files
     picture: Path
 
 
-def run_demo(folder: Path, device: str | None) -> Demo:
+def run_demo(task: str, folder: Path, device: str | None) -> Demo:
+    """It may replace an earlier demo of the same task, and no other run."""
     extras.require("train", "The demo")
-    from pointmill.datasets.simulated import simulate
-
-    data = folder / "simulated"
-    config = folder / CONFIG
-    earlier_demo = config.is_file() and read_request(config, {}, ()).at("data.path") == str(
-        data.resolve()
-    )
-    require_free(folder, overwrite=earlier_demo)
-    log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
-    for number, (split, size) in enumerate(_TILES):
-        cloud = simulate(size, seed=number)
-        placed = PointCloud(np.add(cloud.xyz, [1000 * number, 0, 0]).round(3), cloud.fields, _CRS)
-        write(data / split / f"tile_{number}.laz", placed)
-
-    run = train(
-        data,
-        out=folder,
-        classes=_CLASSES,
-        steps=_STEPS,
-        settings=_SETTINGS,
-        device=device,
-        overwrite=earlier_demo,
-    )
-    evaluation = evaluate(run.model_dir, data / "test", save=f"{folder}/classified/")
-
-    classified = folder / "classified" / next(iter(evaluation.files)).name
-    cloud, names = read(classified), {code: name for name, code in _CLASSES.items()}
-    with atomic_file(picture := folder / "classified.png") as stream:
-        top_view(cloud.xyz, cloud.fields["classification"], names).save(stream, "PNG")
-    return Demo(evaluation, classified, picture)
+    experiment_kind(task)
+    data, config = folder / "simulated", folder / CONFIG
+    earlier = read_request(config, {}, ()) if config.is_file() else None
+    ours = earlier and (earlier.task, earlier.at("data.path")) == (task, str(data.resolve()))
+    require_free(folder, overwrite=bool(ours))
+    demo: Demo = import_module(f"{__package__}.{task}.demo").run_demo(data, folder, device)
+    return demo

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.experiment import Experiment, experiment_of
+from pointmill.config.experiment import Experiment
+from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree, leaves
 from pointmill.errors import ModelError, PointmillError
 from pointmill.pipelines.run import BEST, LAST
@@ -40,7 +41,7 @@ def continued(
     checkpoint: Checkpoint, request: Tree, first_request: Mapping[str, Any]
 ) -> Experiment:
     """The run's own settings. A request may repeat them, and may change only the run's length."""
-    saved = Experiment.model_validate(checkpoint.experiment)
+    saved = experiment_of(checkpoint.experiment)
     before, resolved = dict(leaves(first_request)), dict(leaves(checkpoint.experiment))
     typed = dict(leaves(experiment_of(request).model_dump(mode="json")))
     changes: dict[str, Any] = {"training.stop_at": None}
@@ -56,7 +57,7 @@ def continued(
                 f"The run was started with {key}={resolved.get(key)}, not {value}. Resume it with "
                 "its own settings, or start another from its weights with --init."
             )
-    experiment = experiment_of(saved.model_dump(), **changes)
+    experiment: Experiment = experiment_of(saved.model_dump(), **changes)
     if (old := _length(saved)) != (new := _length(experiment)):
         log.warning(
             "The run's length changes from %s to %s. The schedule is fitted to the new length, so "

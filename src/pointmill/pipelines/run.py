@@ -36,7 +36,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The validation scores of those weights: `miou` and `iou`, in percent."""
+        """The validation scores of those weights, in percent: `miou` and `iou`, or `ap`."""
         return dict(Bundle.open(self.model_dir).manifest.metrics["validation"])
 
 

@@ -11,22 +11,20 @@ from typing import Any
 import numpy as np
 
 from pointmill.config.data import PHASES
-from pointmill.config.experiment import Experiment
+from pointmill.config.experiment import DEFAULT_TIME, Experiment
+from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import entries, title
 from pointmill.errors import PointmillError
 from pointmill.loaders import VoxelDatasetWrapper, build_dataloader
 from pointmill.loaders.cache import prune_cache
-from pointmill.loaders.plan import DEFAULT_TIME, make_plan
 from pointmill.loaders.ranks import Ranks
-from pointmill.networks.layers import Segmenter
-from pointmill.networks.table import build_network
+from pointmill.networks.network import Net
 from pointmill.pipelines import bundling, resuming
 from pointmill.pipelines import run as layout
-from pointmill.pipelines.lesson import SegmentationLesson
-from pointmill.pipelines.weights import load_network, restored, settings_of, transfer
+from pointmill.pipelines.task import task_named
+from pointmill.pipelines.weights import load_network, restored
 from pointmill.progress import log
-from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.training.budget import Budget
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.loop import Outcome, Outputs, Phase, Trainer
@@ -38,7 +36,7 @@ _CENSUS_SHARE, _PREPARING_SHARE = 0.05, 0.1  # of a time budget, before training
 @dataclass(frozen=True)
 class _Start:
     experiment: Experiment
-    network: Segmenter
+    network: Net
     checkpoint: Checkpoint | None = None
 
 
@@ -50,8 +48,8 @@ def carry_out(order: layout.Order) -> None:
 
 
 def train_with(
-    team: Team, order: layout.Order, origin: Segmenter | None = None
-) -> tuple[Segmenter, Experiment]:
+    team: Team, order: layout.Order, origin: Net | None = None
+) -> tuple[Net, Experiment]:
     """The network with its best weights, and the settings. It starts from any `origin`."""
     start = team.decide(lambda: _start(order, origin, team))
     experiment, folder, settings = start.experiment, order.folder, start.experiment.training
@@ -61,7 +59,9 @@ def train_with(
         if team.leads:
             names = {split: _names(experiment, split, own) for split, own in loaders.items()}
             layout.begin(order, experiment, names, afresh=start.checkpoint is None)
-        lesson = SegmentationLesson(experiment, start.network.train(), loaders.pop("val"), team)
+        lesson = task_named(experiment.task).lesson(
+            experiment, start.network.train(), loaders.pop("val"), team
+        )
         outputs = Outputs(folder / layout.BEST, folder / layout.LAST, folder / layout.LOGS)
         trainer = Trainer(lesson, settings, team, outputs)
         if start.checkpoint:
@@ -80,7 +80,7 @@ def train_with(
     return network, experiment
 
 
-def _start(order: layout.Order, origin: Segmenter | None, team: Team) -> _Start:
+def _start(order: layout.Order, origin: Net | None, team: Team) -> _Start:
     if team.leads:
         layout.require_free(order.folder, order.overwrite or order.resume)
     if order.resume and (checkpoint := resuming.latest_checkpoint(order.folder)):
@@ -90,29 +90,26 @@ def _start(order: layout.Order, origin: Segmenter | None, team: Team) -> _Start:
         log.info("Resuming after step %d", checkpoint.step)
         if (before := checkpoint.training["processes"]) != team.ranks.size:
             log.warning("The run had %d processes, so its batches will now differ.", before)
-        network = restored(checkpoint.spec, checkpoint.weights, order.folder)
+        network = restored(checkpoint.task, checkpoint.spec, checkpoint.weights, order.folder)
         return _Start(experiment, network, _refitted(checkpoint, experiment))
 
     if init := order.request.at("training.init"):
         origin = load_network(Path(init))
-    asked = Experiment.model_validate(order.request).training
+    length = (asked := experiment_of(order.request)).training
     seconds = (
-        math.inf if asked.steps or asked.epochs else _CENSUS_SHARE * (asked.time or DEFAULT_TIME)
+        math.inf if length.steps or length.epochs else _CENSUS_SHARE * (length.time or DEFAULT_TIME)
     )
-    inherited = settings_of(origin.spec) if origin else {}
-    experiment = make_plan(order.request, team.ranks.threads, seconds, inherited)
-    spec, weights = SegmentationSpec.for_experiment(experiment), experiment.training.class_weights
-    if weights and len(weights) != len(spec.classes):
+    if origin and asked.task != origin.spec.TASK:
         raise PointmillError(
-            f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
+            f"The model to start from is for {origin.spec.TASK}, and the data for {asked.task}. "
+            "Give another --init."
         )
-    network = build_network(spec, experiment.training.seed)
-    if origin:
-        transfer(origin, network)
+    task = task_named(asked.task)
+    inherited = task.settings_of(origin.spec) if origin else {}
+    experiment = task.plan(order.request, team.ranks.threads, seconds, inherited)
+    network = task.start(experiment, origin)
     size = sum(parameter.numel() for parameter in network.parameters())
-    log.info(
-        "%s with %s weights, on voxels of %g m", spec.network.name, f"{size:,}", spec.voxel_size
-    )
+    log.info("%s with %s weights", network.spec.network.name, f"{size:,}")
     return _Start(experiment, network)
 
 
@@ -139,7 +136,7 @@ def _open_loaders(
         for wrapper in _wrappers(loaders[split]):
             stack.callback(getattr(wrapper, "close", lambda: None))
             side = "validation" if split == "val" else "training"
-            points[side] = points.get(side, 0) + getattr(wrapper, "class_points", 1)
+            points[side] = points.get(side, 0) + getattr(wrapper, "class_counts", 1)
     for side, counts in points.items():
         names = np.array(list(experiment.data.classes or {}))
         if absent := ", ".join(names[np.broadcast_to(counts, len(names)) == 0]):
@@ -161,7 +158,7 @@ def _names(experiment: Experiment, split: str, loaders: Sequence[Any]) -> list[s
     return names
 
 
-def _finish(folder: Path, outcome: Outcome) -> Segmenter:
+def _finish(folder: Path, outcome: Outcome) -> Net:
     source = outcome.checkpoint if outcome.checkpoint.exists() else folder / layout.LAST
     bundling.write_bundle(source, folder / layout.MODEL)
     log.info("Trained for %d steps. The model is in %s", outcome.steps, folder / layout.MODEL)

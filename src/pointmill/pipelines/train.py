@@ -8,10 +8,11 @@ from time import monotonic
 from typing import Any
 
 from pointmill import extras
-from pointmill.config.classes import Classes, ClassesLike
+from pointmill.config.classes import ClassesLike
 from pointmill.config.documents import CONFIG_SUFFIXES
 from pointmill.config.loading import read_request
 from pointmill.datasets import DATASET_REGISTRY
+from pointmill.datasets.entries import task_of
 from pointmill.errors import PointmillError
 from pointmill.launch import launch
 from pointmill.pipelines.run import Order, Run, require_free
@@ -21,7 +22,7 @@ def train(
     data: str | os.PathLike[str] | Mapping[str, Any],
     *,
     out: str | os.PathLike[str],
-    classes: ClassesLike | None = None,
+    classes: ClassesLike | Mapping[str, Sequence[str]] | Sequence[str] | None = None,
     time: str | float | None = None,
     steps: int | None = None,
     epochs: int | None = None,
@@ -40,7 +41,8 @@ def train(
 
     `data` may also be a config: a YAML file of ours, Open3D-ML's or Paddle3D's, or a mapping.
 
-    `classes` maps each name to its codes, the first of which is the one written. `time`, such as
+    `classes` maps each name to its codes, the first of which is the one written; for detection
+    it maps each to its names in the data, or is a list of names. `time`, such as
     `"5m"` or a number of seconds, includes reading the data; a run given in `steps` or `epochs`
     repeats exactly. `settings` changes any key of the config, as in `{"data.voxel_size": 0.5}`.
     """
@@ -53,7 +55,7 @@ def train(
             f"Cannot start {processes} processes. Give 1 or more, and under torchrun leave it out."
         )
     arguments = {
-        "data.classes": Classes.of(classes).as_dict() if classes else None,
+        "data.classes": classes or None,
         "data.label_field": label_field,
         "data.units": units,
         "data.columns": columns,
@@ -64,7 +66,7 @@ def train(
         "training.init": init and os.fspath(init),
     }
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
-    request = read_request(_as_config(data), given, DATASET_REGISTRY.names())
+    request = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
     order = Order(request, Path(out), device, resume, overwrite, began)
     if "WORLD_SIZE" not in os.environ:  # else the first rank checks, for all
         require_free(order.folder, overwrite or resume)

@@ -1,185 +1,36 @@
-"""Scoring a model, or files that any tool classified, against labelled files."""
+"""`pointmill.evaluate`."""
 
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pointmill.cloud import NOISE_CODES, class_codes
-from pointmill.config.classes import (
-    GROUND,
-    Classes,
-    ClassesLike,
-    check_codes,
-    classes_in,
-    label_codes,
-)
-from pointmill.datasets.layouts import evaluation_files
-from pointmill.errors import AlreadyReportedError, PointmillError
-from pointmill.formats import open_cloud
-from pointmill.formats.finding import clouds_in, is_cloud
-from pointmill.formats.source import Hints
-from pointmill.metrics.confusion import Scores
-from pointmill.metrics.terrain import TerrainError
-from pointmill.predict.batch import run_batch
-from pointmill.predict.classifier import Classifier, Options
-from pointmill.predict.comparison import compare_folder
-from pointmill.predict.job import pool_pairs
+from pointmill.config.stacking import DEFAULT_TASK
+from pointmill.datasets.entries import task_at
+from pointmill.errors import ConfigError, PointmillError
+from pointmill.predict.detection.scoring import score_boxes
+from pointmill.predict.scoring import score_points
 from pointmill.predict.targets import PathLike
-from pointmill.progress import log
+from pointmill.runtime.archives import is_archive
 from pointmill.runtime.artifact import Artifact
-from pointmill.runtime.bundle import find_bundle, is_built_in
-from pointmill.runtime.engines.table import engine_name
-from pointmill.tasks.segmentation.spec import SegmentationSpec
-from pointmill.threads import allowed_cores
+from pointmill.runtime.bundle import find_bundle
+
+_SCORERS: dict[str, Callable[..., Any]] = {DEFAULT_TASK: score_points, "detection": score_boxes}
 
 
-@dataclass(frozen=True)
-class Evaluation(Scores):
-    """Scores pooled over the points of all files, with those of each file beside them."""
+def evaluate(model: PathLike, data: PathLike, **settings: Any) -> Any:
+    """Score a model, or a folder of results by any tool, on labelled data.
 
-    files: dict[Path, Scores]
-    failed: dict[Path, str]
-    terrains: dict[Path, TerrainError] = field(default_factory=dict)
-
-    @property
-    def terrain(self) -> TerrainError | None:
-        """The mean over the files that have ground."""
-        return TerrainError.mean(self.terrains.values())
-
-    def to_dict(self) -> dict[str, Any]:
-        files = {
-            str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
-            | {"terrain": _plain(self.terrains.get(path))}
-            for path, scores in self.files.items()
-        }
-        failed = {str(path): error for path, error in self.failed.items()}
-        terrain = _plain(self.terrain)
-        return {**super().to_dict(), "terrain": terrain, "files": files, "failed": failed}
-
-
-def _plain(error: TerrainError | None) -> dict[str, float] | None:
-    return asdict(error) if error else None
-
-
-def evaluate(
-    model: PathLike,
-    data: PathLike,
-    *,
-    classes: ClassesLike | None = None,
-    save: PathLike | None = None,
-    device: str | None = None,
-    engine: str = "auto",
-    threads: int | None = None,
-    tile_size: float | None = None,
-    keep: Iterable[int] = NOISE_CODES,
-    scheduler: str | None = None,
-    label_field: str | None = None,
-    units: str | None = None,
-    columns: str | Sequence[str] | None = None,
-) -> Evaluation:
-    """Score every labelled point of `data` that is not withheld.
-
-    `model` is a bundle, a run folder, or a folder of classified files with the names of those in
-    `data`. `classes` gives the codes that `data` uses for each class, where they are not the
-    model's. A bad file is logged and listed in `failed`, and the others are still scored.
+    Every task takes `classes`, `save`, `device`, `engine`, `threads`, `units` and `columns`. A bad
+    file is logged and listed in the result's `failed`, and the others are still scored.
     """
-    path, paths = Path(model), evaluation_files(Path(data))
-    given = Classes.of(classes) if classes else None
-    required = [name.casefold() for name in given.names] if given else []
-    hints, cores = Hints.of(units, columns, label_field, labelled=True), threads or allowed_cores()
-    on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
-    if on_disk and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
-        if save is not None:
-            raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
-        reports = compare_folder(
-            path, paths, hints, cores, _ground_codes(given) if given else [GROUND]
-        )
-        reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
-    else:
-        artifact = Artifact.open(path)
-        predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
-        reference = _align(given, predicted) if given else predicted
-        _check_labels_first(data, paths, hints, cores, reference, required)
-        # Keeping a code that is scored would hand the model its answers.
-        kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
-        ground = () if predicted.ground is None else reference.codes[predicted.ground]
-        where = engine_name(engine), device, threads
-        options = Options(*where, tile_size, kept, hints, reference_ground=ground)
-        classifier = Classifier(artifact, options)
-        reports = list(run_batch(classifier, paths, save, scheduler).files)
-
-    failed = {report.input: report.error for report in reports if report.error}
-    if len(failed) == len(reports):
-        raise AlreadyReportedError(next(iter(failed.values())))
-    pairs = pool_pairs(reports)
-    found = pairs.sum(axis=1)
-    _require_labels(data, found, _lack(found, reference, required))
-    expected = [bool(set(codes) - set(NOISE_CODES)) for codes in reference.codes]
-    if absent := ", ".join(np.array(reference.names)[(reference.totals(found) == 0) & expected]):
-        log.warning("%s has no %s, which the mean leaves out.", data, absent)
-    files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
-    terrains = {report.input: report.terrain for report in reports if report.terrain}
-    for name, scores in files.items():
-        row, counts = reference.ground, scores.confusion
-        if row is not None and counts[row].any() and not counts[:, row].any():
-            log.warning("%s: no ground was found, so the terrain error leaves it out.", name)
-    pooled = Scores.of(pairs, reference, predicted)
-    return Evaluation(**vars(pooled), files=files, failed=failed, terrains=terrains)
-
-
-def _ground_codes(classes: Classes) -> Sequence[int]:
-    return () if classes.ground is None else classes.codes[classes.ground]
-
-
-def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
-    """What data with these points by code lacks for being scored, if anything."""
-    totals = dict(zip(classes.names, classes.totals(found), strict=True))
-    if not any(totals.values()) or not (label_codes(found) or all(totals.values())):
-        return "no point has a label to score"
-    absent = (name for name in totals if name.casefold() in required and not totals[name])
-    return next((f"no point is in class {name}" for name in absent), None)
-
-
-def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None:
-    if lack:
-        codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
-        raise PointmillError(
-            f"{data}: {lack} (codes found: {codes}). "
-            "Give labelled files. Name their codes with --class NAME=CODE, and an unusual field "
-            "with --label-field."
-        )
-
-
-def _check_labels_first(
-    data: PathLike,
-    paths: list[Path],
-    hints: Hints,
-    threads: int,
-    classes: Classes,
-    required: list[str],
-) -> None:
-    """Read only until labels turn up, and each class that the user gave codes for."""
-    found, lack = np.zeros(256, np.int64), None
-    for path in paths:
-        with suppress(PointmillError):  # the batch reports it
-            for chunk in open_cloud(path, hints).chunks(["classification"], threads):
-                found += np.bincount(class_codes(chunk), minlength=256)
-                if not (lack := _lack(found, classes, required)):
-                    return
-    _require_labels(data, found, lack)
-
-
-def _align(given: Classes, model: Classes) -> Classes:
-    """The given codes under the model's names, in its order."""
-    known = [name.casefold() for name in model.names]
-    codes = {name.casefold(): codes for name, codes in zip(given.names, given.codes, strict=True)}
-    if unknown := [name for name in given.names if name.casefold() not in known]:
-        raise PointmillError(
-            f"The model has no class {unknown[0]!r}. Use its names: {', '.join(model.names)}."
-        )
-    return Classes(model.names, tuple(codes.get(name, ()) for name in known))
+    task = task_at(Path(data))
+    packed = find_bundle(path := Path(model)) or is_archive(path)
+    if packed and (own := Artifact.open(path).require_bundle().manifest.task) != task:
+        if own in _SCORERS and Path(data).exists():
+            raise PointmillError(f"{model} is for {own}, and {data} has no labels for that task.")
+        task = own if own in _SCORERS else task
+    given = {name: value for name, value in settings.items() if value is not None}
+    if odd := given.keys() - inspect.signature(_SCORERS[task]).parameters:
+        raise ConfigError(f"{min(odd)} does not apply to {task}. Leave it out.")
+    return _SCORERS[task](model, data, **given)

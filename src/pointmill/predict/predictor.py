@@ -79,7 +79,9 @@ class Predictor:
         """PaddleX's other name for a call."""
         return self(input, *rest, **named)
 
-    def predict_files(self, inputs: Any, out: PathLike, *, scheduler: str | None = None) -> Report:
+    def predict_files(
+        self, inputs: Any, out: PathLike, *, scheduler: str | None = None, suffix: str | None = None
+    ) -> Report:
         """Save each file's result in `out`, going on past bad files, as the command does."""
         raise PointmillError(f"The task {self._package.task} can be run from Python only.")
 

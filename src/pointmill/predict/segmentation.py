@@ -15,6 +15,7 @@ from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.adjacency import Lender, find_places
+from pointmill.predict.arrays import cloud_of
 from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.heights import vegetation_limits
@@ -81,12 +82,19 @@ class SegmentationPredictor(Predictor):
         return (results.pop() for _ in items)  # so that each is freed once the caller is done
 
     def predict_files(
-        self, inputs: PathLike | Iterable[PathLike], out: PathLike, *, scheduler: str | None = None
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        out: PathLike,
+        *,
+        scheduler: str | None = None,
+        suffix: str | None = None,
     ) -> BatchReport:
         """In a folder, outputs that are already up to date are skipped.
 
         `scheduler` is a Dask address, or `local`.
         """
+        if suffix:
+            raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
         paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
         report = run_batch(self._classifier, paths, out, scheduler)
         warn_of_lost_codes(
@@ -106,15 +114,4 @@ def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:
 def _expand(given: object) -> list[Path] | list[PointCloud]:
     if isinstance(given, str | os.PathLike):
         return find_clouds([given])
-    if isinstance(given, PointCloud):
-        return [given]
-    if not isinstance(given, np.ndarray):
-        raise PointmillError(
-            f"Cannot classify a {type(given).__name__}. Give a path, a PointCloud or a NumPy array."
-        )
-    if given.ndim != 2 or given.shape[1] not in (3, 4) or given.dtype.kind not in "fiu":
-        raise PointmillError(
-            f"Cannot classify an array of shape {given.shape} and type {given.dtype}. "
-            "Give N x 3 numbers (x, y, z), or N x 4 with intensity last."
-        )
-    return [PointCloud(given[:, :3], {"intensity": given[:, 3]} if given.shape[1] == 4 else {})]
+    return [cloud_of(given)]

@@ -9,6 +9,7 @@ PREDICTOR_REGISTRY = Registry(
     "pointmill.predictors",
     {
         "segmentation": "pointmill.predict.segmentation:SegmentationPredictor",
+        "detection": "pointmill.predict.detection.predictor:DetectionPredictor",
         IMAGES: "pointmill.predict.images.predictor:ImagePredictor",
         FORECASTS: "pointmill.predict.series.predictor:ForecastPredictor",
     },

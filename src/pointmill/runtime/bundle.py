@@ -32,6 +32,7 @@ class Manifest(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
     probe_tolerance: float
+    probe_copies: int | None = None  # that are as much work as a real input
     sha256: dict[str, str]
 
 
@@ -107,8 +108,10 @@ def seal_bundle(
     metrics: dict[str, Any],
     inputs: Arrays,
     outputs: Arrays,
+    signature: tuple[list[Tensor], list[Tensor]],
     weights: Arrays,
     tolerance: float,
+    copies: int | None,
 ) -> None:
     """Add the probe, the weights and the manifest to a folder that holds the graph."""
     np.savez_compressed(folder / PROBE, allow_pickle=False, **inputs, **outputs)
@@ -117,18 +120,23 @@ def seal_bundle(
         task=task,
         spec=spec,
         metrics=metrics,
-        inputs=_tensors(inputs),
-        outputs=_tensors(outputs),
+        inputs=signature[0],
+        outputs=signature[1],
+        probe_copies=copies,
         probe_tolerance=tolerance,
         sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE, WEIGHTS)},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
-def _tensors(arrays: Arrays) -> list[Tensor]:
-    return [
-        Tensor(name, (None, *array.shape[1:]), str(array.dtype)) for name, array in arrays.items()
-    ]
+def signature_of(one: Arrays, other: Arrays) -> list[Tensor]:
+    """From two examples. The first axes are free, and so are any in which they differ."""
+    tensors = []
+    for name, array in one.items():
+        lengths = zip(array.shape[1:], other[name].shape[1:], strict=True)
+        shape = None, *(length if length == again else None for length, again in lengths)
+        tensors.append(Tensor(name, shape, str(array.dtype)))
+    return tensors
 
 
 def _parse(path: Path, text: bytes) -> Manifest:

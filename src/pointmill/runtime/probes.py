@@ -16,7 +16,7 @@ _LEAST_MAGNITUDE = 0.01
 def enlarged_probe(bundle: Bundle) -> Arrays:
     """Copies of the bundle's own: the fastest engine on a small input may not be so on a tile."""
     inputs, _ = bundle.probe()
-    copies = max(1, _REALISTIC_BYTES // size_of(inputs))
+    copies = bundle.manifest.probe_copies or max(1, _REALISTIC_BYTES // size_of(inputs))
     return {name: np.concatenate([array] * copies) for name, array in inputs.items()}
 
 

@@ -1,14 +1,25 @@
 """Curves and point clouds for TensorBoard."""
 
+import sys
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
+from PIL import Image
 
 from pointmill.config.training import Summary
 
 _POINT_SIZE = 0.004  # of a cloud's width
+
+
+def _open_writer(folder: Path, purge: int | None) -> Any:
+    """With its marker `notf`, TensorBoard does not load TensorFlow, which is slow and loud."""
+    sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
+    from torch.utils.tensorboard import SummaryWriter
+
+    return SummaryWriter(str(folder), purge_step=purge)
 
 
 class Board:
@@ -17,7 +28,7 @@ class Board:
     def __init__(self, folder: Path | None, summary: Summary, after_step: int = 0) -> None:
         """Whatever an interrupted run logged beyond `after_step` is hidden."""
         purge = after_step + 1 if after_step else None
-        self._writer = SummaryWriter(str(folder), purge_step=purge) if folder else None
+        self._writer = _open_writer(folder, purge) if folder else None
         self._summary = summary
 
     def scalar(self, tag: str, value: float, step: int) -> None:
@@ -43,6 +54,10 @@ class Board:
             config_dict={"material": {"cls": "PointsMaterial", "size": size}},
             global_step=step,
         )
+
+    def picture(self, tag: str, image: Image.Image, step: int) -> None:
+        if self._writer:
+            self._writer.add_image(tag, np.array(image), step, dataformats="HWC")
 
     def close(self) -> None:
         if self._writer:

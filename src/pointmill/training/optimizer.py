@@ -24,7 +24,8 @@ class Optimizer:
         self._parts: list[torch.optim.Optimizer]
         match settings.type:
             case "Muon":
-                hidden = {p: p.ndim == 2 and min(p.shape) >= _SMALLEST_SIDE for p in everything}
+                sides = {p: min(len(p), p[0].numel()) for p in everything}
+                hidden = {p: side >= _SMALLEST_SIDE for p, side in sides.items()}
                 rest = Adam([{"params": [p for p in everything if not hidden[p]]}], **adam)
                 self._parts = [rest, Muon([p for p in everything if hidden[p]], decay)]
             case "Adam":
@@ -68,9 +69,10 @@ class Muon(torch.optim.Optimizer):
             if matrix.grad is not None:
                 state = self.state[matrix]
                 state.setdefault("momentum", torch.zeros_like(matrix)).lerp_(matrix.grad, 1 - beta)
-                update = orthogonalize(matrix.grad.lerp(state["momentum"], beta))
+                update = orthogonalize(matrix.grad.lerp(state["momentum"], beta).flatten(1))
+                size = rate * _ADAM_STEP * max(update.shape) ** 0.5
                 matrix.mul_(1 - rate * group["decay"])
-                matrix.sub_(update, alpha=rate * _ADAM_STEP * max(matrix.shape) ** 0.5)
+                matrix.sub_(update.reshape(matrix.shape), alpha=size)
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:

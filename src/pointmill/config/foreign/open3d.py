@@ -4,9 +4,12 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from pointmill.config.detector import DETECTORS
+from pointmill.config.foreign import open3d_detection
 from pointmill.config.foreign.translation import Translation
 from pointmill.config.network import PRESETS
-from pointmill.config.training import NO_AUGMENTATION, Summary
+from pointmill.config.segmentation import NO_AUGMENTATION
+from pointmill.config.training import Summary
 
 SECTIONS = {"dataset", "model", "pipeline"}
 
@@ -17,12 +20,13 @@ _CROP_METRES, _CELL_VOXELS = 50, 16  # the square from which the nearest points 
 
 def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Translation:
     t = Translation("Open3D-ML", document)
-    t.has("pipeline", t.take("pipeline.name", "SemanticSegmentation"), ["SemanticSegmentation"])
+    usual = list(_PIPELINES)[str(t.document.at("model.name")) in DETECTORS]
     _dataset(t, datasets)
-    if t.has("network", name := t.take("model.name", "DeLA"), list(PRESETS)):
-        _model(t, name)
-        _augmentation(t)
-    _length_and_rate(t)
+    if t.has("pipeline", pipeline := t.take("pipeline.name", usual), list(_PIPELINES)):
+        model, optimizer = _PIPELINES[pipeline]
+        model(t)
+        _length_and_rate(t, optimizer)
+    t.carry({"model.ckpt_path": "training.init"})
     t.carry({f"pipeline.summary.{key}": f"training.summary.{key}" for key in Summary.model_fields})
     t.carry(
         {
@@ -49,10 +53,17 @@ def _dataset(t: Translation, datasets: Collection[str]) -> None:
             t.put(f"training.{key}", 0)
 
 
+def _segmenter(t: Translation) -> None:
+    t.put("task", "segmentation")
+    if t.has("network", name := t.take("model.name", "DeLA"), list(PRESETS)):
+        _model(t, name)
+        _augmentation(t)
+
+
 def _model(t: Translation, name: str) -> None:
     t.put("network.name", t.document.at("model.name"))
     t.carry({f"model.{key}": f"network.{key}" for key in ("preset", "widths", "blocks")})
-    t.carry({"model.num_neighbors": "network.neighbours", "model.ckpt_path": "training.init"})
+    t.carry({"model.num_neighbors": "network.neighbours"})
     t.put("data.voxel_size", grid := t.take("model.grid_size"))
     if name == "RandLANet":
         levels = t.take("model.num_layers")
@@ -90,7 +101,7 @@ def _augmentation(t: Translation) -> None:
     t.put("training.augmentation", settings)
 
 
-def _length_and_rate(t: Translation) -> None:
+def _length_and_rate(t: Translation, optimizer_type: str) -> None:
     epochs, crops = t.take("pipeline.max_epoch"), t.take("dataset.steps_per_epoch_train")
     steps = crops and math.ceil(crops / t.document.at("pipeline.batch_size", 4))
     if epochs is not None:
@@ -110,7 +121,7 @@ def _length_and_rate(t: Translation) -> None:
             t.take("pipeline.optimizer.weight_decay", 0),
             t.take("pipeline.grad_clip_norm"),
         )
-        optimizer = {"type": "Adam", "beta1": beta1, "beta2": beta2, "weight_decay": decay}
+        optimizer = {"type": optimizer_type, "beta1": beta1, "beta2": beta2, "weight_decay": decay}
         t.put("training.optimizer", optimizer | {"clip_norm": clip})
         kind = (
             {"type": "StepDecay", "step_size": steps}
@@ -118,3 +129,9 @@ def _length_and_rate(t: Translation) -> None:
             else {"type": "ExponentialDecayByEpoch"}
         )
         t.put("training.schedule", kind | {"learning_rate": rate or 1e-3, "gamma": gamma or 1})
+
+
+_PIPELINES = {
+    "SemanticSegmentation": (_segmenter, "Adam"),
+    "ObjectDetection": (open3d_detection.detector, "AdamW"),
+}

@@ -4,9 +4,12 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, get_args
 
+from pointmill.config.detector import DETECTORS
+from pointmill.config.foreign import paddle3d_detection
 from pointmill.config.foreign.translation import Translation
 from pointmill.config.network import PRESETS, Network
-from pointmill.config.training import NO_AUGMENTATION, Optimizer
+from pointmill.config.segmentation import NO_AUGMENTATION
+from pointmill.config.training import Optimizer
 
 SECTIONS = {"model", "train_dataset", "val_dataset", "optimizer", "lr_scheduler", "batch_size"}
 SECTIONS |= {"val_batch_size", "iters", "epochs", "amp_cfg", "export", "save_dir"}
@@ -14,7 +17,11 @@ SECTIONS |= {"slim_type", "quant_config", "finetune_config"}
 
 DEFAULT_RATE = 1e-4
 
-_DATASETS = {"SemanticKITTISegDataset": "SemanticKITTI"}
+_DATASETS = {
+    "SemanticKITTISegDataset": "SemanticKITTI",
+    "KittiPCDataset": "KITTI",
+    "NuscenesPCDataset": "NuScenes",
+}
 _IMPLIED = ("LoadPointCloud", "LoadSemanticKITTIPointCloud", "ShufflePoint")  # we always do these
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _TRANSFORMS = (*_IMPLIED, *_FLIPS, "GlobalRotate", "GlobalScale")
@@ -24,13 +31,17 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
     t = Translation("Paddle3D", document)
     if slimming := t.take("slim_type"):
         t.has("slim_type", slimming, ["none"])
-    if t.document.at("model") and t.has("network", t.take("model.type"), list(PRESETS)):
+    detects = str(t.document.at("model.type")) in DETECTORS
+    if detects:
+        paddle3d_detection.detector(t)
+    elif t.document.at("model") and t.has("network", t.take("model.type"), [*PRESETS, *DETECTORS]):
         t.carry({f"model.{key}": f"network.{key}" for key in Network.model_fields})
         t.carry({"model.type": "network.name", "model.voxel_size": "data.voxel_size"})
     t.put("training.init", t.take("model.pretrained") or t.take("model.backbone.pretrained"))
     for section, split in (("train_dataset", "train"), ("val_dataset", "val")):
         if t.document.at(section):
             _dataset(t, section, split, datasets)
+            (paddle3d_detection.transforms if detects else _transforms)(t, section, split)
 
     t.put("dataloader.batchsize", t.take("batch_size", 1))
     t.put("dataloader.batchsize_eval", t.take("val_batch_size", 1))
@@ -52,14 +63,17 @@ def _dataset(t: Translation, section: str, split: str, datasets: Collection[str]
     name = t.take(f"{section}.type")
     if t.has("dataset", name, [*_DATASETS, *datasets]):
         sequences = t.take(f"{section}.sequences")
+        options = {"sequences": sequences, "sweeps": t.take(f"{section}.max_sweeps")}
         entry = {
             "name": _DATASETS.get(name, name),
-            "options": {"sequences": sequences} if sequences else {},
+            "options": {key: value for key, value in options.items() if value},
         }
         t.put(f"data.{split}", [entry | {"path": t.take(f"{section}.dataset_root")}])
         if t.document.at(f"{section}.mode") == split:
             t.take(f"{section}.mode")
 
+
+def _transforms(t: Translation, section: str, split: str) -> None:
     settings: dict[str, Any] = dict(NO_AUGMENTATION)
     for transform in t.take(f"{section}.transforms", []):
         kind = transform.get("type")

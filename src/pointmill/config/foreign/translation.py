@@ -1,6 +1,6 @@
 """The books that a translation keeps, so that no key is passed over in silence."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pointmill.config.tree import Tree, assign, leaves
@@ -39,6 +39,43 @@ class Translation:
         if abs(least + most - 2) > 1e-6:
             self.differences.append(f"Scaling from {least} to {most} is made even around 1.")
         return round(max(most - 1, 1 - least), 9)
+
+    def pillars(self, size: Sequence[float] | None) -> None:
+        """From a voxel's size. They are as high as the range."""
+        if size and self.has("pillar shape", "square" if size[0] == size[1] else size, ["square"]):
+            self.put("network.pillar_size", size[0])
+
+    def backbone(self, strides_key: str) -> None:
+        """Both tools name the parts of SECOND's backbone alike, but for its strides."""
+        keys = {"out_channels": "widths", "layer_nums": "blocks", strides_key: "strides"}
+        self.carry({f"model.backbone.{key}": f"network.{ours}" for key, ours in keys.items()})
+        self.carry({"model.neck.out_channels": "network.neck"})
+        if strides := self.document.at(f"model.backbone.{strides_key}"):
+            self.put("network.preset", "published")
+            ups = self.take("model.neck.upsample_strides", [1])
+            self.put("network.output_stride", max(round(strides[0] / ups[0]), 1))
+            self.differences.append(
+                "A point has its bearing and range in place of x and y, and intensity is relative "
+                "to the scan's mean. No pillar is dropped, and detection is on the part of the "
+                "range that has points."
+            )
+
+    def anchors(self, name: str, size: Sequence[float], base: float, matching: Any) -> None:
+        """Their sizes are width, length and height."""
+        width, length, height = size
+        self.settings.setdefault("data", {}).setdefault("shapes", {})[name] = [
+            length, width, height, round(base + height / 2, 6)
+        ]  # fmt: skip
+        self.settings.setdefault("training", {}).setdefault("matching", {})[name] = matching
+
+    def pasting(self, counts: Mapping[str, int], least_points: Mapping[str, int]) -> dict[str, Any]:
+        """The settings of the augmentation."""
+        least = min(least_points.values(), default=1)
+        self.differences.append(
+            "The database of objects to paste is rebuilt from the training frames, and no pickle "
+            f"is read. It has every object with {least} points or more."
+        )
+        return {"paste": dict(counts), "paste_points": least}
 
     @property
     def lacking(self) -> list[str]:

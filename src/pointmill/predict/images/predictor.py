@@ -1,7 +1,6 @@
 """The likeliest classes of images."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from pointmill.pictures.caption import captioned
 from pointmill.predict.images.reading import SUFFIXES, check_image, read_image
 from pointmill.predict.images.steps import read_steps
 from pointmill.predict.predictor import whole_number
-from pointmill.predict.samples import Sample, SamplePredictor, SampleResult
+from pointmill.predict.samples import Sample, SampleResult
 from pointmill.predict.saving import write_table
+from pointmill.predict.stacking import StackingPredictor
 
 _DECIMALS = 5  # as in PaddleX
 
@@ -47,7 +47,7 @@ class ImageResult(SampleResult):
         write_table(target, [("class_id", "label_name", "score"), *rows])
 
 
-class ImagePredictor(SamplePredictor):
+class ImagePredictor(StackingPredictor):
     NOUN, SUFFIXES, RESULT = "images", SUFFIXES, ImageResult
 
     def load(self, topk: int | None = None) -> None:
@@ -63,8 +63,8 @@ class ImagePredictor(SamplePredictor):
         self._require_inputs(1)
 
     def results(self, inputs: Any, batch_size: int, topk: int | None = None) -> Iterator[Any]:
-        finish = partial(self._finish, topk=None if topk is None else whole_number(topk, "topk"))
-        return self._run(self._samples(inputs, self._accept), batch_size, finish)
+        topk = None if topk is None else whole_number(topk, "topk")
+        return self._run(self._samples(inputs, self._accept), batch_size, topk=topk)
 
     def _accept(self, given: Any, name: str) -> Any:
         check_image(given, name)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from pointmill.errors import ConfigError, InputError
-from pointmill.predict.samples import Sample, SamplePredictor
+from pointmill.predict.samples import Sample
 from pointmill.predict.series.forecasts import forecast_of, network_inputs
 from pointmill.predict.series.history import History, read_history
 from pointmill.predict.series.result import ForecastResult
@@ -16,10 +16,11 @@ from pointmill.predict.series.scaler import Scaler
 from pointmill.predict.series.spec import SeriesSpec
 from pointmill.predict.series.tables import SUFFIXES
 from pointmill.predict.series.times import parse_frequency
+from pointmill.predict.stacking import StackingPredictor
 from pointmill.runtime.bundle import first_fault
 
 
-class ForecastPredictor(SamplePredictor):
+class ForecastPredictor(StackingPredictor):
     """`date_format` is as for `strptime`, for times whose spelling cannot be told from them."""
 
     NOUN, SUFFIXES, RESULT = "tables", SUFFIXES, ForecastResult
@@ -39,7 +40,7 @@ class ForecastPredictor(SamplePredictor):
         self, inputs: Any, batch_size: int, date_format: str | None = None
     ) -> Iterator[Any]:
         samples = self._samples(inputs, partial(self._accept, date_format=date_format))
-        return self._run(samples, batch_size, self._finish)
+        return self._run(samples, batch_size)
 
     def _accept(self, given: Any, name: str, date_format: str | None = None) -> History:
         return read_history(given, name, self._spec, self._step, date_format or self._date_format)

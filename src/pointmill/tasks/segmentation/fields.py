@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import PointCloud, numbers
-from pointmill.config.data import InputFields
+from pointmill.config.segmentation import InputFields
 from pointmill.errors import PointmillError
 from pointmill.progress import log
 

@@ -1,23 +1,18 @@
 """The numbers that drive preprocessing. A bundle stores them."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pointmill.config.classes import Classes
-from pointmill.config.data import InputFields
-from pointmill.config.experiment import Experiment
 from pointmill.config.network import DEFAULT_NETWORK, Network
-from pointmill.config.settings import Settings
-from pointmill.errors import ModelError, PointmillError
+from pointmill.config.segmentation import InputFields, SegmentationExperiment
+from pointmill.errors import PointmillError
 from pointmill.geometry.steps import STEP_RANKS
-from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
+from pointmill.tasks.spec import Spec
 
-TASK = "segmentation"
-
-_VERSION = 1
 _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
 # A scan is four tiles that meet at the sensor, and its ground is seen only near by.
 _SPINNING = {
@@ -33,8 +28,10 @@ _SPINNING = {
 _VOXEL_SIZES = np.outer(2.0 ** np.arange(-6, 3), [1, 1.25, 1.5625]).ravel()
 
 
-class SegmentationSpec(Settings):
+class SegmentationSpec(Spec):
     """Lengths are in metres."""
+
+    TASK = "segmentation"
 
     format_version: Literal[1] = 1
     units: Literal["metre"] = "metre"
@@ -52,27 +49,17 @@ class SegmentationSpec(Settings):
     step_reach: NonNegativeFloat = 150
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "SegmentationSpec":
-        manifest, path = bundle.manifest, bundle.folder / MANIFEST
-        version = manifest.spec.get("format_version")
-        if manifest.task != TASK or (isinstance(version, int) and version > _VERSION):
-            raise ModelError(
-                f"{path}: this pointmill does not know version {version} of the task "
-                f"{manifest.task!r}. Upgrade pointmill."
-            )
-        try:
-            return cls.model_validate(manifest.spec)
-        except ValidationError as error:
-            raise bundle.damaged(f"spec.{first_fault(error)}") from None
-
-    @classmethod
-    def for_experiment(cls, experiment: Experiment) -> "SegmentationSpec":
+    def for_experiment(cls, experiment: SegmentationExperiment) -> "SegmentationSpec":
         """It must have been planned, so that it has its classes, density and voxel size."""
         data = experiment.data
         shared = data.model_dump(include=set(cls.model_fields) - {"units"})
         aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
         own = _SPINNING if data.sensor == "spinning" else aerial
         return cls.model_validate({**shared, **own, "network": experiment.network})
+
+    def description(self) -> dict[str, Any]:
+        shown = {"classes", "fields", "density", "voxel_size", "scales", "network"}
+        return self.model_dump(mode="json", include=shown) | {"tile_size": self.tile_size()}
 
     @cached_property
     def scheme(self) -> Classes:

@@ -1,37 +1,30 @@
-"""Training, testing and inference for segmentation, as Open3D-ML's pipeline offers them."""
+"""Training and testing, as Open3D-ML's pipelines offer them, for any of our tasks."""
 
 import math
 import os
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
-
-from pointmill.config.experiment import Experiment, experiment_of
+from pointmill.config.data import DatasetEntry
 from pointmill.config.loading import read_request
+from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import build_dataset, entries, own_entry
-from pointmill.datasets.samples import as_cloud
 from pointmill.errors import PointmillError
-from pointmill.formats.memory import MemoryReader
-from pointmill.formats.source import Hints, Source
-from pointmill.loaders.plan import make_plan
-from pointmill.networks.layers import Segmenter
-from pointmill.networks.table import build_network
+from pointmill.networks.network import Net
 from pointmill.pipelines import run as layout
 from pointmill.pipelines.pipeline import BasePipeline
 from pointmill.pipelines.session import train_with
-from pointmill.pipelines.testing import labelling, score_datasets
+from pointmill.pipelines.task import task_named
 from pointmill.pipelines.weights import load_network
-from pointmill.predict.evaluation import Evaluation
 from pointmill.progress import log
-from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.training.board import Board
-from pointmill.training.team import joined
+from pointmill.training.team import Team, joined
 
 # Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
 _OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "settings", "classes"}
@@ -40,11 +33,14 @@ _HELD_OUT = 0.15
 _OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
 
 
-class SemanticSegmentation(BasePipeline):
+class TaskPipeline(BasePipeline):
     """`model` may also be the path of a bundle, run or checkpoint, and `dataset` that of a folder.
 
     After `run_train`, `model` is the trained network, and `run` the run on disk.
     """
+
+    TASK: ClassVar[str]
+    OPEN3D_NAME: ClassVar[str]
 
     run: layout.Run | None = None
     _request: Tree | None = None
@@ -59,12 +55,12 @@ class SemanticSegmentation(BasePipeline):
             folder = team.decide(lambda: (self._runs()[-1:] * resume or [self._new_run()])[0])
             order = layout.Order(request, folder, str(self.device), resume, False, began)
             self.model, experiment = train_with(
-                team, order, self.model if isinstance(self.model, Segmenter) else None
+                team, order, self.model if isinstance(self.model, Net) else None
             )
         self.run, self._settled = layout.Run(folder), Tree.of(experiment)
         return self.run
 
-    def run_test(self) -> Evaluation:
+    def run_test(self) -> Any:
         """Score the test split or, if there is none, `val`.
 
         Results are saved if the dataset's mapping has a `test_result_folder`.
@@ -84,38 +80,44 @@ class SemanticSegmentation(BasePipeline):
                 log.info("The %s split is empty.", split)
             else:
                 raise PointmillError("The dataset has nothing to test on. Give it a test split.")
-            summary = Experiment.model_validate(request).training.summary
+            summary = experiment_of(request).training.summary
             shows = team.leads and "test" in summary.record_for
             logs = (
                 (self.run.folder if self.run else self._new_run()) / layout.LOGS if shows else None
             )
             with closing(Board(logs, summary)) as board:
-                return score_datasets(network, datasets, team, board, out and Path(out))
+                return self._score(network, datasets, team, board, out and Path(out))
 
-    def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """For `point` (N x 3) and any `feat`, `predict_scores` (N x classes) and its argmax."""
-        unlabelled = {key: value for key, value in data.items() if key != "label"}
-        source = Source(MemoryReader(as_cloud(unlabelled, "The data")), Hints())
-        with labelling(self._network(), self.device, self._ranks.threads, keep=()) as labeller:
-            labeller.check(source)
-            scores = labeller.scores(source)
-        return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
+    @abstractmethod
+    def _score(
+        self,
+        network: Net,
+        datasets: Sequence[tuple[DatasetEntry, Any]],
+        team: Team,
+        board: Board,
+        out: Path | None,
+    ) -> Any: ...
 
-    def _network(self) -> Segmenter:
-        if isinstance(self.model, Segmenter):
+    @abstractmethod
+    def _without_data(self) -> dict[str, Any]:
+        """The settings that a dataset would have given an untrained network."""
+
+    def _network(self) -> Net:
+        if isinstance(self.model, Net):
+            if self.model.spec.TASK != self.TASK:
+                raise PointmillError(f"The model is for {self.model.spec.TASK}, not {self.TASK}.")
             return self.model
         with self._datasets() as request:
             if init := request.at("training.init"):
                 self.model = load_network(Path(init))
-                return self.model
+                return self._network()
+            task = task_named(self.TASK)
             if self.dataset is None:
-                count = self.model.get("num_classes", 19)  # as in Open3D-ML
-                data = {"classes": {f"class_{n}": [n] for n in range(count)}, "density": 25}
-                experiment = experiment_of({"data": data | {"voxel_size": 0.25}}, request)
+                experiment = experiment_of(self._without_data(), request)
             else:
-                experiment = make_plan(request, self._ranks.threads)
+                experiment = task.plan(request, self._ranks.threads, math.inf, {})
         log.warning("The network is untrained. Call run_train, or give the model a ckpt_path.")
-        return build_network(SegmentationSpec.for_experiment(experiment), experiment.training.seed)
+        return task.start(experiment, None)
 
     @contextmanager
     def _datasets(self) -> Iterator[Tree]:
@@ -136,7 +138,7 @@ class SemanticSegmentation(BasePipeline):
         model = self.model
         if isinstance(model, str | os.PathLike):
             model = {"ckpt_path": os.fspath(model)}
-        elif isinstance(model, Segmenter):
+        elif isinstance(model, Net):
             model = {}
         elif not isinstance(model, Mapping):
             raise PointmillError(
@@ -148,7 +150,8 @@ class SemanticSegmentation(BasePipeline):
         document = {
             "model": model,
             "dataset": {k: v for k, v in dataset.items() if k != "test_result_folder"},
-            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *_LENGTHS}},
+            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *_LENGTHS}}
+            | {"name": self.OPEN3D_NAME},
         }
         return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
 

@@ -16,38 +16,31 @@ from pointmill.formats.source import Hints, Source
 from pointmill.formats.table import result_name
 from pointmill.loaders.supply import sample_of
 from pointmill.metrics.confusion import Scores
-from pointmill.networks.layers import Segmenter
+from pointmill.networks.network import Net
 from pointmill.pictures.colours import colours_of
 from pointmill.pipelines.lesson import single_threaded_operators
 from pointmill.predict.adjacency import Lender, find_places
 from pointmill.predict.classifier import Labeller, Options
-from pointmill.predict.evaluation import Evaluation
 from pointmill.predict.job import FileReport, Job, run_job
+from pointmill.predict.scoring import Evaluation
 from pointmill.predict.targets import Claims
 from pointmill.progress import log, meter
-from pointmill.runtime.tensors import Arrays
-from pointmill.tasks.segmentation.inputs import OUTPUT
 from pointmill.training.board import Board
 from pointmill.training.team import Team
 
 
 @contextmanager
 def labelling(
-    network: Segmenter, device: torch.device, threads: int, keep: tuple[int, ...]
+    network: Net, device: torch.device, threads: int, keep: tuple[int, ...]
 ) -> Iterator[Labeller]:
-    @torch.no_grad()
-    def run(inputs: Arrays) -> Arrays:
-        tensors = {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
-        return {OUTPUT: network(tensors).cpu().numpy()}
-
     network.to(device).eval()
-    labeller = Labeller(network.spec, run, Options(threads=threads, keep=keep))
+    labeller = Labeller(network.spec, network.run, Options(threads=threads, keep=keep))
     with single_threaded_operators(), labeller.pool:
         yield labeller
 
 
 def score_datasets(
-    network: Segmenter,
+    network: Net,
     datasets: Sequence[tuple[DatasetEntry, Any]],
     team: Team,
     board: Board,

@@ -1,0 +1,108 @@
+"""Detection on the reference KITTI frames: accuracy, the evaluator, and speed beside Open3D-ML."""
+
+import argparse
+import csv
+import json
+import re
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+import yaml
+
+from benchmarks.measure import POINTMILL, SHARED, measure, print_header, print_row, run_parts
+
+KITTI = SHARED / "data/kitti"
+_STUDY_DRIVES = {f"2011_09_26_drive_{number:04}_sync" for number in (1, 5, 60)}
+_TIMING = """
+import statistics, sys, time, pointmill
+predictor, seconds = pointmill.Predictor(sys.argv[1], device="cpu"), []
+list(predictor(sys.argv[2:4]))
+for path in sys.argv[2:]:
+    started = time.perf_counter()
+    next(predictor(path, score_threshold=0))
+    seconds.append(time.perf_counter() - started)
+print(predictor.engine, 1000 * statistics.median(seconds))
+"""
+
+
+def score(run: Path, data: Path = KITTI) -> dict:
+    """Of the last weights: the best were picked by the frames that are scored."""
+    measure(POINTMILL, "export", run, "--checkpoint", "last.pt", "--out", run / "last")
+    return json.loads(measure(POINTMILL, "evaluate", run / "last", data, "--json").stdout)["ap"]
+
+
+def print_scores(title: str, ap: dict) -> None:
+    figures = [*ap["Car"]["3d"].values(), *(ap["Car"][kind]["moderate"] for kind in ("bev", "2d"))]
+    print_row(title, *(f"{figure:.1f}" for figure in figures))
+
+
+def accuracy(out: Path, time: str, **_: object) -> None:
+    print_header("Car", "3D easy", "3D moderate", "3D hard", "Bird's-eye moderate", "2D moderate")
+    for seed in range(3):
+        run = out / f"seed{seed}"
+        measure(POINTMILL, "train", KITTI, "--time", time, "--seed", seed, "--out", run)
+        print_scores(f"Seed {seed}", score(run))
+
+
+def study(out: Path, time: str, settings: list[str], **_: object) -> None:
+    """For choosing settings. Three of the training drives train, and the others score."""
+    with (KITTI / "frames.tsv").open() as table:
+        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["split"] == "train"]
+    config = {"data": {"path": str(KITTI)}}
+    for split in ("train", "val"):
+        frames = [int(r["frame"]) for r in rows if (r["raw_drive"] in _STUDY_DRIVES) == (split == "train")]
+        config["data"][split] = [{"options": {"frames": frames}}]
+    out.mkdir(parents=True, exist_ok=True)
+    (path := out / "study.yaml").write_text(yaml.safe_dump(config))
+    measure(POINTMILL, "train", path, *settings, "--time", time, "--out", out / "study")
+
+
+def evaluator(out: Path, **_: object) -> None:
+    oracle = KITTI / "eval_oracle"
+    for name in ("label_2", "results"):
+        shutil.unpack_archive(oracle / f"{name}.tar.gz", out / name, filter="data")
+    labels = next((out / "label_2").rglob("000000.txt")).parent
+    command = POINTMILL, "evaluate", out / "results", labels, "--json"
+    cold, warm = (measure(*command, NUMBA_CACHE_DIR=out / "numba") for _ in range(2))
+    ours = json.loads(warm.stdout)["ap"]["Car"]
+    official = json.loads((oracle / "expected_ap.json").read_text())["ap"]
+    kinds = {"2d": "detection", "bev": "detection_ground", "3d": "detection_3d"}
+    worst = max(abs(ap - official[n][level]["AP_R40"]) for k, n in kinds.items() for level, ap in ours[k].items())
+    print(f"\nWithin {worst:.5f} AP, in {warm.seconds:.1f} s; {cold.seconds:.1f} s with compiling")
+
+
+def speed(out: Path, peer: Path | None, model: Path | None, **_: object) -> None:
+    """The peer has random weights, and its time does not include reading the scan."""
+    names = (KITTI / "ImageSets/val.txt").read_text().split()
+    scans = [KITTI / f"training/velodyne_reduced/{name}.bin" for name in names]
+    config = SHARED / "data/configs/open3d-ml/ml3d/configs/pointpillars_kitti.yml"
+    given = [f"dataset.dataset_path={KITTI}", "pipeline.batch_size=1", "--steps", 1]
+    measure(POINTMILL, "train", config, *given, "--out", full := out / "pointpillars")
+    print_header("Detector", "Engine", "Scan to boxes", "Peak memory", "Times as fast")
+    floor = None
+    if peer:
+        run = measure(peer, SHARED / "peers/open3d_pointpillars.py", *scans, "--runs", len(scans))
+        floor = float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1])
+        print_row("Open3D-ML's PointPillars", "PyTorch", f"{floor:.0f} ms", f"{run.peak_bytes / 1e6:.0f} MB", 1)
+    for title, path in {"PointPillars, published": full, "The default": model or out / "seed0/last"}.items():
+        measure(POINTMILL, "bench", path, scans[0])
+        runs = [measure(sys.executable, "-c", _TIMING, path, *scans) for _ in range(1 if path == full else 3)]
+        taken = statistics.median(float(run.stdout.split()[1]) for run in runs)
+        memory = f"{max(run.peak_bytes for run in runs) / 1e6:.0f} MB"
+        ratio = f"{floor / taken:.1f}" if floor else ""
+        print_row(title, runs[0].stdout.split()[0], f"{taken:.1f} ms", memory, ratio)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time", default="10m")
+    parser.add_argument("--settings", nargs="*", default=[], metavar="KEY=VALUE", help="to study")
+    parser.add_argument("--model", type=Path, help="to time, in place of the first seed's")
+    parser.add_argument("--peer", type=Path, metavar="PYTHON", help="an interpreter with Open3D-ML")
+    run_parts(parser, [accuracy, study, evaluator, speed], "runs/detection")
+
+
+if __name__ == "__main__":
+    main()

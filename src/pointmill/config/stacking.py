@@ -1,0 +1,85 @@
+"""Layers of settings, one over another, and the typed experiment that they add up to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pointmill.config.detection import DetectionExperiment
+from pointmill.config.experiment import Experiment
+from pointmill.config.segmentation import SegmentationExperiment
+from pointmill.config.settings import validate
+from pointmill.config.tree import Tree, assign, leaves, merge, plain
+from pointmill.errors import PointmillError
+
+DEFAULT_TASK = "segmentation"
+EXPERIMENTS: dict[str, type[Experiment]] = {
+    DEFAULT_TASK: SegmentationExperiment,
+    "detection": DetectionExperiment,
+}
+
+# A later layer that sets one of these clears the others.
+_RIVALS = (("time", "steps", "epochs"), ("learning_rate", "schedule"))
+# A later layer that changes one of these starts the section afresh.
+_KINDS = (("network", "name"), ("network", "preset"), ("training.schedule", "type"))
+
+Layer = tuple[object, Mapping[str, Any]]  # what messages call it, and its settings
+TaskOf = Callable[[Tree], str | None]
+
+
+def stack(
+    layers: Sequence[Layer],
+    overrides: Mapping[str, object] | None = None,
+    task_of: TaskOf = lambda _: None,
+) -> Tree:
+    """The layers, each over the one before, then values at dotted keys. The result is checked.
+
+    If neither they nor their network say which task it is, `task_of` may.
+    """
+    overrides = overrides or {}
+    tree: dict[str, Any] = {}
+    for _, layer in layers:
+        tree = merge(_making_way(tree, dict(leaves(layer))), layer)
+    tree = _making_way(tree, overrides)
+    for key, value in overrides.items():
+        assign(tree, key, plain(value))
+
+    def owner_of(key: str) -> str:
+        def names(keys: Sequence[str]) -> bool:
+            return any(f"{k}.".startswith(f"{key}.") or key.startswith(f"{k}.") for k in keys)
+
+        owners = [owner for owner, layer in layers if names([k for k, _ in leaves(layer)])]
+        return "" if names(list(overrides)) or not (owners and owners[-1]) else f"{owners[-1]}: "
+
+    network = Tree.of(tree).at("network.name")
+    by_network = next((t for t, kind in EXPERIMENTS.items() if network in kind.NETWORKS), None)
+    tree["task"] = tree.get("task") or by_network or task_of(Tree.of(tree)) or DEFAULT_TASK
+    validate(experiment_kind(tree["task"]), tree, owner_of)
+    return Tree.of(tree)
+
+
+def experiment_of(*layers: Mapping[str, Any], **overrides: object) -> Any:
+    """Of the kind that its task has."""
+    tree = stack([("", layer) for layer in layers], overrides)
+    return experiment_kind(tree.task).model_validate(tree)
+
+
+def experiment_kind(task: object) -> type[Experiment]:
+    if not isinstance(task, str) or task not in EXPERIMENTS:
+        raise PointmillError(f"There is no task {task!r}. Use one of: {', '.join(EXPERIMENTS)}.")
+    return EXPERIMENTS[task]
+
+
+def _making_way(tree: Mapping[str, Any], later: Mapping[str, object]) -> dict[str, Any]:
+    """Without what the later values, by dotted key, could not stand beside."""
+    cleared = Tree.of(tree)
+    given = {".".join(key.split(".")[:2]) for key, value in later.items() if value is not None}
+    for rivals in _RIVALS:
+        for chosen in (name for name in rivals if f"training.{name}" in given):
+            for name in set(rivals) - {chosen}:
+                if cleared.at(f"training.{name}") is not None:
+                    del cleared["training"][name]
+    for section, kind in _KINDS:
+        new, old = later.get(f"{section}.{kind}"), cleared.at(f"{section}.{kind}")
+        if new and new != old and (old or kind == "preset") and cleared.at(section):
+            network = cleared.at("network.name") if kind == "preset" else None
+            assign(cleared, section, {"name": network} if network else {})
+    return dict(plain(cleared))

@@ -1,0 +1,1 @@
+"""Files of boxes, and the layouts of the datasets that have them."""

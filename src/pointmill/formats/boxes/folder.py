@@ -1,0 +1,69 @@
+"""A folder of clouds that each have a file of boxes, beside them or under `labels`."""
+
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pointmill.errors import PointmillError, reading_path
+from pointmill.formats.boxes.plain import SUFFIXES, read_boxes
+from pointmill.formats.finding import clouds_in, is_cloud
+
+_CLOUD_FOLDERS = ("points", "clouds", "scans", "lidar", "velodyne")
+_BOX_FOLDERS = ("labels", "boxes", "label", "annotations")
+_TRIED, _LARGEST = 20, 2**20
+
+
+def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
+    """Each cloud, in order of name, with its box file."""
+    inner = _inner(folder)
+    home = next((inner[name] for name in _CLOUD_FOLDERS if name in inner), folder)
+    boxes = box_files_in(next((inner[name] for name in _BOX_FOLDERS if name in inner), home))
+    beside = {path for path in boxes.values() if path.parent == home}
+    clouds = [path for path in _files(home) if is_cloud(path) and path not in beside]
+    stems = {frame_name(path) for path in clouds}
+    if unmatched := {path for name, path in boxes.items() if name not in stems} & beside:
+        clouds = sorted([*clouds, *unmatched.intersection(clouds_in(home))])
+    text = {path for path in clouds if path.suffix.lower() in SUFFIXES}
+    notes = text.difference(clouds_in(home)) if text else text
+    pairs = {path: boxes.get(frame_name(path)) for path in clouds if path not in notes}
+    return {path: None if file == path else file for path, file in pairs.items()}
+
+
+def box_files_in(folder: Path) -> dict[str, Path]:
+    """By the name of their frame. Of a table and a cloud in text, the smaller has the boxes."""
+    paths = [path for path in _files(folder) if path.suffix.lower() in SUFFIXES]
+    return {frame_name(p): p for p in sorted(paths, key=lambda path: -path.stat().st_size)}
+
+
+def frame_name(path: Path) -> str:
+    return path.stem.removesuffix(".boxes").removesuffix(".pcd")
+
+
+def has_boxes(folder: Path) -> bool:
+    """Whether it or a split in it is such a folder. Notes beside clouds do not make it one."""
+    for place in (folder, *_inner(folder).values()):
+        inner = _inner(place)
+        apart = [inner[name] for name in _BOX_FOLDERS if name in inner]
+        if apart and inner.keys() & _CLOUD_FOLDERS and box_files_in(apart[0]):
+            return True
+        with suppress(PointmillError):
+            if any(map(_holds_boxes, islice(filter(None, boxed_clouds(place).values()), _TRIED))):
+                return True
+    return False
+
+
+def _holds_boxes(path: Path) -> bool:
+    with suppress(PointmillError):
+        return path.stat().st_size < _LARGEST and len(read_boxes(path)) > 0
+    return False
+
+
+def _files(folder: Path) -> list[Path]:
+    with reading_path(folder):
+        return sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+
+
+def _inner(folder: Path) -> dict[str, Path]:
+    with suppress(OSError):
+        return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
+    return {}

@@ -1,0 +1,160 @@
+"""KITTI's object labels, which are in the frame of a camera, and its calibration files."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pointmill.boxes import Boxes, corners, wrapped
+from pointmill.errors import FormatError, reading_path
+from pointmill.formats.boxes.lines import numbers_in, read_lines
+
+LABELS, DONT_CARE = "label_2", "DontCare"
+SCORED = ("Car", "Pedestrian", "Cyclist")
+TYPES = (*SCORED, "Van", "Truck", "Person_sitting", "Tram", "Misc", DONT_CARE)
+
+_IMAGE_SIZE, _NEAREST = (1242, 375), 0.1
+_VALUES = 14  # after the type, and before any score
+_LINE = "{} {:g} {:g}" + " {:.4f}" * (_VALUES - 1) + "\n"
+_MATRICES = {"P2": 12, "R0_rect": 9, "Tr_velo_to_cam": 12}
+_OLD_NAMES = {"r_rect": "r0_rect", "tr_velo_cam": "tr_velo_to_cam"}
+_UPRIGHT = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """Lines of label files. A row is the numbers of one, and always ends with a score."""
+
+    names: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path, also: Collection[str] = ()) -> "Objects":
+        """`also` has the types that may occur beside KITTI's."""
+        known, names, rows = {name.casefold(): name for name in (*also, *TYPES)}, [], []
+        for number, line in read_lines(path):
+            name, *words = line.split()
+            if len(words) not in (_VALUES, _VALUES + 1):
+                raise FormatError(
+                    f"{path}, line {number}: it has {len(words) + 1} values, where a KITTI label "
+                    "has 15, or 16 with a score. Correct that line."
+                )
+            if name.casefold() not in known:
+                raise FormatError(
+                    f"{path}, line {number}: unknown class {name!r}. Use one of "
+                    f"{', '.join(TYPES)}, or name it with --class."
+                )
+            names.append(known[name.casefold()])
+            rows.append([*numbers_in(words, path, number), 1.0][: _VALUES + 1])
+        return cls(np.array(names, str), np.array(rows).reshape(-1, _VALUES + 1))
+
+    @classmethod
+    def none(cls) -> "Objects":
+        return cls(np.array([], str), np.empty((0, _VALUES + 1)))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def truncation(self) -> np.ndarray:
+        return self.rows[:, 0]
+
+    @property
+    def occlusion(self) -> np.ndarray:
+        return self.rows[:, 1]
+
+    @property
+    def outlines(self) -> np.ndarray:
+        """Left, top, right and bottom, in pixels."""
+        return self.rows[:, 3:7]
+
+    def boxes(self, from_camera: np.ndarray = _UPRIGHT) -> Boxes:
+        """By default with the camera's axes renamed, which changes no overlap."""
+        height, width, length, x, y, z, turn, scores = self.rows[:, 7:].T
+        centres = np.column_stack([x, y - height / 2, z, np.ones_like(x)]) @ from_camera[:3].T
+        heading = np.column_stack([np.cos(turn), 0 * turn, -np.sin(turn)]) @ from_camera[:2, :3].T
+        yaw = np.arctan2(heading[:, 1], heading[:, 0])
+        return Boxes(np.column_stack([centres, length, width, height, yaw]), self.names, scores)
+
+    def text(self) -> str:
+        return "".join(
+            _LINE.format(name.replace(" ", "_"), *row)
+            for name, row in zip(self.names.tolist(), self.rows.tolist(), strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    from_lidar: np.ndarray  # 4 x 4
+    projection: np.ndarray  # 3 x 4
+    size: tuple[int, int] = _IMAGE_SIZE
+
+    @classmethod
+    def read(cls, path: Path) -> "Camera":
+        """The size is that of the frame's image, if it is there."""
+        if not path.is_file():
+            raise FormatError(f"{path}: this calibration is missing. Copy it from KITTI's calib.")
+        lines = {}
+        for number, line in read_lines(path):
+            key, *words = line.replace(":", " ").split() or [""]
+            lines[_OLD_NAMES.get(key.lower(), key.lower())] = number, words
+        matrices = []
+        for name, count in _MATRICES.items():
+            if name.lower() not in lines:
+                raise FormatError(f"{path}: it has no line {name}. Copy the calibration again.")
+            number, words = lines[name.lower()]
+            values = np.array(numbers_in(words, path, number))
+            if len(values) != count or np.linalg.matrix_rank(values.reshape(3, -1)[:, :3]) < 3:
+                raise FormatError(
+                    f"{path}, line {number}: {name} is not a matrix of {count} numbers that can "
+                    "be inverted. Copy the calibration again."
+                )
+            matrices.append(values.reshape(3, -1))
+        from_lidar = np.vstack([matrices[1] @ matrices[2], [0, 0, 0, 1]])
+        if not (image := path.parent.parent / "image_2" / f"{path.stem}.png").is_file():
+            return cls(from_lidar, matrices[0])
+        with reading_path(image), Image.open(image) as picture:
+            return cls(from_lidar, matrices[0], picture.size)
+
+    def sees(self, xyz: np.ndarray) -> np.ndarray:
+        pixels, depth = self._project(xyz)
+        return np.asarray((depth > 0) & ((pixels >= 0) & (pixels < self.size)).all(axis=-1))
+
+    def boxes(self, objects: Objects) -> Boxes:
+        return objects.boxes(np.linalg.inv(self.from_lidar))[objects.names != DONT_CARE]
+
+    def objects(self, boxes: Boxes) -> Objects:
+        """Of those that show in the image."""
+        values, rotation = boxes.values, self.from_lidar[:3, :3]
+        x, y, z = (values[:, :3] @ rotation.T + self.from_lidar[:3, 3]).T
+        length, width, height, yaw = values[:, 3:].T
+        heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ rotation[:, :2].T
+        turn, pixels = np.arctan2(-heading[:, 2], heading[:, 0]), self._project(corners(values))[0]
+        low, high = (f(pixels, 1).clip(0, np.subtract(self.size, 1)) for f in (np.min, np.max))
+        unknown, alpha = np.full((len(boxes), 2), -1), wrapped(turn - np.arctan2(x, z))
+        place = height, width, length, x, y + height / 2, z, turn
+        rows = np.column_stack([unknown, alpha, low, high, *place, boxes.scores])
+        shown = (z > 0) & (high > low).all(axis=1)
+        return Objects(boxes.names[shown], rows[shown])
+
+    def _project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What is behind the camera is brought just in front, where it falls off the right side."""
+        seen = xyz @ self.from_lidar[:3, :3].T + self.from_lidar[:3, 3]
+        depth = seen[..., 2].copy()
+        seen[..., 2] = np.maximum(depth, _NEAREST)
+        rays = seen @ self.projection[:, :3].T + self.projection[:, 3]
+        return rays[..., :2] / rays[..., 2:], depth
+
+
+def labelled_folder(path: Path) -> Path | None:
+    """The one that has `label_2`, given it, the root above it, or `label_2` itself."""
+    places = path / "training", path, *[path.parent] * (path.name == LABELS)
+    return next((place for place in places if (place / LABELS).is_dir()), None)
+
+
+def scans_folder(folder: Path) -> Path | None:
+    """The scans that are cut to the camera's view are the same to us, and quicker to read."""
+    places = folder / "velodyne_reduced", folder / "velodyne"
+    return next((place for place in places if next(place.glob("*.bin"), None)), None)

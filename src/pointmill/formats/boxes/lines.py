@@ -1,0 +1,43 @@
+"""Small text files, line by line."""
+
+import codecs
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from pointmill.errors import FormatError, reading_path
+
+
+def read_text(path: Path) -> str:
+    with reading_path(path):
+        content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if wide else "utf-8-sig", "replace")
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """With their numbers, and without empty ones and comments."""
+    lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
+    return [(number, line) for number, line in lines if line.strip(",;\t ") and line[0] != "#"]
+
+
+def numbers_in(words: Sequence[str], path: Path, line: int) -> list[float]:
+    values = list(map(number_of, words))
+    if not math.isfinite(sum(values)):
+        word = next((w for w, v in zip(words, values, strict=True) if not math.isfinite(v)), "")
+        raise FormatError(f"{path}, line {line}: {word!r} is not a number. Correct that line.")
+    return values
+
+
+def number_of(word: str) -> float:
+    """NaN for a word that is none. It may have a decimal comma."""
+    try:
+        return float(word.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def listed_frames(root: Path, split: str) -> list[str] | None:
+    """Those in the split's file under `ImageSets`, if there is one."""
+    path = root / "ImageSets" / f"{split}.txt"
+    return list(dict.fromkeys(line for _, line in read_lines(path))) if path.is_file() else None

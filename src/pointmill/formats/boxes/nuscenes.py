@@ -1,0 +1,118 @@
+"""The JSON tables of nuScenes (Caesar et al., 2020), as far as its lidar needs them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.boxes import Boxes
+from pointmill.errors import FormatError, reading_path
+
+Record = dict[str, Any]
+
+_VERSIONS = ("v1.0-trainval", "v1.0-mini")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    to_key: np.ndarray  # 4 x 4, into the lidar's frame at the keyframe
+    lag: float  # seconds before it
+
+
+def tables_in(root: Path) -> Path | None:
+    folders = [*(root / name for name in _VERSIONS), *sorted(root.glob("v1.0-*"))]
+    return next((folder for folder in folders if (folder / "sample.json").is_file()), None)
+
+
+class Tables:
+    """`keyframes` has the lidar's, in order of time, by the name of their scene."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with self._explaining():
+            lidars = {t for t, r in self._load("sensor").items() if r["channel"] == "LIDAR_TOP"}
+            self._mounts = self._load("calibrated_sensor")
+            self._scans = {
+                token: scan
+                for token, scan in self._load("sample_data").items()
+                if self._mounts[scan["calibrated_sensor_token"]]["sensor_token"] in lidars
+            }
+            poses = self._load("ego_pose")
+            self._poses = {t: poses[scan["ego_pose_token"]] for t, scan in self._scans.items()}
+            samples, scenes = self._load("sample"), self._load("scene")
+            self.keyframes: dict[str, list[Record]] = defaultdict(list)
+            for scan in sorted(self._scans.values(), key=lambda scan: scan["timestamp"]):
+                if scan["is_key_frame"]:
+                    scene = scenes[samples[scan["sample_token"]]["scene_token"]]
+                    self.keyframes[scene["name"]].append(scan)
+            categories, instances = self._load("category"), self._load("instance")
+            self._objects = defaultdict(list)
+            for box in self._load("sample_annotation").values():
+                box["name"] = categories[instances[box["instance_token"]]["category_token"]]["name"]
+                self._objects[box["sample_token"]].append(box)
+
+    def boxes(self, scan: Record) -> Boxes:
+        """In the lidar's frame, under the names of their categories."""
+        with self._explaining():
+            to_lidar, rows = np.linalg.inv(self._to_world(scan)), []
+            for box in (objects := self._objects[scan["sample_token"]]):
+                pose, (width, length, height) = to_lidar @ _matrix(box), box["size"]
+                yaw = np.arctan2(pose[1, 0], pose[0, 0])
+                rows.append([*pose[:3, 3], length, width, height, yaw])
+            return Boxes.of(rows, (box["name"] for box in objects))
+
+    def sweeps(self, key: Record, most: int) -> list[Sweep]:
+        """The keyframe's own, then those before it."""
+        with self._explaining():
+            to_key, scans = np.linalg.inv(self._to_world(key)), [key]
+            while len(scans) < most and scans[-1]["prev"] in self._scans:
+                scans.append(self._scans[scans[-1]["prev"]])
+            return [
+                Sweep(
+                    self.folder.parent / scan["filename"],
+                    to_key @ self._to_world(scan),
+                    (key["timestamp"] - scan["timestamp"]) / 1e6,
+                )
+                for scan in scans
+            ]
+
+    def _to_world(self, scan: Record) -> np.ndarray:
+        mount = self._mounts[scan["calibrated_sensor_token"]]
+        return np.asarray(_matrix(self._poses[scan["token"]]) @ _matrix(mount))
+
+    def _load(self, name: str) -> dict[str, Record]:
+        with reading_path(path := self.folder / f"{name}.json"):
+            try:
+                return {record["token"]: record for record in json.loads(path.read_bytes())}
+            except json.JSONDecodeError as error:
+                raise FormatError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, ValueError) as error:
+            raise FormatError(
+                f"{self.folder}: its tables do not fit together ({error!r}). Copy them all again."
+            ) from error
+
+
+@lru_cache(1)
+def open_tables(folder: Path, changed: tuple[int, ...]) -> Tables:
+    """Those of the whole dataset take long to read, and every split needs them."""
+    return Tables(folder)
+
+
+def _matrix(pose: Record) -> np.ndarray:
+    w, x, y, z = np.divide(pose["rotation"], np.linalg.norm(pose["rotation"]))
+    cross, matrix = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), np.eye(4)
+    matrix[:3, :3] += 2 * w * cross + 2 * cross @ cross
+    matrix[:3, 3] = pose["translation"]
+    return matrix

@@ -1,0 +1,115 @@
+"""How boxes overlap each other and points. They are rows as in `Boxes.values`."""
+
+import numpy as np
+
+from pointmill.geometry.jit import kernel
+
+
+def paired_iou(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row of `a` with the same row of `b`: seen from above, and in three dimensions."""
+    area = np.empty(len(a))
+    _shared_areas(_rows(a), _rows(b), area)
+    top = np.minimum(a[:, 2] + a[:, 5] / 2, b[:, 2] + b[:, 5] / 2)
+    volume = area * np.maximum(top - np.maximum(a[:, 2] - a[:, 5] / 2, b[:, 2] - b[:, 5] / 2), 0)
+
+    def share(common: np.ndarray, sides: slice) -> np.ndarray:
+        union = a[:, sides].prod(axis=1) + b[:, sides].prod(axis=1) - common
+        return np.asarray(common / np.maximum(union, 1e-12))
+
+    return share(area, slice(3, 5)), share(volume, slice(3, 6))
+
+
+def footprint_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of every row of `a` with every row of `b`, seen from above."""
+    return paired_iou(a.repeat(len(b), axis=0), np.tile(b, (len(a), 1)))[0].reshape(len(a), len(b))
+
+
+def suppress(values: np.ndarray, most_iou: float, most: int) -> np.ndarray:
+    """The first `most` rows whose footprints do not overlap that of an earlier kept row."""
+    kept = np.empty(min(most, len(values)), np.int64)
+    return kept[: _suppress(_rows(values), float(most_iou), kept)]
+
+
+def box_of_points(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each point, the first box that it is in, or -1. Columns after z do not matter."""
+    owners = np.full(len(points), -1)
+    _find_owners(np.ascontiguousarray(points, np.float32), _rows(values), owners)
+    return owners
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.float64)
+
+
+@kernel
+def _shared_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
+    """`b` is clipped in the frame of `a` (Sutherland and Hodgman). `ring` is 2 x 9 x 2 of room."""
+    dx, dy = b[0] - a[0], b[1] - a[1]
+    if 2 * (dx * dx + dy * dy) > a[3] * a[3] + a[4] * a[4] + b[3] * b[3] + b[4] * b[4]:
+        return 0.0
+    cos, sin = np.cos(a[6]), np.sin(a[6])
+    x, y = dx * cos + dy * sin, dy * cos - dx * sin
+    cos, sin, count = np.cos(b[6] - a[6]), np.sin(b[6] - a[6]), 4
+    for i in range(4):
+        along, across = b[3] * (0.5 if i in (0, 3) else -0.5), b[4] * (0.5 if i < 2 else -0.5)
+        ring[0, i, 0] = x + along * cos - across * sin
+        ring[0, i, 1] = y + along * sin + across * cos
+    for side in range(4):
+        old, new, axis, sign, found = side % 2, 1 - side % 2, side // 2, 1 - 2 * (side % 2), 0
+        for i in range(count):
+            j = (i + 1) % count
+            here = a[3 + axis] / 2 - sign * ring[old, i, axis]
+            there = a[3 + axis] / 2 - sign * ring[old, j, axis]
+            if here >= 0 and found < 9:
+                ring[new, found, 0], ring[new, found, 1] = ring[old, i, 0], ring[old, i, 1]
+                found += 1
+            if here * there < 0 and found < 9:
+                for k in range(2):
+                    step = ring[old, j, k] - ring[old, i, k]
+                    ring[new, found, k] = ring[old, i, k] + step * here / (here - there)
+                found += 1
+        count = found
+    area = 0.0
+    for i in range(count):
+        j = (i + 1) % count
+        area += ring[0, i, 0] * ring[0, j, 1] - ring[0, j, 0] * ring[0, i, 1]
+    return abs(area) / 2
+
+
+@kernel
+def _shared_areas(a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> None:
+    ring = np.empty((2, 9, 2))
+    for i in range(len(a)):
+        areas[i] = _shared_area(a[i], b[i], ring)
+
+
+@kernel
+def _suppress(values: np.ndarray, most_iou: float, kept: np.ndarray) -> int:
+    ring, count = np.empty((2, 9, 2)), 0
+    for i in range(len(values)):
+        free, box = count < len(kept), values[i]
+        for k in range(count if free else 0):
+            other = values[kept[k]]
+            area = _shared_area(box, other, ring)
+            if area > most_iou * (box[3] * box[4] + other[3] * other[4] - area):
+                free = False
+                break
+        if free:
+            kept[count] = i
+            count += 1
+    return count
+
+
+@kernel
+def _find_owners(points: np.ndarray, values: np.ndarray, owners: np.ndarray) -> None:
+    for m in range(len(values) - 1, -1, -1):
+        x, y, z, length, width, height, yaw = values[m]
+        cos, sin = np.cos(yaw), np.sin(yaw)
+        for i in range(len(points)):
+            dx, dy = points[i, 0] - x, points[i, 1] - y
+            if (
+                abs(dx * cos + dy * sin) <= length / 2
+                and abs(dy * cos - dx * sin) <= width / 2
+                and abs(points[i, 2] - z) <= height / 2
+            ):
+                owners[i] = m

@@ -1,0 +1,1 @@
+"""From scans with boxes to the batches of a detector."""

@@ -1,0 +1,106 @@
+"""The pillar detectors. They differ in their heads, and in what those learn."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pointmill.networks.backbone import Backbone, convolution
+from pointmill.networks.network import Net
+from pointmill.networks.refiner import Refiner
+from pointmill.tasks.detection.centres import PARTS
+from pointmill.tasks.detection.closeups import CORRECTIONS
+from pointmill.tasks.detection.coding import IGNORED
+from pointmill.tasks.detection.detecting import CODINGS
+from pointmill.tasks.detection.inputs import MAPS
+from pointmill.tasks.detection.spec import DetectionSpec
+
+_RARE = -4.6  # the logit at which scores start, since nearly every cell is empty
+
+
+class PillarDetector(Net):
+    spec: DetectionSpec
+    box_weight: float
+
+    def __init__(self, spec: DetectionSpec) -> None:
+        super().__init__(spec)
+        size, self.coding = spec.network, CODINGS[spec.network.name](spec)
+        self.backbone = Backbone(size)
+        width = size.head_width or self.backbone.width
+        self.shared = convolution(self.backbone.width, width) if size.head_width else nn.Identity()
+        parts = [self.coding.scores, *self._parts()]
+        lasts = [nn.Conv2d(width, part, 3, padding=1) for part in parts if size.branches]
+        branches = [nn.Sequential(convolution(width, width), last) for last in lasts]
+        lasts = lasts or [nn.Conv2d(width, sum(parts), 1)]
+        self.head = nn.ModuleList(branches or lasts)
+        for last in lasts:
+            assert last.bias is not None
+            nn.init.normal_(last.weight, std=0.01)
+            last.bias.data.zero_()[: self.coding.scores * (last is lasts[0])] = _RARE
+        self.refiner = Refiner(len(spec.classes)) if size.refinements else None
+        self.outputs = (MAPS, CORRECTIONS) if self.refiner else (MAPS,)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        features = self.shared(self.backbone(inputs))
+        maps = torch.cat([branch(features) for branch in self.head], dim=1)
+        if self.refiner is None:
+            return (maps,)
+        return maps, self.refiner(inputs["closeups"], inputs["settings"])
+
+    def losses(self, maps: Tensor, targets: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Of the scores and of the boxes, for each object. `targets` are a batch's `Targets`."""
+        cells, count = maps.float().permute(0, 2, 3, 1).flatten(0, 2), self.coding.scores
+        codes = cells[:, count:].reshape(-1, self.coding.width)[targets["rows"]]
+        wanted, weights = targets["scores"], targets["weights"]
+        scores = self._score_loss(cells[:, :count], wanted.clamp(0)) * (wanted != IGNORED)
+        boxes = self._box_loss(codes, targets["codes"]) * weights
+        return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
+
+    def _parts(self) -> list[int]:
+        return [self.coding.boxes * self.coding.width]
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class CenterPoint(PillarDetector):
+    box_weight = 1.0
+
+    def _parts(self) -> list[int]:
+        return list(PARTS)
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        """CornerNet's focal loss, which spares the cells near a peak."""
+        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 1, (1 - wanted) ** 4)
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        errors = (codes - wanted).abs()
+        return errors[:, :-2].sum(dim=1) + 0.2 * errors[:, -2:].sum(dim=1)
+
+
+class PointPillars(PillarDetector):
+    box_weight = 2.0
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        """The sine does not mind a half turn, which the last channel settles."""
+        errors = codes[:, :7] - wanted[:, :7]
+        errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
+        fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
+        facing = _entropy(codes[:, 7], wanted[:, 7])
+        return fit.sum(dim=1) + 0.1 * facing
+
+
+def _focal(logits: Tensor, present: Tensor) -> Tensor:
+    return _entropy(logits, present.float()) * (logits.sigmoid() - present.float()) ** 2
+
+
+def _entropy(logits: Tensor, wanted: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")

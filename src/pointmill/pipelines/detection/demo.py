@@ -1,0 +1,28 @@
+"""The whole job on simulated drives."""
+
+from pathlib import Path
+
+from pointmill.datasets.simulated.drives import simulate_drive
+from pointmill.formats import write
+from pointmill.formats.boxes.plain import as_table
+from pointmill.pipelines.demo import Demo
+from pointmill.pipelines.train import train
+from pointmill.predict.evaluation import evaluate
+from pointmill.predict.predictor import Predictor
+from pointmill.predict.saving import write_table
+from pointmill.progress import log
+
+_SPLITS = ["train"] * 40 + ["val"] * 8 + ["test"] * 16
+_STEPS = 150
+
+
+def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
+    log.info("Simulating %d scans in %s", len(_SPLITS), data)
+    for number, split in enumerate(_SPLITS):
+        cloud, boxes = simulate_drive(number)
+        write(scan := data / split / f"scan_{number:02}.pcd", cloud)
+        write_table(scan.with_suffix(".csv"), as_table(boxes))
+    run = train(data, out=folder, steps=_STEPS, device=device, overwrite=True)
+    evaluation = evaluate(run.model_dir, data / "test", device=device)
+    result = next(Predictor(run.model_dir, device=device)(scan))
+    return Demo(evaluation, result.save(folder / "boxes.json"), result.save(folder / "boxes.png"))

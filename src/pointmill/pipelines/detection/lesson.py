@@ -1,0 +1,78 @@
+"""Detection as a lesson for the training loop: its loss and its score."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pointmill.boxes import Boxes
+from pointmill.geometry.overlap import paired_iou
+from pointmill.networks.detectors import PillarDetector
+from pointmill.networks.network import tensors_of
+from pointmill.pipelines.detection.testing import attempts_at, show
+from pointmill.pipelines.lesson import TaskLesson
+from pointmill.predict.detection.judging import BoxEvaluation
+from pointmill.tasks.detection.closeups import corrected, corrections_to
+from pointmill.tasks.detection.detecting import BoxFinder
+from pointmill.training.board import Board
+from pointmill.training.loop import Validation
+
+
+class DetectionLesson(TaskLesson):
+    network: PillarDetector
+    _latest: Any = ()  # the scenes of the last batch
+
+    def loss(self, network: nn.Module, batch: dict[str, Any]) -> Tensor:
+        device, self._latest = self._team.device, batch["scenes"]
+        maps, *corrections = network(tensors_of(batch["inputs"], device))
+        scores, boxes = self.network.losses(maps, tensors_of(batch["targets"], device))
+        loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
+        return loss + sum(_refining_loss(own.float(), batch["targets"]) for own in corrections)
+
+    def validate(self, board: Board, step: int) -> Validation:
+        """The score is the 3D AP of all classes and sets, each weighted by its objects."""
+        spec, team = self.network.spec, self._team
+        for number, scene in enumerate(self._latest):
+            if board.wants("train", number):
+                true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
+                found = BoxFinder(spec, self.network.run)(scene.scan, spec.network.score_threshold)
+                show(board, f"train/{number}", scene.scan, found, true, spec, step)
+        sets = []
+        for loader in self._val:
+            samples, stage = (s for batch in loader for s in batch), "valid" * (not sets)
+            attempts = attempts_at(self.network, samples, team, board, stage, step)
+            sets.append(BoxEvaluation.of(attempts, spec.classes))
+
+        prefixes = [f"set_{number}/" * (len(sets) > 1) for number in range(len(sets))]
+        curves = {
+            prefix + name: curve
+            for prefix, evaluation in zip(prefixes, sets, strict=True)
+            for name, curve in evaluation.headlines.items()
+            if curve.objects
+        }
+        each, objects = (
+            {n: c.ap or 0.0 for n, c in curves.items()},
+            [c.objects for c in curves.values()],
+        )
+        score = float(np.average([*each.values()], weights=objects)) if curves else 0.0
+        summary = (
+            f"validation 3D AP {score:.1f} ({', '.join(f'{n} {v:.1f}' for n, v in each.items())})"
+        )
+        scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
+        return Validation(score, summary, scalars, {"ap": sets[0].ap, "frames": sets[0].frames})
+
+
+def _refining_loss(outputs: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+    """A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85."""
+    rough, true, real = (targets[name].numpy() for name in ("rough", "true", "real"))
+    iou = paired_iou(corrected(rough, np.nan_to_num(outputs.detach().cpu().numpy())), true)[1]
+    wanted = np.column_stack(
+        [corrections_to(true, rough), np.interp(iou * real, [0.25, 0.85], [0, 1])]
+    )
+    goal, counted = (torch.as_tensor(a).to(outputs) for a in (wanted, real))
+    fit = functional.smooth_l1_loss(outputs[:, :7], goal[:, :7], reduction="none", beta=0.1)
+    judgement = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
+    return (fit.mean(dim=1) * counted).sum() / counted.sum().clamp(1) + judgement

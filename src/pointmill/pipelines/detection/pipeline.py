@@ -1,0 +1,34 @@
+"""Open3D-ML's pipeline for detection."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pointmill.boxes import Box
+from pointmill.config.detection import DetectionData
+from pointmill.datasets.kitti import KITTI
+from pointmill.datasets.samples import as_cloud
+from pointmill.pipelines.detection.testing import score_datasets
+from pointmill.pipelines.task_pipeline import TaskPipeline
+from pointmill.tasks.detection.detecting import BoxFinder
+from pointmill.tasks.detection.inputs import scan_of
+
+_CAR = (3.9, 1.6, 1.56, -1.0)
+
+
+class ObjectDetection(TaskPipeline):
+    TASK, OPEN3D_NAME = "detection", "ObjectDetection"
+    _score = staticmethod(score_datasets)
+
+    def run_inference(self, data: Mapping[str, Any]) -> list[Box]:
+        """For `point` (N x 3, or N x 4 with intensity) and any `feat`; the best comes first."""
+        given = {key: data[key] for key in data if key not in ("boxes", "names", "bounding_boxes")}
+        scan, network = scan_of(as_cloud(given, "The data")), self._network().to(self.device).eval()
+        return list(
+            BoxFinder(network.spec, network.run)(scan, network.spec.network.score_threshold)
+        )
+
+    def _without_data(self) -> dict[str, Any]:
+        names = self.cfg.at("classes") or self.model.get("classes") or ["Car"]
+        classes = DetectionData(classes=names).classes or {}
+        data = {"classes": classes, "shapes": dict.fromkeys(classes, _CAR), "ignored": []}
+        return {"task": self.TASK, "data": KITTI.defaults["data"] | data}

@@ -1,0 +1,93 @@
+"""Scoring a detector in PyTorch, with the code that `predict` runs."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.boxes import Boxes, corners
+from pointmill.config.data import DatasetEntry
+from pointmill.datasets.frames import frame_of
+from pointmill.networks.network import Net
+from pointmill.pictures.birds_eye import birds_eye
+from pointmill.pictures.colours import GREY, INK, colour_of_class
+from pointmill.pipelines.lesson import single_threaded_operators
+from pointmill.predict.detection.judging import Attempt, BoxEvaluation
+from pointmill.progress import log, meter
+from pointmill.tasks.detection.detecting import LEAST_SCORE, BoxFinder
+from pointmill.tasks.detection.inputs import scan_of
+from pointmill.tasks.detection.spec import DetectionSpec
+from pointmill.threads import map_ahead
+from pointmill.training.board import Board
+from pointmill.training.team import Team
+
+_EDGES = np.array(
+    [(n, n // 4 * 4 + (n + 1) % 4) for n in range(8)] + [(n, n + 4) for n in range(4)]
+)
+
+
+def attempts_at(
+    network: Net, samples: Iterable[dict[str, Any]], team: Team, board: Board, stage: str, step: int
+) -> list[Attempt]:
+    """Each rank gives its own samples, and gets the attempts at all."""
+    spec, finder, mine = network.spec, BoxFinder(network.spec, network.run), []
+    with single_threaded_operators(), ThreadPoolExecutor(threads := team.ranks.threads) as pool:
+        found = map_ahead(pool, lambda s: (s, finder(s["scan"], LEAST_SCORE)), samples, threads)
+        for number, (sample, boxes) in enumerate(found):
+            mine.append(Attempt.at(frame := sample["frame"], boxes))
+            if board.wants(stage, number):
+                sure = boxes[boxes.scores >= spec.network.score_threshold]
+                show(board, f"{stage}/{number}", sample["scan"], sure, frame.boxes, spec, step)
+    return sorted((a for own in team.gather(mine) for a in own), key=lambda a: a.name)
+
+
+def score_datasets(
+    network: Net,
+    datasets: Sequence[tuple[DatasetEntry, Any]],
+    team: Team,
+    board: Board,
+    out: Path | None,
+) -> BoxEvaluation:
+    """Several datasets are pooled if all of them have a camera, or none does."""
+    places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
+    mine = places[team.ranks.rank % team.ranks.size :: team.ranks.size]
+
+    def sample(place: tuple[Any, int]) -> dict[str, Any]:
+        bar.advance(1)
+        return {"frame": (frame := frame_of(*place)), "scan": scan_of(frame.cloud())}
+
+    with meter("Testing", len(mine)) as bar:
+        attempts = attempts_at(
+            network.to(team.device).eval(), map(sample, mine), team, board, "test", 0
+        )
+    for attempt in attempts:
+        if out and team.leads:
+            attempt.save(out)
+    evaluation = BoxEvaluation.of(attempts, network.spec.classes)
+    for name, curve in evaluation.headlines.items():
+        if curve.ap is not None:
+            log.info("%s: 3D AP %.1f over %d objects", name, curve.ap, curve.objects)
+            board.scalar(f"test/ap/{name}", curve.ap, 0)
+    return evaluation
+
+
+def show(
+    board: Board,
+    tag: str,
+    scan: np.ndarray,
+    found: Boxes,
+    true: Boxes,
+    spec: DetectionSpec,
+    step: int,
+) -> None:
+    """From above, and as a cloud in which the edges of boxes are rows of points."""
+    board.picture(tag, birds_eye(scan[:, :3], found, list(spec.classes), true), step)
+    ends = corners(np.vstack([found.values, true.values]))[:, _EDGES]
+    edges = np.linspace(ends[:, :, 0], ends[:, :, 1], 20, axis=2).reshape(
+        len(ends), 20 * len(_EDGES), 3
+    )
+    inks = [colour_of_class([*spec.classes].index(n)) for n in found.names] + [INK] * len(true)
+    colours = np.repeat([GREY, *inks], [len(scan), *[edges.shape[1]] * len(inks)], axis=0)
+    board.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], *edges]), colours, step)

@@ -1,0 +1,1 @@
+"""Segmentation, as the pipelines see it."""

@@ -1,0 +1,47 @@
+"""The whole job on a simulated survey, with nothing to download."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.crs import Crs
+from pointmill.datasets.simulated import simulate
+from pointmill.formats import read, write
+from pointmill.pictures.top_view import top_view
+from pointmill.pipelines.demo import Demo
+from pointmill.pipelines.train import train
+from pointmill.predict.evaluation import evaluate
+from pointmill.progress import log
+from pointmill.storage import atomic_file
+
+_CLASSES = {"ground": 2, "vegetation": 5, "building": 6, "other": 1}
+_TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 160))  # metres
+_CRS = Crs(wkt='LOCAL_CS["Simulated",LOCAL_DATUM["None",0],UNIT["metre",1]]')
+_STEPS = 120
+_SETTINGS = {"training.consistency": 0}  # a run this short has no time for the finer points
+
+
+def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
+    log.info("Simulating a survey of %d tiles in %s", len(_TILES), data)
+    for number, (split, size) in enumerate(_TILES):
+        cloud = simulate(size, seed=number)
+        placed = PointCloud(np.add(cloud.xyz, [1000 * number, 0, 0]).round(3), cloud.fields, _CRS)
+        write(data / split / f"tile_{number}.laz", placed)
+
+    run = train(
+        data,
+        out=folder,
+        classes=_CLASSES,
+        steps=_STEPS,
+        settings=_SETTINGS,
+        device=device,
+        overwrite=True,
+    )
+    evaluation = evaluate(run.model_dir, data / "test", save=f"{folder}/classified/")
+
+    classified = folder / "classified" / next(iter(evaluation.files)).name
+    cloud, names = read(classified), {code: name for name, code in _CLASSES.items()}
+    with atomic_file(picture := folder / "classified.png") as stream:
+        top_view(cloud.xyz, cloud.fields["classification"], names).save(stream, "PNG")
+    return Demo(evaluation, classified, picture)

@@ -1,0 +1,85 @@
+"""How a segmentation run starts, and what its bundle is checked on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.segmentation import SegmentationExperiment
+from pointmill.datasets.simulated import simulate
+from pointmill.errors import PointmillError
+from pointmill.loaders.plan import make_plan
+from pointmill.networks.network import Net
+from pointmill.networks.table import build_network
+from pointmill.pipelines.segmentation.lesson import SegmentationLesson
+from pointmill.pipelines.task import Probes, Task
+from pointmill.progress import log
+from pointmill.runtime.tensors import Arrays
+from pointmill.tasks.segmentation.inputs import network_inputs
+from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.tasks.segmentation.survey import Survey
+
+_CLASS_LAYER = ("head.classes.weight", "head.classes.bias")
+
+
+def _start(experiment: SegmentationExperiment, origin: Net | None) -> Net:
+    spec, weights = SegmentationSpec.for_experiment(experiment), experiment.training.class_weights
+    if weights and len(weights) != len(spec.classes):
+        raise PointmillError(
+            f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
+        )
+    network = build_network(spec, experiment.training.seed)
+    if origin:
+        _transfer(origin, network)
+    log.info("Voxels of %g m", spec.voxel_size)
+    return network
+
+
+def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
+    """Those that weights are tied to, as defaults for a run that starts from them."""
+    data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "scales", "fields"})
+    return {"data": data, "network": spec.network.model_dump(mode="json")}
+
+
+def _transfer(source: Net, target: Net) -> None:
+    """Copy all weights. A class takes those of the class with its name or, failing that, a code."""
+    old, new = source.spec, target.spec
+    weights, fresh = source.state_dict(), target.state_dict()
+    used = [{name for name, use in spec.fields if use != "unused"} for spec in (old, new)]
+    tied = [(spec.network, spec.sensor, spec.scales > 1) for spec in (old, new)]
+    if tied[0] != tied[1] or used[0] != used[1]:
+        raise PointmillError(
+            f"The model to start from is a {old.network.name} of widths {list(old.network.widths)} "
+            f"for {old.sensor} scans, with {', '.join(sorted(used[0])) or 'no fields'}. Leave "
+            "network, data.sensor, data.scales and data.fields as it has them, or leave out --init."
+        )
+    names, scheme = [name.casefold() for name in old.classes], old.scheme
+    unseen = []
+    for row, (name, codes) in enumerate(new.classes.items()):
+        known = (
+            names.index(name.casefold())
+            if name.casefold() in names
+            else scheme.index_of_code[codes[0]]
+        )
+        unseen += [name] * int(known < 0)
+        for key in _CLASS_LAYER if known >= 0 else ():
+            fresh[key][row] = weights[key][known]
+    target.load_state_dict(weights | {key: fresh[key].clone() for key in _CLASS_LAYER})
+    if unseen:
+        log.info("New to the model that training starts from: %s", ", ".join(unseen))
+
+
+def _probes(spec: SegmentationSpec) -> Probes:
+    return Probes(_simulated_inputs(spec, 1_000), _simulated_inputs(spec, 20_000))
+
+
+def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:
+    size = max(np.sqrt(pulses / 2) * spec.voxel_size, 4 * spec.coarsest_voxel)
+    cloud = simulate(size, pulses / size**2)
+    with closing(Survey(spec, 2 * size, margin=0)) as survey, ThreadPoolExecutor(1) as pool:
+        sum(survey.load(iter([cloud]), (), pool, 1))
+        return network_inputs(survey.patch((0, 0))[0], spec)
+
+
+TASK = Task(make_plan, _settings_of, _start, SegmentationLesson, _probes)

@@ -1,0 +1,100 @@
+"""Found boxes beside true ones, and the scores that they add up to."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pointmill.boxes import Boxes
+from pointmill.config.detection import class_numbers
+from pointmill.datasets.frames import Frame
+from pointmill.errors import PointmillError
+from pointmill.formats.boxes.kitti import Objects
+from pointmill.formats.boxes.plain import as_records
+from pointmill.metrics.precision import Curve, Curves, kitti_curves, plain_curves
+from pointmill.storage import atomic_file
+
+Named = TypeVar("Named", Boxes, Objects)
+Figures = dict[str, dict[str, dict[str, float | None]]]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """At one frame. Both sides are as its camera has them, if it has one."""
+
+    name: str
+    true: Any
+    found: Any
+
+    @classmethod
+    def at(cls, frame: Frame, found: Boxes) -> "Attempt":
+        if frame.camera is None:
+            return cls(frame.name, frame.boxes, found)
+        return cls(frame.name, frame.objects, frame.camera.objects(found))
+
+    def file_in(self, folder: Path) -> Path:
+        return folder / f"{self.name}{'.txt' if isinstance(self.found, Objects) else '.json'}"
+
+    def save(self, folder: Path) -> None:
+        in_camera = isinstance(self.found, Objects)
+        text = self.found.text() if in_camera else json.dumps({"boxes": as_records(self.found)})
+        with atomic_file(self.file_in(folder)) as stream:
+            stream.write(text.encode())
+
+
+@dataclass(frozen=True)
+class BoxEvaluation:
+    """`ap` is in percent, by class, then `3d`, `bev` or `2d`, then level; None with no objects."""
+
+    curves: Curves
+    frames: int
+    failed: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, attempts: Sequence[Attempt], classes: Mapping[str, list[str]], iou: float | None = None
+    ) -> "BoxEvaluation":
+        if len({type(attempt.true) for attempt in attempts}) > 1:
+            raise PointmillError("Frames with and without a camera cannot be scored together.")
+        score: Any = kitti_curves if isinstance(attempts[0].true, Objects) else plain_curves
+        true = [_renamed(attempt.true, classes) for attempt in attempts]
+        found = [_renamed(attempt.found, classes) for attempt in attempts]
+        return cls(score(true, found, list(classes), iou), len(attempts))
+
+    @property
+    def ap(self) -> Figures:
+        """At 40 recalls."""
+        return self._each("ap")
+
+    @property
+    def ap11(self) -> Figures:
+        return self._each("ap11")
+
+    @property
+    def headlines(self) -> dict[str, Curve]:
+        """Each class's curve in three dimensions, at KITTI's moderate level if there are levels."""
+        levels = {name: kinds["3d"] for name, kinds in self.curves.items()}
+        return {name: own.get("moderate") or own["all"] for name, own in levels.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        objects = {name: kinds["3d"] for name, kinds in self._each("objects").items()}
+        ious = {name: curve.iou for name, curve in self.headlines.items()}
+        figures = {"ap": self.ap, "ap11": self.ap11, "iou": ious, "objects": objects}
+        return figures | {"frames": self.frames, "failed": self.failed}
+
+    def _each(self, figure: str) -> Figures:
+        return {
+            name: {
+                kind: {level: getattr(curve, figure) for level, curve in levels.items()}
+                for kind, levels in kinds.items()
+            }
+            for name, kinds in self.curves.items()
+        }
+
+
+def _renamed(named: Named, classes: Mapping[str, list[str]]) -> Named:
+    numbers = class_numbers(named.names, classes)
+    return replace(named, names=np.where(numbers < 0, named.names, np.array([*classes])[numbers]))

@@ -1,0 +1,74 @@
+"""The boxes of one scan."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from pointmill.boxes import Boxes
+from pointmill.errors import FormatError
+from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.boxes.plain import as_records, as_table
+from pointmill.pictures.birds_eye import birds_eye
+from pointmill.predict.samples import SampleResult
+from pointmill.predict.saving import Origin, write_table
+from pointmill.predict.targets import PathLike
+from pointmill.storage import atomic_file
+
+
+class DetectionResult(SampleResult):
+    """`boxes` has the best first."""
+
+    SUFFIX, FORMS = ".json", (*SampleResult.FORMS, ".txt")
+
+    def __init__(
+        self,
+        origin: Origin,
+        xyz: np.ndarray,
+        boxes: Boxes,
+        classes: Sequence[str],
+        calib: Path | None,
+    ) -> None:
+        super().__init__(origin)
+        self.boxes, self.classes = list(boxes), classes
+        self._xyz, self._calib = xyz, calib
+
+    def __repr__(self) -> str:
+        return f"DetectionResult({self._origin}, {len(self.boxes)} boxes)"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"input_path": self.input_path, "boxes": as_records(Boxes.gather(self.boxes))}
+
+    def save(self, path: PathLike) -> Path:
+        """The suffix chooses JSON, CSV, a picture or, with `.txt`, a KITTI label file."""
+        is_kitti = Path(path).suffix.lower() == ".txt"
+        return self.save_to_kitti(path) if is_kitti else super().save(path)
+
+    def save_to_kitti(self, save_path: PathLike, calib: PathLike | None = None) -> Path:
+        """Those that the camera sees. `calib` is a file, or a folder with one for each scan."""
+        place = Path(calib) if calib else self._calib
+        if place is None and self.path:
+            place = self.path.absolute().parent.parent / "calib"
+        if place is None or not (place.exists() or calib or self._calib):
+            raise FormatError(
+                f"{self._origin}: a KITTI label file needs its calibration, and there is no calib "
+                "folder beside the scan's. Give --calib, or save JSON."
+            )
+        name = f"{self._origin.stem}.txt"
+        objects = Camera.read(place / name if place.is_dir() else place).objects(
+            Boxes.gather(self.boxes)
+        )
+        is_file = Path(save_path).suffix.lower() == ".txt"
+        with atomic_file(
+            target := self._target(save_path if is_file else Path(save_path, name), [".txt"])
+        ) as stream:
+            stream.write(objects.text().encode())
+        return target
+
+    def _picture(self) -> Image.Image:
+        return birds_eye(self._xyz, Boxes.gather(self.boxes), self.classes)
+
+    def _write_csv(self, target: Path) -> None:
+        write_table(target, as_table(Boxes.gather(self.boxes)))

@@ -1,0 +1,1 @@
+"""From a scan to the inputs of a pillar detector, and from its outputs to boxes."""

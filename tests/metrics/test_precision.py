@@ -1,0 +1,52 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from pointmill.boxes import Boxes
+from pointmill.metrics.precision import plain_curves
+
+
+def test_kittis_own_evaluator_is_matched(shared, cli, tmp_path):
+    oracle = shared / "data/kitti/eval_oracle"
+    for name in ("label_2", "results"):
+        shutil.unpack_archive(oracle / f"{name}.tar.gz", tmp_path / name, filter="data")
+    labels = next((tmp_path / "label_2").rglob("000000.txt")).parent
+    ours = json.loads(cli("evaluate", tmp_path / "results", labels, "--json")[1])
+    official = json.loads((oracle / "expected_ap.json").read_text())["ap"]
+    for kind, name in {"2d": "detection", "bev": "detection_ground", "3d": "detection_3d"}.items():
+        for level, cell in official[name].items():
+            assert ours["ap"]["Car"][kind][level] == pytest.approx(cell["AP_R40"], abs=0.001)
+            assert ours["ap11"]["Car"][kind][level] == pytest.approx(cell["AP_R11"], abs=0.001)
+            assert ours["objects"]["Car"][level] == cell["n_gt"]
+
+
+def cars(places, scores=1.0, name="car"):
+    return Boxes.of([[x, 0, 0, 4, 2, 1.5, 0.3] for x in places], [name] * len(places), scores)
+
+
+def ap(true, found):
+    return plain_curves(true, found, ["car"], None)["car"]["3d"]["all"].ap
+
+
+@pytest.mark.parametrize("count", [1, 3, 41, 100])
+def test_boxes_score_100_against_themselves(count):
+    frames = [cars(10 * np.arange(count)), cars([])]
+    assert ap(frames, frames) == 100
+
+
+def test_a_worked_example():
+    """Right, a duplicate, right, and two objects missed: 1 to a quarter, then 2/3 to a half."""
+    found = cars([0, 0.1, 10], [0.9, 0.8, 0.7])
+    assert ap([cars([0, 10, 20, 30])], [found]) == pytest.approx(25 + 25 * 2 / 3)
+
+
+def test_a_box_matches_only_in_its_own_frame():
+    assert ap([cars([0]), cars([])], [cars([]), cars([0])]) == 0
+
+
+def test_a_find_on_an_ignored_object_is_not_false():
+    true = [cars([0]), cars([0], name="van")]
+    assert ap(true, [cars([0], 0.5), cars([0], 0.9)]) == 100
+    assert ap([cars([])], [cars([0])]) is None
