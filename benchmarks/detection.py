@@ -52,7 +52,9 @@ def study(out: Path, time: str, settings: list[str], **_: object) -> None:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["split"] == "train"]
     config = {"data": {"path": str(KITTI)}}
     for split in ("train", "val"):
-        frames = [int(r["frame"]) for r in rows if (r["raw_drive"] in _STUDY_DRIVES) == (split == "train")]
+        frames = [
+            int(r["frame"]) for r in rows if (r["raw_drive"] in _STUDY_DRIVES) == (split == "train")
+        ]
         config["data"][split] = [{"options": {"frames": frames}}]
     out.mkdir(parents=True, exist_ok=True)
     (path := out / "study.yaml").write_text(yaml.safe_dump(config))
@@ -64,12 +66,17 @@ def evaluator(out: Path, **_: object) -> None:
     for name in ("label_2", "results"):
         shutil.unpack_archive(oracle / f"{name}.tar.gz", out / name, filter="data")
     labels = next((out / "label_2").rglob("000000.txt")).parent
+    (labels / "007480.txt").unlink()  # the official figures leave the last frame out
     command = POINTMILL, "evaluate", out / "results", labels, "--json"
     cold, warm = (measure(*command, NUMBA_CACHE_DIR=out / "numba") for _ in range(2))
     ours = json.loads(warm.stdout)["ap"]["Car"]
     official = json.loads((oracle / "expected_ap.json").read_text())["ap"]
     kinds = {"2d": "detection", "bev": "detection_ground", "3d": "detection_3d"}
-    worst = max(abs(ap - official[n][level]["AP_R40"]) for k, n in kinds.items() for level, ap in ours[k].items())
+    worst = max(
+        abs(ap - official[n][level]["AP_R40"])
+        for k, n in kinds.items()
+        for level, ap in ours[k].items()
+    )
     print(f"\nWithin {worst:.5f} AP, in {warm.seconds:.1f} s; {cold.seconds:.1f} s with compiling")
 
 
@@ -85,10 +92,22 @@ def speed(out: Path, peer: Path | None, model: Path | None, **_: object) -> None
     if peer:
         run = measure(peer, SHARED / "peers/open3d_pointpillars.py", *scans, "--runs", len(scans))
         floor = float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1])
-        print_row("Open3D-ML's PointPillars", "PyTorch", f"{floor:.0f} ms", f"{run.peak_bytes / 1e6:.0f} MB", 1)
-    for title, path in {"PointPillars, published": full, "The default": model or out / "seed0/last"}.items():
+        print_row(
+            "Open3D-ML's PointPillars",
+            "PyTorch",
+            f"{floor:.0f} ms",
+            f"{run.peak_bytes / 1e6:.0f} MB",
+            1,
+        )
+    for title, path in {
+        "PointPillars, published": full,
+        "The default": model or out / "seed0/last",
+    }.items():
         measure(POINTMILL, "bench", path, scans[0])
-        runs = [measure(sys.executable, "-c", _TIMING, path, *scans) for _ in range(1 if path == full else 3)]
+        runs = [
+            measure(sys.executable, "-c", _TIMING, path, *scans)
+            for _ in range(1 if path == full else 3)
+        ]
         taken = statistics.median(float(run.stdout.split()[1]) for run in runs)
         memory = f"{max(run.peak_bytes for run in runs) / 1e6:.0f} MB"
         ratio = f"{floor / taken:.1f}" if floor else ""

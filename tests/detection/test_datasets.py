@@ -37,9 +37,14 @@ def test_the_layout_says_which_dataset_it_is(shared, drives, small_survey, tmp_p
 def test_kittis_boxes_hold_their_points_and_go_back_to_their_labels(kitti):
     train = of(KITTI, kitti, "train")
     assert (len(train), len(of(KITTI, kitti))) == (98, 65)
-    assert (box_of_points(train[0].cloud().xyz, train[0].boxes.values) == 0).sum() == pytest.approx(376, abs=8)
+    assert (box_of_points(train[0].cloud().xyz, train[0].boxes.values) == 0).sum() == pytest.approx(
+        376, abs=8
+    )
     frame = train[train.names.index("000010")]
-    true, back = frame.objects.rows[frame.objects.names != "DontCare"], frame.camera.objects(frame.boxes)
+    true, back = (
+        frame.objects.rows[frame.objects.names != "DontCare"],
+        frame.camera.objects(frame.boxes),
+    )
     assert_allclose(back.rows[:, 7:14], true[:, 7:14], atol=1e-3)
     cars = (true[:, 0] == 0) & (back.names == "Car")
     assert_allclose(back.outlines[cars], true[cars, 3:7], atol=3)
@@ -111,7 +116,7 @@ def test_a_sweep_is_moved_into_the_keyframe(shared, tmp_path):
         CLEAN.replace(" ", ", ").encode("utf-8-sig"),
         CLEAN.replace(".", ",").encode(),
         (CLEAN.replace(" ", ";").replace(".", ",") + ";;;;;;;\n").encode(),
-        "Car 10.5 -2 -0.9 4.2 1.8 1.5 0.25\n# seen twice\nFußgänger 20 3.5 -.8 .7 .6 1.7 -3".encode(),
+        "Car 10.5 -2 -0.9 4.2 1.8 1.5 0.25\n# two\nFußgänger 20 3.5 -.8 .7 .6 1.7 -3".encode(),
         "Drive 7\nID,Class,X,Y,Z,W,L,H,Heading\n1,Car,10.5,-2,-0.9,1.8,4.2,1.5,0.25\n"
         '2,"Fußgänger",20,3.5,-0.8,0.6,0.7,1.7,-3\n'.encode(),
     ],

@@ -42,7 +42,9 @@ def test_it_learns_and_evaluate_agrees_with_training_and_with_its_saved_results(
     ap = json.loads(said)["ap"]["Car"]["3d"]["all"]
     assert ap > 50
     assert ap == pytest.approx(detector.metrics["ap"]["Car"]["3d"]["all"], abs=0.5)
-    assert pointmill.evaluate(tmp_path / "found", drives).ap["Car"]["3d"]["all"] == pytest.approx(ap, abs=0.5)
+    assert pointmill.evaluate(tmp_path / "found", drives).ap["Car"]["3d"]["all"] == pytest.approx(
+        ap, abs=0.5
+    )
     assert "Bird's-eye AP" in cli("evaluate", detector.folder, drives, "--iou", 0.7)[1]
 
 
@@ -66,7 +68,10 @@ def test_any_format_scale_and_stray_gives_the_same_boxes(finder, scan, points, t
     boxes = next(finder(scan, score_threshold=0.5)).boxes
     assert boxes == sorted(boxes, key=lambda box: -box.score) != []
     strays = [[np.nan, 0, 0, 0.3], [1e5, 0, 0, 0.3], [9, 0, -200, 0.3]]
-    write(tmp_path / "a.laz", pointmill.PointCloud(points[:, :3], {"intensity": (points[:, 3] * 60000).astype("u2")}))
+    write(
+        tmp_path / "a.laz",
+        pointmill.PointCloud(points[:, :3], {"intensity": (points[:, 3] * 60000).astype("u2")}),
+    )
     for given in (np.vstack([points[::-1], strays]), tmp_path / "a.laz", points[:, :3]):
         found = values(next(finder(given, score_threshold=0.2)).boxes)
         assert (footprint_iou(values(boxes), found).max(axis=1) > 0.6).all()
@@ -86,7 +91,9 @@ def test_an_empty_scan_gives_no_boxes(finder, detector, cli, tmp_path, caplog):
 def test_results_save_in_every_form(finder, scan, tmp_path):
     result = next(finder(scan))
     for name in ("a.json", "a.csv"):
-        assert_allclose(read_boxes(result.save(tmp_path / name)).values, values(result.boxes), atol=1e-4)
+        assert_allclose(
+            read_boxes(result.save(tmp_path / name)).values, values(result.boxes), atol=1e-4
+        )
     assert (np.asarray(Image.open(result.save(tmp_path / "a.png"))) == (0, 114, 178)).all(2).any()
     with pytest.raises(PointmillError, match="needs its calibration"):
         result.save(tmp_path / "a.txt")
@@ -113,7 +120,11 @@ def test_an_unknown_class_is_named_with_its_line(detector, drives, cli, tmp_path
     lines = (data / "16.csv").read_text().splitlines()
     (data / "16.csv").write_text("\n".join([*lines[:2], "9,0,0,4,2,2,0,Cra,1", *lines[2:]]))
     status, table, said = cli("evaluate", detector.folder, data)
-    assert (status, "3 frames" in table, "16.csv, line 3: unknown class 'Cra'" in said) == (2, True, True)
+    assert (status, "3 frames" in table, "16.csv, line 3: unknown class 'Cra'" in said) == (
+        2,
+        True,
+        True,
+    )
     assert cli("evaluate", detector.folder, data, "--class", "car=Car,Cra")[0] == 0
 
 

@@ -24,7 +24,9 @@ def test_targets_decode_to_their_boxes(drives, name):
     codes = np.zeros((len(targets["scores"]) * coding.boxes, coding.width))
     codes[targets["rows"]] = targets["codes"]
     grid = sample["grid"].coarser(own.spec.network.output_stride)
-    values, classes = coding.decode(codes.reshape(-1, coding.boxes * coding.width)[cells], cells, slots, grid)
+    values, classes = coding.decode(
+        codes.reshape(-1, coding.boxes * coding.width)[cells], cells, slots, grid
+    )
     nearest = footprint_iou(values, scene.values).argmax(axis=1)
     wanted = np.flatnonzero((scene.classes >= 0) & (grid.cells_of(scene.values) >= 0))
     assert set(nearest) == set(wanted) != set()
@@ -33,9 +35,11 @@ def test_targets_decode_to_their_boxes(drives, name):
 
 
 def test_corrections_lead_to_the_true_box(drives):
-    rough, true = (wrapper(drives)[1]["targets"][key] for key in ("rough", "true"))
+    rough, true = (wrapper(drives)[1]["proposals"][1][key] for key in ("rough", "true"))
     assert np.abs(rough - true).max() > 0.1
-    assert_allclose(wrapped(corrected(rough, corrections_to(true, rough)) - true, np.pi), 0, atol=1e-9)
+    assert_allclose(
+        wrapped(corrected(rough, corrections_to(true, rough)) - true, np.pi), 0, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("scatter", [True, False])

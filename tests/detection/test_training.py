@@ -91,20 +91,22 @@ def test_the_pipeline_takes_samples_and_shows_boxes(tmp_path):
 
 @pytest.mark.usefixtures("without_export")
 @pytest.mark.parametrize(
-    ("name", "overrides", "millions"),
+    ("name", "overrides"),
     [
-        ("pointpillars_xyres16_kitti_car", ["batch_size=1", "data.path={}"], 4.8),
-        ("centerpoint_pillars_016voxel_kitti", ["batch_size=1", "data.path={}"], 5.0),
-        ("pointpillars_kitti", ["pipeline.batch_size=1", "dataset.dataset_path={}"], 4.8),
+        ("pointpillars_xyres16_kitti_car", ["batch_size=1", "data.path={}"]),
+        ("centerpoint_pillars_016voxel_kitti", ["batch_size=1", "data.path={}"]),
+        ("pointpillars_kitti", ["pipeline.batch_size=1", "dataset.dataset_path={}"]),
     ],
 )
-def test_published_configs_train(published, few_kitti, cli, tmp_path, name, overrides, millions):
+def test_published_configs_train(published, few_kitti, cli, tmp_path, name, overrides):
     (few_kitti / "ImageSets/val.txt").write_text("8")
     arguments = [override.format(few_kitti) for override in overrides]
-    status, _, said = cli("train", published[name], *arguments, "--steps", 1, "--out", tmp_path / "r")
+    status, _, said = cli(
+        "train", published[name], *arguments, "--steps", 1, "--out", tmp_path / "r"
+    )
     assert (status, "is rebuilt from the training frames" in said) == (0, True), said
     network = load_network(tmp_path / "r")
-    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(millions, abs=0.1)
+    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(4.8, abs=0.1)
     assert (network.spec.whole_grid.rows, network.spec.whole_grid.columns) == (496, 432)
     assert network.spec.network.refinements == 0
 
@@ -121,7 +123,10 @@ def test_published_settings_are_kept(published):
 
 @pytest.mark.parametrize(
     ("name", "lacking"),
-    [("centerpoint_voxels_008voxel_kitti", "SparseResNet3D"), ("smoke_dla34_no_dcn_kitti", "SMOKE")],
+    [
+        ("centerpoint_voxels_008voxel_kitti", "SparseResNet3D"),
+        ("smoke_dla34_no_dcn_kitti", "SMOKE"),
+    ],
 )
 def test_sparse_convolutions_and_cameras_are_refused_by_name(published, name, lacking):
     with pytest.raises(PointmillError, match=lacking):

@@ -13,6 +13,7 @@ def test_kittis_own_evaluator_is_matched(shared, cli, tmp_path):
     for name in ("label_2", "results"):
         shutil.unpack_archive(oracle / f"{name}.tar.gz", tmp_path / name, filter="data")
     labels = next((tmp_path / "label_2").rglob("000000.txt")).parent
+    (labels / "007480.txt").unlink()  # the official figures leave the last frame out
     ours = json.loads(cli("evaluate", tmp_path / "results", labels, "--json")[1])
     official = json.loads((oracle / "expected_ap.json").read_text())["ap"]
     for kind, name in {"2d": "detection", "bev": "detection_ground", "3d": "detection_3d"}.items():

@@ -47,7 +47,12 @@ def print_bench(bench: Mapping[str, Any]) -> None:
 
 
 @singledispatch
-def print_evaluation(evaluation: Evaluation) -> None:
+def print_evaluation(evaluation: object) -> None:
+    raise NotImplementedError
+
+
+@print_evaluation.register
+def _print_scores(evaluation: Evaluation) -> None:
     names = evaluation.classes.names
     other = ["other codes"] if evaluation.confusion[:, -1].any() else []
 
@@ -86,7 +91,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     )
 
 
-@print_evaluation.register  # type: ignore[arg-type]
+@print_evaluation.register
 def _print_precision(evaluation: BoxEvaluation) -> None:
     titles, rows = {"3d": "3D", "bev": "Bird's-eye", "2d": "2D"}, []
     for name, kinds in evaluation.curves.items():

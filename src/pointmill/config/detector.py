@@ -20,6 +20,7 @@ _CPU = {
     "head_width": 48,
     "refinements": 2,
     "most_boxes": 64,
+    "score_threshold": 0.5,
 }
 _PUBLISHED = {
     "pillar_size": 0.16,

@@ -74,7 +74,7 @@ def is_empty_scan(path: Path) -> bool:
 
 def whole(source: Source) -> PointCloud:
     """With the fields that a detector uses."""
-    names = [name for name in ("intensity", "time_lag") if name in source.fields]
+    names: list[str] = [name for name in ("intensity", "time_lag") if name in source.fields]
     chunks = list(source.chunks(names, 1))
     fields = {name: np.concatenate([chunk.fields[name] for chunk in chunks]) for name in names}
     return PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), fields)

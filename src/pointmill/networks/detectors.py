@@ -45,7 +45,7 @@ class PillarDetector(Net):
     def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         features = self.shared(self.backbone(inputs))
         maps = torch.cat([branch(features) for branch in self.head], dim=1)
-        if self.refiner is None:
+        if self.refiner is None or "closeups" not in inputs:
             return (maps,)
         return maps, self.refiner(inputs["closeups"], inputs["settings"])
 

@@ -1,4 +1,6 @@
-"""Rough boxes for the second stage to learn on: true ones put wrong, and some on nothing."""
+"""Rough boxes for the second stage to learn on: true ones put wrong, and false finds."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,19 +11,44 @@ from pointmill.tasks.detection.closeups import closeup_inputs
 from pointmill.tasks.detection.coding import IGNORED
 from pointmill.tasks.detection.spec import DetectionSpec
 
-_ON_OBJECTS, _ON_NOTHING = 20, 4
+_SHAKEN, _MISTAKES = 16, 8  # for each sample
+_NEAR = 0.1  # IoU
+
+Proposals = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # inputs and targets
 
 
-def proposals(scene: Scene, spec: DetectionSpec, rng: Rng) -> tuple[dict[str, np.ndarray], ...]:
-    """The inputs; and the `rough` and `true` boxes, with whether each is `real`."""
-    scored = np.flatnonzero(scene.classes != IGNORED)
-    picks = np.resize(rng.permutation(scored), min(_ON_OBJECTS, 4 * len(scored)))
+def shaken(scene: Scene, spec: DetectionSpec, rng: Rng) -> Proposals:
+    """Its true boxes, put wrong. With none, two on empty air keep BatchNorm going."""
+    if not len(scored := np.flatnonzero(scene.classes != IGNORED)):
+        empty, boxes = replace(scene, scan=scene.scan[:0]), spec.usual[[0, 0]]
+        boxes[:, :2] = rng.uniform(spec.range[:2], spec.range[3:5], (2, 2))
+        return _proposals(empty, boxes, np.zeros(2, int), boxes, np.zeros(2, bool), spec)
+    picks = np.resize(rng.permutation(scored), min(_SHAKEN, 4 * len(scored)))
     true, classes = scene.values[picks], scene.classes[picks]
     rough = _put_wrong(true, spec.usual[classes], rng)
-    false, kinds = _on_nothing(scene, spec, rng)
-    rough, real = np.vstack([rough, false]), np.arange(len(true) + len(false)) < len(true)
-    inputs = closeup_inputs(scene.scan, rough, np.concatenate([classes, kinds]), spec)
-    return inputs, {"rough": rough, "true": np.vstack([true, false]), "real": real}
+    return _proposals(scene, rough, classes, true, np.ones(len(true), bool), spec)
+
+
+def mistakes(
+    scene: Scene, rough: np.ndarray, classes: np.ndarray, spec: DetectionSpec
+) -> Proposals:
+    """The first of the first stage's own boxes that are on no object of their class."""
+    alike = (classes[:, None] == scene.classes) | (scene.classes == IGNORED)
+    false = ~(footprint_iou(rough, scene.values) * alike > _NEAR).any(axis=1)
+    rough, classes = rough[false][:_MISTAKES], classes[false][:_MISTAKES]
+    return _proposals(scene, rough, classes, rough, np.zeros(len(rough), bool), spec)
+
+
+def _proposals(
+    scene: Scene,
+    rough: np.ndarray,
+    classes: np.ndarray,
+    true: np.ndarray,
+    real: np.ndarray,
+    spec: DetectionSpec,
+) -> Proposals:
+    inputs = closeup_inputs(scene.scan, rough, classes, spec)
+    return inputs, {"rough": rough, "true": true, "real": real}
 
 
 def _put_wrong(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
@@ -33,18 +60,3 @@ def _put_wrong(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
     rough[:, 3:6] *= leaning * np.exp(errors[:, 3:6] * [0.08, 0.05, 0.06])
     rough[:, 6] += errors[:, 6] * np.where(rng.random(count) < 0.15, 0.5, 0.1)
     return rough
-
-
-def _on_nothing(scene: Scene, spec: DetectionSpec, rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-    """At points as high as an object's middle. There are at least two, for BatchNorm."""
-    classes = rng.integers(len(spec.classes), size=3 * _ON_NOTHING)
-    boxes = spec.usual[classes]
-    standing = scene.scan[np.abs(scene.scan[:, 2] - spec.usual[:, 2].mean()) < 0.5]
-    if len(standing):
-        chance = np.cumsum(standing[:, 0] ** 2 + standing[:, 1] ** 2 + 1.0, dtype=float)
-        boxes[:, :2] = standing[np.searchsorted(chance, rng.random(len(boxes)) * chance[-1]), :2]
-    boxes[:, 6] = rng.uniform(-np.pi, np.pi, len(boxes))
-    boxes = _put_wrong(boxes, boxes, rng)
-    taken = footprint_iou(boxes, scene.values).any(axis=1)
-    kept = np.argsort(taken, kind="stable")[: np.clip((~taken).sum(), 2, _ON_NOTHING)]
-    return boxes[kept], classes[kept]

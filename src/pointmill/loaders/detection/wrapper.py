@@ -16,7 +16,7 @@ from pointmill.datasets.frames import frame_of
 from pointmill.geometry.pillars import Grid
 from pointmill.loaders.detection.pasting import Stock
 from pointmill.loaders.detection.plan import plan_detection
-from pointmill.loaders.detection.proposals import proposals
+from pointmill.loaders.detection.proposals import shaken
 from pointmill.loaders.detection.scenes import Rng, Scene, vary_objects, vary_scene
 from pointmill.loaders.sampling import Draw
 from pointmill.loaders.supply import seeded_order
@@ -75,10 +75,10 @@ class DetectionWrapper:
         inputs = pillar_inputs(scene.scan, grid, self.spec)
         cells = grid.coarser(self.spec.network.output_stride)
         targets = dict(vars(self._coding.encode(scene.values, scene.classes, cells)))
+        sample: Sample = {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
         if self.spec.network.refinements:
-            closeups, boxes = proposals(scene, self.spec, rng)
-            inputs, targets = inputs | closeups, targets | boxes
-        return {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
+            sample["proposals"] = shaken(scene, self.spec, rng)
+        return sample
 
     def collate_fn(self, samples: Sequence[Sample]) -> Any:
         if not self._training:
@@ -94,7 +94,14 @@ class DetectionWrapper:
                 name: torch.from_numpy(array.astype("f") if array.dtype == float else array)
                 for name, array in targets.items()
             },
-            "scenes": [sample["scene"] for sample in samples],
+            **{
+                name: [sample[key] for sample in samples if key in sample]
+                for name, key in {
+                    "scenes": "scene",
+                    "grids": "grid",
+                    "proposals": "proposals",
+                }.items()
+            },
         }
 
     def _varied(self, scene: Scene, rng: Rng) -> tuple[Scene, Grid]:
@@ -102,7 +109,8 @@ class DetectionWrapper:
         spot = _spot_in(scene, side, rng)
         scene = self._stock.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
         scene, spot = vary_scene(vary_objects(scene, changes, rng), spot, changes, rng)
-        grid = spec.grid(*(spot - side / 2).tolist(), side, side) if side else spec.whole_grid
+        x, y = (spot - side / 2).tolist()
+        grid = spec.grid(x, y, side, side) if side else spec.whole_grid
         scan = scene.scan[spec.within_range(scene.scan, (2,)) & (grid.cells_of(scene.scan) >= 0)]
         return Scene(scan, scene.values, scene.classes).without_the_unseen(), grid
 

@@ -1,6 +1,5 @@
 """Detection as a lesson for the training loop: its loss and its score."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ from torch.nn import functional
 
 from pointmill.boxes import Boxes
 from pointmill.geometry.overlap import paired_iou
+from pointmill.loaders.detection.proposals import mistakes
 from pointmill.networks.detectors import PillarDetector
 from pointmill.networks.network import tensors_of
 from pointmill.pipelines.detection.testing import attempts_at, show
 from pointmill.pipelines.lesson import TaskLesson
 from pointmill.predict.detection.judging import BoxEvaluation
 from pointmill.tasks.detection.closeups import corrected, corrections_to
-from pointmill.tasks.detection.detecting import BoxFinder
+from pointmill.tasks.detection.detecting import LEAST_SCORE, BoxFinder
 from pointmill.training.board import Board
 from pointmill.training.loop import Validation
 
@@ -27,10 +27,22 @@ class DetectionLesson(TaskLesson):
 
     def loss(self, network: nn.Module, batch: dict[str, Any]) -> Tensor:
         device, self._latest = self._team.device, batch["scenes"]
-        maps, *corrections = network(tensors_of(batch["inputs"], device))
+        (maps,) = network(tensors_of(batch["inputs"], device))
         scores, boxes = self.network.losses(maps, tensors_of(batch["targets"], device))
         loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
-        return loss + sum(_refining_loss(own.float(), batch["targets"]) for own in corrections)
+        if self.network.refiner is None:
+            return loss
+        finder, proposals = BoxFinder(self.network.spec, self.network.run), batch["proposals"]
+        found = maps.detach().float().cpu().nan_to_num().numpy()
+        for own, scene, grid in zip(found, batch["scenes"], batch["grids"], strict=True):
+            rough, classes, _ = finder.peaks(own, grid, LEAST_SCORE)
+            proposals = [*proposals, mistakes(scene, rough, classes, finder.spec)]
+        inputs, targets = (
+            {name: np.concatenate([part[name] for part in side]) for name in side[0]}
+            for side in zip(*proposals, strict=True)
+        )
+        corrections = self.network.refiner(**tensors_of(inputs, device))
+        return loss + _refining_loss(corrections.float(), **targets)
 
     def validate(self, board: Board, step: int) -> Validation:
         """The score is the 3D AP of all classes and sets, each weighted by its objects."""
@@ -40,7 +52,7 @@ class DetectionLesson(TaskLesson):
                 true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
                 found = BoxFinder(spec, self.network.run)(scene.scan, spec.network.score_threshold)
                 show(board, f"train/{number}", scene.scan, found, true, spec, step)
-        sets = []
+        sets: list[BoxEvaluation] = []
         for loader in self._val:
             samples, stage = (s for batch in loader for s in batch), "valid" * (not sets)
             attempts = attempts_at(self.network, samples, team, board, stage, step)
@@ -65,9 +77,10 @@ class DetectionLesson(TaskLesson):
         return Validation(score, summary, scalars, {"ap": sets[0].ap, "frames": sets[0].frames})
 
 
-def _refining_loss(outputs: Tensor, targets: Mapping[str, Tensor]) -> Tensor:
+def _refining_loss(
+    outputs: Tensor, rough: np.ndarray, true: np.ndarray, real: np.ndarray
+) -> Tensor:
     """A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85."""
-    rough, true, real = (targets[name].numpy() for name in ("rough", "true", "real"))
     iou = paired_iou(corrected(rough, np.nan_to_num(outputs.detach().cpu().numpy())), true)[1]
     wanted = np.column_stack(
         [corrections_to(true, rough), np.interp(iou * real, [0.25, 0.85], [0, 1])]

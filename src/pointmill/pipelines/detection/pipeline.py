@@ -5,6 +5,7 @@ from typing import Any
 
 from pointmill.boxes import Box
 from pointmill.config.detection import DetectionData
+from pointmill.config.settings import validate
 from pointmill.datasets.kitti import KITTI
 from pointmill.datasets.samples import as_cloud
 from pointmill.pipelines.detection.testing import score_datasets
@@ -29,6 +30,6 @@ class ObjectDetection(TaskPipeline):
 
     def _without_data(self) -> dict[str, Any]:
         names = self.cfg.at("classes") or self.model.get("classes") or ["Car"]
-        classes = DetectionData(classes=names).classes or {}
+        classes = validate(DetectionData, {"classes": names}).classes or {}
         data = {"classes": classes, "shapes": dict.fromkeys(classes, _CAR), "ignored": []}
         return {"task": self.TASK, "data": KITTI.defaults["data"] | data}

@@ -55,7 +55,8 @@ class OpenVINO:
             shapes = list(map(_fitted, self._declared, [array.shape for array in arrays]))
             requests = requests if shapes == self._declared else self._resized(*shapes)
         request = requests.take()
-        outputs: Sequence[np.ndarray] = request.infer(arrays, share_inputs=True).to_tuple()
+        feeds = dict(enumerate(arrays))  # a list takes it twice as long to sort out
+        outputs: Sequence[np.ndarray] = request.infer(feeds, share_inputs=True).to_tuple()
         requests.give_back(request)
         return outputs
 

@@ -42,14 +42,12 @@ class Anchors:
             slots = len(_TURNS) * classes[number] + np.arange(len(_TURNS))
             rows = (cells_near(box, box[3:5].max() / 2, grid)[:, None] * self.boxes + slots).ravel()
             squared = np.append(box[:6], np.round(box[6] / _TURNS[1]) * _TURNS[1])
-            iou = footprint_iou(self._placed(*np.divmod(rows, self.boxes), grid), squared[None])[
-                :, 0
-            ]
+            iou = footprint_iou(self._placed(rows, grid), squared[None])[:, 0]
             flat[rows[iou >= low]] = IGNORED
             owners[rows[iou >= high]] = owners[rows[iou.argmax()]] = number
 
         flat[rows := np.flatnonzero(owners >= 0)] = 1
-        boxes, anchors = values[owners[rows]], self._placed(*np.divmod(rows, self.boxes), grid)
+        boxes, anchors = values[owners[rows]], self._placed(rows, grid)
         turn = wrapped(boxes[:, 6] - anchors[:, 6])
         place = (boxes[:, :3] - anchors[:, :3]) / _units(anchors)
         size = np.log(boxes[:, 3:6] / anchors[:, 3:6])
@@ -60,13 +58,14 @@ class Anchors:
         self, codes: np.ndarray, cells: np.ndarray, slots: np.ndarray, grid: Grid
     ) -> tuple[np.ndarray, np.ndarray]:
         codes = codes.reshape(-1, self.boxes, self.width)[np.arange(len(slots)), slots]
-        anchors = self._placed(cells, slots, grid)
+        anchors = self._placed(cells * self.boxes + slots, grid)
         place = anchors[:, :3] + codes[:, :3] * _units(anchors)
         yaw = wrapped(anchors[:, 6] + wrapped(codes[:, 6], np.pi) + np.pi * (codes[:, 7] > 0))
         size = grown(anchors[:, 3:6], codes[:, 3:6])
         return np.column_stack([place, size, yaw]), slots // len(_TURNS)
 
-    def _placed(self, cells: np.ndarray, slots: np.ndarray, grid: Grid) -> np.ndarray:
+    def _placed(self, rows: np.ndarray, grid: Grid) -> np.ndarray:
+        cells, slots = np.divmod(rows, self.boxes)
         anchors = self._anchors[slots]
         anchors[:, :2] = grid.middles(cells)
         return np.asarray(anchors)

@@ -28,7 +28,8 @@ def closeup_inputs(
     _gather(scan, np.ascontiguousarray(values), _mirrors(values), _MARGIN, points, counts)
     distance = np.hypot(*sensor.T) + 1e-3
     size = 4 * np.log(values[:, 3:6] / spec.usual[classes, 3:6])
-    view = np.abs(sensor) / distance[:, None], np.log1p(distance) - 3, values[:, 2] / distance
+    pitch = np.arctan2(values[:, 2], distance)
+    view = np.abs(sensor) / distance[:, None], np.log1p(distance) - 3, pitch
     setting = [size, *view, np.log1p(counts) / 2 - 2, np.eye(len(spec.classes))[classes]]
     return {"closeups": points, "settings": np.column_stack(setting).astype(np.float32)}
 

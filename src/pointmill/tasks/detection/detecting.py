@@ -39,7 +39,7 @@ class BoxFinder:
         grid = spec.grid_over(scan)
         maps = self._run(self.inputs(scan, grid))[MAPS][0]
         least = min(least_score, LEAST_SCORE)
-        values, classes, scores = self._peaks(maps, grid.coarser(network.output_stride), least)
+        values, classes, scores = self.peaks(maps, grid, least)
         if network.refinements and len(values):
             for _ in range(network.refinements):
                 closeups = closeup_inputs(scan, values, classes, spec)
@@ -53,7 +53,9 @@ class BoxFinder:
     def inputs(self, scan: np.ndarray, grid: Grid) -> Arrays:
         return self._idle | pillar_inputs(scan, grid, self.spec)
 
-    def _peaks(self, maps: np.ndarray, grid: Grid, least: float) -> tuple[np.ndarray, ...]:
+    def peaks(self, maps: np.ndarray, grid: Grid, least: float) -> tuple[np.ndarray, ...]:
+        """The first stage's boxes, with their classes and scores."""
+        grid = grid.coarser(self.spec.network.output_stride)
         coding, flat = self._coding, maps.reshape(len(maps), -1)
         logits, least = flat[: coding.scores].ravel(), max(least, 1e-6)
         best = np.flatnonzero(logits >= np.log(least / (1 - least)))
