@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection model
+.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection bench-quantization model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -44,6 +44,9 @@ bench-engines: $(READY)
 
 bench-detection: $(READY)
 	$(BIN)/python -m benchmarks.detection $(ARGS)
+
+bench-quantization: $(READY)
+	$(BIN)/python -m benchmarks.quantization $(ARGS)
 
 # Trains the built-in model, or goes on with it, and puts it in the package.
 model: $(READY)

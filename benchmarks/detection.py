@@ -5,7 +5,6 @@ import csv
 import json
 import re
 import shutil
-import statistics
 import sys
 from pathlib import Path
 
@@ -80,38 +79,45 @@ def evaluator(out: Path, **_: object) -> None:
     print(f"\nWithin {worst:.5f} AP, in {warm.seconds:.1f} s; {cold.seconds:.1f} s with compiling")
 
 
-def speed(out: Path, peer: Path | None, model: Path | None, **_: object) -> None:
-    """The peer has random weights, and its time does not include reading the scan."""
+def scans(step: int = 1) -> list[Path]:
     names = (KITTI / "ImageSets/val.txt").read_text().split()
-    scans = [KITTI / f"training/velodyne_reduced/{name}.bin" for name in names]
+    return [KITTI / f"training/velodyne_reduced/{name}.bin" for name in names[::step]]
+
+
+def published_pointpillars(out: Path) -> Path:
     config = SHARED / "data/configs/open3d-ml/ml3d/configs/pointpillars_kitti.yml"
     given = [f"dataset.dataset_path={KITTI}", "pipeline.batch_size=1", "--steps", 1]
-    measure(POINTMILL, "train", config, *given, "--out", full := out / "pointpillars")
-    print_header("Detector", "Engine", "Scan to boxes", "Peak memory", "Times as fast")
-    floor = None
-    if peer:
-        run = measure(peer, SHARED / "peers/open3d_pointpillars.py", *scans, "--runs", len(scans))
-        floor = float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1])
-        print_row(
-            "Open3D-ML's PointPillars",
-            "PyTorch",
-            f"{floor:.0f} ms",
-            f"{run.peak_bytes / 1e6:.0f} MB",
-            1,
-        )
-    for title, path in {
-        "PointPillars, published": full,
+    given += ["data.val.0.options.frames=[1]"]
+    measure(POINTMILL, "train", config, *given, "--out", out / "pointpillars")
+    return out / "pointpillars"
+
+
+def time_peer(peer: Path, step: int = 1) -> tuple[float, int]:
+    """It has random weights, and its time does not include reading the scan."""
+    paths = scans(step)
+    run = measure(peer, SHARED / "peers/open3d_pointpillars.py", *paths, "--runs", len(paths))
+    return float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1]), run.peak_bytes
+
+
+def time_scans(model: Path, step: int = 1) -> tuple[str, float, int]:
+    """The engine that `auto` takes, the median milliseconds, and the peak memory."""
+    measure(POINTMILL, "bench", model, scans()[0])
+    run = measure(sys.executable, "-c", _TIMING, model, *scans(step))
+    engine, taken = run.stdout.split()
+    return engine, float(taken), run.peak_bytes
+
+
+def speed(out: Path, peer: Path | None, model: Path | None, **_: object) -> None:
+    models = {
+        "PointPillars, published": published_pointpillars(out),
         "The default": model or out / "seed0/last",
-    }.items():
-        measure(POINTMILL, "bench", path, scans[0])
-        runs = [
-            measure(sys.executable, "-c", _TIMING, path, *scans)
-            for _ in range(1 if path == full else 3)
-        ]
-        taken = statistics.median(float(run.stdout.split()[1]) for run in runs)
-        memory = f"{max(run.peak_bytes for run in runs) / 1e6:.0f} MB"
-        ratio = f"{floor / taken:.1f}" if floor else ""
-        print_row(title, runs[0].stdout.split()[0], f"{taken:.1f} ms", memory, ratio)
+    }
+    rows = {"Open3D-ML's PointPillars": ("PyTorch", *time_peer(peer))} if peer else {}
+    rows |= {title: time_scans(path) for title, path in models.items()}
+    print_header("Detector", "Engine", "Scan to boxes", "Peak memory", "Times as fast as the first")
+    first = next(iter(rows.values()))[1]
+    for title, (engine, taken, peak) in rows.items():
+        print_row(title, engine, f"{taken:.1f} ms", f"{peak / 1e6:.0f} MB", f"{first / taken:.1f}")
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -25,13 +24,15 @@ _CHOICES = {
     "Housing": (_MODELS / "tf2_savedmodel/sagemaker_california_housing_model.tar.gz", "tensorflow"),
     "Sine": (_MODELS / "tflite/hello_world_float.tflite", "litert"),
 }
-_ROUNDS, _SECONDS = 21, 0.1
+_ROUNDS, _SECONDS = 11, 0.1
 
 
 def microseconds(calls: Sequence[bare.Call]) -> list[float]:
-    """The median over rounds in which they take turns."""
+    """The best of the rounds, in which they take turns."""
 
     def mean(call: bare.Call) -> float:
+        time.sleep(_SECONDS)  # the threads of the engine before go on spinning for a while
+        call()
         count, started = 0, time.perf_counter()
         while (spent := time.perf_counter() - started) < _SECONDS:
             call()
@@ -39,7 +40,7 @@ def microseconds(calls: Sequence[bare.Call]) -> list[float]:
         return 1e6 * spent / count
 
     rounds = [list(map(mean, calls)) for _ in range(_ROUNDS)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+    return list(map(min, zip(*rounds, strict=True)))
 
 
 def sample(artifact: Artifact, model: Model) -> Arrays:

@@ -9,11 +9,14 @@ from hypothesis import settings
 import pointmill
 from pointmill.cli import main
 from pointmill.datasets.simulated import simulate
+from pointmill.datasets.simulated.drives import simulate_drive
 from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import random_scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
+from pointmill.formats.boxes.plain import as_table
+from pointmill.predict.saving import write_table
 from tests import models
 from tests.clouds import CLASSES, moved
 
@@ -114,6 +117,23 @@ def small_survey(tmp_path_factory):
     for seed, name in enumerate(["train/a.laz", "train/b.laz", "val/c.laz"]):
         write(root / name, moved(simulate(60, 2, seed), 1000 * seed, 0))
     return root
+
+
+@pytest.fixture(scope="session")
+def drives(tmp_path_factory):
+    """A user's own folder of simulated scans, each with a table of boxes beside it."""
+    root = tmp_path_factory.mktemp("drives")
+    for seed, split in enumerate(["train"] * 16 + ["val"] * 4):
+        cloud, boxes = simulate_drive(seed)
+        write(root / split / f"{seed:02}.pcd", cloud)
+        write_table(root / split / f"{seed:02}.csv", as_table(boxes))
+    return root
+
+
+@pytest.fixture(scope="session")
+def detector(drives, tmp_path_factory):
+    out, settings = tmp_path_factory.mktemp("detector"), {"training.crop": 20}
+    return pointmill.train(drives, out=out, steps=120, device="cpu", settings=settings)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pointmill.errors import PointmillError
     from pointmill.formats import read
     from pointmill.pipelines.export import export
+    from pointmill.pipelines.quantize import quantize
     from pointmill.pipelines.train import train
     from pointmill.predict.evaluation import evaluate
     from pointmill.predict.predictor import Predictor
@@ -24,6 +25,7 @@ __all__ = [
     "Predictor",
     "evaluate",
     "export",
+    "quantize",
     "read",
     "train",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "Predictor": "predict.predictor",
     "evaluate": "predict.evaluation",
     "export": "pipelines.export",
+    "quantize": "pipelines.quantize",
     "read": "formats",
     "train": "pipelines.train",
 }

@@ -156,3 +156,15 @@ def test_clouds_and_boxes_in_folders_of_their_own(drives, tmp_path):
     (tmp_path / "labels/00.csv").unlink()
     with pytest.raises(PointmillError, match=r"00\.txt: it has no box file"):
         of(BoxFolder, tmp_path, "train")[0]
+
+
+def test_one_list_of_frames_leaves_the_rest_to_the_other_split(drives, tmp_path):
+    (shutil.copytree(drives / "val", tmp_path / "d") / "ImageSets").mkdir()
+    (tmp_path / "d/ImageSets/val.txt").write_text("16\n")
+    assert [frame.name for frame in of(BoxFolder, tmp_path / "d", "train")] == ["17", "18", "19"]
+
+
+def test_a_fault_in_every_box_file_is_still_named(drives, cli, tmp_path):
+    shutil.copy(drives / "val/16.pcd", tmp_path)
+    (tmp_path / "16.txt").write_text(CLEAN.replace("0.25", "90"))
+    assert "16.txt, line 1" in cli("train", tmp_path, "--out", tmp_path / "run")[2]

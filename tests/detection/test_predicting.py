@@ -148,3 +148,18 @@ def test_inspect_and_bench_know_detection(detector, drives, scan, cli):
     for sample in ([], [scan]):
         figures = json.loads(cli("bench", detector.folder, *sample, "--device", "cpu", "--json")[1])
         assert [engine["agrees"] for engine in figures["engines"]] == [True, True]
+
+
+def test_a_labelled_folder_can_be_predicted_and_keeps_its_labels(detector, drives, cli, tmp_path):
+    labels = (data := shutil.copytree(drives / "val", tmp_path / "val")) / "16.csv"
+    before, command = labels.read_bytes(), ["predict", detector.folder, data, "--out"]
+    assert [cli(*command, data / "boxes")[0] for _ in range(2)] == [0, 0]
+    shutil.rmtree(data / "boxes")
+    status, _, said = cli(*command, data, "--suffix", "csv")
+    assert (status, "may hold true boxes" in said, labels.read_bytes()) == (2, True, before)
+
+
+def test_a_kitti_root_with_no_lists_is_split_as_in_training(detector, few_kitti):
+    shutil.rmtree(few_kitti / "ImageSets")
+    evaluation = pointmill.evaluate(detector.folder, few_kitti, classes=["car"])
+    assert (evaluation.frames, evaluation.to_dict()["iou"]) == (1, {"Car": 0.7})

@@ -38,6 +38,7 @@ def test_a_resumed_run_and_its_saved_config_give_the_same_weights(drives, tmp_pa
 def test_anchors_train_on_two_processes_over_a_range_that_no_stride_divides(drives, tmp_path):
     settings = {"network.name": "PointPillars", "data.range": [0.3, -11.1, -3, 33.3, 9.7, 1]}
     settings |= {"training.crop": 0, "dataloader.batchsize": 1, "network.branches": True}
+    settings |= {"dataloader.num_workers": 1}
     run = pointmill.train(drives, out=tmp_path, steps=3, processes=2, settings=settings)
     assert run.metrics["frames"] == 4
     boxes = next(pointmill.Predictor(run.model_dir)(drives / "val/16.pcd", score_threshold=0)).boxes

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
+import pointmill
 from pointmill.boxes import Boxes
 from pointmill.metrics.precision import plain_curves
 
@@ -51,3 +52,11 @@ def test_a_find_on_an_ignored_object_is_not_false():
     true = [cars([0]), cars([0], name="van")]
     assert ap(true, [cars([0], 0.5), cars([0], 0.9)]) == 100
     assert ap([cars([])], [cars([0])]) is None
+
+
+def test_kitti_labels_with_no_camera_score_100_against_themselves(tmp_path):
+    (labels := tmp_path / "label_2").mkdir()
+    (labels / "000000.txt").write_text("Car 0 0 0 0 0 0 0 1.5 1.6 4 2 1.6 20 0.3\n")
+    assert pointmill.evaluate(labels, labels).ap == {
+        "Car": {"3d": {"all": 100}, "bev": {"all": 100}}
+    }

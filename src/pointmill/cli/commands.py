@@ -59,10 +59,7 @@ def train(
     out: Annotated[
         Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
     ],
-    settings: Annotated[
-        list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="Settings, as in data.voxel_size=0.5."),
-    ] = None,
+    settings: options.Settings = None,
     classes: options.Classes = None,
     time: Annotated[
         str | None,
@@ -70,9 +67,7 @@ def train(
             metavar="SPAN", help="How long to train, reading included: 90s, 5m (default) or 2h."
         ),
     ] = None,
-    steps: Annotated[
-        int | None, Option(metavar="N", help="Train for so many steps; the run repeats exactly.")
-    ] = None,
+    steps: options.Steps = None,
     epochs: Annotated[
         int | None, Option(metavar="N", help="Train for so many passes over the data; likewise.")
     ] = None,
@@ -80,16 +75,14 @@ def train(
         str | None,
         Option(metavar="MODEL", help="Fine-tune aerial, or a bundle, run or checkpoint."),
     ] = None,
-    processes: Annotated[
-        int, Option(min=1, metavar="N", help="Train in so many processes, one for each GPU if any.")
-    ] = 1,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run that is in RUN.")] = False,
+    processes: options.Processes = 1,
+    resume: options.Resume = False,
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
     columns: options.Columns = None,
     device: options.Device = "auto",
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run that is there.")] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model on labelled files."""
     from pointmill.config.classes import parse_classes
@@ -263,6 +256,50 @@ def export(
 ) -> None:
     """Write a run's weights as a bundle, which predicts without PyTorch."""
     print(f"The model is in {pointmill.export(run, out, checkpoint=checkpoint)}")
+
+
+@app.command()
+def quantize(
+    run: Annotated[Path, Argument(help="The run folder of a trained model.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new run; the model goes in DIR/model.")],
+    settings: options.Settings = None,
+    mode: Annotated[
+        str | None,
+        Option(metavar="ptq|qat", help="Only calibrate, or train too. A length implies qat."),
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Settings of ours, or Paddle3D's for QAT.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="SPAN", help="How long to train; 2m by default.")
+    ] = None,
+    steps: options.Steps = None,
+    processes: options.Processes = 1,
+    resume: options.Resume = False,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make an int8 model, and show what it costs and gains."""
+    from pointmill.cli.tables import print_tradeoff
+    from pointmill.config.documents import parse_overrides
+    from pointmill.runtime.bundle import Bundle
+
+    result = pointmill.quantize(
+        run,
+        out=out,
+        mode=mode,
+        config=config,
+        time=time,
+        steps=steps,
+        device=device,
+        processes=processes,
+        settings=parse_overrides(settings or []),
+        resume=resume,
+        overwrite=overwrite,
+    )
+    if table := Bundle.open(result.model_dir).manifest.metrics.get("quantization"):
+        (_print_json if as_json else print_tradeoff)(table)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Classes = Annotated[
     list[str] | None,
@@ -55,3 +55,15 @@ LabelField = Annotated[
     str | None,
     Option(metavar="NAME", help="The field with the labels, if not classification or label."),
 ]
+Settings = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Settings, as in data.voxel_size=0.5."),
+]
+Steps = Annotated[
+    int | None, Option(metavar="N", help="Train for so many steps; the run repeats exactly.")
+]
+Processes = Annotated[
+    int, Option(min=1, metavar="N", help="Train in so many processes, one for each GPU if any.")
+]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run that is in --out.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is there.")]

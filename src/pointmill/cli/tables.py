@@ -46,6 +46,24 @@ def print_bench(bench: Mapping[str, Any]) -> None:
     print(f"Best: {bench['engine']}")
 
 
+def print_tradeoff(table: Mapping[str, Any]) -> None:
+    def row(title: str, pair: Mapping[str, float], scale: float, gain: str) -> list[str]:
+        before, after = pair["float32"], pair["int8"]
+        change = f"{before / after:.2f} times as {gain}" if gain else f"{after - before:+.1f}"
+        return [title, f"{before * scale:,.1f}", f"{after * scale:,.1f}", change]
+
+    rows = [
+        row("Validation score", table["score"], 1, ""),
+        row("Graph, kB", table["bytes"], 1e-3, "small"),
+    ]
+    rows += [row(f"{engine}, ms", pair, 1e3, "fast") for engine, pair in table["seconds"].items()]
+    _print_table(["", "float32", "int8", "Change"], rows)
+    print(
+        f"The score is mIoU or 3D AP. Times are for the network alone, on "
+        f"{counted(table['threads'], 'thread')} with {table['instructions']}."
+    )
+
+
 @singledispatch
 def print_evaluation(evaluation: object) -> None:
     raise NotImplementedError

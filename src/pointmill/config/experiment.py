@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import NonNegativeInt, PositiveInt, field_validator
 
 from pointmill.config.data import Data
+from pointmill.config.quantization import Quantization
 from pointmill.config.settings import Settings
 from pointmill.config.training import Training
 
@@ -32,6 +33,7 @@ class Experiment(Settings):
     dataloader: Loading = Loading()
     network: Settings
     training: Training = Training()
+    quantization: Quantization | None = None  # of the model that training starts from
 
     @field_validator("format_version")
     @classmethod

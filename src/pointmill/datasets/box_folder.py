@@ -31,6 +31,10 @@ class BoxFolder:
             self._paths = [by_name[name] for name in listed]
         elif side == "test" and side not in folders:
             self._paths = []
+        elif side != "test" and (
+            others := listed_frames(root, "val" if side == "train" else "train")
+        ):
+            self._paths = [p for p in self._paths if not {frame_name(p), p.name} & {*others}]
         elif side != "test" and "val" not in folders:
             self._paths = list(share_for(split, self._paths, cfg))
         self.names = list(map(str, self._paths))

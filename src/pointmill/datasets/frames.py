@@ -35,6 +35,10 @@ class Frame:
     camera: Camera | None = None
     objects: Objects | None = None  # the boxes as the camera has them
 
+    def without_cloud(self) -> "Frame":
+        """In this form it can pass between processes."""
+        return replace(self, cloud=_no_points)
+
     def require_known(self, known: Collection[str]) -> None:
         folded = {name.casefold() for name in known}
         for name in self.boxes.names.tolist() if self.box_file else ():
@@ -64,7 +68,7 @@ def read_scan(path: Path, hints: Hints) -> PointCloud:
     """Bare rows have no header, so an empty `.bin` is a scan with no points."""
     if is_empty_scan(path):
         log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
-        return PointCloud(np.empty((0, 3)))
+        return _no_points()
     return whole(open_cloud(path, replace(hints, labelled=False)))
 
 
@@ -88,6 +92,10 @@ def share_for(split: str, items: Sequence[T], cfg: Any) -> Sequence[T]:
         log.warning("%s has too little to split, so it validates on what it trains on.", path)
     end = len(items) - math.ceil(_HELD_OUT * len(items))
     return items[: end or 1] if split in PHASES else items[end:] if split == "val" else []
+
+
+def _no_points() -> PointCloud:
+    return PointCloud(np.empty((0, 3)))
 
 
 def _boxes_in(sample: Mapping[str, Any]) -> Boxes:

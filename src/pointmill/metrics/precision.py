@@ -16,7 +16,7 @@ _COUNTS, _EXCUSED, _OTHER = 0, 1, 2  # what a box is to the class and level bein
 _STEPS = 40
 # The height in pixels that an object must exceed, and its most occlusion and truncation.
 _LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
-_ALIKE = {"Car": "Van", "Pedestrian": "Person_sitting"}
+_ALIKE = {"car": "Van", "pedestrian": "Person_sitting"}
 _CAR_IOU = 0.7
 
 
@@ -68,10 +68,10 @@ def kitti_curves(
     true_height, height = (abs(o.outlines[:, 3] - o.outlines[:, 1]) for o in (true, found))
 
     def curve(name: str, overlaps: np.ndarray, level: tuple[float, ...]) -> Curve:
-        needed = iou or (_CAR_IOU if name == "Car" else DEFAULT_IOU)
+        needed = iou or (_CAR_IOU if name.casefold() == "car" else DEFAULT_IOU)
         plain = (true_height > level[0]) & (true.occlusion <= level[1])
         counts = (true.names == name) & plain & (true.truncation <= level[2])
-        alike = np.isin(true.names, [name, _ALIKE.get(name, name)])
+        alike = np.isin(true.names, [name, _ALIKE.get(name.casefold(), name)])
         wanted = np.select([counts, alike], [_COUNTS, _EXCUSED], _OTHER)
         offered = np.select([height < level[0], found.names == name], [_EXCUSED, _COUNTS], _OTHER)
         blamed = offered == _COUNTS

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pointmill.networks.gather import gather_max
-from pointmill.networks.layers import PointHead, Segmenter, normed
+from pointmill.networks.layers import PointHead, Segmenter, added, normed
 from pointmill.tasks.segmentation.inputs import feature_widths
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
@@ -33,7 +33,7 @@ class Block(nn.Module):
         y = self.project(x)
         if self.place is not None:
             with torch.autocast(x.device.type, enabled=False):  # positions need all their digits
-                y = y.float().addmm(xyz, self.place.weight.T)  # the subtraction leaves only offsets
+                y = added(y.float(), self.place, xyz)  # the subtraction leaves only offsets
         x = x + self.norm(gather_max(y, neighbours) - y)
         return x + self.mlp(x)
 

@@ -10,7 +10,7 @@ from pointmill.networks.backbone import Backbone, convolution
 from pointmill.networks.network import Net
 from pointmill.networks.refiner import Refiner
 from pointmill.tasks.detection.centres import PARTS
-from pointmill.tasks.detection.closeups import CORRECTIONS
+from pointmill.tasks.detection.closeups import CORRECTIONS, UNITS
 from pointmill.tasks.detection.coding import IGNORED
 from pointmill.tasks.detection.detecting import CODINGS
 from pointmill.tasks.detection.inputs import MAPS
@@ -22,6 +22,7 @@ _RARE = -4.6  # the logit at which scores start, since nearly every cell is empt
 class PillarDetector(Net):
     spec: DetectionSpec
     box_weight: float
+    stakes: tuple[float, ...]  # in a shift of each number of a code; the last ones give only a sign
 
     def __init__(self, spec: DetectionSpec) -> None:
         super().__init__(spec)
@@ -58,6 +59,19 @@ class PillarDetector(Net):
         boxes = self._box_loss(codes, targets["codes"]) * weights
         return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
 
+    def discrepancy(self, found: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
+        """For each object that is expected. A box counts for as much as its score."""
+        count, width = self.coding.scores, self.coding.width
+        new, old = (maps[0].float().permute(0, 2, 3, 1).flatten(0, 2) for maps in (found, expected))
+        sure = old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
+        shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(self.stakes)
+        total = _divergence(new[:, :count], old[:, :count]).sum() / count + (shifts * sure).sum()
+        total = total / sure.sum().clamp(1)
+        for new, old in zip(found[1:], expected[1:], strict=True):
+            shifts = ((new - old)[:, :7].float() * new.new_tensor(UNITS)).square().sum(dim=1)
+            total = total + (4 * shifts + _divergence(new[:, 7].float(), old[:, 7].float())).mean()
+        return total
+
     def _parts(self) -> list[int]:
         return [self.coding.boxes * self.coding.width]
 
@@ -69,7 +83,7 @@ class PillarDetector(Net):
 
 
 class CenterPoint(PillarDetector):
-    box_weight = 1.0
+    box_weight, stakes = 1.0, (1,) * 6 + (0.25, 0.25, 0.02, 0.02)
 
     def _parts(self) -> list[int]:
         return list(PARTS)
@@ -84,7 +98,7 @@ class CenterPoint(PillarDetector):
 
 
 class PointPillars(PillarDetector):
-    box_weight = 2.0
+    box_weight, stakes = 2.0, (4,) * 3 + (1,) * 4 + (0.002,)
 
     def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
         return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
@@ -100,6 +114,11 @@ class PointPillars(PillarDetector):
 
 def _focal(logits: Tensor, present: Tensor) -> Tensor:
     return _entropy(logits, present.float()) * (logits.sigmoid() - present.float()) ** 2
+
+
+def _divergence(found: Tensor, expected: Tensor) -> Tensor:
+    """Kullback and Leibler's, between logits."""
+    return _entropy(found, expected.sigmoid()) - _entropy(expected, expected.sigmoid())
 
 
 def _entropy(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -5,20 +5,23 @@ import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
+from pointmill.networks.folding import fold_norms
+from pointmill.networks.int8 import freeze
 from pointmill.networks.network import Net, tensors_of
 from pointmill.runtime.tensors import Arrays, Tensor
 
 _OPSET = 18
+_MOVES = ("Gather", "ReduceMax", "Reshape", "Transpose")
 
 
 def write_graph(network: Net, example: Arrays, inputs: Sequence[Tensor], path: Path) -> None:
     """`inputs` say which axes are free. In the example, those must be longer than 1."""
-    folded = _fold_norms(copy.deepcopy(network).eval()).requires_grad_(False)
+    folded = fold_norms(copy.deepcopy(network).eval()).requires_grad_(False)
+    freeze(folded, tensors_of(example))
     free_axes = {
         t.name: {axis: torch.export.Dim.DYNAMIC for axis, n in enumerate(t.shape or ()) if not n}
         for t in inputs
@@ -40,29 +43,37 @@ def write_graph(network: Net, example: Arrays, inputs: Sequence[Tensor], path: P
     program.model.graph.metadata_props.clear()
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
+    _round_early(program.model.graph)
+    _shorten_names(program.model.graph)
     program.save(path, external_data=False)
 
 
-class _Affine(nn.Module):
-    """A settled BatchNorm. Engines run these two operations faster than theirs on N x C."""
+def _round_early(graph: Any) -> None:
+    """Rounding keeps order, so it can go before a gather or a maximum, which then moves bytes.
 
-    def __init__(self, norm: nn.BatchNorm1d) -> None:
-        super().__init__()
-        shift, one = norm(torch.arange(2.0)[:, None].expand(2, norm.num_features))
-        self.scale, self.shift = nn.Parameter(one - shift), nn.Parameter(shift.clone())
+    OpenVINO also miscomputes a maximum that is rounded straight afterwards.
+    """
+    for rounding in [node for node in graph if node.op_type == "QuantizeLinear"]:
+        source = result = rounding.inputs[0]
+        first = None
+        while (node := source.producer()) and node.op_type in _MOVES and len(source.uses()) == 1:
+            first, source = node, node.inputs[0]
+        if first is not None:
+            for user, slot in list(rounding.outputs[0].uses()):
+                user.replace_input_with(slot, result)
+            rounding.replace_input_with(0, source)
+            first.replace_input_with(0, rounding.outputs[0])
+            graph.remove(rounding)
+            graph.insert_before(first, rounding)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x * self.scale + self.shift
 
-
-def _fold_norms(module: nn.Module) -> nn.Module:
-    match list(module) if isinstance(module, nn.Sequential) else module:
-        case [nn.Linear() as linear, nn.BatchNorm1d() as norm]:
-            return fuse_linear_bn_eval(linear, norm)
-        case [nn.Conv2d() | nn.ConvTranspose2d() as layer, nn.BatchNorm2d() as statistics]:
-            return fuse_conv_bn_eval(layer, statistics, isinstance(layer, nn.ConvTranspose2d))
-        case nn.BatchNorm1d() as norm:
-            return _Affine(norm)
-    for name, child in module.named_children():
-        setattr(module, name, _fold_norms(child))
-    return module
+def _shorten_names(graph: Any) -> None:
+    """Names and shapes are a large part of a small int8 graph, and engines need neither."""
+    inner = [value for node in graph for value in node.outputs if not value.is_graph_output()]
+    for number, value in enumerate([*graph.initializers.values(), *inner]):
+        value.name = f"_{number:x}"
+        value.metadata_props.clear()
+    for value in inner:
+        value.type = value.shape = None
+    for node in graph:
+        node.name = None

@@ -15,6 +15,11 @@ def normed(inputs: int, outputs: int, gain: float = 1.0) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), norm)
 
 
+def added(base: Tensor, layer: nn.Module, x: Tensor) -> Tensor:
+    """`base + layer(x)`, for a layer with no bias; in one operation if it is a plain one."""
+    return base.addmm(x, layer.weight.T) if isinstance(layer, nn.Linear) else base + layer(x)
+
+
 class PointHead(nn.Module):
     """Logits for each point, from its voxel's features and its own."""
 
@@ -30,7 +35,7 @@ class PointHead(nn.Module):
 
     def forward(self, voxels: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         context = self.from_voxel(voxels).index_select(0, inputs["voxel"].long())
-        return self.classes(self.hidden(context.addmm(inputs["points"], self.from_point.weight.T)))
+        return self.classes(self.hidden(added(context, self.from_point, inputs["points"])))
 
 
 class Segmenter(Net):
@@ -39,3 +44,7 @@ class Segmenter(Net):
     outputs = (OUTPUT,)
     spec: SegmentationSpec
     head: PointHead
+
+    def discrepancy(self, found: Tensor, expected: Tensor) -> Tensor:
+        logs = found.float().log_softmax(dim=1), expected.float().log_softmax(dim=1)
+        return nn.functional.kl_div(*logs, reduction="batchmean", log_target=True)

@@ -18,6 +18,10 @@ class Net(nn.Module):
         super().__init__()
         self.spec = spec
 
+    def discrepancy(self, found: Any, expected: Any) -> torch.Tensor:
+        """Between two of its outputs, in what matters to the task. Small ones add up."""
+        raise NotImplementedError
+
     @torch.no_grad()
     def run(self, inputs: Arrays) -> Arrays:
         """As an engine would run its graph."""

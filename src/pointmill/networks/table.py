@@ -6,6 +6,7 @@ import torch
 
 from pointmill.networks.dela import DeLA
 from pointmill.networks.detectors import CenterPoint, PointPillars
+from pointmill.networks.int8 import make_quantizable
 from pointmill.networks.network import Net
 from pointmill.networks.randlanet import RandLANet
 
@@ -17,4 +18,7 @@ NETWORKS: dict[str, type[Net]] = {
 def build_network(spec: Any, seed: int = 0) -> Net:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return NETWORKS[spec.network.name](spec)
+        network = NETWORKS[spec.network.name](spec)
+    if spec.int8:
+        make_quantizable(network, spec.int8)
+    return network

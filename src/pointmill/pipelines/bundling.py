@@ -1,20 +1,24 @@
 """From a checkpoint to a bundle that has been shown to match PyTorch."""
 
+import copy
 from pathlib import Path
 
 from pointmill.networks.graph import write_graph
-from pointmill.pipelines.task import task_named
+from pointmill.networks.int8 import enable
+from pointmill.networks.network import Net
+from pointmill.pipelines.task import Probes, task_named
 from pointmill.pipelines.weights import restored
 from pointmill.progress import log
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import GRAPH, seal_bundle, signature_of
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.probes import difference
 from pointmill.runtime.runner import Runner
 from pointmill.storage import atomic_folder
 from pointmill.training.checkpoint import Checkpoint
 
-_TOLERANCE = 1e-3
+_TOLERANCE, _LEAST_INT8_TOLERANCE = 1e-3, 0.02
 
 
 def write_bundle(checkpoint_path: Path, out: Path) -> None:
@@ -35,8 +39,17 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
             outputs=outputs,
             signature=(inputs, signature_of(outputs, larger_outputs)),
             weights={name: tensor.numpy() for name, tensor in checkpoint.weights.items()},
-            tolerance=_TOLERANCE,
+            tolerance=_rounding_tolerance(network, probes) if network.spec.int8 else _TOLERANCE,
+            norm="rms" if network.spec.int8 else "max",
             copies=probes.copies,
         )
         exported = Runner(Artifact.open(draft), "onnxruntime", Setup(Device("cpu"), threads=1))
-        exported.session.verify(probes.larger, larger_outputs, _TOLERANCE)
+        exported.session.verify(probes.larger, larger_outputs)
+
+
+def _rounding_tolerance(network: Net, probes: Probes) -> float:
+    """Two engines that round differently end up about as far apart as either is from float."""
+    enable(unrounded := copy.deepcopy(network), network.spec.int8.model_copy(update={"layers": ()}))
+    inputs = probes.small, probes.larger
+    noise = max(difference(network.run(own), unrounded.run(own), "rms") for own in inputs)
+    return round(max(2 * noise, _LEAST_INT8_TOLERANCE), 4)

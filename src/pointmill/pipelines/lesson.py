@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from pointmill.networks.network import Net
+from pointmill.networks.network import Net, tensors_of
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.team import Team
 
@@ -18,6 +18,10 @@ class TaskLesson:
     ) -> None:
         self._experiment, self._val, self._team = experiment, val, team
         self.network = network.to(team.device)
+
+    def inputs(self, batch: Any) -> dict[str, torch.Tensor]:
+        """For every part of the network, from a training batch."""
+        return tensors_of(batch["inputs"], self._team.device)
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint:
         spec, experiment = (

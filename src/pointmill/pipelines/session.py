@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,13 @@ from pointmill.loaders.ranks import Ranks
 from pointmill.networks.network import Net
 from pointmill.pipelines import bundling, resuming
 from pointmill.pipelines import run as layout
+from pointmill.pipelines.imitation import Imitation
 from pointmill.pipelines.task import task_named
 from pointmill.pipelines.weights import load_network, restored
 from pointmill.progress import log
 from pointmill.training.budget import Budget
 from pointmill.training.checkpoint import Checkpoint
-from pointmill.training.loop import Outcome, Outputs, Phase, Trainer
+from pointmill.training.loop import Lesson, Outcome, Outputs, Phase, Trainer
 from pointmill.training.team import Team, joined, torch_device
 
 _CENSUS_SHARE, _PREPARING_SHARE = 0.05, 0.1  # of a time budget, before training must start
@@ -59,9 +61,7 @@ def train_with(
         if team.leads:
             names = {split: _names(experiment, split, own) for split, own in loaders.items()}
             layout.begin(order, experiment, names, afresh=start.checkpoint is None)
-        lesson = task_named(experiment.task).lesson(
-            experiment, start.network.train(), loaders.pop("val"), team
-        )
+        lesson = _lesson(start, loaders.pop("val"), loaders["train"][0], team)
         outputs = Outputs(folder / layout.BEST, folder / layout.LAST, folder / layout.LOGS)
         trainer = Trainer(lesson, settings, team, outputs)
         if start.checkpoint:
@@ -72,7 +72,12 @@ def train_with(
         steps = settings.steps
         if settings.epochs:
             steps = round(settings.epochs * len(phases[-1].loader) / phases[-1].share)
-        outcome = trainer.fit(phases, Budget(steps, settings.time, order.began, trainer.progress))
+        mode = experiment.quantization and experiment.quantization.mode
+        if mode == "ptq" or (mode and not start.checkpoint):  # training must beat calibration
+            outcome = trainer.settle()
+        if mode != "ptq":
+            budget = Budget(steps, settings.time, order.began, trainer.progress)
+            outcome = trainer.fit(phases, budget)
 
     network = team.decide(lambda: _finish(folder, outcome) if team.leads else start.network)
     if outcome.interrupted and outcome.steps != settings.stop_at:
@@ -104,13 +109,32 @@ def _start(order: layout.Order, origin: Net | None, team: Team) -> _Start:
             f"The model to start from is for {origin.spec.TASK}, and the data for {asked.task}. "
             "Give another --init."
         )
+    if origin and origin.spec.int8:
+        raise PointmillError(
+            f"{init or 'The model'} is int8. Start from the run that it was made from."
+        )
+    if asked.quantization and not origin:
+        raise PointmillError("Quantisation needs a trained model. Use `pointmill quantize RUN`.")
     task = task_named(asked.task)
     inherited = task.settings_of(origin.spec) if origin else {}
     experiment = task.plan(order.request, team.ranks.threads, seconds, inherited)
+    if origin and asked.quantization and [*experiment.data.classes] != [*origin.spec.classes]:
+        raise PointmillError("Quantisation keeps a model's classes. Leave out data.classes.")
     network = task.start(experiment, origin)
     size = sum(parameter.numel() for parameter in network.parameters())
     log.info("%s with %s weights", network.spec.network.name, f"{size:,}")
     return _Start(experiment, network)
+
+
+def _lesson(start: _Start, val: list[Any], train: Any, team: Team) -> Lesson:
+    experiment, task = start.experiment, task_named(start.experiment.task)
+    lesson_for = partial(task.lesson, experiment, val=val, team=team)
+    if experiment.quantization is None:
+        return lesson_for(start.network.train())
+    original, resumed = start.network, start.network if start.checkpoint else None
+    if resumed:
+        original = task.start(experiment, load_network(Path(experiment.training.init or "")))
+    return Imitation(lesson_for, original, resumed, train, experiment.quantization, team)
 
 
 def _refitted(checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:

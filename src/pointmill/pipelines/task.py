@@ -1,6 +1,6 @@
 """What a task gives the pipelines, which know no task themselves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,6 @@ from pointmill.networks.network import Net
 from pointmill.runtime.tensors import Arrays
 from pointmill.tasks.table import SPECS
 from pointmill.training.loop import Lesson
-from pointmill.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Task:
     plan: Callable[[Any, int, float, dict[str, Any]], Experiment]
     settings_of: Callable[[Any], dict[str, Any]]  # those that a spec's weights are tied to
     start: Callable[[Any, Any], Net]  # for an experiment, from any trained network
-    lesson: Callable[[Any, Any, Sequence[Any], Team], Lesson]  # with the validation loaders
+    lesson: Callable[..., Lesson]  # from an experiment, a network, `val` loaders and a `team`
     probes: Callable[[Any], Probes]  # for a spec
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,9 +12,8 @@ from pointmill.config.documents import CONFIG_SUFFIXES
 from pointmill.config.loading import read_request
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import task_of
-from pointmill.errors import PointmillError
-from pointmill.launch import launch
-from pointmill.pipelines.run import Order, Run, require_free
+from pointmill.pipelines.orders import fulfil
+from pointmill.pipelines.run import Order, Run
 
 
 def train(
@@ -48,12 +46,6 @@ def train(
     """
     began = monotonic()
     extras.require("train", "Training")
-    if resume and overwrite:
-        raise PointmillError("A run cannot be both resumed and overwritten. Leave out one.")
-    if processes < 1 or (processes > 1 and "WORLD_SIZE" in os.environ):
-        raise PointmillError(
-            f"Cannot start {processes} processes. Give 1 or more, and under torchrun leave it out."
-        )
     arguments = {
         "data.classes": classes or None,
         "data.label_field": label_field,
@@ -68,13 +60,7 @@ def train(
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
     request = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
     order = Order(request, Path(out), device, resume, overwrite, began)
-    if "WORLD_SIZE" not in os.environ:  # else the first rank checks, for all
-        require_free(order.folder, overwrite or resume)
-    if processes == 1:
-        _carry_out(order)
-    else:
-        launch(partial(_carry_out, order), processes)
-    return Run(order.folder)
+    return fulfil(order, processes)
 
 
 def _as_config(data: str | os.PathLike[str] | Mapping[str, Any]) -> Path | Mapping[str, Any]:
@@ -83,9 +69,3 @@ def _as_config(data: str | os.PathLike[str] | Mapping[str, Any]) -> Path | Mappi
     if Path(data).suffix.lower() in CONFIG_SUFFIXES:
         return Path(data)
     return {"data": {"path": os.fspath(data)}}
-
-
-def _carry_out(order: Order) -> None:
-    from pointmill.pipelines.session import carry_out
-
-    carry_out(order)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pointmill import __version__
 from pointmill.errors import ModelError, reading_path
 from pointmill.runtime.tensors import Arrays, Tensor
+from pointmill.storage import atomic_file
 
 FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
@@ -32,6 +33,7 @@ class Manifest(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
     probe_tolerance: float
+    probe_norm: Literal["max", "rms"] = "max"  # a flipped rounding moves single int8 outputs far
     probe_copies: int | None = None  # that are as much work as a real input
     sha256: dict[str, str]
 
@@ -111,6 +113,7 @@ def seal_bundle(
     signature: tuple[list[Tensor], list[Tensor]],
     weights: Arrays,
     tolerance: float,
+    norm: Literal["max", "rms"],
     copies: int | None,
 ) -> None:
     """Add the probe, the weights and the manifest to a folder that holds the graph."""
@@ -122,11 +125,18 @@ def seal_bundle(
         metrics=metrics,
         inputs=signature[0],
         outputs=signature[1],
+        probe_norm=norm,
         probe_copies=copies,
         probe_tolerance=tolerance,
         sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE, WEIGHTS)},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def add_metrics(bundle: Bundle, **metrics: Any) -> None:
+    manifest = bundle.manifest.model_copy(update={"metrics": bundle.manifest.metrics | metrics})
+    with atomic_file(bundle.folder / MANIFEST) as stream:
+        stream.write(f"{manifest.model_dump_json(indent=2)}\n".encode())
 
 
 def signature_of(one: Arrays, other: Arrays) -> list[Tensor]:

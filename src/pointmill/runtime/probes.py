@@ -1,7 +1,7 @@
 """Inputs to try engines on, and the measure of whether two of them agree."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from pointmill.runtime.tensors import Arrays, Tensor, size_of
 _REALISTIC_BYTES = 8 * 2**20  # those of a tile
 _OPEN_LENGTH = 224  # for an axis other than the batch
 _LEAST_MAGNITUDE = 0.01
+_NORMS: dict[str, Callable[[np.ndarray], float]] = {
+    "max": lambda values: np.abs(values).max(),
+    "rms": lambda values: np.sqrt(np.square(values, dtype=float).mean()),
+}
 
 
 def enlarged_probe(bundle: Bundle) -> Arrays:
@@ -41,8 +45,9 @@ def tolerance_for(outputs: Arrays) -> float:
     return 1e-9 if any(array.dtype == np.float64 for array in outputs.values()) else 1e-3
 
 
-def difference(found: Arrays, expected: Arrays) -> float:
-    """The largest, as a share of its output's magnitude. Anything but floats must be equal."""
+def difference(found: Arrays, expected: Arrays, norm: str = "max") -> float:
+    """As a share of its output's magnitude, by `max` or `rms`. All but floats must be equal."""
+    size = _NORMS[norm]
     worst = 0.0
     for name, wanted in expected.items():
         output = found.get(name)
@@ -52,7 +57,7 @@ def difference(found: Arrays, expected: Arrays) -> float:
         if not np.array_equal(output[~finite], wanted[~finite], wanted.dtype.kind == "f"):
             return math.inf
         if finite.any():
-            magnitude = max(np.abs(wanted[finite]).max(), _LEAST_MAGNITUDE)
-            error = float(np.abs(output[finite] - wanted[finite]).max() / magnitude)
+            magnitude = max(size(wanted[finite]), _LEAST_MAGNITUDE)
+            error = float(size(output[finite] - wanted[finite]) / magnitude)
             worst = max(worst, math.inf if math.isnan(error) else error)
     return worst

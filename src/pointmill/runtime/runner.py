@@ -133,13 +133,14 @@ class Runner:
         """The default comes first. A rival must give its output to be timed for the lead."""
         expected, bundle = self.session.run(sample), self.artifact.bundle
         tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected)
+        norm = bundle.manifest.probe_norm if bundle else "max"
         sessions, size = {self.engine: self.session}, size_of(sample)
         trials = [Trial(self.engine, self._default.row.version, self.device, self.session.start_up)]
         for rival in rivals:
             trial, started = Trial(rival.name, rival.row.version), time.perf_counter()
             try:
                 session = self._open(rival)
-                error = difference(session.run(sample), expected)
+                error = difference(session.run(sample), expected, norm)
             except PointmillError as failure:
                 cause = failure.cause if isinstance(failure, OpeningError) else str(failure)
                 trials.append(replace(trial, fault=cause))

@@ -83,7 +83,7 @@ class Session:
         if nameless and (names := neo.output_names(form.file.parent, len(outputs))):
             self._rename(names)
         if artifact.bundle:
-            self.verify(*artifact.bundle.probe(), artifact.bundle.manifest.probe_tolerance)
+            self.verify(*artifact.bundle.probe())
         self.start_up = time.perf_counter() - started
 
     def run(self, inputs: Any) -> dict[str, np.ndarray]:
@@ -102,8 +102,10 @@ class Session:
         """What `run` would give the engine."""
         return {t.name: array for t, array in zip(self.inputs, self._check(inputs), strict=True)}
 
-    def verify(self, inputs: Arrays, expected: Arrays, tolerance: float) -> None:
-        if not (error := difference(self.run(inputs), expected)) <= tolerance:
+    def verify(self, inputs: Arrays, expected: Arrays) -> None:
+        manifest = self._artifact.require_bundle().manifest
+        error = difference(self.run(inputs), expected, manifest.probe_norm)
+        if not error <= manifest.probe_tolerance:
             raise OpeningError(
                 self._owner,
                 f"{self.name} on {self.device} does not give the trained network's output "

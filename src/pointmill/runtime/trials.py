@@ -22,6 +22,15 @@ from pointmill.storage import atomic_file, cache_root
 _ROUNDS, _LEAST_CALLS, _LEAST_SECONDS = 2, 2, 0.05
 CALLS_PER_TRIAL = 1 + _ROUNDS * _LEAST_CALLS
 _CPU_INFO = Path("/proc/cpuinfo")
+_INTEGER = {
+    "amx_int8": "AMX",
+    "avx512_vnni": "AVX-512 VNNI",
+    "avx_vnni": "AVX-VNNI",
+    "avx512bw": "AVX-512 without VNNI",
+    "avx2": "AVX2 without VNNI",
+    "i8mm": "Arm's I8MM",
+    "asimddp": "Arm's dot product",
+}
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,12 @@ class Memory:
     def keep(self, trials: list[Trial]) -> None:
         with suppress(PointmillError), atomic_file(self._path) as stream:
             stream.write(_TRIALS.dump_json(trials, indent=2))
+
+
+def integer_instructions() -> str:
+    """The best that this processor has for int8."""
+    flags = _CPU_INFO.read_text().partition("\n\n")[0].split() if _CPU_INFO.exists() else []
+    return next((name for flag, name in _INTEGER.items() if flag in flags), "unknown instructions")
 
 
 def _machine() -> list[object]:

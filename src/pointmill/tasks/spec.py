@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
+from pointmill.config.quantization import Int8
 from pointmill.config.settings import Settings
 from pointmill.errors import ModelError
 from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
@@ -13,6 +14,7 @@ class Spec(Settings):
     TASK: ClassVar[str]
 
     format_version: int
+    int8: Int8 | None = None
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
@@ -30,4 +32,4 @@ class Spec(Settings):
 
     def description(self) -> dict[str, Any]:
         """What a user would want to know of it."""
-        return self.model_dump(mode="json", exclude={"format_version", "units"})
+        return self.model_dump(mode="json", exclude={"format_version", "units", "int8"})

@@ -135,6 +135,12 @@ class Trainer:
                     self._save({}, self._outputs.last)
         return Outcome(now.step, stopping, self._outputs.best)
 
+    def settle(self) -> Outcome:
+        """Score and save the weights as they are."""
+        with closing(Board(None, self._settings.summary)) as board:
+            self._validate(board, planned=True)
+        return Outcome(self.progress.step, False, self._outputs.best)
+
     def _batches(self, phases: Sequence[Phase]) -> Iterator[tuple[Any, int]]:
         """With the epoch of each, counted within its phase. Every phase gets a step."""
         taken = self.progress.taken

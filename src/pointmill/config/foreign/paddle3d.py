@@ -30,7 +30,7 @@ _TRANSFORMS = (*_IMPLIED, *_FLIPS, "GlobalRotate", "GlobalScale")
 def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Translation:
     t = Translation("Paddle3D", document)
     if slimming := t.take("slim_type"):
-        t.has("slim_type", slimming, ["none"])
+        t.has("slim_type", slimming, ["QAT under `pointmill quantize --config` alone"])
     detects = str(t.document.at("model.type")) in DETECTORS
     if detects:
         paddle3d_detection.detector(t)
@@ -45,6 +45,11 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
 
     t.put("dataloader.batchsize", t.take("batch_size", 1))
     t.put("dataloader.batchsize_eval", t.take("val_batch_size", 1))
+    length_and_rate(t)
+    return t
+
+
+def length_and_rate(t: Translation) -> None:
     t.carry(
         {"iters": "training.steps"} if t.document.at("iters") else {"epochs": "training.epochs"}
     )
@@ -56,7 +61,6 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
         t.put("training.schedule", constant)
     if schedule := t.take("lr_scheduler"):
         t.put("training.schedule", {k: v for k, v in schedule.items() if k != "total_step"})
-    return t
 
 
 def _dataset(t: Translation, section: str, split: str, datasets: Collection[str]) -> None:

@@ -5,7 +5,9 @@ from itertools import islice
 from pathlib import Path
 
 from pointmill.errors import PointmillError, reading_path
-from pointmill.formats.boxes.plain import SUFFIXES, read_boxes
+from pointmill.formats.boxes.kitti import LABELS
+from pointmill.formats.boxes.lines import read_text
+from pointmill.formats.boxes.plain import SUFFIXES, resembles_boxes
 from pointmill.formats.finding import clouds_in, is_cloud
 
 _CLOUD_FOLDERS = ("points", "clouds", "scans", "lidar", "velodyne")
@@ -47,15 +49,20 @@ def has_boxes(folder: Path) -> bool:
         if apart and inner.keys() & _CLOUD_FOLDERS and box_files_in(apart[0]):
             return True
         with suppress(PointmillError):
-            if any(map(_holds_boxes, islice(filter(None, boxed_clouds(place).values()), _TRIED))):
+            files = filter(None, boxed_clouds(place).values())
+            small = (path for path in files if 0 < path.stat().st_size < _LARGEST)
+            if any(map(resembles_boxes, islice(small, _TRIED))):
                 return True
     return False
 
 
-def _holds_boxes(path: Path) -> bool:
-    with suppress(PointmillError):
-        return path.stat().st_size < _LARGEST and len(read_boxes(path)) > 0
-    return False
+def may_label(path: Path, cloud: Path) -> bool:
+    """Whether it is a file where the cloud's true boxes would be, and no JSON result of ours."""
+    if path.suffix.lower() not in SUFFIXES or frame_name(path) != frame_name(cloud):
+        return False
+    home, place = cloud.resolve().parent, path.resolve().parent
+    apart = place.name.lower() in (*_BOX_FOLDERS, LABELS) and place.parent in (home, home.parent)
+    return (place == home or apart) and path.is_file() and '"input_path"' not in read_text(path)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -48,6 +48,8 @@ class Objects:
                 )
             names.append(known[name.casefold()])
             rows.append([*numbers_in(words, path, number), 1.0][: _VALUES + 1])
+            if len(words) == _VALUES and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
+                raise FormatError(f"{path}, line {number}: its size is not above 0. Correct it.")
         return cls(np.array(names, str), np.array(rows).reshape(-1, _VALUES + 1))
 
     @classmethod

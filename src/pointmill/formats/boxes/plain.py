@@ -38,6 +38,7 @@ _SYNONYMS = {
 }
 _COLUMN_OF = {word: name for name, words in _SYNONYMS.items() for word in [name, *words.split()]}
 _FORM = "Write x y z length width height yaw class on each line"
+_USUAL_MOST = 200  # lines; more with only numbers are likelier to be points
 _NAME, _MOST_YAW = 7, 4 * math.pi
 
 
@@ -62,6 +63,17 @@ def read_boxes(path: Path) -> Boxes:
     return Boxes.gather(_from_json(path) if path.suffix.lower() == ".json" else _from_table(path))
 
 
+def resembles_boxes(path: Path) -> bool:
+    """Even if it has a fault that `read_boxes` would name."""
+    if path.suffix.lower() == ".json":
+        return bool(re.search(r'"(?:boxes|yaw)"\s*:', read_text(path)))
+    lines = read_lines(path)
+    rows = [_cells(line) for _, line in lines[:5]]
+    counts = [sum(not math.isnan(number_of(cell)) for cell in cells) for cells in rows]
+    named = any(_NAME <= count < len(cells) for count, cells in zip(counts, rows, strict=True))
+    return named or (len(lines) <= _USUAL_MOST and any(count in (7, 8) for count in counts))
+
+
 def as_records(boxes: Boxes) -> list[dict[str, Any]]:
     rounded = Boxes(boxes.values.round(4), boxes.names, boxes.scores.round(4))
     return [vars(box) | {"center": [*box.center], "size": [*box.size]} for box in rounded]
@@ -84,7 +96,7 @@ def place_of(name: str, path: Path) -> str:
 
 def _from_json(path: Path) -> list[Box]:
     try:
-        tree = json.loads(read_text(path))
+        tree = json.loads(read_text(path).rstrip() or "[]")
         records = _RECORDS.validate_python(tree.get("boxes") if isinstance(tree, dict) else tree)
     except json.JSONDecodeError as error:
         raise FormatError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None

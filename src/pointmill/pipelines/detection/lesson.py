@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pointmill.boxes import Boxes
 from pointmill.geometry.overlap import paired_iou
-from pointmill.loaders.detection.proposals import mistakes
+from pointmill.loaders.detection.proposals import Proposals, mistakes
 from pointmill.networks.detectors import PillarDetector
 from pointmill.networks.network import tensors_of
 from pointmill.pipelines.detection.testing import attempts_at, show
@@ -37,12 +37,13 @@ class DetectionLesson(TaskLesson):
         for own, scene, grid in zip(found, batch["scenes"], batch["grids"], strict=True):
             rough, classes, _ = finder.peaks(own, grid, LEAST_SCORE)
             proposals = [*proposals, mistakes(scene, rough, classes, finder.spec)]
-        inputs, targets = (
-            {name: np.concatenate([part[name] for part in side]) for name in side[0]}
-            for side in zip(*proposals, strict=True)
-        )
+        inputs, targets = _joined(proposals)
         corrections = self.network.refiner(**tensors_of(inputs, device))
         return loss + _refining_loss(corrections.float(), **targets)
+
+    def inputs(self, batch: Any) -> dict[str, Tensor]:
+        closeups = _joined(batch["proposals"])[0] if batch["proposals"] else {}
+        return tensors_of(batch["inputs"] | closeups, self._team.device)
 
     def validate(self, board: Board, step: int) -> Validation:
         """The score is the 3D AP of all classes and sets, each weighted by its objects."""
@@ -75,6 +76,11 @@ class DetectionLesson(TaskLesson):
         )
         scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
         return Validation(score, summary, scalars, {"ap": sets[0].ap, "frames": sets[0].frames})
+
+
+def _joined(proposals: list[Proposals]) -> list[dict[str, np.ndarray]]:
+    sides = zip(*proposals, strict=True)
+    return [{name: np.concatenate([p[name] for p in side]) for name in side[0]} for side in sides]
 
 
 def _refining_loss(

@@ -13,7 +13,6 @@ from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.metrics.confusion import Scores, count_pairs
 from pointmill.networks.layers import Segmenter
 from pointmill.networks.losses import disagreement, segmentation_loss
-from pointmill.networks.network import tensors_of
 from pointmill.pictures.colours import colours_of
 from pointmill.pipelines.lesson import TaskLesson, single_threaded_operators
 from pointmill.threads import map_ahead
@@ -40,7 +39,7 @@ class SegmentationLesson(TaskLesson):
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         settings, targets = self._experiment.training, batch["targets"].to(self._team.device)
-        logits = network(tensors_of(batch["inputs"], self._team.device)).float()
+        logits = network(self.inputs(batch)).float()
         self._latest, views = (batch, logits.detach()), len(logits) // len(targets)
         loss = segmentation_loss(logits, targets.repeat(views, 1), self._weights, settings.soft_iou)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
@@ -68,7 +67,7 @@ class SegmentationLesson(TaskLesson):
     def _confusion(self, loader: DataLoader[Any], board: Board, step: int) -> np.ndarray:
         @torch.no_grad()
         def run(batch: Batch) -> tuple[Batch, Tensor]:
-            return batch, self.network(tensors_of(batch["inputs"], self._team.device))
+            return batch, self.network(self.inputs(batch))
 
         pairs, written, shown = np.zeros((256, 256), np.int64), self._classes.written, 0
         with (

@@ -59,6 +59,8 @@ class BoxEvaluation:
     ) -> "BoxEvaluation":
         if len({type(attempt.true) for attempt in attempts}) > 1:
             raise PointmillError("Frames with and without a camera cannot be scored together.")
+        if isinstance(attempts[0].true, Objects) and _lack_outlines(attempts):
+            attempts = [Attempt(a.name, a.true.boxes(), a.found.boxes()) for a in attempts]
         score: Any = kitti_curves if isinstance(attempts[0].true, Objects) else plain_curves
         true = [_renamed(attempt.true, classes) for attempt in attempts]
         found = [_renamed(attempt.found, classes) for attempt in attempts]
@@ -93,6 +95,12 @@ class BoxEvaluation:
             }
             for name, kinds in self.curves.items()
         }
+
+
+def _lack_outlines(attempts: Sequence[Attempt]) -> bool:
+    """Data with no camera is often written in KITTI's format, with the same filler for each."""
+    outlines = np.concatenate([attempt.true.outlines for attempt in attempts])
+    return len(outlines) > 0 and bool((outlines[:, 3] == outlines[:, 1]).all())
 
 
 def _renamed(named: Named, classes: Mapping[str, list[str]]) -> Named:

@@ -11,6 +11,7 @@ from pointmill.boxes import Boxes
 from pointmill.datasets.frames import is_empty_scan, read_scan, whole
 from pointmill.errors import ConfigError, InputError, PointmillError
 from pointmill.formats import open_cloud
+from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source
@@ -21,7 +22,7 @@ from pointmill.predict.targets import PathLike
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays, size_of
 from pointmill.tasks.detection.detecting import BoxFinder
-from pointmill.tasks.detection.inputs import scan_of
+from pointmill.tasks.detection.inputs import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.tasks.detection.spec import DetectionSpec
 
 
@@ -81,6 +82,10 @@ class DetectionPredictor(SamplePredictor):
                     sample.origin,
                     list(self.spec.range),
                 )
+            if len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
+                log.warning(
+                    "%s has no intensity, so its boxes may be less accurate.", sample.origin
+                )
             yield DetectionResult(sample.origin, scan[:, :3], boxes, self.classes, self._calib)
 
     def _accept(self, given: Any, name: str) -> Any:
@@ -96,7 +101,8 @@ class DetectionPredictor(SamplePredictor):
         return scan_of(whole(Source(MemoryReader(given), self._hints)))
 
     def _files(self, given: PathLike) -> list[Path]:
-        return find_clouds([given])
+        is_boxed = Path(given).is_dir() and has_boxes(Path(given))
+        return (is_boxed and list(boxed_clouds(Path(given)))) or find_clouds([given])
 
     def _sample(self, path: Path) -> Arrays:
         scan = self._scan(path)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from pointmill.boxes import Boxes
 from pointmill.errors import FormatError
+from pointmill.formats.boxes.folder import may_label
 from pointmill.formats.boxes.kitti import Camera
 from pointmill.formats.boxes.plain import as_records, as_table
 from pointmill.pictures.birds_eye import birds_eye
@@ -65,6 +66,12 @@ class DetectionResult(SampleResult):
             target := self._target(save_path if is_file else Path(save_path, name), [".txt"])
         ) as stream:
             stream.write(objects.text().encode())
+        return target
+
+    def _target(self, path: PathLike, suffixes: Sequence[str]) -> Path:
+        target = super()._target(path, suffixes)
+        if self.path and may_label(target, self.path):
+            raise FormatError(f"{target}: it may hold true boxes. Delete it, or write elsewhere.")
         return target
 
     def _picture(self) -> Image.Image:

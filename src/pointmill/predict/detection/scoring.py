@@ -9,10 +9,11 @@ from pointmill.config.detection import DetectionData
 from pointmill.config.settings import validate
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries
+from pointmill.datasets.folder import split_folders
 from pointmill.datasets.frames import frame_of
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
-from pointmill.formats.boxes.kitti import SCORED, Objects
+from pointmill.formats.boxes.kitti import SCORED, Objects, labelled_folder
 from pointmill.formats.boxes.plain import read_boxes
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
 from pointmill.predict.detection.predictor import DetectionPredictor
@@ -52,7 +53,8 @@ def score_boxes(
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
-        dataset, out = _validation_set(entry, scored), None if save is None else Path(save)
+        is_root = bool(labelled_folder(Path(data)) or "train" in split_folders(Path(data)))
+        dataset, out = _validation_set(entry, scored, is_root), None if save is None else Path(save)
         attempts, failed = _detect(predictor, dataset, out, checks_names=not given)
     if not attempts:
         raise AlreadyReportedError(next(iter(failed.values())))
@@ -62,8 +64,9 @@ def score_boxes(
     return evaluation
 
 
-def _validation_set(entry: dict[str, Any], classes: Classes) -> Any:
-    cfg = Tree.of({"data": {"val": [entry], "classes": classes}})
+def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = False) -> Any:
+    """Data that `trains_too` and has no split is split as training would."""
+    cfg = Tree.of({"data": {"train": [entry] * trains_too, "val": [entry], "classes": classes}})
     if not len(dataset := build_dataset(cfg, entries(cfg, "val")[0], "val")[1]):
         raise PointmillError(f"{entry['path']}: it has no frames to score. Check its splits.")
     return dataset

@@ -16,7 +16,7 @@ CLOSEUP_FEATURES, SETTING_FEATURES = 7, 8  # the latter beside one for each clas
 
 _POINTS = 96
 _MARGIN = np.array([0.9, 0.6, 0.5])  # metres, on each side
-_UNITS = np.array([0.25, 0.15, 0.12, 0.12, 0.08, 0.08, 0.08])  # of the corrections
+UNITS = np.array([0.25, 0.15, 0.12, 0.12, 0.08, 0.08, 0.08])  # of the corrections
 
 
 def closeup_inputs(
@@ -38,11 +38,11 @@ def corrections_to(true: np.ndarray, rough: np.ndarray) -> np.ndarray:
     mirrors, shift = _mirrors(rough), turned(true[:, :3] - rough[:, :3], -rough[:, 6])
     turn = wrapped(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
     size = np.log(true[:, 3:6] / rough[:, 3:6])
-    return np.asarray(np.column_stack([shift * mirrors, size, turn]) / _UNITS)
+    return np.asarray(np.column_stack([shift * mirrors, size, turn]) / UNITS)
 
 
 def corrected(rough: np.ndarray, corrections: np.ndarray) -> np.ndarray:
-    mirrors, steps = _mirrors(rough), corrections[:, :7] * _UNITS
+    mirrors, steps = _mirrors(rough), corrections[:, :7] * UNITS
     place = rough[:, :3] + turned(steps[:, :3] * mirrors, rough[:, 6])
     yaw = wrapped(rough[:, 6] + steps[:, 6] * mirrors.prod(axis=1))
     return np.column_stack([place, grown(rough[:, 3:6], steps[:, 3:6]), yaw])

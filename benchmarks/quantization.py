@@ -1,0 +1,116 @@
+"""What int8 costs and gains, for segmentation and for detection."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import accuracy, detection
+from benchmarks.measure import (
+    AERIAL,
+    CLASSES,
+    POINTMILL,
+    measure,
+    print_header,
+    print_row,
+    run_parts,
+    tool,
+)
+from benchmarks.speed import VILLAGE, make_mosaic
+from pointmill.runtime.trials import integer_instructions
+
+_MODES = {"ptq": ["--mode", "ptq"], "qat": ["--mode", "qat", "--time", "2m"]}
+_ENGINES = ("onnxruntime", "openvino")
+_AGREEMENT = """
+import sys, pointmill
+from pointmill.pipelines import SemanticSegmentation
+cloud = pointmill.read(sys.argv[2])
+pipeline = SemanticSegmentation(sys.argv[1], device="cpu")
+ours = pipeline.run_inference({"point": cloud.xyz, **cloud.fields})
+for engine in sys.argv[3:]:
+    scores = next(pointmill.Predictor(sys.argv[1], engine=engine, keep=())(cloud)).scores
+    print(engine, f"{(scores.argmax(axis=1) == ours['predict_labels']).mean():.2%}")
+"""
+
+
+def variants(run: Path, out: Path) -> dict[str, Path]:
+    for name, options in _MODES.items():
+        measure(POINTMILL, "quantize", run, *options, "--out", out / name)
+    return {"float32": run, **{name: out / name for name in _MODES}}
+
+
+def network(run: Path, sample: Path) -> list[str]:
+    """The size of its graph, and its time on each engine."""
+    figures = json.loads(measure(POINTMILL, "bench", run, sample, "--json").stdout)
+    size = json.loads(measure(POINTMILL, "inspect", run / "model", "--json").stdout)["bytes"]
+    times = [
+        f"{1e3 * e['seconds']:.1f} ms" if e["agrees"] else "refused" for e in figures["engines"]
+    ]
+    return [f"{size / 1e3:,.0f} kB", *times]
+
+
+def segmentation(out: Path, segmenter: Path | None, **_: object) -> None:
+    if segmenter is None:
+        measure(
+            POINTMILL,
+            "train",
+            AERIAL,
+            *CLASSES,
+            "--time",
+            "2m",
+            "--out",
+            segmenter := out / "aerial",
+        )
+    runs = variants(segmenter, out / "segmentation")
+    cleared = accuracy.copy_tiles(AERIAL / "test", out / "cleared", None, clear=True)
+    make_mosaic(mosaic := out / "mosaic.laz", VILLAGE, 5e6, round_trip=False)
+    print_header("Segmentation", "Test mIoU", "Graph", *_ENGINES, "5 M points, file to file")
+    for name, run in runs.items():
+        cells = network(run, VILLAGE)
+        measure(POINTMILL, "predict", run, cleared, "--out", out / name)
+        miou = tool("score.py", AERIAL / "test", out / name).split()[-1]
+        seconds = measure(POINTMILL, "predict", run, mosaic, "--out", out / "out.laz").seconds
+        print_row(name, miou, *cells, f"{seconds:.1f} s")
+    agreement = measure(sys.executable, "-c", _AGREEMENT, runs["qat"], VILLAGE, *_ENGINES).stdout
+    print(f"\nLabels as in PyTorch: {', '.join(agreement.splitlines())}")
+
+
+def boxes(out: Path, detector: Path | None, **_: object) -> None:
+    if detector is None:
+        measure(
+            POINTMILL, "train", detection.KITTI, "--time", "10m", "--out", detector := out / "kitti"
+        )
+    print_header("Detection", "Car 3D AP", "Graph", *_ENGINES, "Scan to boxes")
+    for name, run in variants(detector, out / "detection").items():
+        cells = network(run, detection.scans()[0])
+        scores = json.loads(measure(POINTMILL, "evaluate", run, detection.KITTI, "--json").stdout)[
+            "ap"
+        ]
+        taken = detection.time_scans(run)[1]
+        print_row(name, f"{scores['Car']['3d']['moderate']:.1f}", *cells, f"{taken:.1f} ms")
+
+
+def full_size(out: Path, peer: Path | None, **_: object) -> None:
+    """For speed alone, so it is all but untrained and every layer is made int8."""
+    run = detection.published_pointpillars(out)
+    everything = "quantization.tolerance=1e9", "quantization.batches=1"
+    measure(POINTMILL, "quantize", run, *everything, "--out", out / "pointpillars-int8")
+    print_header("PointPillars", "Engine", "Scan to boxes")
+    if peer:
+        print_row("Open3D-ML's", "PyTorch", f"{detection.time_peer(peer, 4)[0]:.0f} ms")
+    for name, path in {"float32": run, "int8": out / "pointpillars-int8"}.items():
+        engine, taken, _memory = detection.time_scans(path, 4)
+        print_row(name, engine, f"{taken:.0f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--segmenter", type=Path, metavar="RUN", help="in place of training one")
+    parser.add_argument("--detector", type=Path, metavar="RUN", help="likewise")
+    parser.add_argument("--peer", type=Path, metavar="PYTHON", help="an interpreter with Open3D-ML")
+    print(integer_instructions())
+    run_parts(parser, [segmentation, boxes, full_size], "runs/quantization")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""How a network becomes int8."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from pointmill.config.settings import Settings, Share
+
+LayerKind = Literal["Linear", "Conv2D", "Conv2DTranspose"]
+
+
+class Rounding(Settings):
+    """Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot fill."""
+
+    weight_bits: int = Field(default=7, ge=4, le=8)
+    per_channel: bool = True
+    symmetric: bool = False  # whether activations that can be negative reach as far each way
+    moving_rate: Share = 1.0  # the share of an activation's range that a step of training keeps
+
+
+class Quantization(Rounding):
+    mode: Literal["ptq", "qat"] = "ptq"
+    layers: list[LayerKind] = Field(default=["Linear", "Conv2D", "Conv2DTranspose"], min_length=1)
+    batches: PositiveInt = 8  # to calibrate on
+    tolerance: NonNegativeFloat = 0.005  # of the discrepancy that the int8 layers add up to
+
+
+class Int8(Rounding):
+    """What a spec says of a quantised network."""
+
+    layers: tuple[str, ...]

@@ -1,0 +1,183 @@
+"""Layers that round as an integer kernel will, and export as ONNX's Q and DQ around themselves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pointmill.config.quantization import Int8, Rounding
+from pointmill.networks.folding import fold_norms
+
+KINDS = {nn.Linear: "Linear", nn.Conv2d: "Conv2D", nn.ConvTranspose2d: "Conv2DTranspose"}
+
+_TOP = 255
+
+
+class Levels(nn.Module):
+    """The 256 values that an activation may take. Zero is always one of them."""
+
+    bounds: Tensor
+
+    def __init__(self, rounding: Rounding) -> None:
+        super().__init__()
+        self.rounding = rounding
+        self.register_buffer("bounds", torch.zeros(2))
+
+    def watch(self, x: Tensor, weight: float) -> None:
+        """Move the range by that share of the way to this tensor's."""
+        low, high = x.detach().float().aminmax()
+        if self.rounding.symmetric:
+            high = torch.maximum(high, -low)
+            low = torch.where(low < 0, -high, 0)
+        self.bounds.lerp_(torch.stack([low.clamp(max=0), high.clamp(min=0)]), weight)
+
+    def steps(self) -> tuple[Tensor, Tensor]:
+        """The size of one, and the number of the level that is zero."""
+        scale = ((self.bounds[1] - self.bounds[0]) / _TOP).clamp(min=1e-6)
+        return scale, (-self.bounds[0] / scale).round().int()
+
+    def freeze(self) -> None:
+        scale, zero = self.steps()
+        self.scale, self.zero = nn.Buffer(scale), nn.Buffer(zero.to(torch.uint8))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The result remembers its levels, so that the next layer does not round it again."""
+        if torch.compiler.is_compiling():
+            whole = _operator("QuantizeLinear", x, self.scale, self.zero, dtype=torch.uint8)
+            rounded = _operator("DequantizeLinear", whole, self.scale, self.zero)
+        else:
+            if self.training and self.rounding.moving_rate < 1:
+                self.watch(x, 1 - self.rounding.moving_rate)
+            rounded = torch.fake_quantize_per_tensor_affine(x.float(), *self.steps(), 0, _TOP)
+        rounded.levels = self  # type: ignore[attr-defined]
+        return rounded
+
+
+class Int8Layer(nn.Module):
+    """A layer, with any ReLU after it. It stays in float until it is `enabled`."""
+
+    def __init__(self, layer: Any, rounding: Rounding) -> None:
+        super().__init__()
+        self.kind, self.rounding = KINDS[type(layer)], rounding
+        self.spread = layer.stride[0] if isinstance(layer, nn.ConvTranspose2d) else 0
+        self.layer = _pointwise(layer) if self.spread else layer
+        self.before, self.after = Levels(rounding), Levels(rounding)
+        self.relu = self.enabled = False
+        self.watching = 0.0  # while calibrating, the weight of the next batch
+        self._input_scale = torch.ones(())
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self._rounded(x) if self.enabled else self._exact(x)
+        if not (step := self.spread):
+            return y
+        blocks = y.permute(0, 2, 3, 1).unflatten(3, (step, step, y.shape[1] // step**2))
+        return blocks.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+    def _exact(self, x: Tensor) -> Tensor:
+        y: Tensor = self.layer(x).relu_() if self.relu else self.layer(x)
+        if self.watching:
+            self.before.watch(x, self.watching)
+            self.after.watch(y, self.watching)
+        return y
+
+    def _rounded(self, x: Tensor) -> Tensor:
+        x = x if hasattr(x, "levels") else self.before(x)
+        if torch.compiler.is_compiling():
+            weight = _operator("DequantizeLinear", self.whole, self.scale, self.zero, axis=0)
+            bias = _operator("DequantizeLinear", self.offsets, self.offset_scale, axis=0)
+        else:
+            self._input_scale = x.levels.steps()[0]  # type: ignore[attr-defined]
+            scale, most = self._weight_steps()
+            zero, bias = torch.zeros_like(scale).int(), self.layer.bias
+            weight = torch.fake_quantize_per_channel_affine(
+                self.layer.weight, scale, zero, 0, -most, most
+            )
+        y = self._compute(x, weight, bias)
+        y = y.relu() if self.relu else y
+        # onnxruntime's integer convolutions give only integers; its products can give floats.
+        return self.after(y) if self.relu or self.kind != "Linear" else y
+
+    def freeze(self) -> None:
+        """Full 8-bit weights are stored unsigned, for which onnxruntime has exact kernels."""
+        (scale, most), weight = self._weight_steps(), self.layer.weight
+        shape = [-1] + [1] * (weight.ndim - 1)
+        zero, dtype = (128, torch.uint8) if self.rounding.weight_bits == 8 else (0, torch.int8)
+        whole = (weight / scale.view(shape)).round().clamp(-most, most) + zero
+        bias = 0 * scale if self.layer.bias is None else self.layer.bias
+        self.whole, self.scale = nn.Buffer(whole.to(dtype).contiguous()), nn.Buffer(scale)
+        self.zero = nn.Buffer(torch.full_like(scale, zero, dtype=dtype))
+        self.offset_scale = nn.Buffer(scale * self._input_scale)
+        self.offsets = nn.Buffer((bias / self.offset_scale).round().clamp(-(2**30), 2**30).int())
+
+    def _weight_steps(self) -> tuple[Tensor, int]:
+        largest = self.layer.weight.detach().abs().flatten(1).amax(dim=1)
+        least = largest.max() * (0.01 if self.rounding.per_channel else 1)  # or a bias may overflow
+        most = 2 ** (self.rounding.weight_bits - 1) - 1
+        return largest.maximum(least).clamp(min=1e-4) / most, most
+
+    def _compute(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.kind == "Linear":
+            return functional.linear(x, weight, bias)
+        return functional.conv2d(x, weight, bias, self.layer.stride, self.layer.padding)
+
+
+def make_quantizable(network: Any, int8: Int8) -> None:
+    """In place. Its spec then says which of its layers are int8."""
+    _wrap(fold_norms(network.eval()), int8)
+    enable(network, int8)
+
+
+def enable(network: Any, int8: Int8) -> None:
+    network.spec = network.spec.model_copy(update={"int8": int8})
+    for name, layer in int8_layers(network).items():
+        layer.enabled = name in int8.layers
+
+
+def int8_layers(network: nn.Module) -> dict[str, Int8Layer]:
+    return {name: m for name, m in network.named_modules() if isinstance(m, Int8Layer)}
+
+
+def freeze(network: nn.Module, example: Mapping[str, Tensor]) -> None:
+    """Make the integers that export needs. A run shows each layer whose levels its input has."""
+    if layers := [layer for layer in int8_layers(network).values() if layer.enabled]:
+        network(example)
+        for part in (part for layer in layers for part in (layer, layer.before, layer.after)):
+            part.freeze()
+
+
+def _wrap(module: nn.Module, rounding: Rounding) -> None:
+    previous = None
+    for name, child in list(module.named_children()):
+        if type(child) in KINDS:
+            setattr(module, name, child := Int8Layer(child, rounding))
+        elif (
+            type(child) is nn.ReLU
+            and type(module) is nn.Sequential
+            and isinstance(previous, Int8Layer)
+        ):
+            previous.relu = True
+            setattr(module, name, nn.Identity())
+        else:
+            _wrap(child, rounding)
+        previous = child
+
+
+def _pointwise(layer: nn.ConvTranspose2d) -> nn.Conv2d:
+    """Engines have no integer kernel for it, so a cell's block is first computed as channels."""
+    assert layer.bias is not None
+    assert layer.kernel_size == layer.stride
+    weight = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 2)
+    pointwise = nn.Conv2d(layer.in_channels, len(weight), 1, device=weight.device)
+    pointwise.weight = nn.Parameter(weight[:, :, None, None].clone())
+    pointwise.bias = nn.Parameter(layer.bias.detach().repeat(layer.stride[0] ** 2))
+    return pointwise
+
+
+def _operator(
+    name: str, *inputs: Tensor, dtype: torch.dtype = torch.float32, **attributes: Any
+) -> Tensor:
+    return torch.onnx.ops.symbolic(
+        name, inputs, attributes, dtype=dtype, shape=inputs[0].shape, version=18
+    )

@@ -1,0 +1,85 @@
+"""`pointmill.quantize`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from time import monotonic
+
+from pointmill import extras
+from pointmill.config.data import SPLITS
+from pointmill.config.documents import read_layers
+from pointmill.config.foreign.paddle3d_quantization import ours_or_translated
+from pointmill.config.stacking import Layer, stack
+from pointmill.config.tree import INHERITED, leaves
+from pointmill.errors import PointmillError
+from pointmill.pipelines.orders import fulfil
+from pointmill.pipelines.run import CONFIG, MODEL, Order, Run
+from pointmill.predict.tradeoff import record_tradeoff
+from pointmill.runtime.bundle import Bundle
+
+_DATA_KEYS = ("classes", "ignored", "range", "density")  # that a spec may have
+_GENTLE = {"type": "Adam", "weight_decay": 0, INHERITED: False}
+_DEFAULTS = {
+    "data": {"warmup": [], "pretrain": []},
+    "training": {"time": 120, "learning_rate": 1e-4, "optimizer": _GENTLE, "precision": "float32"},
+    "quantization": {},
+}
+
+
+def quantize(
+    run: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    mode: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    time: str | float | None = None,
+    steps: int | None = None,
+    device: str | None = None,
+    processes: int = 1,
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Run:
+    """Make a new run with an int8 bundle, from a run's model and on its data.
+
+    `mode` is `ptq`, which only calibrates, or `qat`, which then trains. By default it is `qat` if a
+    length is given. `config` is a file of ours, or one of Paddle3D's for QAT.
+    """
+    began, folder = monotonic(), Path(out)
+    extras.require("train", "Quantising")
+    source = Bundle.open(Path(run))
+    home = source.folder.parent if source.folder.name == MODEL else source.folder
+    if folder.resolve() == home.resolve() or folder.resolve().is_relative_to(
+        source.folder.resolve()
+    ):
+        raise PointmillError(f"{out}: this is the run to quantise. Choose another --out.")
+
+    lengths = {"training.time": time, "training.steps": steps}
+    given = {**(settings or {}), **{k: v for k, v in lengths.items() if v is not None}}
+    own = [*ours_or_translated(read_layers(Path(config)))] if config else []
+    stated = {key: value for _, layer in own for key, value in leaves(layer)} | given
+    mode = mode or stated.get("quantization.mode")
+    trains = any(stated.get(f"training.{length}") for length in ("time", "steps", "epochs"))
+    if trains and str(mode := mode or "qat").lower() == "ptq":
+        raise PointmillError("ptq does not train, so it has no length. Leave that out, or use qat.")
+    given |= {"quantization.mode": str(mode).lower()} if mode else {}
+
+    base: list[Layer]
+    if resume and (folder / CONFIG).is_file():
+        base = [*read_layers(folder / CONFIG)]
+    elif (home / CONFIG).is_file():
+        base = [*read_layers(home / CONFIG), ("", _DEFAULTS)]
+        base += [("", {"data": {split: [] for split in SPLITS}})] * ("data.path" in stated)
+    elif stated.keys() & {"data.path", "data.train"}:
+        data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
+        base = [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]
+    else:
+        raise PointmillError(
+            f"{run}: a bundle does not say what it was trained on. Give its run folder, or "
+            "data.path=FOLDER."
+        )
+    request = stack([*base, *own], given | {"training.init": str(source.folder)})
+    result = fulfil(Order(request, folder, device, resume, overwrite, began), processes)
+    if int(os.environ.get("RANK", 0)) == 0:
+        record_tradeoff(source.folder, result.model_dir)
+    return result
