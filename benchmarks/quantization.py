@@ -91,7 +91,7 @@ def boxes(out: Path, detector: Path | None, **_: object) -> None:
 
 
 def full_size(out: Path, peer: Path | None, **_: object) -> None:
-    """For speed alone, so it is all but untrained and every layer is made int8."""
+    """For speed alone, so it is all but untrained, and its tolerance is lifted."""
     run = detection.published_pointpillars(out)
     everything = "quantization.tolerance=1e9", "quantization.batches=1"
     measure(POINTMILL, "quantize", run, *everything, "--out", out / "pointpillars-int8")

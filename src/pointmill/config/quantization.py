@@ -22,7 +22,7 @@ class Quantization(Rounding):
     mode: Literal["ptq", "qat"] = "ptq"
     layers: list[LayerKind] = Field(default=["Linear", "Conv2D", "Conv2DTranspose"], min_length=1)
     batches: PositiveInt = 8  # to calibrate on
-    tolerance: NonNegativeFloat = 0.005  # of the discrepancy that the int8 layers add up to
+    tolerance: NonNegativeFloat = 0.03  # of the discrepancy that the int8 layers add up to
 
 
 class Int8(Rounding):

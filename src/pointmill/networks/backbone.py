@@ -35,7 +35,7 @@ class PillarEncoder(nn.Module):
             x = layer(x).relu()
             pooled = gather_max(x, inputs["members"]).index_select(0, inputs["pillar"].long())
             x = torch.cat([x, pooled], dim=1)
-        pillars = nn.functional.pad(gather_max(last(x), inputs["members"]).relu(), (0, 0, 1, 0))
+        pillars = nn.functional.pad(gather_max(last(x).relu(), inputs["members"]), (0, 0, 1, 0))
         return nn.functional.embedding(inputs["canvas"], pillars, 0).permute(0, 3, 1, 2)
 
 

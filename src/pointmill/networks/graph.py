@@ -15,7 +15,7 @@ from pointmill.networks.network import Net, tensors_of
 from pointmill.runtime.tensors import Arrays, Tensor
 
 _OPSET = 18
-_MOVES = ("Gather", "ReduceMax", "Reshape", "Transpose")
+_MOVES = ("DepthToSpace", "Gather", "Pad", "ReduceMax", "Reshape", "Transpose")
 
 
 def write_graph(network: Net, example: Arrays, inputs: Sequence[Tensor], path: Path) -> None:
@@ -58,6 +58,9 @@ def _round_early(graph: Any) -> None:
         first = None
         while (node := source.producer()) and node.op_type in _MOVES and len(source.uses()) == 1:
             first, source = node, node.inputs[0]
+            if node.op_type == "Pad":  # with zeros, which now have a level
+                node.resize_inputs(3)
+                node.replace_input_with(2, rounding.inputs[2])
         if first is not None:
             for user, slot in list(rounding.outputs[0].uses()):
                 user.replace_input_with(slot, result)

@@ -66,20 +66,21 @@ class Int8Layer(nn.Module):
         self.before, self.after = Levels(rounding), Levels(rounding)
         self.relu = self.enabled = False
         self.watching = 0.0  # while calibrating, the weight of the next batch
+        self.work = 0  # multiplications, over those batches
         self._input_scale = torch.ones(())
 
     def forward(self, x: Tensor) -> Tensor:
         y = self._rounded(x) if self.enabled else self._exact(x)
-        if not (step := self.spread):
-            return y
-        blocks = y.permute(0, 2, 3, 1).unflatten(3, (step, step, y.shape[1] // step**2))
-        return blocks.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+        y = functional.pixel_shuffle(y, self.spread) if self.spread else y
+        # onnxruntime's integer convolutions give only integers; its products can give floats.
+        return self.after(y) if self.enabled and (self.relu or self.kind != "Linear") else y
 
     def _exact(self, x: Tensor) -> Tensor:
         y: Tensor = self.layer(x).relu_() if self.relu else self.layer(x)
         if self.watching:
             self.before.watch(x, self.watching)
             self.after.watch(y, self.watching)
+            self.work += y.numel() * self.layer.weight[0].numel()
         return y
 
     def _rounded(self, x: Tensor) -> Tensor:
@@ -95,9 +96,7 @@ class Int8Layer(nn.Module):
                 self.layer.weight, scale, zero, 0, -most, most
             )
         y = self._compute(x, weight, bias)
-        y = y.relu() if self.relu else y
-        # onnxruntime's integer convolutions give only integers; its products can give floats.
-        return self.after(y) if self.relu or self.kind != "Linear" else y
+        return y.relu() if self.relu else y
 
     def freeze(self) -> None:
         """Full 8-bit weights are stored unsigned, for which onnxruntime has exact kernels."""
@@ -168,10 +167,10 @@ def _pointwise(layer: nn.ConvTranspose2d) -> nn.Conv2d:
     """Engines have no integer kernel for it, so a cell's block is first computed as channels."""
     assert layer.bias is not None
     assert layer.kernel_size == layer.stride
-    weight = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 2)
+    weight = layer.weight.detach().permute(1, 2, 3, 0).flatten(0, 2)
     pointwise = nn.Conv2d(layer.in_channels, len(weight), 1, device=weight.device)
     pointwise.weight = nn.Parameter(weight[:, :, None, None].clone())
-    pointwise.bias = nn.Parameter(layer.bias.detach().repeat(layer.stride[0] ** 2))
+    pointwise.bias = nn.Parameter(layer.bias.detach().repeat_interleave(layer.stride[0] ** 2))
     return pointwise
 
 

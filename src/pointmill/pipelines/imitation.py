@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -13,12 +14,14 @@ from torch.utils.data import DataLoader
 from pointmill.config.quantization import Quantization
 from pointmill.config.training import Summary
 from pointmill.loaders.sampling import endless
-from pointmill.networks.network import Net
+from pointmill.networks.network import Net, tensors_of
+from pointmill.pipelines.task import task_named
 from pointmill.training.board import Board
 from pointmill.training.calibration import quantized
 from pointmill.training.loop import Validation
 from pointmill.training.team import Team
 
+_CHECKS = 3  # batches
 _LOSS_SCALE = 100  # so that the progress line has digits to show
 
 
@@ -38,8 +41,13 @@ class Imitation:
         team: Team,
     ) -> None:
         self._original = lesson_for(original.eval())
-        batches = map(self._original.inputs, islice(endless(loader, 0), settings.batches))
-        network = resumed or team.decide(lambda: quantized(original, [*batches], settings).cpu())
+        first = islice(endless(loader, 0), settings.batches)
+        batches, self._team = list(map(self._original.inputs, first)), team
+        self._checks = batches[:_CHECKS]
+        probe = tensors_of(task_named(original.spec.TASK).probes(original.spec).larger, team.device)
+        network = resumed or team.decide(
+            lambda: quantized(original, batches, probe, settings).cpu()
+        )
         self._own = lesson_for(network.train())
         self.network, self.checkpoint = self._own.network, self._own.checkpoint
 
@@ -50,9 +58,14 @@ class Imitation:
         return loss
 
     def validate(self, board: Board, step: int) -> Validation:
-        own = self._own.validate(board, step)
+        """The best weights are the closest: a task's score is too noisy to tell them apart."""
+        own, pair = self._own.validate(board, step), (self.network, self._original.network)
+        with torch.no_grad():
+            gaps = [self.network.discrepancy(*(n(inputs) for n in pair)) for inputs in self._checks]
+        gap = float(self._team.total(np.array([float(sum(gaps))]))[0])
         scores = {"float32": self._original_score, "int8": own.score}
-        return replace(own, metrics=own.metrics | {"scores": scores})
+        summary = f"{own.summary}, discrepancy {gap / len(gaps) / self._team.ranks.size:.2g}"
+        return replace(own, score=-gap, summary=summary, metrics=own.metrics | {"scores": scores})
 
     @cached_property
     def _original_score(self) -> float:

@@ -29,7 +29,7 @@ from pointmill.pipelines.weights import load_network, restored
 from pointmill.progress import log
 from pointmill.training.budget import Budget
 from pointmill.training.checkpoint import Checkpoint
-from pointmill.training.loop import Lesson, Outcome, Outputs, Phase, Trainer
+from pointmill.training.loop import VALIDATE_AT, Lesson, Outcome, Outputs, Phase, Trainer
 from pointmill.training.team import Team, joined, torch_device
 
 _CENSUS_SHARE, _PREPARING_SHARE = 0.05, 0.1  # of a time budget, before training must start
@@ -77,7 +77,7 @@ def train_with(
             outcome = trainer.settle()
         if mode != "ptq":
             budget = Budget(steps, settings.time, order.began, trainer.progress)
-            outcome = trainer.fit(phases, budget)
+            outcome = trainer.fit(phases, budget, [1.0] if mode else VALIDATE_AT)
 
     network = team.decide(lambda: _finish(folder, outcome) if team.leads else start.network)
     if outcome.interrupted and outcome.steps != settings.stop_at:
@@ -185,7 +185,8 @@ def _names(experiment: Experiment, split: str, loaders: Sequence[Any]) -> list[s
 def _finish(folder: Path, outcome: Outcome) -> Net:
     source = outcome.checkpoint if outcome.checkpoint.exists() else folder / layout.LAST
     bundling.write_bundle(source, folder / layout.MODEL)
-    log.info("Trained for %d steps. The model is in %s", outcome.steps, folder / layout.MODEL)
+    trained = f"Trained for {outcome.steps} steps. " * bool(outcome.steps)
+    log.info("%sThe model is in %s", trained, folder / layout.MODEL)
     if outcome.interrupted:
         log.info("To go on, give the same command with --resume.")
     return load_network(source)

@@ -27,7 +27,7 @@ from pointmill.training.signals import stop_requests
 from pointmill.training.team import Team
 
 # Late, because while the rate is high a small validation set would crown a lucky step.
-_VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
+VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
 _MOST_SECONDS_UNSAVED = 120
 _LOG_EVERY = 10  # steps
 _SETTLING = WarmupCosine(learning_rate=0.1)
@@ -91,8 +91,10 @@ class Trainer:
         self._optimizer.restore(checkpoint.training["optimizer"])
         self.progress = Progress(**checkpoint.training["progress"])
 
-    def fit(self, phases: Sequence[Phase], budget: Budget) -> Outcome:
-        """Train until the budget is spent or a stop is asked for."""
+    def fit(
+        self, phases: Sequence[Phase], budget: Budget, validate_at: Sequence[float] = VALIDATE_AT
+    ) -> Outcome:
+        """Train until the budget is spent or a stop is asked for. `validate_at` has shares."""
         now, settings, team = self.progress, self._settings, self._team
         now.share, stopping = budget.share_before_any_step(), False
         network, logs = team.averaging(self._lesson.network), self._outputs.logs
@@ -126,7 +128,7 @@ class Trainer:
                     board.scalar("train/loss", now.loss, now.step)
                     board.scalar("train/learning_rate", rate, now.step)
                     board.scalar("train/epoch", epoch + 1, now.step)
-                planned = any(before < share <= now.share for share in _VALIDATE_AT)
+                planned = any(before < share <= now.share for share in validate_at)
                 planned |= self._every(settings.validate_every)
                 if planned or stopping:
                     if self._validate(board, planned) and not planned:
