@@ -84,12 +84,13 @@ class Int8Layer(nn.Module):
         return y
 
     def _rounded(self, x: Tensor) -> Tensor:
+        bias: Tensor | None
         x = x if hasattr(x, "levels") else self.before(x)
         if torch.compiler.is_compiling():
             weight = _operator("DequantizeLinear", self.whole, self.scale, self.zero, axis=0)
             bias = _operator("DequantizeLinear", self.offsets, self.offset_scale, axis=0)
         else:
-            self._input_scale = x.levels.steps()[0]  # type: ignore[attr-defined]
+            self._input_scale = x.levels.steps()[0]
             scale, most = self._weight_steps()
             zero, bias = torch.zeros_like(scale).int(), self.layer.bias
             weight = torch.fake_quantize_per_channel_affine(

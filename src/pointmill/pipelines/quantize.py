@@ -57,7 +57,9 @@ def quantize(
     lengths = {"training.time": time, "training.steps": steps}
     given = {**(settings or {}), **{k: v for k, v in lengths.items() if v is not None}}
     own = [*ours_or_translated(read_layers(Path(config)))] if config else []
-    stated = {key: value for _, layer in own for key, value in leaves(layer)} | given
+    stated: dict[str, Any] = {
+        key: value for _, layer in own for key, value in leaves(layer)
+    } | given
     mode = mode or stated.get("quantization.mode")
     trains = any(stated.get(f"training.{length}") for length in ("time", "steps", "epochs"))
     if trains and str(mode := mode or "qat").lower() == "ptq":

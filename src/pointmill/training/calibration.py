@@ -33,7 +33,7 @@ def quantized(
     )
     make_quantizable(network, Int8(layers=(), **rounding))
     network.to(next(original.parameters()).device)
-    layers, trials = int8_layers(network), []
+    layers, trials = int8_layers(network), list[tuple[Inputs, object]]()
     names = [name for name, layer in layers.items() if layer.kind in settings.layers]
     if not names:
         raise PointmillError(f"The network has no layer of the kinds {', '.join(settings.layers)}.")

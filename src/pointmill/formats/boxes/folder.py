@@ -11,7 +11,7 @@ from pointmill.formats.boxes.plain import SUFFIXES, resembles_boxes
 from pointmill.formats.finding import clouds_in, is_cloud
 
 _CLOUD_FOLDERS = ("points", "clouds", "scans", "lidar", "velodyne")
-_BOX_FOLDERS = ("labels", "boxes", "label", "annotations")
+_BOX_FOLDERS = ("labels", "label", "annotations")  # not `boxes`, where results often go
 _TRIED, _LARGEST = 20, 2**20
 
 
