@@ -132,6 +132,7 @@ def test_box_tables_as_people_save_them(content, tmp_path):
     [
         ("a.txt", CLEAN + "1 2 3 Car", "line 3: it has 4 values"),
         ("a.txt", CLEAN.replace("3.5", "nan"), "line 2: 'nan' is not a number"),
+        ("a.txt", CLEAN.replace("10.5", "#REF!"), "line 1: '#REF!' is not a number"),
         ("a.txt", CLEAN.replace("4.2", "-4.2"), "line 1: a box needs a size above 0"),
         ("a.txt", CLEAN.replace("0.25", "90"), "a yaw in radians"),
         ("a.json", '{"boxes": [\n{]}', "line 2: not JSON"),

@@ -2,10 +2,13 @@
 
 import codecs
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from pointmill.errors import FormatError, reading_path
+
+_is_comment = re.compile(r"#(?!N/A|[A-Z/0]+[!?])").match  # a spreadsheet's errors are no comments
 
 
 def read_text(path: Path) -> str:
@@ -18,7 +21,9 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """With their numbers, and without empty ones and comments."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-    return [(number, line) for number, line in lines if line.strip(",;\t ") and line[0] != "#"]
+    return [
+        (number, line) for number, line in lines if line.strip(",;\t ") and not _is_comment(line)
+    ]
 
 
 def numbers_in(words: Sequence[str], path: Path, line: int) -> list[float]:

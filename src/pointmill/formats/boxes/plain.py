@@ -147,4 +147,4 @@ def _cells(line: str) -> list[str]:
 
 
 def _columns(cells: list[str]) -> list[str]:
-    return [_COLUMN_OF.get(cell.casefold().replace(" ", "_"), "") for cell in cells]
+    return [_COLUMN_OF.get(re.sub(r"[\s_-]+", "_", cell.casefold()), "") for cell in cells]
