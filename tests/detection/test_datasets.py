@@ -115,6 +115,7 @@ def test_a_sweep_is_moved_into_the_keyframe(shared, tmp_path):
         CLEAN.replace(" ", "\t").replace("\n", "\r\n\r\n").encode("utf-16"),
         CLEAN.replace(" ", ", ").encode("utf-8-sig"),
         CLEAN.replace(".", ",").encode(),
+        CLEAN.replace(" ", " ,").encode(),
         (CLEAN.replace(" ", ";").replace(".", ",") + ";;;;;;;\n").encode(),
         "Car 10.5 -2 -0.9 4.2 1.8 1.5 0.25\n# two\nFußgänger 20 3.5 -.8 .7 .6 1.7 -3".encode(),
         "Drive 7\nID,Class,X,Y,Z,W,L,H,Heading\n1,Car,10.5,-2,-0.9,1.8,4.2,1.5,0.25\n"

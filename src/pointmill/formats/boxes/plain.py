@@ -138,7 +138,7 @@ def _from_table(path: Path) -> list[Box]:
 
 def _cells(line: str) -> list[str]:
     mark = next((mark for mark in ";\t," if line.count(mark) >= _NAME), " ")
-    if mark == "," and len(line.split()) > _NAME and ", " not in line:
+    if mark == "," and len(line.split()) > _NAME and not re.search(r"\D,|,\D", line):
         mark = " "  # the commas are decimal
     text = " ".join(line.split()) if mark == " " else line.rstrip(mark)
     return [
