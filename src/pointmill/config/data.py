@@ -12,6 +12,7 @@ from pointmill.formats.source import Hints
 
 PHASES = ("warmup", "pretrain", "train")
 SPLITS = (*PHASES, "val", "test")
+HELD_OUT = 0.15  # the share that validates, of data with no split
 
 
 def listed(value: object) -> object:

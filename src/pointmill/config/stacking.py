@@ -7,6 +7,7 @@ from pointmill.config.detection import DetectionExperiment
 from pointmill.config.experiment import Experiment
 from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.config.settings import validate
+from pointmill.config.training import LENGTHS
 from pointmill.config.tree import Tree, assign, leaves, merge, plain
 from pointmill.errors import PointmillError
 
@@ -17,7 +18,7 @@ EXPERIMENTS: dict[str, type[Experiment]] = {
 }
 
 # A later layer that sets one of these clears the others.
-_RIVALS = (("time", "steps", "epochs"), ("learning_rate", "schedule"))
+_RIVALS = (LENGTHS, ("learning_rate", "schedule"))
 # A later layer that changes one of these starts the section afresh.
 _KINDS = (("network", "name"), ("network", "preset"), ("training.schedule", "type"))
 

@@ -24,6 +24,8 @@ from pointmill.config.schedules import (
 )
 from pointmill.config.settings import Settings, Share
 
+LENGTHS = ("time", "steps", "epochs")  # the ways to say how long a run is
+
 _PEAK_RATE, _FINE_TUNING_RATE = 0.012, 0.004
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.config.data import PHASES
+from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.config.settings import Settings, validate
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import on_both_sides, own_entry, root_of
@@ -20,7 +20,6 @@ _SPLIT_NAMES = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-_HELD_OUT = 0.15
 _FEWEST_FOR_WHOLE_FILES = 5
 
 
@@ -52,7 +51,7 @@ class Folder:
         elif self._shared and self._held_out:
             self._paths = [p for p in self._paths if (p.name in self._held_out) == (side == "val")]
         elif self._shared:
-            self._ends = (1 - _HELD_OUT, 1.0) if side == "val" else (0.0, 1 - _HELD_OUT)
+            self._ends = (1 - HELD_OUT, 1.0) if side == "val" else (0.0, 1 - HELD_OUT)
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -90,7 +89,7 @@ def easternmost(files: list[Source], class_points: Mapping[int, np.ndarray]) -> 
         return []
     everywhere = np.sum(list(class_points.values()), axis=0)
     taken, points, held = np.zeros_like(everywhere), 0, []
-    wanted = _HELD_OUT * sum(file.count for file in files)
+    wanted = HELD_OUT * sum(file.count for file in files)
     for index in np.argsort([-file.claimed_bounds[:, 0].mean() for file in files]).tolist():
         more, count = taken + class_points.get(index, 0), files[index].count
         if points < wanted and points + count <= 2 * wanted and all(2 * more <= everywhere):

@@ -10,7 +10,7 @@ import numpy as np
 
 from pointmill.boxes import Box, Boxes
 from pointmill.cloud import PointCloud
-from pointmill.config.data import PHASES
+from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import on_both_sides, own_entry
 from pointmill.datasets.samples import as_cloud
@@ -22,8 +22,6 @@ from pointmill.formats.source import Hints, Source
 from pointmill.progress import log
 
 T = TypeVar("T")
-
-_HELD_OUT = 0.15
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,11 @@ class Frame:
         return replace(self, cloud=_no_points)
 
     def require_known(self, known: Collection[str]) -> None:
+        if self.box_file is None:
+            return
         folded = {name.casefold() for name in known}
-        for name in self.boxes.names.tolist() if self.box_file else ():
-            if self.box_file and name.casefold() not in folded:
+        for name in self.boxes.names.tolist():
+            if name.casefold() not in folded:
                 raise FormatError(
                     f"{place_of(name, self.box_file)}: unknown class {name!r}. Use one of "
                     f"{', '.join(known)} or, to ignore it, name the others with --class."
@@ -90,7 +90,7 @@ def share_for(split: str, items: Sequence[T], cfg: Any) -> Sequence[T]:
         return items
     if len(items) == 1 and split == "val":
         log.warning("%s has too little to split, so it validates on what it trains on.", path)
-    end = len(items) - math.ceil(_HELD_OUT * len(items))
+    end = len(items) - math.ceil(HELD_OUT * len(items))
     return items[: end or 1] if split in PHASES else items[end:] if split == "val" else []
 
 

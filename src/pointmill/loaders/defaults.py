@@ -7,6 +7,7 @@ from typing import Any
 
 from pointmill.config.data import SPLITS
 from pointmill.config.experiment import DEFAULT_TIME, Experiment
+from pointmill.config.training import LENGTHS
 from pointmill.config.tree import INHERITED, Tree, assign
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import entries
@@ -28,7 +29,7 @@ def spelt_out_request(request: Mapping[str, Any]) -> tuple[Tree, Mapping[str, An
     for key in ("data.path", "training.init"):
         if asked.at(key) and not (key == "training.init" and is_built_in(Path(asked.at(key)))):
             assign(asked, key, _absolute(asked.at(key)))
-    if not any(asked.at(f"training.{length}") for length in ("time", "steps", "epochs")):
+    if not any(asked.at(f"training.{length}") for length in LENGTHS):
         assign(asked, "training.time", DEFAULT_TIME)
     if isinstance(asked.at("data.classes"), Mapping):
         asked.data.classes[INHERITED] = False

@@ -44,10 +44,12 @@ class Imitation:
         first = islice(endless(loader, 0), settings.batches)
         batches, self._team = list(map(self._original.inputs, first)), team
         self._checks = batches[:_CHECKS]
-        probe = tensors_of(task_named(original.spec.TASK).probes(original.spec).larger, team.device)
-        network = resumed or team.decide(
-            lambda: quantized(original, batches, probe, settings).cpu()
-        )
+
+        def calibrate() -> Net:
+            probe = task_named(original.spec.TASK).probes(original.spec).larger
+            return quantized(original, batches, tensors_of(probe, team.device), settings).cpu()
+
+        network = resumed or team.decide(calibrate)
         self._own = lesson_for(network.train())
         self.network, self.checkpoint = self._own.network, self._own.checkpoint
 

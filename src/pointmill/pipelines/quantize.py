@@ -11,6 +11,7 @@ from pointmill.config.data import SPLITS
 from pointmill.config.documents import read_layers
 from pointmill.config.foreign.paddle3d_quantization import ours_or_translated
 from pointmill.config.stacking import Layer, stack
+from pointmill.config.training import LENGTHS
 from pointmill.config.tree import INHERITED, leaves
 from pointmill.errors import PointmillError
 from pointmill.pipelines.orders import fulfil
@@ -62,7 +63,7 @@ def quantize(
         key: value for _, layer in own for key, value in leaves(layer)
     } | given
     mode = mode or stated.get("quantization.mode")
-    trains = any(stated.get(f"training.{length}") for length in ("time", "steps", "epochs"))
+    trains = any(stated.get(f"training.{length}") for length in LENGTHS)
     if trains and str(mode := mode or "qat").lower() == "ptq":
         raise PointmillError("ptq does not train, so it has no length. Leave that out, or use qat.")
     given |= {"quantization.mode": str(mode).lower()} if mode else {}

@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pointmill.config.data import DatasetEntry
+from pointmill.config.data import HELD_OUT, DatasetEntry
 from pointmill.config.loading import read_request
 from pointmill.config.stacking import experiment_of
+from pointmill.config.training import LENGTHS
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import build_dataset, entries, own_entry
@@ -28,8 +29,6 @@ from pointmill.training.team import Team, joined
 
 # Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
 _OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "settings", "classes"}
-_LENGTHS = ("time", "steps", "epochs")
-_HELD_OUT = 0.15
 _OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
 
 
@@ -145,12 +144,12 @@ class TaskPipeline(BasePipeline):
                 f"A {type(model).__name__} is no network of pointmill's. Give a mapping such as "
                 "{'name': 'RandLANet'}, the path of a model, or another pipeline's `model`."
             )
-        ours = {f"training.{key}": self.cfg[key] for key in _LENGTHS if self.cfg.at(key)}
+        ours = {f"training.{key}": self.cfg[key] for key in LENGTHS if self.cfg.at(key)}
         ours |= {"data.classes": self.cfg.classes} if self.cfg.at("classes") else {}
         document = {
             "model": model,
             "dataset": {k: v for k, v in dataset.items() if k != "test_result_folder"},
-            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *_LENGTHS}}
+            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *LENGTHS}}
             | {"name": self.OPEN3D_NAME},
         }
         return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
@@ -161,7 +160,7 @@ class TaskPipeline(BasePipeline):
             part = self.dataset.get_split(_OPEN3D_SPLITS.get(split, "training"))
             return _Samples(part.get_data, range(len(part)))
         count = len(self.dataset)
-        cut = count - math.ceil(_HELD_OUT * count)
+        cut = count - math.ceil(HELD_OUT * count)
         indices = {"val": range(cut, count), "test": range(count if self.run is None else 0)}
         if count < 2 and split == "train":
             raise PointmillError("One sample cannot both train and validate. Give two or more.")

@@ -29,7 +29,7 @@ class BoxFinder:
 
     def __init__(self, spec: DetectionSpec, run: Callable[[Arrays], Arrays]) -> None:
         self.spec, self._run, self._coding = spec, run, CODINGS[spec.network.name](spec)
-        self._idle = idle_inputs(spec)
+        self._idle = _idle_inputs(spec)
 
     def __call__(self, scan: np.ndarray, least_score: float) -> Boxes:
         """The best come first."""
@@ -71,7 +71,7 @@ class BoxFinder:
         return np.asarray(order[suppress(values[order], network.nms_iou, network.most_boxes)])
 
 
-def idle_inputs(spec: DetectionSpec) -> dict[str, np.ndarray]:
+def _idle_inputs(spec: DetectionSpec) -> dict[str, np.ndarray]:
     side = 2 * spec.network.period * spec.network.pillar_size
     inputs = pillar_inputs(_NO_SCAN, spec.grid(0, 0, side, side), spec)
     if spec.network.refinements:
