@@ -21,6 +21,8 @@ def unpack(archive: Path, folder: Path) -> None:
     total = 0
     try:
         with tarfile.open(archive) as members:
+            # `extract` takes no `filter` before Python 3.11.4, and Debian 12 has 3.11.2.
+            members.extraction_filter = getattr(tarfile, "data_filter", None)
             for count, member in enumerate(members, 1):
                 total += member.size
                 if cause := _objection(member, total, count):
@@ -28,7 +30,7 @@ def unpack(archive: Path, folder: Path) -> None:
                         f"{archive}: {cause}. If you trust it, unpack it and give the folder."
                     )
                 require_space(folder, member.size, f"Unpacking {archive}", SCRATCH_REMEDY)
-                members.extract(member, folder, filter="data")
+                members.extract(member, folder, set_attrs=False)
     except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
         raise ModelError(f"{archive}: cannot be unpacked ({cause}). Copy it again.") from error

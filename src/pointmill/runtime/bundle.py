@@ -34,7 +34,7 @@ class Manifest(BaseModel):
     outputs: list[Tensor]
     probe_tolerance: float
     probe_norm: Literal["max", "rms"] = "max"  # a flipped rounding moves single int8 outputs far
-    probe_copies: int | None = None  # that are as much work as a real input
+    probe_copies: int | None = None  # how many of the probe are as much work as a real input
     sha256: dict[str, str]
 
 
@@ -68,9 +68,8 @@ class Bundle:
             inputs, outputs = self.manifest.inputs, self.manifest.outputs
             if set(arrays) != {tensor.name for tensor in inputs + outputs}:
                 raise self.damaged("its inputs and outputs are not those of the probe")
-            return {t.name: arrays[t.name] for t in inputs}, {
-                t.name: arrays[t.name] for t in outputs
-            }
+            given = {tensor.name: arrays[tensor.name] for tensor in inputs}
+            return given, {tensor.name: arrays[tensor.name] for tensor in outputs}
 
     def weights(self) -> Arrays:
         with reading_path(self.folder):
@@ -84,18 +83,20 @@ class Bundle:
 
 def find_bundle(path: Path) -> Path | None:
     """A bare name that is no bundle or run on disk may be that of a built-in model."""
-    named = path.parent if path.name in (MANIFEST, GRAPH) else path
-    bare = len(path.parts) == 1 and not (path / "checkpoints").exists()
-    folders = [named, path / "model", *[BUILT_IN / path.name.lower()] * bare]
+    folders = [path.parent if path.name in (MANIFEST, GRAPH) else path, path / "model"]
+    is_run = (path / "checkpoints").exists()
+    if len(path.parts) == 1 and not is_run:
+        folders.append(BUILT_IN / path.name.lower())
     return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)
 
 
 def is_bundle(path: Path) -> bool:
     """Whole or not. Other tools have files named manifest.json too."""
     folder = find_bundle(path) or path
+    manifest = folder / MANIFEST
     if (folder / PROBE).is_file():
-        return folder != path or (folder / MANIFEST).is_file() or (folder / WEIGHTS).is_file()
-    return (folder / MANIFEST).is_file() and b"pointmill" in (folder / MANIFEST).read_bytes()
+        return manifest.is_file() or (folder / WEIGHTS).is_file()
+    return manifest.is_file() and b"pointmill" in manifest.read_bytes()
 
 
 def is_built_in(path: Path) -> bool:

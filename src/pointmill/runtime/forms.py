@@ -37,7 +37,9 @@ _BY_START = {
     rb'\s*\{\s*"(?:nodes"\s*:\s*\[\s*\{\s*"(?:op|attrs|inputs|name)|arg_nodes)"': Format.TVM_GRAPH,
     rb"<\?xml[^>]*>\s*<net ": Format.OPENVINO,
     rb"tree\r?\n": Format.LIGHTGBM,
-    rb'\s*\{\s*"learner"|\{L\0+\x07learner|.{136,200}(?:gbtree|dart)': Format.XGBOOST,
+    rb'\s*\{\s*"learner"': Format.XGBOOST,  # JSON
+    rb"\{L\0+\x07learner": Format.XGBOOST,  # UBJSON
+    rb".{136,200}\0(?:gbtree|dart)": Format.XGBOOST,  # legacy binary: its booster follows a header
 }
 _BY_SYMBOL = {b"relax.VMExecutable": Format.TVM_RELAX, b"get_num_feature": Format.COMPILED_TREES}
 _WEIGHTS = {
@@ -46,7 +48,8 @@ _WEIGHTS = {
     Format.OPENVINO: ".bin",
     Format.TVM_GRAPH: ".params",
 }
-_ELF_HEADER, _ELF_MARK = struct.Struct("<6s34xQ10xHH"), b"\x7fELF\2\1"  # 64 bits, little-endian
+_ELF_MARK = b"\x7fELF\2\1"  # 64 bits, little-endian
+_ELF_HEADER = struct.Struct("<6s34xQ10xHH")  # the mark; the offset, size and count of its sections
 _PARTS = {*_WEIGHTS.values(), *_LIBRARIES}
 
 
@@ -94,9 +97,7 @@ def format_of(path: Path) -> Format | None:
             _require_whole(path, start)
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return next((f for mark, f in _BY_SYMBOL.items() if content.find(mark) >= 0), None)
-    format = next((f for mark, f in _BY_START.items() if re.match(mark, start, re.DOTALL)), None)
-    only_mentioned = format is Format.XGBOOST and b"\0" not in start and b'"learner"' not in start
-    return None if only_mentioned else format
+    return next((f for mark, f in _BY_START.items() if re.match(mark, start, re.DOTALL)), None)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -16,7 +16,7 @@ from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, Tensor, size_of
 from pointmill.threads import thread_count
 
-_CALLS = 100_000  # what a model that a program keeps open is taken to be in for
+_CALLS = 100_000  # how many a model is assumed to get, when `auto` weighs the cost of a trial
 
 
 class Model:

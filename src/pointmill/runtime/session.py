@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from pointmill.runtime.probes import difference
 from pointmill.runtime.tensors import Arrays, Checker, Tensor
 
 _LONGEST_CAUSE = 300
+# In an engine's message: the places in its own source, and rules between sections.
+_CLUTTER = r"(?:Exception from|Check .* failed at|\(at) \S+:\d+[:)]|\[[\d:]+\] \S+:\d+:|-{5,}"
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,16 @@ class Candidate:
 def candidates_for(artifact: Artifact) -> list[Candidate]:
     """Each engine that takes the model, with the first form that it takes; the default first."""
     artifact.require_forms()
-    pairs = [
-        Candidate(row, f) for f in artifact.forms for row in ENGINES if f.format in row.formats
-    ]
-    firsts: dict[str, Candidate] = {}
-    for pair in pairs:
-        firsts.setdefault(pair.name, pair)
-    return sorted(firsts.values(), key=lambda pair: pair.name == "openvino")
+    by_engine: dict[str, Candidate] = {}
+    for form, row in product(artifact.forms, ENGINES):
+        if form.format in row.formats:
+            by_engine.setdefault(row.name, Candidate(row, form))
+    # OpenVINO converts what it reads, so the engine of any of the forms comes before it.
+    return sorted(by_engine.values(), key=lambda candidate: candidate.name == "openvino")
 
 
 class OpeningError(ModelError):
-    """`cause` is the message without the model's name."""
+    """`cause` is the message without the model's name. Unpickling passes the whole as `owner`."""
 
     def __init__(self, owner: object, cause: str = "") -> None:
         super().__init__(f"{owner}: {cause}" if cause else owner)
@@ -56,8 +57,8 @@ class Session:
 
     def __init__(self, artifact: Artifact, candidate: Candidate, setup: Setup) -> None:
         started, form = time.perf_counter(), candidate.form
-        self.name, self.form, self._artifact = candidate.name, form, artifact
-        self._owner = artifact.name_of(form)
+        self.artifact, self.form, self._owner = artifact, form, artifact.name_of(form)
+        self.name, self.row, self._setup = candidate.name, candidate.row, setup
         self.threads = setup.options.get(self.name, {}).get("threads", setup.threads)
         try:
             if form.format in COMPILED_FORMATS:
@@ -103,7 +104,7 @@ class Session:
         return {t.name: array for t, array in zip(self.inputs, self._check(inputs), strict=True)}
 
     def verify(self, inputs: Arrays, expected: Arrays) -> None:
-        manifest = self._artifact.require_bundle().manifest
+        manifest = self.artifact.require_bundle().manifest
         error = difference(self.run(inputs), expected, manifest.probe_norm)
         if not error <= manifest.probe_tolerance:
             raise OpeningError(
@@ -112,12 +113,14 @@ class Session:
                 f"(it is off by {error:.2g}).",
             )
 
-    def stand_in_for(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """Take on the names of another session's outputs, which converters do not keep."""
-        if set(self.inputs) != set(inputs) or len(self.outputs) != len(outputs):
-            raise OpeningError(self._owner, f"{self.name} sees other inputs or outputs in it.")
-        if set(self._names) != set(names := [tensor.name for tensor in outputs]):
-            self._rename(names)
+    def stand_in(self, candidate: Candidate) -> "Session":
+        """The same model and device on another engine. Converters lose the names of outputs."""
+        other = Session(self.artifact, candidate, replace(self._setup, device=self.device))
+        if set(other.inputs) != set(self.inputs) or len(other.outputs) != len(self.outputs):
+            raise OpeningError(other._owner, f"{other.name} sees other inputs or outputs in it.")
+        if set(other._names) != set(self._names):
+            other._rename(self._names)
+        return other
 
     def _rename(self, names: list[str]) -> None:
         self.outputs = [replace(t, name=name) for t, name in zip(self.outputs, names, strict=True)]
@@ -130,9 +133,8 @@ def _named(tensors: list[Tensor], stem: str) -> list[Tensor]:
 
 def _gist(error: Exception) -> str:
     """One line, without the engine's stack and the places in its source."""
-    text = str(error).rpartition("Error Message Summary:")[2]
-    places = r"(?:Exception from|Check .* failed at|\(at) \S+:\d+[:)]|\[[\d:]+\] \S+:\d+:|-{5,}"
-    text = " ".join(re.sub(places, "", text.partition("Stack trace")[0]).split()).rstrip(".")
+    text = str(error).rpartition("Error Message Summary:")[2].partition("Stack trace")[0]
+    text = " ".join(re.sub(_CLUTTER, "", text).split()).rstrip(".")
     if isinstance(error, LookupError) or not text:
         text = f"{type(error).__name__} {text}".strip()
     return text if len(text) <= _LONGEST_CAUSE else text[:_LONGEST_CAUSE] + "..."

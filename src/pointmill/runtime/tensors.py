@@ -41,7 +41,8 @@ class Checker:
     def __init__(self, inputs: Sequence[Tensor], *, casts: bool, elastic: bool) -> None:
         self._inputs, self._casts, self._elastic = inputs, casts, elastic
         self._dtypes = {tensor.name: np.dtype(tensor.dtype) for tensor in inputs}
-        self._passed: dict[str, Shape | None] = dict.fromkeys(self._dtypes)  # the last shape
+        # The last shape that passed, so that a run of like calls is checked once.
+        self._passed: dict[str, Shape | None] = dict.fromkeys(self._dtypes)
 
     def __call__(self, given: Any) -> list[np.ndarray]:
         if type(given) is not dict:
@@ -95,8 +96,10 @@ class Checker:
     def _check_shape(self, tensor: Tensor, shape: Shape) -> None:
         if (wanted := tensor.shape) is None:
             return
-        if self._elastic and len(wanted) == 4 and shape[2:] != wanted[:1:-1]:
-            wanted = (*wanted[:2], None, None)
+        if self._elastic and len(wanted) == 4:
+            batch, channels, height, width = wanted
+            if shape[2:] != (width, height):  # which would be a transposed image
+                wanted = batch, channels, None, None
         if len(shape) != len(wanted) or any(
             length not in (None, found) for length, found in zip(wanted, shape, strict=True)
         ):

@@ -1,50 +1,32 @@
-"""Timing engines on one input, and remembering what came of it."""
+"""Trying engines on one input: whether they agree, and which is fastest."""
 
-import hashlib
 import math
-import os
-import platform
-import re
 import statistics
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
-
-from pydantic import TypeAdapter
+from dataclasses import dataclass, replace
 
 from pointmill.errors import PointmillError
-from pointmill.runtime.session import Session
-from pointmill.runtime.tensors import Arrays
-from pointmill.storage import atomic_file, cache_root
+from pointmill.runtime.probes import difference, tolerance_for
+from pointmill.runtime.processor import integer_instructions as integer_instructions
+from pointmill.runtime.session import Candidate, OpeningError, Session
+from pointmill.runtime.tensors import Arrays, size_of
 
 _ROUNDS, _LEAST_CALLS, _LEAST_SECONDS = 2, 2, 0.05
 CALLS_PER_TRIAL = 1 + _ROUNDS * _LEAST_CALLS
-_CPU_INFO = Path("/proc/cpuinfo")
-_INTEGER = {
-    "amx_int8": "AMX",
-    "avx512_vnni": "AVX-512 VNNI",
-    "avx_vnni": "AVX-VNNI",
-    "avx512bw": "AVX-512 without VNNI",
-    "avx2": "AVX2 without VNNI",
-    "i8mm": "Arm's I8MM",
-    "asimddp": "Arm's dot product",
-}
+_CLEAR_LEAD = 0.97  # of the default's time; a smaller lead may be noise
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`fault` is why the engine is out of the running. `seconds` is for `size` bytes of input."""
-
     engine: str
     version: str
     device: str | None = None
-    start_up: float | None = None
-    seconds: float | None = None
+    start_up: float | None = None  # seconds
+    seconds: float | None = None  # for a call with `size` bytes of input
     size: int = 0
-    difference: float | None = None
-    fault: str | None = None
+    difference: float | None = None  # from the default's output, if it can be measured
+    fault: str | None = None  # why the engine cannot be chosen
 
     def time_for(self, size: float) -> float:
         if self.fault or self.seconds is None:
@@ -52,13 +34,68 @@ class Trial:
         return self.seconds * size / max(self.size, 1)
 
 
-_TRIALS = TypeAdapter(list[Trial])
+def try_engines(
+    default: Session, rivals: Sequence[Candidate], sample: Arrays, effort: int = 1
+) -> tuple[list[Trial], dict[str, Session]]:
+    """A trial of each, the default's first, and by name the sessions of those that ran."""
+    expected, bundle = default.run(sample), default.artifact.bundle
+    tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected)
+    norm = bundle.manifest.probe_norm if bundle else "max"
+    device, sessions = str(default.device), {default.name: default}
+    trials = [Trial(default.name, default.row.version, device, default.start_up, difference=0.0)]
+    for rival in rivals:
+        started = time.perf_counter()
+        try:
+            session = default.stand_in(rival)
+            error = difference(session.run(sample), expected, norm)
+        except PointmillError as failure:
+            cause = failure.cause if isinstance(failure, OpeningError) else str(failure)
+            trials.append(Trial(rival.name, rival.row.version, fault=cause))
+            continue
+        trial = Trial(rival.name, rival.row.version, device, time.perf_counter() - started)
+        if math.isfinite(error):
+            trial = replace(trial, difference=error)
+        if error > tolerance:
+            fault = f"{rival.name} differs from {default.name} by {error:.2g}."
+            trial = replace(trial, fault=fault)
+        trials.append(trial)
+        sessions[rival.name] = session
+
+    times = time_sessions(list(sessions.values()), sample, effort)
+    seconds, size = dict(zip(sessions, times, strict=True)), size_of(sample)
+    return [replace(t, seconds=seconds.get(t.engine), size=size) for t in trials], sessions
 
 
 def time_sessions(sessions: Sequence[Session], inputs: Arrays, effort: int = 1) -> list[float]:
     """Seconds for a call. They take turns, so that a busy moment does not count against one."""
     rounds = [[_median_call(s, inputs) for s in sessions] for _ in range(_ROUNDS * effort)]
     return [min(medians) for medians in zip(*rounds, strict=True)]
+
+
+def fastest(trials: Sequence[Trial], job: float | None = None) -> Trial:
+    """Call for call or, for a job of so many bytes, with the time that a rival takes to start."""
+
+    def seconds(trial: Trial) -> float:
+        running = trial.time_for(job or 1)
+        if trial is trials[0]:
+            return running * _CLEAR_LEAD
+        return running if job is None else running + (trial.start_up or 0.0)
+
+    return min(trials, key=seconds)
+
+
+def verdict(best: Trial, trials: Sequence[Trial], how: str = "it was timed") -> str:
+    """The reason for choosing `best`."""
+
+    def milliseconds(trial: Trial) -> str:
+        return f"{1000 * (trial.seconds or 0):.3g} ms"
+
+    others = [
+        trial.fault.rstrip(".") if trial.fault else f"{trial.engine} took {milliseconds(trial)}"
+        for trial in trials
+        if trial is not best
+    ]
+    return "; ".join([f"{how} at {milliseconds(best)} a call", *others])
 
 
 def _median_call(session: Session, inputs: Arrays) -> float:
@@ -68,35 +105,3 @@ def _median_call(session: Session, inputs: Arrays) -> float:
         session.run(inputs)
         seconds.append(time.perf_counter() - started)
     return statistics.median_low(seconds)
-
-
-class Memory:
-    """The trials of one model on this kind of machine. Without a cache folder it holds nothing."""
-
-    def __init__(self, *conditions: object) -> None:
-        key = hashlib.sha256(repr([_machine(), *conditions]).encode()).hexdigest()
-        self._path = cache_root() / "engines" / f"{key[:32]}.json"
-
-    def recall(self) -> list[Trial]:
-        with suppress(OSError, ValueError):
-            return _TRIALS.validate_json(self._path.read_bytes())
-        return []
-
-    def keep(self, trials: list[Trial]) -> None:
-        with suppress(PointmillError), atomic_file(self._path) as stream:
-            stream.write(_TRIALS.dump_json(trials, indent=2))
-
-
-def integer_instructions() -> str:
-    """The best that this processor has for int8."""
-    flags = _CPU_INFO.read_text().partition("\n\n")[0].split() if _CPU_INFO.exists() else []
-    return next((name for flag, name in _INTEGER.items() if flag in flags), "unknown instructions")
-
-
-def _machine() -> list[object]:
-    """Not its name, which changes with every container."""
-    processor = _CPU_INFO.read_text().partition("\n\n")[0] if _CPU_INFO.exists() else ""
-    kind = re.findall(r"^(?:model|flags|Features|CPU part).*", processor, re.MULTILINE)
-    gpus = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
-    models = [path.read_text().partition("\n")[0] for path in gpus]
-    return [platform.system(), platform.machine(), os.cpu_count(), kind or platform.node(), models]

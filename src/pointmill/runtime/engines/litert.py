@@ -8,8 +8,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import Setup, Spares
+from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.quiet import STDERR, muted
+from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
 

@@ -9,7 +9,8 @@ import openvino
 from openvino.frontend import FrontEndManager
 
 from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import RefusalError, Setup, Spares
+from pointmill.runtime.engines.protocol import RefusalError, Setup
+from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Shape, Tensor
 

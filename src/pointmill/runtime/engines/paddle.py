@@ -14,8 +14,7 @@ import paddle
 from paddle.base.data_feeder import convert_dtype
 from paddle.base.proto.framework_pb2 import VarType
 
-from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.engines.protocol import RefusalError, Setup, cuda_or_cpu, require_trust
 from pointmill.runtime.engines.quiet import STDOUT, muted
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Tensor, shape_of
@@ -52,7 +51,8 @@ class Paddle:
             raise RefusalError("a JSON model needs Paddle's new IR. Leave out enable_new_ir.")
         config.enable_new_ir(new_ir)
         config.enable_new_executor(new_ir)
-        self.device = _device(setup.device)
+        gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+        self.device = cuda_or_cpu(setup.device, gpus, "paddle", "paddlepaddle-gpu")
         if self.device.kind == "cuda":
             config.enable_use_gpu(_FIRST_GPU_MEGABYTES, self.device.index)
 
@@ -70,16 +70,6 @@ class Paddle:
                 self._predictor.run()
             self._will_print = False
             return [self._predictor.get_output_handle(t.name).copy_to_cpu() for t in self.outputs]
-
-
-def _device(asked: Device) -> Device:
-    gpus = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-    if asked.kind == "cuda" and asked.index >= gpus:
-        raise RefusalError(
-            f"device {asked} is not there: paddle sees {gpus} GPUs. "
-            "Install paddlepaddle-gpu, or use --device cpu."
-        )
-    return Device("cuda", asked.index) if gpus and asked.kind != "cpu" else Device("cpu")
 
 
 def _is_whole(params: Path) -> bool:

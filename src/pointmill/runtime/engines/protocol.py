@@ -1,15 +1,13 @@
 """What an engine is given, and what it must do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from pointmill.runtime.device import Device
 from pointmill.runtime.tensors import Tensor
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,18 +40,11 @@ def require_trust(setup: Setup, cause: str) -> None:
         raise RefusalError(f"{cause}. If you trust its source, pass trust=True or --trust.")
 
 
-class Spares(Generic[T]):
-    """Lends each caller its own copy of an object that threads cannot share.
-
-    One that is not given back, as after a failure, is simply dropped.
-    """
-
-    def __init__(self, make: Callable[[], T], first: T) -> None:
-        self._make, self._idle = make, [first]
-        self.give_back = self._idle.append
-
-    def take(self) -> T:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._make()
+def cuda_or_cpu(asked: Device, gpus: int, engine: str, gpu_package: str) -> Device:
+    """Where an engine that sees so many GPUs is to run."""
+    if asked.kind == "cuda" and asked.index >= gpus:
+        raise RefusalError(
+            f"device {asked} is not there: {engine} sees {gpus} GPUs. "
+            f"Install {gpu_package}, or use --device cpu."
+        )
+    return Device("cuda", asked.index) if gpus and asked.kind != "cpu" else Device("cpu")

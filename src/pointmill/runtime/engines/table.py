@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ from pointmill.runtime.forms import PADDLE_FORMATS, Form, Format
 
 AUTO = "auto"
 
-_opening = threading.RLock()
+_opening = threading.RLock()  # `quietly` changes the state of the whole process
 
 
 @dataclass(frozen=True)
@@ -46,25 +46,51 @@ class Row:
         return engine
 
 
-_GPU = ("cpu", "cuda")
-_ORT = "onnxruntime", ("onnxruntime-gpu", "onnxruntime")
-_PADDLE = "paddle", ("paddlepaddle-gpu", "paddlepaddle")
-_TENSORFLOW = "tensorflow", ("tensorflow", "tensorflow-cpu")
-_OPENVINO = "openvino", ("openvino",), ("cpu", "opencl")
-_CONVERTIBLE = Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE
-_TREES = Format.XGBOOST, Format.LIGHTGBM
+_ONNX_RUNTIME = Row(
+    "onnxruntime",
+    "onnxruntime:OnnxRuntime",
+    formats=(Format.ONNX,),
+    module="onnxruntime",
+    packages=("onnxruntime-gpu", "onnxruntime"),
+    devices=("cpu", "cuda"),
+)
 
 # The first that is installed and takes a format is its default.
 ENGINES = (
-    Row("onnxruntime", "onnxruntime:OnnxRuntime", (Format.ONNX,), *_ORT, _GPU),
-    Row("paddle", "paddle:Paddle", PADDLE_FORMATS, *_PADDLE, _GPU, 3),
-    Row("tensorflow", "tensorflow:TensorFlow", (Format.SAVED_MODEL,), *_TENSORFLOW, _GPU, 5),
+    _ONNX_RUNTIME,
+    Row(
+        "paddle",
+        "paddle:Paddle",
+        formats=PADDLE_FORMATS,
+        module="paddle",
+        packages=("paddlepaddle-gpu", "paddlepaddle"),
+        devices=("cpu", "cuda"),
+        start_up=3,
+    ),
+    Row(
+        "tensorflow",
+        "tensorflow:TensorFlow",
+        formats=(Format.SAVED_MODEL,),
+        module="tensorflow",
+        packages=("tensorflow", "tensorflow-cpu"),
+        devices=("cpu", "cuda"),
+        start_up=5,
+    ),
     Row("litert", "litert:LiteRT", (Format.TFLITE,), "ai_edge_litert", ("ai-edge-litert",)),
-    Row("openvino", "openvino:OpenVINO", _CONVERTIBLE, *_OPENVINO),
-    Row("tensorrt", "onnxruntime:TensorRT", (Format.ONNX,), *_ORT, ("cuda",), 60),
-    Row("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), None),
+    Row(
+        "openvino",
+        "openvino:OpenVINO",
+        formats=(Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE),
+        module="openvino",
+        packages=("openvino",),
+        devices=("cpu", "opencl"),
+    ),
+    replace(
+        _ONNX_RUNTIME, name="tensorrt", home="onnxruntime:TensorRT", devices=("cuda",), start_up=60
+    ),
+    Row("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), module=None),
     Row("tvm", "tvm.relax:Relax", (Format.TVM_RELAX,), "tvm", ("apache-tvm",)),
-    Row("treelite", "treelite:Trees", _TREES, "treelite", ("treelite",)),
+    Row("treelite", "treelite:Trees", (Format.XGBOOST, Format.LIGHTGBM), "treelite", ("treelite",)),
     Row("treelite", "treelite:CompiledTrees", (Format.COMPILED_TREES,), "tl2cgen", ("tl2cgen",)),
 )
 _OTHER_NAMES = {"onnx_runtime": "onnxruntime", "paddle_infer": "paddle", "tflite": "litert"}

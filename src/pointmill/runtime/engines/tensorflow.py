@@ -10,8 +10,7 @@ import tensorflow
 from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
+from pointmill.runtime.engines.protocol import RefusalError, Setup, cuda_or_cpu, require_trust
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
 
@@ -29,7 +28,9 @@ class TensorFlow:
         if found := sorted(filter(_is_beyond_arithmetic, set(_operators(graph, signature)))):
             require_trust(setup, f"it has {', '.join(found)}, which can reach files or run code")
 
-        v1, self.device = tensorflow.compat.v1, _device(setup.device)
+        on_cpu, v1 = setup.device.kind == "cpu", tensorflow.compat.v1
+        gpus = 0 if on_cpu else len(tensorflow.config.list_physical_devices("GPU"))
+        self.device = cuda_or_cpu(setup.device, gpus, "tensorflow", "tensorflow[and-cuda]")
         config = v1.ConfigProto(intra_op_parallelism_threads=setup.threads)
         config.allow_soft_placement = config.gpu_options.allow_growth = True
         if self.device.kind == "cuda":
@@ -49,16 +50,6 @@ class TensorFlow:
 
     def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
         return list(map(np.asarray, self._call(*arrays)))
-
-
-def _device(asked: Device) -> Device:
-    gpus = 0 if asked.kind == "cpu" else len(tensorflow.config.list_physical_devices("GPU"))
-    if asked.kind == "cuda" and asked.index >= gpus:
-        raise RefusalError(
-            f"device {asked} is not there: tensorflow sees {gpus} GPUs. "
-            "Install tensorflow[and-cuda], or use --device cpu."
-        )
-    return Device("cuda", asked.index) if gpus else Device("cpu")
 
 
 def _serving_graph(path: Path) -> Any:
@@ -91,26 +82,28 @@ def _operators(graph: Any, signature: Any) -> Iterator[str]:
     for key in ("saved_model_main_op", "legacy_init_op"):
         names += graph.collection_def[key].node_list.value
     while names:
-        if (node := nodes.pop(names.pop().lstrip("^").partition(":")[0], None)) is None:
-            continue
-        names += node.input
-        within = [node]
-        while within:
-            yield (node := within.pop()).op
-            called = [
-                f.name for value in node.attr.values() for f in (value.func, *value.list.func)
-            ]
-            within += [inner for name in (node.op, *called) for inner in functions.pop(name, ())]
+        name = names.pop().lstrip("^").partition(":")[0]  # from ^node, or node:output
+        if (node := nodes.pop(name, None)) is not None:
+            names += node.input
+            yield from _operators_within(node, functions)
+
+
+def _operators_within(node: Any, functions: dict[str, Any]) -> Iterator[str]:
+    """Its own, and those of the functions that it calls, which are taken out of `functions`."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        yield node.op
+        called = [f.name for value in node.attr.values() for f in (value.func, *value.list.func)]
+        for name in (node.op, *called):
+            pending += functions.pop(name, ())
 
 
 def _tensors(ports: Mapping[str, Any]) -> list[Tensor]:
-    return [
-        Tensor(
-            name,
-            None
-            if port.tensor_shape.unknown_rank
-            else shape_of(d.size for d in port.tensor_shape.dim),
-            np.dtype(tensorflow.as_dtype(port.dtype).as_numpy_dtype).name,
-        )
-        for name, port in sorted(ports.items())
-    ]
+    return [_tensor(name, ports[name]) for name in sorted(ports)]
+
+
+def _tensor(name: str, port: Any) -> Tensor:
+    shape, dtype = port.tensor_shape, tensorflow.as_dtype(port.dtype).as_numpy_dtype
+    lengths = None if shape.unknown_rank else shape_of(axis.size for axis in shape.dim)
+    return Tensor(name, lengths, np.dtype(dtype).name)

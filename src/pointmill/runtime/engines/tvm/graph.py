@@ -11,7 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import RefusalError, Setup, Spares
+from pointmill.runtime.engines.protocol import RefusalError, Setup
+from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.engines.tvm.abi import CPU, Call, aligned, load_library
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor
