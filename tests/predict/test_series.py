@@ -1,4 +1,5 @@
 import json
+from itertools import count
 
 import joblib
 import numpy as np
@@ -94,17 +95,22 @@ def dated(spelling, **options):
     return TABLE.to_csv(date_format=spelling, **options)
 
 
+def grouped(mark, **options):
+    """Whole numbers, with the mark between thousands."""
+    return TABLE.map(lambda value: f"{value:,.0f}".replace(",", mark)).to_csv(**options)
+
+
 @pytest.mark.parametrize(
     "content",
     [
         TABLE.to_csv(),
         TABLE.to_csv(sep=";", decimal=","),
         TABLE.to_csv(decimal=","),
-        TABLE.to_csv(sep="\t", lineterminator="\r\n").encode("utf-16"),
+        TABLE.assign(site="Café").to_csv(sep="\t", lineterminator="\r\n").encode("cp1252"),
         TABLE.to_csv(float_format="{:,.2f}".format).encode("utf-8-sig"),
         "Load and temp by date\n\n" + TABLE.to_csv().replace("\n", "\n,,\n\n"),
         TABLE.to_csv().upper().replace(",", " , "),
-        TABLE.reset_index().assign(note="a, b")[["temp", "note", "date", "load"]].to_csv(),
+        TABLE.reset_index().assign(note="a,\nb")[["temp", "note", "date", "load"]].to_csv(),
         TABLE.sample(frac=1, random_state=0).to_csv(),
         TABLE.to_csv() + TABLE[-3:].to_csv(),
         TABLE.to_csv() + "2024-03-14 12:00:00,,\n",
@@ -114,8 +120,10 @@ def dated(spelling, **options):
         dated("%Y/%m/%d %H:%M"),
         dated("%Y-%m-%dT%H:%M:%S"),
         dated("%d %b %Y %H:%M"),
+        dated("%a %d/%m/%Y %H:%M"),
+        dated("%H:%M %d/%m/%Y"),
     ],
-    ids=range(17),
+    ids=count(),
 )
 def test_a_table_as_people_save_it(forecast, content):
     found = forecast(content)
@@ -136,13 +144,27 @@ def test_a_table_as_people_save_it(forecast, content):
         (TABLE[:PAST].to_csv(date_format="%d/%m/%Y %H:%M"), "the day or the month may come first"),
         (TABLE.to_csv(header=False), "no line names the columns"),
         ("\n", "it is empty"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\x14\0", "workbook"),
+        (TABLE.to_csv().encode("utf-16"), "Save it as CSV, in UTF-8"),
+        (TABLE.to_csv().replace("-14.0", '"-14.0'), "line 58 opens a quote"),
+        (TABLE.set_axis(TIMES.to_julian_date().rename("date") - 2415018.5).to_csv(), "of days"),
+        (grouped(".", sep=";"), "the point in '1.002', under load, may mark decimals or thousands"),
+        (grouped(".", sep="\t"), "the point in '1.002'"),
+        (grouped(",", sep=";"), "the comma in '1,002'"),
+        (grouped(",", sep=","), "the comma in '1,002'"),
     ],
-    ids=range(11),
+    ids=count(),
 )
 def test_what_is_wrong_with_a_table_is_named(forecast, content, message):
     with pytest.raises(PointmillError, match=f"a.csv: .*{message}"):
         forecast(content)
+
+
+@pytest.mark.parametrize(("separator", "mark"), [",.", "\t.", ";,"])
+def test_three_decimals_go_by_the_separator(forecast, separator, mark):
+    table = TABLE.abs() / 100 + 1
+    content = table.to_csv(sep=separator, decimal=mark, float_format="%.3f")
+    assert_allclose(forecast(content), table[-PAST:], atol=1e-3)
 
 
 def test_a_date_format_settles_doubt(forecast):
@@ -161,7 +183,8 @@ def test_a_change_of_the_clocks_is_no_gap(forecast):
 
 
 @pytest.mark.parametrize(
-    ("freq", "own"), [("1D", "D"), ("15T", "15min"), ("M", "MS"), ("W", "W-TUE"), (None, "ME")]
+    ("freq", "own"),
+    [("1D", "D"), ("15T", "15min"), ("M", "MS"), ("W", "W-TUE"), (None, "ME"), (1, "D")],
 )
 def test_frequencies(echo, freq, own):
     times = pd.date_range("2020", periods=60 + PAST, freq=own)
@@ -174,6 +197,11 @@ def test_frames_and_arrays_are_taken_and_left_unchanged(echo):
     for result in Predictor(echo, batch_size=2)(given):
         assert_allclose(result.forecast, TABLE[-PAST:])
     assert given[0].equals(TABLE)
+
+
+def test_an_array_is_counted_in_the_models_steps(echo):
+    result = next(Predictor(echo, settings(5), engine="onnxruntime")(TABLE.to_numpy()))
+    assert result.forecast.index[:2].tolist() == [300, 305]
 
 
 def test_calendar_features_cover_the_history_and_the_forecast(tmp_path):

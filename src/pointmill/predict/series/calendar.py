@@ -42,12 +42,8 @@ _HOLIDAYS = (
 def calendar_features(times: pd.DatetimeIndex, holidays: bool) -> np.ndarray:
     """A row for each time: 4 columns or, with holidays, 7 and the days since each of 18."""
     times = times.tz_localize(None)
-    columns = [
-        np.asarray(times.isocalendar().week if name == "week" else getattr(times, name), float)
-        / top
-        - 0.5
-        for name, top in (_FULL if holidays else _PLAIN).items()
-    ]
+    fields = _FULL if holidays else _PLAIN
+    columns = [_field(times, name) / top - 0.5 for name, top in fields.items()]
     for rule in _HOLIDAYS if holidays else ():
         dates = rule.dates(times[0] - _REACH, times[-1] + _REACH)
         if len(dates) == 0 or dates[-1] < times[-1] - _REACH:
@@ -56,3 +52,7 @@ def calendar_features(times: pd.DatetimeIndex, holidays: bool) -> np.ndarray:
         days = np.asarray((times - dates[dates.searchsorted(times - _REACH)]).days, float)
         columns.append((days - days.mean()) / (days.std() or 1))
     return np.column_stack(columns)
+
+
+def _field(times: pd.DatetimeIndex, name: str) -> np.ndarray:
+    return np.asarray(times.isocalendar().week if name == "week" else getattr(times, name), float)

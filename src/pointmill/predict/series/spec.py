@@ -8,11 +8,12 @@ Group = Literal["past_target", "observed_cov_numeric", "known_cov_numeric", "sta
 
 
 def _names(value: Any) -> Any:
-    if isinstance(value, str):
-        return [name.strip() for name in value.split(",")]
-    return (
-        list(map(str, value)) if isinstance(value, list) else [] if value is None else [str(value)]
-    )
+    """YAML reads a column named 1 as a number."""
+    if value is None:
+        return []
+    if isinstance(value, list):
+        return list(map(str, value))
+    return [name.strip() for name in str(value).split(",")]
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]

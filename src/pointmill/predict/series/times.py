@@ -12,7 +12,13 @@ from pointmill.errors import ConfigError, InputError
 
 Step = Any  # a pandas offset, or a whole number for rows that are only counted
 
-_YEAR_LAST = r"^(\d{1,2})([./-])\s?(\d{1,2})\2\s?(\d{4}|\d{2})(?!\d),?(.*)$"
+_YEAR_LAST = r"""(?x)^
+    (?:[^\W\d]+\.?,?\s+)?  # the day of the week
+    (?P<clock>(?:\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp][Mm])?\s+)?)
+    (?P<first>\d\d?) (?P<mark>[./-]) \s? (?P<second>\d\d?) (?P=mark) \s? (?P<year>\d{4}|\d\d)
+    (?!\d) ,? (?P<rest>.*) $
+"""
+_SERIAL_DATE = r"[2-6]\d{4}(?:[.,]\d+)?"  # a spreadsheet's count of days, from 1954 to 2091
 _OLD_UNITS = {"H": "h", "T": "min", "S": "s", "L": "ms", "d": "D", "w": "W"}
 _OLD_UNITS |= {"M": "ME", "Q": "QE", "Y": "YE", "A": "YE", "AS": "YS"}
 _MONTHS = {"M": 1, "Q": 3, "Y": 12}
@@ -21,8 +27,10 @@ _FIRST_YEAR = 1969  # that two digits can stand for
 
 def parse_frequency(freq: str | int | None, owner: str) -> Step:
     """Models carry the spellings of older pandas, such as `1H`."""
-    if freq is None or str(freq).isdecimal():
-        return freq and int(freq)
+    if freq is None:
+        return None
+    if str(freq).isdecimal():
+        return int(freq)
     try:
         return to_offset(re.sub(r"(?<![A-Za-z-])[A-Za-z]+", _new_unit, str(freq)))
     except ValueError:
@@ -43,25 +51,14 @@ def parse_times(cells: pd.Series, step: Step, date_format: str | None) -> pd.Ind
     parts = text.str.extract(_YEAR_LAST).dropna()
     if parts.empty:
         return _all_read(_dates(text), cells)
-    day_first, month_first = (
-        _dates(_year_first(text, parts, *order)) for order in [(2, 0), (0, 2)]
-    )
-    if (parts[1] == ".").all() or day_first.equals(month_first):
-        return _all_read(day_first, cells)
-    faults = [(times.isna().sum(), _gap_count(times, step)) for times in (day_first, month_first)]
-    if faults[0] == faults[1] and not faults[0][0]:
-        raise InputError(
-            f"in {text[parts.index[0]]!r}, the day or the month may come first. Say which with "
-            "--date-format, as in '%d/%m/%Y %H:%M'."
-        )
-    return _all_read(day_first if faults[0] < faults[1] else month_first, cells)
+    return _all_read(_in_either_order(text, parts, step), cells)
 
 
 def step_for(times: pd.Index, step: Step) -> Step:
-    """The model's or else the usual one, for weeks and months that start where the data's do."""
+    """The model's step, or else the data's usual one. Weeks and months start as in the data."""
     if not isinstance(times, pd.DatetimeIndex):
         return step if isinstance(step, int) else 1
-    if step is None:
+    if step is None or isinstance(step, int):
         inferred = pd.DatetimeIndex(times[-12:], freq="infer").freq
         usual = times.to_series().diff().mode()
         return to_offset(inferred or (usual[0] if len(usual) else "D"))
@@ -86,16 +83,31 @@ def _new_unit(match: re.Match[str]) -> str:
     return _OLD_UNITS.get(match[0], match[0])
 
 
-def _gap_count(times: pd.Index, step: Step) -> int:
-    times = times.dropna().unique().sort_values()
-    return len(gaps(times, step_for(times, step))) if len(times) else 0
+def _in_either_order(text: pd.Series, parts: pd.DataFrame, step: Step) -> pd.DatetimeIndex:
+    """Day or month first: whichever reads more rows or, failing that, leaves fewer gaps."""
+
+    def faults(times: pd.DatetimeIndex) -> tuple[int, int]:
+        read = times.dropna().unique().sort_values()
+        return times.isna().sum(), len(gaps(read, step_for(read, step))) if len(read) else 0
+
+    day_first = _dates(_year_first(text, parts, month="second", day="first"))
+    month_first = _dates(_year_first(text, parts, month="first", day="second"))
+    if (parts["mark"] == ".").all() or day_first.equals(month_first):
+        return day_first
+    if faults(day_first) == faults(month_first) and not day_first.hasnans:
+        raise InputError(
+            f"in {text[parts.index[0]]!r}, the day or the month may come first. Say which with "
+            "--date-format, as in '%d/%m/%Y %H:%M'."
+        )
+    return min(month_first, day_first, key=faults)
 
 
-def _year_first(text: pd.Series, parts: pd.DataFrame, month: int, day: int) -> pd.Series:
-    """Parsers swap day and month row by row, wherever the order asked for is impossible."""
-    year = parts[3].astype(int)
+def _year_first(text: pd.Series, parts: pd.DataFrame, month: str, day: str) -> pd.Series:
+    """Respelt, as parsers swap day and month in any row where the order asked for is impossible."""
+    year = parts["year"].astype(int)
     year = year.where(year > 99, (year - _FIRST_YEAR) % 100 + _FIRST_YEAR).astype(str)
-    spelt = year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2) + parts[4]
+    date = year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2)
+    spelt = (date + parts["rest"] + " " + parts["clock"]).str.strip()
     return spelt.where(parts[month].astype(int) <= 12, "").reindex(text.index).fillna(text)
 
 
@@ -119,10 +131,13 @@ def _dates(text: pd.Series, date_format: str | None = None) -> pd.DatetimeIndex:
 
 
 def _all_read(times: pd.Index, cells: pd.Series) -> pd.Index:
-    if times.hasnans:
-        row = np.flatnonzero(times.isna())[0]
-        raise InputError(
-            f"{cells.index.name} {cells.index[row]} has {cells.iloc[row]!r} for {cells.name}, "
-            "which is not a time. Remove that row, or give the spelling with --date-format."
-        )
-    return times.rename(cells.name)
+    if not times.hasnans:
+        return times.rename(cells.name)
+    row = np.flatnonzero(times.isna())[0]
+    cell, remedy = cells.iloc[row], "Remove that row, or give the spelling with --date-format."
+    if re.fullmatch(_SERIAL_DATE, str(cell)):
+        remedy = "If it is a spreadsheet's count of days, format the column as dates and save it."
+    raise InputError(
+        f"{cells.index.name} {cells.index[row]} has {cell!r} for {cells.name}, "
+        f"which is not a time. {remedy}"
+    )
