@@ -65,8 +65,9 @@ def test_images_in_other_modes(classifier, mode, tmp_path):
     is_grey, path = mode in ("L", "I;16"), tmp_path / "image.tif"
     plain = Image.new("RGB", (40, 40), (102,) * 3 if is_grey else (204, 51, 51))
     (Image.new(mode, plain.size, 102 * 257) if mode == "I;16" else plain.convert(mode)).save(path)
-    found, expected = classifier([path, plain])
-    assert found.scores == expected.scores
+    with Image.open(path) as opened:
+        from_file, from_image, expected = classifier([path, opened, plain])
+    assert from_file.scores == from_image.scores == expected.scores
 
 
 def test_topk_applies_to_one_call(classifier, photos):
@@ -80,7 +81,7 @@ def test_topk_applies_to_one_call(classifier, photos):
         ("absent.png", {}, "absent.png: cannot be read"),
         (__file__, {}, "not an image"),
         (np.zeros((3, 40, 40)), {}, "height x width x 3 of uint8"),
-        (7, {}, "is a int"),
+        (7, {}, "is of type int"),
         ([], {"topk": 0}, "topk must be a whole number"),
         ([], {"batch_size": 1.5}, "batch_size must be a whole number"),
         ([], {"score_threshold": 0.5}, "score_threshold does not apply"),
@@ -95,6 +96,7 @@ def test_arguments_are_checked_at_the_call(classifier, given, settings, message)
     ("steps", "message"),
     [
         ([{"RandFlipImage": {}}], "has RandFlipImage, and pointmill has only"),
+        ([{"CropImage": 32}], "must be a list of steps"),
         ([{"ResizeImage": {"resize_shrot": 3}}], "resize_short"),
         ([{"NormalizeImage": {"scale": "__import__('os')"}}], "scale"),
         ([{"CropImage": {"size": 60}}], "smaller than the crop of 60 x 60"),

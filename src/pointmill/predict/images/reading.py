@@ -23,7 +23,9 @@ def check_image(given: Any, name: str) -> None:
     if isinstance(given, Image.Image):
         return
     if not isinstance(given, np.ndarray):
-        raise InputError(f"{name} is a {type(given).__name__}. Give an image's path or array.")
+        raise InputError(
+            f"{name} is of type {type(given).__name__}. Give an image's path or array."
+        )
     shaped = given.ndim >= 2 and given.shape[2:] in [(), (1,), (3,), (4,)] and given.size
     if not shaped or given.dtype != np.uint8:
         raise InputError(
@@ -35,15 +37,21 @@ def check_image(given: Any, name: str) -> None:
 def read_image(given: Path | np.ndarray | Image.Image) -> Image.Image:
     """An array is taken as OpenCV gives it: blue, green, red."""
     if isinstance(given, Image.Image):
-        return given.convert("RGB")
+        return _upright_rgb(given)
     if isinstance(given, np.ndarray):
         pixels = np.atleast_3d(given)
         return Image.fromarray(pixels[..., [2, 1, 0] if pixels.shape[2] > 1 else [0, 0, 0]])
     with _opened(given) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I;16"):  # Pillow would clip it to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGBA" if image.mode == "P" else "RGB").convert("RGB")
+        return _upright_rgb(stored)
+
+
+def _upright_rgb(stored: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16"):  # Pillow would clip it to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "P":  # it warns if a palette with transparency goes straight to RGB
+        image = image.convert("RGBA")
+    return image.convert("RGB")
 
 
 @contextmanager

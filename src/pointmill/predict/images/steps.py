@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
 from pointmill.config.settings import Settings, validate
 from pointmill.errors import ConfigError, InputError
@@ -30,19 +30,20 @@ def _fraction(value: Any) -> Any:
     return above / below if below else value
 
 
-Size = Annotated[
-    tuple[PositiveInt, PositiveInt], BeforeValidator(lambda n: (n, n) if isinstance(n, int) else n)
-]  # width, height
+_square = BeforeValidator(lambda n: (n, n) if isinstance(n, int) else n)
 _each_channel = BeforeValidator(lambda n: [n] * 3 if isinstance(n, int | float) else n)
 _lower = BeforeValidator(lambda text: str(text).lower())
+
+Size = Annotated[tuple[PositiveInt, PositiveInt], _square]  # width, height
+Means = Annotated[tuple[float, float, float], _each_channel]
+Deviations = Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], _each_channel]
+Interpolation = Annotated[Literal["nearest", "bilinear", "linear", "bicubic", "cubic"], _lower]
 
 
 class ResizeImage(Settings):
     resize_short: PositiveInt | None = None
     size: Size | None = None
-    interpolation: Annotated[
-        Literal["nearest", "bilinear", "linear", "bicubic", "cubic"], _lower
-    ] = "bilinear"
+    interpolation: Interpolation = "bilinear"
     backend: Annotated[Literal["cv2", "pil"], _lower] = "pil"
 
     @model_validator(mode="after")
@@ -79,14 +80,10 @@ class CropImage(Settings):
 
 class NormalizeImage(Settings):
     scale: Annotated[float, BeforeValidator(_fraction)] = 1 / 255
-    mean: Annotated[tuple[float, float, float], _each_channel] = (0.485, 0.456, 0.406)
-    std: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], _each_channel] = (
-        0.229,
-        0.224,
-        0.225,
-    )
+    mean: Means = (0.485, 0.456, 0.406)
+    std: Deviations = (0.229, 0.224, 0.225)
     order: Literal["", "hwc"] | None = None
-    channel_num: Annotated[int, Field(ge=3, le=3)] = 3
+    channel_num: Literal[3] = 3
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         mean, std = np.array([self.mean, self.std], np.float32)
@@ -105,17 +102,28 @@ _STEPS: dict[str, Any] = {
 
 def read_steps(listed: Any, owner: str) -> list[Step]:
     owner = f"{owner}: PreProcess.transform_ops"
-    if not isinstance(listed, list) or any(
-        not isinstance(s, Mapping) or len(s) != 1 for s in listed
-    ):
+    if not (isinstance(listed, list) and all(map(_is_step, listed))):
         raise ConfigError(f"{owner} must be a list of steps, such as `- CropImage: {{size: 224}}`.")
     steps: list[Step] = []
-    for name, settings in (next(iter(step.items())) for step in listed):
+    for entry in listed:
+        [(name, settings)] = entry.items()
         if name not in _STEPS:
             raise ConfigError(f"{owner} has {name}, and pointmill has only {', '.join(_STEPS)}.")
         done = {type(step) for step in steps}
         if ToCHWImage in done or (name == "ResizeImage" and NormalizeImage in done):
             raise ConfigError(f"{owner} has {name} too late. The order is {', '.join(_STEPS)}.")
-        given = {key: value for key, value in dict(settings or {}).items() if value is not None}
-        steps.append(validate(_STEPS[name], given, lambda _, name=name: f"{owner}, {name}: "))  # type: ignore[misc]
+        steps.append(_step(name, settings or {}, owner))
     return steps
+
+
+def _is_step(entry: Any) -> bool:
+    if not isinstance(entry, Mapping) or len(entry) != 1:
+        return False
+    [settings] = entry.values()
+    return not settings or isinstance(settings, Mapping)
+
+
+def _step(name: str, settings: Mapping[str, Any], owner: str) -> Step:
+    given = {key: value for key, value in settings.items() if value is not None}
+    step: Step = validate(_STEPS[name], given, lambda _: f"{owner}, {name}: ")
+    return step
