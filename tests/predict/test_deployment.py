@@ -43,7 +43,8 @@ def test_hpi_params_merge_deeply_over_the_file(colours):
     assert opened() == opened(hpi_params=hpi(backend_configs=more)) == ("openvino", 3)
     assert opened(hpi_params=hpi(selected_backends={"cpu": "onnx_runtime"})) == ("onnxruntime", 5)
     assert opened(engine="paddle", threads=1) == ("paddle", 1)
-    assert config["Hpi"]["selected_backends"] == {"cpu": "openvino"}
+    config["Hpi"]["backend_config"] = config["Hpi"].pop("backend_configs")
+    assert opened(hpi_params=hpi(backend_configs=more)) == ("openvino", 3)
 
 
 @pytest.mark.parametrize(

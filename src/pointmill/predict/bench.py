@@ -22,11 +22,12 @@ def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
     package = Package.open(model)
     bundle, suffix = package.artifact.bundle, given.suffix.lower() if given else ""
     is_arrays = suffix == ".npz" or (suffix == ".npy" and not bundle)
-    prepares = package.task in PREDICTOR_REGISTRY and (bundle or (given and not is_arrays))
-    predictor = Predictor(model, engine=AUTO, **settings) if prepares else None
-    runner = (
-        predictor.model if predictor else Deployment.of(package, engine=AUTO, **settings).open()
-    )
+    # A bundle's task sets the threads, which what is remembered depends on.
+    if package.task in PREDICTOR_REGISTRY and (bundle or (given and not is_arrays)):
+        predictor = Predictor(model, engine=AUTO, **settings)
+        runner = predictor.model
+    else:
+        predictor, runner = None, Deployment.of(package, engine=AUTO, **settings).open()
 
     if given is None:
         sample = enlarged_probe(bundle) if bundle else random_inputs(runner.inputs)

@@ -43,31 +43,31 @@ class Deployment:
     ) -> "Deployment":
         """Our own keywords come before `hpi_params`, and those before the model's file."""
         own = _users_settings(hpi_params)
-        hpi, place = Tree.of(merge(package.config.at("Hpi", {}), own)), first_device(device)
-        by_user = own.at(_SELECTED, {})
-        if place.kind == "auto" and by_user.keys() == {"gpu"}:
+        hpi, place = Tree.of(merge(_files_settings(package), own)), first_device(device)
+        if place.kind == "auto" and own.at(_SELECTED, {}).keys() == {"gpu"}:
             place = Device("cuda")
-        kind = "cpu" if place.kind in ("auto", "cpu") else "gpu"
-        selected = hpi.at(f"{_SELECTED}.{kind}")
-        if engine and kind in by_user and engine_name(engine) not in (AUTO, engine_name(selected)):
-            raise ConfigError(f"engine is {engine}, and hpi_params selects {selected}. Give one.")
-        from_file = bool(selected) and not engine and kind not in by_user
-        name = engine_name(selected if kind in by_user or from_file else engine)
+        key = f"{_SELECTED}.{'cpu' if place.kind in ('auto', 'cpu') else 'gpu'}"
+        selected, selected_in = hpi.at(key), None
         if selected and not engine and place.kind == "auto":
             place = Device("cpu")
-        options = _engine_options(hpi.at(_CONFIGS) or hpi.at("backend_config", {}), threads)
+
+        if own.at(key):
+            if engine_name(engine) not in (AUTO, engine_name(selected)):
+                raise ConfigError(
+                    f"engine is {engine}, and hpi_params selects {selected}. Give one."
+                )
+            engine = selected
+        elif selected and not engine:
+            engine, selected_in = selected, package.owner
+        options = _engine_options(hpi.at(_CONFIGS), threads)
         artifact = _with_forms(package.artifact, use_onnx_model)
-        return cls(
-            artifact, name, place, threads, trust, options, package.owner * from_file or None
-        )
+        return cls(artifact, engine_name(engine), place, threads, trust, options, selected_in)
 
     @property
     def total_threads(self) -> int | None:
         """For a task that shares the threads out itself."""
-        named = [
-            o.get("threads") for name, o in self.options.items() if self.engine in (name, AUTO)
-        ]
-        return min(filter(None, named), default=self.threads)
+        possible = [own for name, own in self.options.items() if self.engine in (name, AUTO)]
+        return min((own["threads"] for own in possible if "threads" in own), default=self.threads)
 
     def open(self) -> Runner:
         setup = Setup(
@@ -90,6 +90,13 @@ def first_device(text: str | None) -> Device:
     return device
 
 
+def _files_settings(package: Package) -> Tree:
+    """PaddleX has also written `backend_config`, without the s."""
+    hpi = package.config.at("Hpi")
+    hpi = Tree.of(hpi if isinstance(hpi, Mapping) else {})
+    return Tree(hpi | {_CONFIGS: hpi.at(_CONFIGS) or hpi.at("backend_config")})
+
+
 def _users_settings(hpi_params: Any) -> Tree:
     given = Tree.of(hpi_params or {})
     own = Tree.of(given.pop("config", None) or {})
@@ -101,10 +108,11 @@ def _users_settings(hpi_params: Any) -> Tree:
     for key, _ in leaves(own):
         match key.split("."):
             case ["selected_backends", "cpu" | "gpu"]:
-                engine_name(own.at(key))
+                engine_name(own.at(key))  # refuses an unknown one, for either device
             case ["backend_configs", backend, setting]:
-                usable = _THREADS, *[_NEW_IR] * (engine_name(backend) == "paddle")
-                unused += [f"config.{key}"] * (setting not in usable)
+                usable = (_THREADS, _NEW_IR) if engine_name(backend) == "paddle" else (_THREADS,)
+                if setting not in usable:
+                    unused.append(f"config.{key}")
             case _:
                 unused.append(f"config.{key}")
     if unused:
