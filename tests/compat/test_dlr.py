@@ -22,11 +22,12 @@ def test_names_and_types(adder):
 
 
 def test_any_numbers_are_taken_and_the_last_are_kept(adder):
-    model, a = DLRModel(adder), A.astype(np.uint8)
+    model, a, b = DLRModel(adder), A.astype(np.uint8), B.tolist()
     assert model.get_input("a") is None
-    total, product = model.run({"b": B.astype(float), "a": a})
+    total, product = model.run({"b": b, "a": a})
     assert (total.tolist(), product.tolist()) == ((A + B).tolist(), (A * B).tolist())
-    a[:] = 7
+    a[0, 0] = b[0] = 7
+    assert model.get_input("b").tolist() == B.tolist()
     assert model.get_input("a", shape=(6,)).tolist() == [1] * 6
 
 

@@ -85,6 +85,13 @@ def test_the_other_setters():
     }
 
 
+def test_items_and_attributes_read_back_what_was_set():
+    cfg = config(a=1)
+    cfg.dict = {"b": 2}
+    cfg["c.d"] = 3
+    assert (cfg.dict, cfg["c.d"]) == ({"b": 2, "c.d": 3}, 3)
+
+
 def test_what_cannot_be_done_is_an_error():
     cfg = config()
     for call in (cfg.get_qat_epochs_iters, cfg.get_qat_learning_rate, cfg.get_epochs_iters):

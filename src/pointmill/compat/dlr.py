@@ -1,5 +1,6 @@
 """Amazon DLR's `DLRModel`, on our runtime."""
 
+import copy
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -102,11 +103,11 @@ class DLRModel:
     def _converted(self, name: str, value: Any) -> Any:
         """A copy, so that `get_input` is not changed by what the caller does next."""
         dtype = self._input(name).dtype
-        if not isinstance(value, np.ndarray):
-            return value
-        return value.astype(
-            dtype if dtype == "float32" and value.dtype.kind in "biuf" else value.dtype
-        )
+        if not hasattr(value, "dtype"):  # such as a list, which the model converts
+            return copy.deepcopy(value)
+        array = np.asarray(value)
+        is_numeric = array.dtype.kind in "biuf"
+        return array.astype(dtype) if dtype == "float32" and is_numeric else array.copy()
 
     def _at(self, tensors: list[Tensor], index: int, noun: str) -> Tensor:
         with self._logging_errors():

@@ -46,9 +46,8 @@ class PP3DConfig:
         vars(self)["dict"] = merge({}, content)
 
     def update(self, content: "Mapping[str, Any] | PP3DConfig") -> None:
-        self.dict.update(
-            merge(self.dict, content.dict if isinstance(content, PP3DConfig) else content)
-        )
+        changes = content.dict if isinstance(content, PP3DConfig) else content
+        self.dict.update(merge(self.dict, changes))
 
     def set_val(self, key: str, value: Any) -> None:
         """A dotted key reaches into sections."""
@@ -62,7 +61,14 @@ class PP3DConfig:
             raise AttributeError(f"The config has no key {key!r}.")
         return self.dict[key]
 
-    __setitem__ = __setattr__ = set_val
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.dict[key] = value
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key == "dict":
+            self.reset_from_dict(value)
+        else:
+            self.dict[key] = value
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self.dict.get(key) is not None
