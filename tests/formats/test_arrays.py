@@ -10,6 +10,12 @@ ROWS = np.column_stack([RNG.normal(0, 9, (20, 3)), RNG.random(20), np.arange(20)
 FIELDS = {"intensity": ROWS[:, 3], "ring": ROWS[:, 4]}
 
 
+def positive(width):
+    """Rows in which no negative value gives the width away."""
+    rows = np.random.default_rng(0).uniform(0, 10, (120, width)) + 100 * np.arange(width)
+    return rows.astype("<f4")
+
+
 @pytest.mark.parametrize(("name", "width"), [("a.bin", 4), ("a.pcd.bin", 5), ("renamed.BIN", 5)])
 def test_a_sweep_shows_its_width(tmp_path, name, width):
     ROWS[:, :width].tofile(tmp_path / name)
@@ -17,7 +23,8 @@ def test_a_sweep_shows_its_width(tmp_path, name, width):
 
 
 @pytest.mark.parametrize(
-    "values", [ROWS[:, :3], ROWS[:, :4].ravel()[:-1], ROWS[:, :4].astype("f8")]
+    "values",
+    [ROWS[:, :3], ROWS[:, :4].ravel()[:-1], ROWS[:, :4].astype("f8"), *map(positive, [3, 6, 8])],
 )
 def test_other_rows_are_not_misread(tmp_path, values):
     values.tofile(tmp_path / "a.bin")
@@ -47,11 +54,3 @@ def test_other_arrays_are_refused(tmp_path, array, message):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(PointmillError, match=message):
         pointmill.read(tmp_path / "a.npy")
-
-
-@pytest.mark.parametrize("width", [3, 6, 8])
-def test_bin_rows_of_another_width_are_refused_though_all_are_positive(tmp_path, width):
-    rows = np.random.default_rng(0).uniform(0, 10, (120, width)) + 100 * np.arange(width)
-    rows.astype("<f4").tofile(tmp_path / "a.bin")
-    with pytest.raises(PointmillError, match="--columns"):
-        pointmill.read(tmp_path / "a.bin")

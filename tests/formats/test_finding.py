@@ -41,8 +41,14 @@ def test_a_glob_without_matches_is_an_error(folder):
         find_clouds([folder / "z*.laz"])
 
 
-def test_a_readme_is_passed_over_but_a_faulty_table_is_not(tmp_path, caplog):
-    (tmp_path / "README.txt").write_text("Flown on 3 May 2024.\n")
-    (tmp_path / "a.txt").write_text("x y z\n1 2 three\n")
-    assert names(tmp_path) == ["a.txt"]
-    assert "README.txt" in caplog.text
+def test_notes_are_passed_over_but_faulty_tables_are_not(tmp_path, caplog):
+    files = {
+        "README.txt": "Flown in May.\nAsk the office.\nbounds 10 20 30\n",
+        "list.tsv": "file\thash\tfacts\n" + "a_1.laz\t9f3c41\tpoints=84; 2:21 5:30\n" * 3,
+        "a.txt": "x y z\n1 2 three\n",
+        "b.csv": '"289,814.15","4,320,978.61","1.25"\n' * 3,
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert names(tmp_path) == ["a.txt", "b.csv"]
+    assert "README.txt, list.tsv" in caplog.text

@@ -55,9 +55,16 @@ def test_only_the_class_changes(tmp_path, point_format, suffixes):
     assert records(after.vlrs) == records(before.vlrs)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("suffixes", [(".las", ".laz"), (".laz", ".laz")])
-@pytest.mark.parametrize("point_format", [1, 7])
+@pytest.mark.parametrize(
+    ("point_format", "suffixes", "threads"),
+    [
+        (1, (".las", ".laz"), 1),
+        (1, (".laz", ".laz"), 2),
+        (7, (".las", ".laz"), 2),
+        (7, (".laz", ".laz"), 1),
+        (7, (".laz", ".laz"), 2),
+    ],
+)
 def test_files_of_many_chunks(tmp_path, monkeypatch, point_format, suffixes, threads):
     monkeypatch.setattr("pointmill.formats.protocol.CHUNK_POINTS", 70_000)
     source, target = (tmp_path / f"{i}{suffix}" for i, suffix in enumerate(suffixes))

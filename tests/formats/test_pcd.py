@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pypcd4
 import pytest
@@ -52,8 +54,9 @@ def test_a_new_file_has_its_colours_where_pcl_looks(tmp_path):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_cut_is_refused(tmp_path, encoding):
     whole = organised(path := tmp_path / "a.pcd", encoding).read_bytes()
-    for length in range(1, len(whole) - 6 * (encoding == "ascii")):  # but inside the last number
-        path.write_bytes(whole[:length])
+    last_number = 6 if encoding == "ascii" else 0  # a cut inside it cannot be seen
+    for length in reversed(range(1, len(whole) - last_number)):
+        os.truncate(path, length)
         with pytest.raises(PointmillError, match=r"a\.pcd"):
             pointmill.read(path)
 

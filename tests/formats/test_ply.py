@@ -1,3 +1,4 @@
+import os
 import struct
 
 import numpy as np
@@ -25,7 +26,7 @@ def faces(form):
 
 
 def mesh(form, faces_first=False, views=False, codes=None):
-    """Written by hand, from the format's description. Lists come last once there are classes."""
+    """Written from the format's description. Lists come last once there are classes."""
     listed = "property list uchar short views\n" * views
     head = "element vertex 5\nproperty double x\nproperty double y\nproperty double z\n"
     body = b""
@@ -59,8 +60,9 @@ def test_a_mesh_gains_a_class_and_nothing_else(tmp_path, small_chunks, form, fac
 @pytest.mark.parametrize("form", ORDERS)
 def test_a_cut_anywhere_is_refused(tmp_path, form):
     whole = mesh(form, views=True)
-    for length in range(1, len(whole) - 1):
-        (path := tmp_path / "a.ply").write_bytes(whole[:length])
+    (path := tmp_path / "a.ply").write_bytes(whole)
+    for length in reversed(range(1, len(whole) - 1)):
+        os.truncate(path, length)
         with pytest.raises(PointmillError, match=r"a\.ply"):
             pointmill.read(path)
 

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 import pointmill
 from pointmill import PointmillError
 from pointmill.formats import open_cloud
-from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints
 from tests.clouds import assert_same, save_with_classes
 
@@ -84,6 +83,10 @@ def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
         (text(";", ",").replace("100,00", "1.000"), "line 3 has '1.000' for Intensity"),
         (text().replace("289814.15", "#VALUE!"), "line 2 has '#VALUE!' for X"),
         (text().replace(",300.00", ""), "line 5 has 3 values, not 4"),
+        ("id,x,y,z\n1,1.5,2,3\n2,2.5,3,4\n\nTotal,4,5,7\n", "line 5 has 'Total'.*delete it"),
+        ("id,x,y,z\n1,1.5,2,3\n2,2.5,3,4\nMean:,2,2.5,3.5\n", "line 4 has 'Mean:'"),
+        ("x,y,z,note\n1,2,3,peg\n4,5\n7,8,9,peg\n", "line 3 has 2 values, not 4"),
+        ("x;y;z\n" + "1;2;3\n" * 300 + "1,000;2;3\n", "line 302 has '1,000' for x"),
         (text(names=["a", "b", "c", "d"]), r"\(a, b, c, d\) lack x, y or z.*--columns"),
         ("1 10.5 20.5 3.5\n2 11.5 20.5 3.5\n", "x or a point number.*--columns"),
         ("p1,10.5,20.5,3.5\np2,11.5,20.5,3.5\n", "does not start with three numbers.*--columns"),
@@ -102,6 +105,23 @@ def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
 def test_what_is_faulty_or_ambiguous_is_named(tmp_path, content, message):
     with pytest.raises(PointmillError, match=f"a.csv: .*{message}"):
         pointmill.read(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("notes", [["peg", "", "wall"], ["", "", "average", ""]])
+def test_rows_may_leave_out_the_note_at_their_end(tmp_path, small_chunks, separator, notes):
+    lines = ["x y z note", *(f"1.5 2 3 {note}".strip() for note in notes)]
+    path = saved(tmp_path, "\n".join(lines).replace(" ", separator))
+    xyz = [[1.5, 2, 3]] * len(notes)
+    assert_same(pointmill.read(path), xyz, {"note": notes})
+    results = save_with_classes(path, tmp_path / "b.csv")
+    assert_same(pointmill.read(tmp_path / "b.csv"), xyz, {"note": notes, **results})
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_the_first_fraction_may_come_late(tmp_path, mark):
+    path = saved(tmp_path, "x;y;z\n" + "1;2;0\n" * 400 + f"1;2;-3{mark}25\n")
+    assert pointmill.read(path).xyz[-1].tolist() == [1, 2, -3.25]
 
 
 def test_columns_settle_it_and_the_result_says_so_itself(tmp_path):
@@ -155,15 +175,6 @@ def test_other_columns_survive_a_conversion_as_they_were_typed(tmp_path, caplog)
     assert lines[0].split(",")[3:7] == ["tag", "uid", "Höhe über", "note"]
     assert lines[-1].split(",")[3:7] == ["007", str(2**60 + 399), "399", "peg"]
     assert "cannot state its units (foot)" in caplog.text
-
-
-def test_a_folder_keeps_faulty_tables_and_passes_over_notes(tmp_path):
-    faulty = saved(tmp_path, text(names=[], form='"{:,.2f}"'))
-    saved(tmp_path, "Flown in May.\nAsk the office.\nbounds 10 20 30\n", "README.txt")
-    saved(
-        tmp_path, "file\thash\tfacts\n" + "a_1.laz\t9f3c41\tpoints=84; 2:21 5:30\n" * 3, "list.tsv"
-    )
-    assert find_clouds([tmp_path]) == [faulty]
 
 
 def test_a_header_alone_is_a_cloud_with_no_points(tmp_path):

@@ -64,6 +64,16 @@ def test_spellings_of_a_unit(text):
     assert Units.parse(text).vertical.metres == US_FOOT
 
 
+@pytest.mark.parametrize(
+    ("code", "start"), [("EPSG:26915+6360", "COMPD_CS["), ("EPSG:4979", "GEOGCRS[")]
+)
+def test_a_new_las_file_has_wkt_1_if_that_can_express_the_crs(tmp_path, code, start):
+    write(tmp_path / "a.las", PointCloud(np.eye(3), crs=Crs(wkt=wkt(code))))
+    header = laspy.read(tmp_path / "a.las").header
+    assert header.vlrs[0].string.startswith(start)
+    assert header.parse_crs().equals(code)
+
+
 def in_units(town, units):
     xyz = town.xyz - [*town.xyz.min(axis=0)[:2] // 100 * 100, 0]
     if units == "degree":

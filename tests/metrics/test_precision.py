@@ -1,5 +1,6 @@
 import json
-import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +10,22 @@ from pointmill.boxes import Boxes
 from pointmill.metrics.precision import plain_curves
 
 
+def unpacked(archive, folder):
+    """`extractall` takes seconds to check these thousands of paths."""
+    folder.mkdir()
+    with tarfile.open(archive) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            (folder / Path(member.name).name).write_bytes(tar.extractfile(member).read())
+    return folder
+
+
 def test_kittis_own_evaluator_is_matched(shared, cli, tmp_path):
     oracle = shared / "data/kitti/eval_oracle"
-    for name in ("label_2", "results"):
-        shutil.unpack_archive(oracle / f"{name}.tar.gz", tmp_path / name, filter="data")
-    labels = next((tmp_path / "label_2").rglob("000000.txt")).parent
+    labels, results = (
+        unpacked(oracle / f"{name}.tar.gz", tmp_path / name) for name in ("label_2", "results")
+    )
     (labels / "007480.txt").unlink()  # the official figures leave the last frame out
-    ours = json.loads(cli("evaluate", tmp_path / "results", labels, "--json")[1])
+    ours = json.loads(cli("evaluate", results, labels, "--json")[1])
     official = json.loads((oracle / "expected_ap.json").read_text())["ap"]
     for kind, name in {"2d": "detection", "bev": "detection_ground", "3d": "detection_3d"}.items():
         for level, cell in official[name].items():

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 import numpy as np
 
 from pointmill.cloud import FARTHEST, PointCloud, finite_points
-from pointmill.crs import Units
+from pointmill.crs import Crs, Units
 from pointmill.formats.protocol import Reader, Update, peek
 from pointmill.formats.schema import WHOLE_FIELDS, distinct
 from pointmill.progress import log
@@ -17,6 +18,8 @@ from pointmill.storage import atomic_file
 
 _MOST_DECIMALS = 9
 _AXES = ("x", "y", "z")
+
+Columns = dict[str, np.ndarray]
 
 
 @dataclass
@@ -33,7 +36,8 @@ class Range:
         if values.dtype.kind == "f":
             with np.errstate(invalid="ignore", over="ignore"):
                 self.whole = self.whole and bool((values % 1 == 0).all())
-                self.single = self.single and np.array_equal(values.astype("f4"), values, True)
+                narrow = values.astype(np.float32)
+                self.single = self.single and np.array_equal(narrow, values, equal_nan=True)
             values = values[np.isfinite(values)]
         if len(values):
             low, high = values.min().item(), values.max().item()
@@ -65,55 +69,86 @@ class Creator:
     holds: Collection[Literal["crs", "nan", "text"]]
 
 
+@dataclass
+class _Survey:
+    """What a first pass finds out about the columns."""
+
+    count: int = 0
+    dropped: int = 0  # points with no position
+    types: dict[str, np.dtype] = field(default_factory=dict)
+    ranges: dict[str, Range] = field(default_factory=dict)  # of the numeric columns
+    decimals: int = 0  # of the coordinates; it stops once past the most
+
+    def add(self, columns: Columns, dropped: int) -> None:
+        self.count += len(columns["x"])
+        self.dropped += dropped
+        for name, values in columns.items():
+            self.types[name] = values.dtype
+            if values.dtype.kind in "biuf":
+                self.ranges.setdefault(name, Range()).add(values)
+        while self.decimals <= _MOST_DECIMALS and not _has_decimals(columns, self.decimals):
+            self.decimals += 1
+
+
 def convert(
     reader: Reader, creator: Creator, path: Path, updates: Iterator[Update] | None, threads: int
 ) -> None:
     """One pass finds the narrowest types that lose nothing, and a second writes."""
     first, updates = peek(updates) if updates else ({}, None)
-    own = [name for name in reader.fields if name not in first]
+    unchanged = [name for name in reader.fields if name not in first]
 
-    def tables(changes: Iterator[Update] | None) -> Iterator[tuple[dict[str, np.ndarray], int]]:
-        for cloud in reader.chunks(own, threads):
-            fields = {name: cloud.fields[name] for name in own} | {
-                **(next(changes) if changes else {})
-            }
-            kept = PointCloud(cloud.xyz, fields)
-            kept = kept if "nan" in creator.holds else kept[finite_points(cloud.xyz)]
+    def one_pass(changes: Iterator[Update] | None) -> Iterator[tuple[Columns, int]]:
+        """The columns of each chunk, and the number of its points that are left out."""
+        clouds = reader.chunks(unchanged, threads)
+        for cloud, update in zip(clouds, changes or repeat({}), strict=changes is not None):
+            kept = PointCloud(cloud.xyz, {**{n: cloud.fields[n] for n in unchanged}, **update})
+            if "nan" not in creator.holds:
+                kept = kept[finite_points(cloud.xyz)]
             yield _columns(kept, "text" in creator.holds), len(cloud) - len(kept)
-        for _ in changes or ():
-            raise ValueError("more updates than chunks")
 
-    count = dropped = 0
-    types, ranges, decimals = dict[str, np.dtype](), dict[str, Range](), 0
-    for columns, missing in tables(None):
-        count, dropped = count + len(columns["x"]), dropped + missing
-        for name, values in columns.items():
-            types[name] = values.dtype
-            if values.dtype.kind in "biuf":
-                ranges.setdefault(name, Range()).add(values)
-        while decimals <= _MOST_DECIMALS and not _has_decimals(columns, decimals):
-            decimals += 1
+    survey = _Survey()
+    for columns, dropped in one_pass(None):
+        survey.add(columns, dropped)
+    types = {
+        name: _stored_type(name, dtype, survey.ranges.get(name))
+        for name, dtype in survey.types.items()
+        if name in survey.ranges or "text" in creator.holds
+    }
+    types |= {name: values.dtype for name, values in first.items()}
+    dtype, crs = np.dtype(list(types.items())), reader.crs()
+    _warn_of_losses(reader, crs, creator, path, survey)
 
-    words = [name for name in types if name not in ranges and "text" not in creator.holds]
-    layout = {n: _stored_type(n, t, ranges.get(n)) for n, t in types.items() if n not in words}
-    dtype = np.dtype(list((layout | {name: v.dtype for name, v in first.items()}).items()))
-    crs = reader.crs()
-    left_out = [*reader.besides, *(f"the text field {name}" for name in words)]
-    left_out += [f"{dropped:,} points without coordinates"] * bool(dropped)
-    left_out += ["the CRS"] * bool(crs.name and "crs" not in creator.holds)
-    if left_out:
-        log.warning("%s has no room for %s of %s.", path, ", ".join(left_out), reader.name)
-    if crs.units not in (None, Units()) and not (crs.wkt and "crs" in creator.holds):
-        log.warning("%s cannot state its units (%s). Use it with --units.", path, crs.units)
-
-    chunks = (_records(columns, dtype) for columns, _ in tables(updates))
-    few = decimals if decimals <= _MOST_DECIMALS else None
-    table = Table(str(path), path.suffix.lower(), count, dtype, ranges, few, crs.wkt, chunks)
+    table = Table(
+        name=str(path),
+        suffix=path.suffix.lower(),
+        count=survey.count,
+        dtype=dtype,
+        ranges=survey.ranges,
+        decimals=survey.decimals if survey.decimals <= _MOST_DECIMALS else None,
+        wkt=crs.wkt,
+        chunks=(_records(columns, dtype) for columns, _ in one_pass(updates)),
+    )
     with atomic_file(path) as stream:
         creator.create(stream, table)
 
 
-def _columns(cloud: PointCloud, any_name: bool) -> dict[str, np.ndarray]:
+def _warn_of_losses(
+    reader: Reader, crs: Crs, creator: Creator, path: Path, survey: _Survey
+) -> None:
+    lost, keeps_crs = list(reader.besides), crs.wkt and "crs" in creator.holds
+    if "text" not in creator.holds:
+        lost += [f"the text field {name}" for name in survey.types if name not in survey.ranges]
+    if survey.dropped:
+        lost.append(f"{survey.dropped:,} points without coordinates")
+    if crs.name and not keeps_crs:
+        lost.append("the CRS")
+    if lost:
+        log.warning("%s has no room for %s of %s.", path, ", ".join(lost), reader.name)
+    if crs.units not in (None, Units()) and not keeps_crs:
+        log.warning("%s cannot state its units (%s). Use it with --units.", path, crs.units)
+
+
+def _columns(cloud: PointCloud, any_name: bool) -> Columns:
     """A field of several values becomes `name_0`, `name_1` and so on."""
     columns = list(zip(_AXES, cloud.xyz.T, strict=True))
     for name, values in cloud.fields.items():
@@ -128,8 +163,8 @@ def _columns(cloud: PointCloud, any_name: bool) -> dict[str, np.ndarray]:
     return dict(zip(distinct(name for name, _ in columns), (v for _, v in columns), strict=True))
 
 
-def _has_decimals(columns: dict[str, np.ndarray], decimals: int) -> bool:
-    """To within the rounding of a scale and an offset, and not merely for lack of digits."""
+def _has_decimals(columns: Columns, decimals: int) -> bool:
+    """Whether rounding changes no coordinate, and float64 has the digits to show that."""
     for values in (columns[axis] for axis in _AXES):
         values = values[np.abs(values) < FARTHEST]
         noise = max(2 * np.spacing(np.abs(values).max(initial=0)), 1e-12)
@@ -152,7 +187,7 @@ def _stored_type(name: str, dtype: np.dtype, found: Range | None) -> np.dtype:
     return dtype.newbyteorder("<")
 
 
-def _records(columns: dict[str, np.ndarray], dtype: np.dtype) -> np.ndarray:
+def _records(columns: Columns, dtype: np.dtype) -> np.ndarray:
     records = np.empty(len(columns["x"]), dtype)
     for name in dtype.names or ():
         records[name] = columns[name]

@@ -18,9 +18,14 @@ from pointmill.formats.protocol import DamageError, Reader, check_claims, chunk_
 
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ", "cartesianInvalidState")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation", "sphericalInvalidState")
-_NAMES = {"colorRed": "red", "colorGreen": "green", "colorBlue": "blue"}
-_NAMES |= {"returnIndex": "return_number", "returnCount": "number_of_returns"}
-_NAMES |= {"las:classification": "classification"}
+_NAMES = {
+    "colorRed": "red",
+    "colorGreen": "green",
+    "colorBlue": "blue",
+    "returnIndex": "return_number",
+    "returnCount": "number_of_returns",
+    "las:classification": "classification",
+}
 _SCAN = "point_source_id"
 
 _HEADER = struct.Struct("<8sIIQQQQ")  # mark, version, file size, XML offset and length, page size
@@ -62,7 +67,7 @@ class E57File(Reader):
             if self.count > 8 * original.size:
                 raise DamageError(f"it is too short for the {self.count:,} points that it claims")
         self.fields = (*(_NAMES.get(name, name) for name in self._types), _SCAN)
-        self.format = f"E57 with {len(self._scans)} scan{'s' * (len(self._scans) != 1)}"
+        self.format = f"E57 with {len(self._scans)} scan{'' if len(self._scans) == 1 else 's'}"
         self.besides = ["the pictures"] if pictures else []
 
     def crs(self) -> Crs:
@@ -186,11 +191,9 @@ def _read(
 
     if not count:
         return
-    arrays, buffers = (
-        {n: np.empty(min(step, count)) for n in names},
-        libe57.VectorSourceDestBuffer(),
-    )
-    for name, array in arrays.items():
+    arrays = {name: np.empty(min(step, count)) for name in names}
+    buffers = libe57.VectorSourceDestBuffer()
+    for name, array in arrays.items():  # the two flags convert each value and scale it
         buffers.append(libe57.SourceDestBuffer(image, name, array, len(array), True, True))
     reader, left = points.reader(buffers), count
     try:
@@ -207,8 +210,10 @@ def _positions(scan: _Scan, columns: dict[str, np.ndarray]) -> np.ndarray:
     x, y, z = (columns[name] for name in scan.axes[:3])
     with np.errstate(invalid="ignore", over="ignore"):
         if scan.axes[0] == _SPHERICAL[0]:
-            across = x * np.cos(z)
-            x, y, z = across * np.cos(y), across * np.sin(y), x * np.sin(z)
+            distance, azimuth, elevation = x, y, z
+            across = distance * np.cos(elevation)
+            x, y = across * np.cos(azimuth), across * np.sin(azimuth)
+            z = distance * np.sin(elevation)
         xyz = np.column_stack([x, y, z]) @ scan.rotation.T + scan.translation
     for state in scan.axes[3:]:
         xyz[columns[state] != 0] = np.nan

@@ -18,9 +18,14 @@ def is_cloud(path: Path) -> bool:
     return path.suffix.lower() in FORMATS
 
 
+def holds_points(path: Path) -> bool:
+    """For a file with the suffix of a cloud: false for a readme or the like."""
+    return FORMATS[path.suffix.lower()].holds_points(path)
+
+
 def clouds_in(folder: Path) -> list[Path]:
     """The cloud files directly in a folder, by name. Hidden files and readmes do not count."""
-    return _sift(_named_as_clouds(folder))[0]
+    return list(filter(holds_points, _named_as_clouds(folder)))
 
 
 def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -38,8 +43,9 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
             matches = map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
             paths, others = _sift(sorted(filter(is_cloud, matches)))
         if others:
-            names = ", ".join(path.name for path in others[:5]) + " and more" * (len(others) > 5)
-            log.info("Passing over text with no table of points: %s", names)
+            names = ", ".join(path.name for path in others[:5])
+            more = " and more" if len(others) > 5 else ""
+            log.info("Passing over text with no table of points: %s%s", names, more)
         if not paths:
             raise _nothing_in(given)
         for path in paths:
@@ -60,8 +66,11 @@ def _scans_in(folder: Path) -> list[Path]:
 
 def _sift(paths: list[Path]) -> tuple[list[Path], list[Path]]:
     """The clouds, and the files that only have the suffix of one."""
-    clouds = {path: None for path in paths if FORMATS[path.suffix.lower()].is_cloud(path)}
-    return list(clouds), [path for path in paths if path not in clouds]
+    clouds: list[Path] = []
+    others: list[Path] = []
+    for path in paths:
+        (clouds if holds_points(path) else others).append(path)
+    return clouds, others
 
 
 def _nothing_in(given: Path) -> PointmillError:

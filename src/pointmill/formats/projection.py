@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 GEOCENTRIC = Unit("geocentric metre", 1.0)  # no axis points up
 
-_ZONE_SPACING = 1e6  # metres
+_ZONE_SPACING = 1e6  # metres between the planes of two adjacent meridians
 
 
 def parse_system(text: str) -> "pyproj.CRS | None":
@@ -33,6 +33,16 @@ def parse_crs(text: str) -> Crs:
         return Crs()
     horizontal, vertical = axis_units(system)
     return Crs(system.name, system.to_wkt(), Units.of(horizontal, vertical) if horizontal else None)
+
+
+def as_wkt1(wkt: str) -> str:
+    """The older form, which LAS 1.4 prescribes. A system that it cannot express stays as it is."""
+    import pyproj
+
+    try:
+        return pyproj.CRS(wkt).to_wkt("WKT1_GDAL") or wkt
+    except pyproj.exceptions.CRSError:
+        return wkt
 
 
 def axis_units(system: "pyproj.CRS | None") -> tuple[Unit | None, Unit | None]:

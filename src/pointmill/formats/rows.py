@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from typing import BinaryIO, TextIO
 
 import numpy as np
@@ -17,14 +17,22 @@ from pointmill.formats.schema import Schema
 # An empty row or a comment. A spreadsheet's `#N/A` is neither.
 is_filler = re.compile(r'[\s,;|"\x1a]*$|\s*(?:#\s|//)').match
 
+_is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum):?", re.IGNORECASE).fullmatch
+_is_average = re.compile(r"(?:average|mean):?", re.IGNORECASE).fullmatch
 _is_missing = re.compile(r"(?:#?n/?a|null|none|-?nan\(ind\)|-?1\.#(?:qnan|ind)0*)?", re.I).fullmatch
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _CELL_BYTES = 40  # in memory, as text and as a number
+_SKIPPED = "U1"  # takes any cell; unlike `usecols`, it still checks the width of each row
 
 
 def as_text(stream: BinaryIO, encoding: str) -> io.TextIOWrapper:
     """Bytes of some other encoding, as in a title, pass through unharmed."""
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+
+
+def summary_label(cells: Sequence[str]) -> str | None:
+    """What marks a spreadsheet's row of totals. Past the first cell, `average` may be a grade."""
+    return next(chain(filter(_is_total, cells), filter(_is_average, cells[:1])), None)
 
 
 class RowError(DamageError):
@@ -89,6 +97,11 @@ class Dialect:
     separator: str | None = None  # None for any run of spaces and tabs
     decimal: str = "."
 
+    def __str__(self) -> str:
+        gap = {None: "spaces", "\t": "tabs"}.get(self.separator, repr(self.separator))
+        marks = ", with decimal commas" if self.decimal == "," else ""
+        return f"separated by {gap}{marks}"
+
     def cells(self, line: str) -> list[str]:
         if '"' not in line:
             return [cell.strip() for cell in line.split(self.separator)]
@@ -108,7 +121,7 @@ class Dialect:
     def parse(self, block: Block, dtype: np.dtype, needed: Collection[str]) -> np.ndarray:
         """Records of the needed columns, whose numbers are float64. Every row must fit `dtype`."""
         names = dtype.names or ()
-        kinds = ["U1" if n not in needed else "O" if dtype[n].kind == "O" else "f8" for n in names]
+        kinds = [_parsed_kind(dtype[name]) if name in needed else _SKIPPED for name in names]
         layout = np.dtype([(n, k, dtype[n].shape) for n, k in zip(names, kinds, strict=True)])
         if block.rows and "O" not in kinds:
             with suppress(ValueError):  # the slow way then finds the cell at fault
@@ -194,6 +207,10 @@ class Dialect:
             place = (..., column - columns.index(name)) if layout[name].shape else ...
             records[name][place] = values
         return records
+
+
+def _parsed_kind(dtype: np.dtype) -> str:
+    return "O" if dtype.kind == "O" else "f8"
 
 
 def column_names(dtype: np.dtype) -> list[str]:

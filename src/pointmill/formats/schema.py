@@ -48,7 +48,7 @@ def distinct(names: Iterable[str]) -> list[str]:
         name = stem = given or f"column_{number}"
         repeats = 1
         while name in found:
-            repeats += 1
+            repeats += 1  # past nine it jumps ahead, or thousands of equal names would be slow
             name = f"{stem}_{repeats if repeats < 10 else number + repeats}"
         found[name] = None
     return list(found)

@@ -50,7 +50,9 @@ class Source:
     def __init__(self, reader: Reader, hints: Hints) -> None:
         self.reader, self.hints, self.name = reader, hints, reader.name
         self.label_field = _label_field(reader, hints)
-        self.fields = (*reader.fields, *["classification"] * bool(self.label_field))
+        self.fields = reader.fields
+        if self.label_field and "classification" not in reader.fields:
+            self.fields += ("classification",)
 
     @property
     def path(self) -> Path:
@@ -121,7 +123,7 @@ class Source:
             creator_for(path)
 
     def assumptions(self) -> list[tuple[str, str]]:
-        """For `tell_assumptions`."""
+        """What had to be guessed, each with the cloud's name, for `tell_assumptions`."""
         found = list(self.reader.assumptions)
         if not (self.hints.units or self.crs.units):
             degrees = _looks_geographic(self._stored_bounds)
@@ -170,7 +172,8 @@ def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
     for name, assumption in assumptions:
         owners[assumption].append(name)
     for assumption, names in owners.items():
-        log.info("%s%s: %s", names[0], f" and {len(names) - 1} more" * (len(names) > 1), assumption)
+        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        log.info("%s%s: %s", names[0], more, assumption)
 
 
 def _looks_geographic(bounds: np.ndarray) -> bool:
@@ -185,10 +188,13 @@ def _label_field(reader: Reader, hints: Hints) -> str | None:
     if hints.label_field is None:
         if "classification" in reader.fields:
             return "classification"
-        return next((fields[n] for n in _USUAL_LABELS if n in fields and hints.labelled), None)
+        usual = _USUAL_LABELS if hints.labelled else ()
+        return next((fields[name] for name in usual if name in fields), None)
     wanted = plain(hints.label_field)
-    if found := fields.get(wanted) or fields.get("classification" if wanted == "class" else ""):
-        return found
+    if wanted in fields:
+        return fields[wanted]
+    if wanted == "class" and "classification" in fields:  # it was renamed on reading
+        return fields["classification"]
     raise LabelError(
         f"{reader.name}: it has no field {hints.label_field!r}. Give --label-field one of its "
         f"fields: {', '.join(reader.fields) or 'it has none'}."

@@ -49,7 +49,7 @@ class SweepFile(Reader):
             )
         labels = semantic_kitti.labels_of(Path(self.name))
         self._labels = Original(labels) if labels else None
-        self.fields = (*self._schema.fields, *["label"] * bool(labels))
+        self.fields = (*self._schema.fields, "label") if labels else tuple(self._schema.fields)
         self.format = {_KITTI: "KITTI scan", _NUSCENES: "nuScenes scan"}.get(names, "float32 rows")
 
     def crs(self) -> Crs:

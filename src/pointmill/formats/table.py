@@ -27,7 +27,7 @@ from pointmill.formats.text.file import TextFile, holds_table
 class Format:
     open: Callable[[Original, Sequence[str] | None], Reader]  # with the user's names for columns
     result: Creator | str  # how one is made or, if it cannot hold a class, the suffix it becomes
-    is_cloud: Callable[[Path], bool] = lambda path: True  # for a suffix that other files share
+    holds_points: Callable[[Path], bool] = lambda path: True  # for a suffix that other files share
 
 
 _LAS = Format(LasFile, Creator(create_las, ["crs"]))

@@ -39,7 +39,7 @@ class Ground:
 
     def squares(self) -> list[Square]:
         """Those that have ground, or a neighbour with some. Call it before using threads."""
-        self._store.margins.runs  # noqa: B018
+        self._store.margins.runs  # noqa: B018 (fills the cache, which threads would race for)
         return sorted({near for square in self._store.cores.runs for near in around(square, 1)})
 
     def heights(self, square: Square, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,10 +47,11 @@ class _Pairs:
 
     @classmethod
     def of(cls, true_counts: Sequence[int], found_counts: Sequence[int]) -> "_Pairs":
-        partners = np.repeat(found_counts, true_counts)
-        first = np.repeat(np.cumsum(found_counts) - found_counts, true_counts)
-        shifts = (first - np.cumsum(partners) + partners).repeat(partners)
-        return cls(np.arange(len(partners)).repeat(partners), np.arange(len(shifts)) + shifts)
+        partners = np.repeat(found_counts, true_counts)  # of each true box
+        first_found = np.repeat(np.cumsum(found_counts) - found_counts, true_counts)
+        first_pair = np.cumsum(partners) - partners
+        true = np.arange(len(partners)).repeat(partners)
+        return cls(true, first_found[true] + np.arange(len(true)) - first_pair[true])
 
 
 def kitti_curves(
@@ -67,15 +68,17 @@ def kitti_curves(
     flat, covered = _outline_overlaps(true.outlines[pairs.true], found.outlines[pairs.found])
     true_height, height = (abs(o.outlines[:, 3] - o.outlines[:, 1]) for o in (true, found))
 
-    def curve(name: str, overlaps: np.ndarray, level: tuple[float, ...]) -> Curve:
+    def curve(name: str, overlaps: np.ndarray, level: tuple[float, float, float]) -> Curve:
+        least_height, most_occlusion, most_truncation = level
         needed = iou or (_CAR_IOU if name.casefold() == "car" else DEFAULT_IOU)
-        plain = (true_height > level[0]) & (true.occlusion <= level[1])
-        counts = (true.names == name) & plain & (true.truncation <= level[2])
+        visible = (true.occlusion <= most_occlusion) & (true.truncation <= most_truncation)
+        counts = (true.names == name) & visible & (true_height > least_height)
         alike = np.isin(true.names, [name, _ALIKE.get(name.casefold(), name)])
         wanted = np.select([counts, alike], [_COUNTS, _EXCUSED], _OTHER)
-        offered = np.select([height < level[0], found.names == name], [_EXCUSED, _COUNTS], _OTHER)
+        small = height < least_height
+        offered = np.select([small, found.names == name], [_EXCUSED, _COUNTS], _OTHER)
         blamed = offered == _COUNTS
-        if overlaps is flat:
+        if overlaps is flat:  # DontCare regions have outlines only
             blamed[pairs.found[regions & (covered > needed)]] = False
         return _curve(pairs, overlaps, needed, wanted, offered, blamed, boxes.scores, _kittis_cuts)
 
@@ -93,10 +96,7 @@ def plain_curves(
 ) -> Curves:
     """There is one level, `all`. A find on a true box of no scored class is not held against it."""
     pairs = _Pairs.of([*map(len, truths)], [*map(len, results)])
-    true, found = (
-        Boxes(*(np.concatenate([vars(b)[key] for b in side]) for key in vars(side[0])))
-        for side in (truths, results)
-    )
+    true, found = _joined(truths), _joined(results)
     bev, solid = paired_iou(true.values[pairs.true], found.values[pairs.found])
 
     def curve(name: str, overlaps: np.ndarray) -> dict[str, Curve]:
@@ -112,6 +112,14 @@ def plain_curves(
     return {name: {"3d": curve(name, solid), "bev": curve(name, bev)} for name in classes}
 
 
+def _joined(frames: Sequence[Boxes]) -> Boxes:
+    return Boxes(
+        np.concatenate([boxes.values for boxes in frames]),
+        np.concatenate([boxes.names for boxes in frames]),
+        np.concatenate([boxes.scores for boxes in frames]),
+    )
+
+
 def _curve(
     pairs: _Pairs,
     overlaps: np.ndarray,
@@ -122,7 +130,10 @@ def _curve(
     scores: np.ndarray,
     cuts: Callable[[np.ndarray, int], Sequence[float]],
 ) -> Curve:
-    """`blamed` marks the found boxes that are false unless they are matched."""
+    """`wanted` has the role of each true box, and `offered` that of each found one.
+
+    `blamed` marks the found boxes that are false unless they are matched.
+    """
     near = (overlaps > needed) & (wanted[pairs.true] != _OTHER) & (offered[pairs.found] != _OTHER)
     true, found, objects = pairs.true[near], pairs.found[near], int((wanted == _COUNTS).sum())
     counting = (wanted[true] == _COUNTS) & (offered[found] == _COUNTS)
@@ -136,7 +147,8 @@ def _curve(
     merit = np.where(offered[found] == _COUNTS, overlaps[near], 0.0)
     precision = np.zeros(_STEPS + 1)
     for step, least in enumerate(cuts(hits, objects)[: _STEPS + 1]):
-        right = ((chosen := match(merit, least)) & counting).sum()
+        chosen = match(merit, least)
+        right = (chosen & counting).sum()
         wrong = (blamed & (scores >= least)).sum() - blamed[found[chosen]].sum()
         precision[step] = right / max(right + wrong, 1)
     return Curve(np.maximum.accumulate(precision[::-1])[::-1], objects, needed)
@@ -144,7 +156,7 @@ def _curve(
 
 def _cuts(hits: np.ndarray, objects: int) -> list[float]:
     """The scores at which each recall is first reached."""
-    ranks = np.maximum(-(-np.arange(_STEPS + 1) * objects // _STEPS) - 1, 0)
+    ranks = np.maximum(np.ceil(np.arange(_STEPS + 1) * objects / _STEPS).astype(int) - 1, 0)
     return list(hits[ranks[ranks < len(hits)]])
 
 

@@ -51,7 +51,7 @@ class TerrainComparison:
                 counts += np.bincount(np.searchsorted(_BINS[:-1], errors), minlength=len(_BINS))
         if not (nodes := counts.sum()):
             return None
-        p95 = _BINS[np.searchsorted(counts.cumsum(), 0.95 * nodes)] * bool(squared)
+        p95 = _BINS[np.searchsorted(counts.cumsum(), 0.95 * nodes)] if squared else 0.0
         return TerrainError(float(np.sqrt(squared / nodes)), float(p95))
 
     def close(self) -> None:
@@ -67,6 +67,6 @@ class TerrainComparison:
             return np.empty(0)
         truth, inside = self._truth.heights(square, nodes)
         found = self._found.heights(square, nodes[inside])[0]
-        if np.isnan(found).any():  # or leaving out hard ground would pay
+        if np.isnan(found).any():  # ground that was missed must still count as an error
             found[:] = self._found.nearest_height(square)
         return np.asarray(np.abs(found - truth[inside]))

@@ -8,11 +8,12 @@ from pointmill.errors import PointmillError, reading_path
 from pointmill.formats.boxes.kitti import LABELS
 from pointmill.formats.boxes.lines import read_text
 from pointmill.formats.boxes.plain import SUFFIXES, resembles_boxes
-from pointmill.formats.finding import clouds_in, is_cloud
+from pointmill.formats.finding import holds_points, is_cloud
 
 _CLOUD_FOLDERS = ("points", "clouds", "scans", "lidar", "velodyne")
 _BOX_FOLDERS = ("labels", "label", "annotations")  # not `boxes`, where results often go
-_TRIED, _LARGEST = 20, 2**20
+_FILES_TRIED = 20
+_LARGEST_BOX_FILE = 2**20  # bytes
 
 
 def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
@@ -20,15 +21,17 @@ def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
     inner = _inner(folder)
     home = next((inner[name] for name in _CLOUD_FOLDERS if name in inner), folder)
     boxes = box_files_in(next((inner[name] for name in _BOX_FOLDERS if name in inner), home))
-    beside = {path for path in boxes.values() if path.parent == home}
-    clouds = [path for path in _files(home) if is_cloud(path) and path not in beside]
-    stems = {frame_name(path) for path in clouds}
-    if unmatched := {path for name, path in boxes.items() if name not in stems} & beside:
-        clouds = sorted([*clouds, *unmatched.intersection(clouds_in(home))])
-    text = {path for path in clouds if path.suffix.lower() in SUFFIXES}
-    notes = text.difference(clouds_in(home)) if text else text
-    pairs = {path: boxes.get(frame_name(path)) for path in clouds if path not in notes}
-    return {path: None if file == path else file for path, file in pairs.items()}
+    paths = [path for path in _files(home) if is_cloud(path)]
+    box_files = set(boxes.values())
+    frames = {frame_name(path) for path in paths if path not in box_files}
+
+    pairs: dict[Path, Path | None] = {}
+    for path in paths:
+        if path in box_files and frame_name(path) in frames:
+            continue
+        if holds_points(path):  # then a text file with no partner is a cloud that lacks its boxes
+            pairs[path] = None if path in box_files else boxes.get(frame_name(path))
+    return pairs
 
 
 def box_files_in(folder: Path) -> dict[str, Path]:
@@ -50,14 +53,14 @@ def has_boxes(folder: Path) -> bool:
             return True
         with suppress(PointmillError):
             files = filter(None, boxed_clouds(place).values())
-            small = (path for path in files if 0 < path.stat().st_size < _LARGEST)
-            if any(map(resembles_boxes, islice(small, _TRIED))):
+            small = (path for path in files if 0 < path.stat().st_size < _LARGEST_BOX_FILE)
+            if any(map(resembles_boxes, islice(small, _FILES_TRIED))):
                 return True
     return False
 
 
 def may_label(path: Path, cloud: Path) -> bool:
-    """Whether it is a file where the cloud's true boxes would be, and no JSON result of ours."""
+    """Whether the file may hold the cloud's true boxes. Our own JSON results have `input_path`."""
     if path.suffix.lower() not in SUFFIXES or frame_name(path) != frame_name(cloud):
         return False
     home, place = cloud.resolve().parent, path.resolve().parent

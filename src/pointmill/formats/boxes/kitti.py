@@ -15,8 +15,10 @@ LABELS, DONT_CARE = "label_2", "DontCare"
 SCORED = ("Car", "Pedestrian", "Cyclist")
 TYPES = (*SCORED, "Van", "Truck", "Person_sitting", "Tram", "Misc", DONT_CARE)
 
-_IMAGE_SIZE, _NEAREST = (1242, 375), 0.1
+_IMAGE_SIZE = 1242, 375
+_NEAREST = 0.1  # metres in front of the camera
 _VALUES = 14  # after the type, and before any score
+_SIZE = slice(7, 10)  # height, width and length
 _LINE = "{} {:g} {:g}" + " {:.4f}" * (_VALUES - 1) + "\n"
 _MATRICES = {"P2": 12, "R0_rect": 9, "Tr_velo_to_cam": 12}
 _OLD_NAMES = {"r_rect": "r0_rect", "tr_velo_cam": "tr_velo_to_cam"}
@@ -47,9 +49,10 @@ class Objects:
                     f"{', '.join(TYPES)}, or name it with --class."
                 )
             names.append(known[name.casefold()])
-            rows.append([*numbers_in(words, path, number), 1.0][: _VALUES + 1])
-            if len(words) == _VALUES and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
+            row, scored = numbers_in(words, path, number), len(words) > _VALUES
+            if not scored and names[-1] != DONT_CARE and min(row[_SIZE]) <= 0:
                 raise FormatError(f"{path}, line {number}: its size is not above 0. Correct it.")
+            rows.append(row if scored else [*row, 1.0])
         return cls(np.array(names, str), np.array(rows).reshape(-1, _VALUES + 1))
 
     @classmethod
@@ -133,16 +136,18 @@ class Camera:
         x, y, z = (values[:, :3] @ rotation.T + self.from_lidar[:3, 3]).T
         length, width, height, yaw = values[:, 3:].T
         heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ rotation[:, :2].T
-        turn, pixels = np.arctan2(-heading[:, 2], heading[:, 0]), self._project(corners(values))[0]
-        low, high = (f(pixels, 1).clip(0, np.subtract(self.size, 1)) for f in (np.min, np.max))
-        unknown, alpha = np.full((len(boxes), 2), -1), wrapped(turn - np.arctan2(x, z))
+        turn = np.arctan2(-heading[:, 2], heading[:, 0])
+        alpha = wrapped(turn - np.arctan2(x, z))
+        pixels = self._project(corners(values))[0].clip(0, np.subtract(self.size, 1))
+        low, high = pixels.min(axis=1), pixels.max(axis=1)
+        unknown = np.full((len(boxes), 2), -1)  # truncation and occlusion
         place = height, width, length, x, y + height / 2, z, turn
         rows = np.column_stack([unknown, alpha, low, high, *place, boxes.scores])
         shown = (z > 0) & (high > low).all(axis=1)
         return Objects(boxes.names[shown], rows[shown])
 
     def _project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What is behind the camera is brought just in front, where it falls off the right side."""
+        """Pixels and depth. A point behind the camera is moved just in front, to keep its side."""
         seen = xyz @ self.from_lidar[:3, :3].T + self.from_lidar[:3, 3]
         depth = seen[..., 2].copy()
         seen[..., 2] = np.maximum(depth, _NEAREST)
@@ -152,7 +157,9 @@ class Camera:
 
 def labelled_folder(path: Path) -> Path | None:
     """The one that has `label_2`, given it, the root above it, or `label_2` itself."""
-    places = path / "training", path, *[path.parent] * (path.name == LABELS)
+    places = [path / "training", path]
+    if path.name == LABELS:
+        places.append(path.parent)
     return next((place for place in places if (place / LABELS).is_dir()), None)
 
 

@@ -1,6 +1,6 @@
 """Small text files, line by line."""
 
-import codecs
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -8,22 +8,20 @@ from pathlib import Path
 
 from pointmill.errors import FormatError, reading_path
 
-_is_comment = re.compile(r"#(?!N/A|[A-Z/0]+[!?])").match  # a spreadsheet's errors are no comments
+is_comment = re.compile(r"#(?!N/A|[A-Z/0]+[!?])").match  # not a spreadsheet's `#REF!`
 
 
 def read_text(path: Path) -> str:
     with reading_path(path):
         content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", "replace")
+    return content.decode(json.detect_encoding(content), "replace")
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """With their numbers, and without empty ones and comments."""
+def read_lines(path: Path, *, comments: bool = False) -> list[tuple[int, str]]:
+    """Those that are not empty, with their numbers."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-    return [
-        (number, line) for number, line in lines if line.strip(",;\t ") and not _is_comment(line)
-    ]
+    filled = [(number, line) for number, line in lines if line.strip(",;\t ")]
+    return [(number, line) for number, line in filled if comments or not is_comment(line)]
 
 
 def numbers_in(words: Sequence[str], path: Path, line: int) -> list[float]:
@@ -37,7 +35,7 @@ def numbers_in(words: Sequence[str], path: Path, line: int) -> list[float]:
 def number_of(word: str) -> float:
     """NaN for a word that is none. It may have a decimal comma."""
     try:
-        return float(word.replace(",", "."))
+        return float(word.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return math.nan
 

@@ -106,11 +106,12 @@ class Tables:
 
 @lru_cache(1)
 def open_tables(folder: Path, changed: tuple[int, ...]) -> Tables:
-    """Those of the whole dataset take long to read, and every split needs them."""
+    """Every split needs the tables, which are slow to read. `changed` keys the cache by date."""
     return Tables(folder)
 
 
 def _matrix(pose: Record) -> np.ndarray:
+    """4 x 4, from a quaternion and a translation."""
     w, x, y, z = np.divide(pose["rotation"], np.linalg.norm(pose["rotation"]))
     cross, matrix = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), np.eye(4)
     matrix[:3, :3] += 2 * w * cross + 2 * cross @ cross

@@ -1,6 +1,5 @@
 """Boxes in the frame of their cloud, as JSON or as a table."""
 
-import csv
 import json
 import math
 import re
@@ -20,7 +19,8 @@ from pydantic import (
 
 from pointmill.boxes import Box, Boxes
 from pointmill.errors import FormatError
-from pointmill.formats.boxes.lines import number_of, numbers_in, read_lines, read_text
+from pointmill.formats.boxes.lines import is_comment, number_of, numbers_in, read_lines, read_text
+from pointmill.formats.rows import Dialect, summary_label
 
 SUFFIXES = (".json", ".txt", ".csv")
 COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw", "class_name", "score")
@@ -39,7 +39,10 @@ _SYNONYMS = {
 _COLUMN_OF = {word: name for name, words in _SYNONYMS.items() for word in [name, *words.split()]}
 _FORM = "Write x y z length width height yaw class on each line"
 _USUAL_MOST = 200  # lines; more with only numbers are likelier to be points
-_NAME, _MOST_YAW = 7, 4 * math.pi
+_NUMBERS = 7  # in a row, before its class
+_REQUIRED = COLUMNS[:-1]
+_MOST_YAW = 4 * math.pi  # beyond this, it is surely in degrees
+_OUR_UNITS = r"\s*[(\[](m|rad|radians)[)\]]"
 
 
 class _Record(BaseModel):
@@ -60,7 +63,13 @@ _RECORDS = TypeAdapter(list[_Record])
 
 
 def read_boxes(path: Path) -> Boxes:
-    return Boxes.gather(_from_json(path) if path.suffix.lower() == ".json" else _from_table(path))
+    boxes = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path)
+    for name in (box.class_name for box in boxes):
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            raise FormatError(
+                f"{place_of(name, path)}: its class is unreadable. Save the file as UTF-8."
+            )
+    return Boxes.gather(boxes)
 
 
 def resembles_boxes(path: Path) -> bool:
@@ -70,7 +79,7 @@ def resembles_boxes(path: Path) -> bool:
     lines = read_lines(path)
     rows = [_cells(line) for _, line in lines[:5]]
     counts = [sum(not math.isnan(number_of(cell)) for cell in cells) for cells in rows]
-    named = any(_NAME <= count < len(cells) for count, cells in zip(counts, rows, strict=True))
+    named = any(_NUMBERS <= count < len(cells) for count, cells in zip(counts, rows, strict=True))
     return named or (len(lines) <= _USUAL_MOST and any(count in (7, 8) for count in counts))
 
 
@@ -111,40 +120,67 @@ def _from_json(path: Path) -> list[Box]:
 
 
 def _from_table(path: Path) -> list[Box]:
-    rows = [(number, _cells(line)) for number, line in read_lines(path)]
-    headers = [n for n, (_, cells) in enumerate(rows) if {*COLUMNS[:-1]} <= {*_columns(cells)}]
-    header = _columns(rows[headers[0]][1]) if headers else None
+    header_line, header = _find_header(path)
+    rows = [(number, _cells(line)) for number, line in read_lines(path) if number > header_line]
     boxes = []
-    for number, cells in rows[headers[0] + 1 if headers else 0 :]:
-        if header and len(cells) == len(header):
-            cells = [cells[header.index(name)] for name in COLUMNS if name in header]
-        elif header or len(cells) not in (len(COLUMNS) - 1, len(COLUMNS)):
-            raise FormatError(
-                f"{path}, line {number}: it has {len(cells)} values. {_FORM}, or the columns "
-                "that a header with those names lists."
-            )
-        elif math.isnan(number_of(cells[0])) and not math.isnan(number_of(cells[_NAME])):
-            cells.insert(_NAME, cells.pop(0))
-        name = cells.pop(_NAME).removeprefix("'")
-        x, y, z, length, width, height, yaw, *score = numbers_in(cells, path, number)
-        if min(length, width, height) <= 0 or abs(yaw) > _MOST_YAW or not name:
-            raise FormatError(
-                f"{path}, line {number}: a box needs a size above 0, a yaw in radians and a "
-                f"class. {_FORM}."
-            )
-        boxes.append(Box((x, y, z), (length, width, height), yaw, name, *score))
+    for number, cells in rows:
+        place = f"{path}, line {number}"
+        if label := summary_label(cells):
+            raise FormatError(f"{place}: {label!r} seems to sum up the other rows. Delete it.")
+        boxes.append(_box(_in_order(cells, header, place), path, number))
     return boxes
 
 
+def _find_header(path: Path) -> tuple[int, list[str]]:
+    """Its line number and its columns, or 0 and none. NumPy writes a header as a comment."""
+    partial = None
+    for number, line in read_lines(path, comments=True):
+        names = _cells(re.sub(_OUR_UNITS, "", line.casefold()).lstrip("# "))
+        columns = [_COLUMN_OF.get(re.sub(r"[\s_-]+", "_", name), "") for name in names]
+        missing = [name for name in _REQUIRED if name not in columns]
+        if is_comment(line) and (missing or not all(columns)):
+            continue
+        if not missing:
+            return number, columns
+        if len(missing) <= len(_REQUIRED) // 2:
+            partial = f"line {number}: its header lacks {', '.join(missing)}"
+    if partial:
+        raise FormatError(
+            f"{path}, {partial}. Name the columns {' '.join(_REQUIRED)}, in metres and radians."
+        )
+    return 0, []
+
+
+def _in_order(cells: list[str], header: list[str], place: str) -> list[str]:
+    """A row's cells in the order of `COLUMNS`. With no header, the class may also come first."""
+    if header:
+        used = [header.index(name) for name in COLUMNS if name in header]
+        if max(used) < len(cells) <= len(header):
+            return [cells[index] for index in used]
+    elif len(cells) in (len(_REQUIRED), len(COLUMNS)):
+        if math.isnan(number_of(cells[0])) and not math.isnan(number_of(cells[_NUMBERS])):
+            cells.insert(_NUMBERS, cells.pop(0))
+        return cells
+    raise FormatError(
+        f"{place}: it has {len(cells)} values. {_FORM}, or the columns that a header with those "
+        "names lists."
+    )
+
+
+def _box(cells: list[str], path: Path, line: int) -> Box:
+    name = cells.pop(_NUMBERS).removeprefix("'")  # the mark that keeps a spreadsheet's cell as text
+    x, y, z, length, width, height, yaw, *score = numbers_in(cells, path, line)
+    if min(length, width, height) <= 0 or abs(yaw) > _MOST_YAW or not name:
+        raise FormatError(
+            f"{path}, line {line}: a box needs a size above 0, a yaw in radians and a class. "
+            f"{_FORM}."
+        )
+    return Box((x, y, z), (length, width, height), yaw, name, *score)
+
+
 def _cells(line: str) -> list[str]:
-    mark = next((mark for mark in ";\t," if line.count(mark) >= _NAME), " ")
-    if mark == "," and len(line.split()) > _NAME and not re.search(r"\D,|,\D", line):
-        mark = " "  # the commas are decimal
-    text = " ".join(line.split()) if mark == " " else line.rstrip(mark)
-    return [
-        cell.strip() for cell in next(csv.reader([text], delimiter=mark, skipinitialspace=True))
-    ]
-
-
-def _columns(cells: list[str]) -> list[str]:
-    return [_COLUMN_OF.get(re.sub(r"[\s_-]+", "_", cell.casefold()), "") for cell in cells]
+    """Without empty ones at the end."""
+    separator = next((mark for mark in ";\t," if line.count(mark) >= _NUMBERS - 1), None)
+    if separator == "," and len(line.split()) >= _NUMBERS and not re.search(r"\D,|,\D", line):
+        separator = None  # the commas are decimal
+    return Dialect(separator).cells(line.rstrip(separator))

@@ -20,7 +20,8 @@ _COMPRESSED = 0xC0  # bits of the point format byte
 # Offsets into the header.
 _MINOR_VERSION, _HEADER_SIZE, _POINT_START, _POINT_FORMAT, _RECORD_SIZE = 25, 94, 96, 104, 105
 _WAVEFORM_START, _EVLR_START = 227, 235
-_SMALLEST_HEADER = 227
+
+_SMALLEST_HEADER, _SMALLEST_HEADER_1_4 = 227, 375
 
 _LONGEST_HEAD, _MOST_RECORDS = 256 * 2**20, 100_000
 
@@ -57,7 +58,8 @@ class Container:
         if point_start > _LONGEST_HEAD:
             raise DamageError(f"it claims more than {_LONGEST_HEAD:,} bytes before its points")
         minor = header[_MINOR_VERSION]
-        if not (375 if minor >= 4 else _SMALLEST_HEADER) <= header_size <= point_start:
+        smallest = _SMALLEST_HEADER_1_4 if minor >= 4 else _SMALLEST_HEADER
+        if not smallest <= header_size <= point_start:
             raise DamageError(f"its header claims an impossible size of {header_size} bytes")
         head = header + stream.read(point_start - len(header))
         vlrs = _records(stream, _VLR, header_size, vlr_count, point_start)
@@ -71,7 +73,8 @@ class Container:
         waveform_start = 0
         if minor >= 3 and header_size >= _EVLR_START:
             (waveform_start,) = struct.unpack_from("<Q", head, _WAVEFORM_START)
-        return cls(head, vlrs, evlrs, waveform_start * (point_start <= waveform_start < size), size)
+        inside = point_start <= waveform_start < size
+        return cls(head, vlrs, evlrs, waveform_start if inside else 0, size)
 
     @property
     def points_start(self) -> int:
@@ -120,9 +123,10 @@ class Container:
         shift = out.seek(0, 2) - points_end
         dropped = [evlr for evlr in self.evlrs if evlr.key[0] == _COPC]
         position = points_end
-        for start, end in [*((evlr.start, evlr.end) for evlr in dropped), (self.size, self.size)]:
-            copy_bytes(source, out, position, start)
-            position = end
+        for evlr in dropped:
+            copy_bytes(source, out, position, evlr.start)
+            position = evlr.end
+        copy_bytes(source, out, position, self.size)
 
         if self.waveform_start:
             gone = sum(
@@ -131,16 +135,16 @@ class Container:
             struct.pack_into("<Q", head, _WAVEFORM_START, self.waveform_start + shift - gone)
         if self.evlrs:
             left = len(self.evlrs) - len(dropped)
-            struct.pack_into(
-                "<QI", head, _EVLR_START, bool(left) * (self.evlrs[0].start + shift), left
-            )
+            start = self.evlrs[0].start + shift if left else 0
+            struct.pack_into("<QI", head, _EVLR_START, start, left)
         out.seek(0)
         out.write(head)
 
     def _head_for(self, laszip: bytes | None, widening: Widening) -> bytearray:
         (header_size,) = struct.unpack_from("<H", self.head, _HEADER_SIZE)
         new = {EXTRA_BYTES: widening.descriptors} if widening.descriptors else {}
-        new |= {} if laszip == self.laszip else {_LASZIP: laszip or b""}
+        if laszip != self.laszip:
+            new[_LASZIP] = laszip or b""  # an empty payload removes the record
         vlrs = [
             self.head[vlr.start : vlr.end]
             for vlr in self.vlrs

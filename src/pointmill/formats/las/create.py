@@ -11,6 +11,7 @@ from pointmill.errors import FormatError
 from pointmill.formats.conversion import Range, Table
 from pointmill.formats.las import laz
 from pointmill.formats.las.extra import MOST_EXTRA_FIELDS
+from pointmill.formats.projection import as_wkt1
 from pointmill.formats.schema import distinct
 
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 9
@@ -25,7 +26,7 @@ def create_las(stream: BinaryIO, table: Table) -> None:
     header = laspy.LasHeader(version="1.4", point_format=point_format)
     header.generating_software, header.global_encoding.wkt = "pointmill", True
     if table.wkt:
-        header.vlrs.append(WktCoordinateSystemVlr(table.wkt))
+        header.vlrs.append(WktCoordinateSystemVlr(as_wkt1(table.wkt)))
     grids = [_grid(table.ranges[axis], table) for axis in "xyz"]
     header.scales, header.offsets = map(np.array, zip(*grids, strict=True))
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
-from pointmill.formats.las import laz
+from pointmill.formats.las import laz, splice
 from pointmill.formats.las.container import EXTRA_BYTES, Container
 from pointmill.formats.las.extra import Widening
 from pointmill.formats.las.georeference import GEO_KEYS, WKT, read_crs
-from pointmill.formats.las.splice import CHANNEL_BITS, CODED_FROM, splice_classes
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import (
     DamageError,
@@ -30,7 +29,7 @@ from pointmill.formats.protocol import (
 )
 from pointmill.storage import Spill, atomic_file
 
-_LARGEST_OLD_CODE = 31  # point formats 0 to 5 keep three flags in the class byte
+_OLD_CLASS_BYTE, _LARGEST_OLD_CODE = 15, 31  # point formats 0 to 5 keep three flags in that byte
 _LONGEST_RECORD = 4096
 _PARSING_ERRORS = struct.error, ValueError, ArithmeticError, OSError
 
@@ -75,7 +74,8 @@ class LasFile(Reader):
         kept = Spill(np.uint8, columns.stop - columns.start)
 
         def chunks() -> Iterator[PointCloud]:
-            for records in self._records(fields if columns == CODED_FROM else None, threads):
+            decoded = fields if columns == splice.CODED_FROM else None
+            for records in self._records(decoded, threads):
                 kept.append(records[:, columns])
                 yield self._cloud(records, fields)
 
@@ -106,7 +106,7 @@ class LasFile(Reader):
         """lazrs 0.8 does not give back the waveform fields of points from several channels."""
         channels: set[int] = set()
         for block in blocks:
-            channels.update(np.unique(block[:, 15] & CHANNEL_BITS).tolist())
+            channels.update(np.unique(block[:, splice.CHANNEL_BYTE] & splice.CHANNEL_BITS).tolist())
             if len(channels) > 1:
                 raise self._original.refusal(
                     "waveforms from several scanner channels would be altered by the LAZ codec. "
@@ -118,7 +118,7 @@ class LasFile(Reader):
         """The bytes of each record that writing needs and that would be slow to read again."""
         if self._laz is None:
             return slice(0, 0)
-        return CODED_FROM if self._laz.layered else slice(0, self._size)
+        return splice.CODED_FROM if self._laz.layered else slice(0, self._size)
 
     def _chunk_counts(self) -> list[int]:
         """Layered files are cut between their compressed chunks, which splicing relies on."""
@@ -168,13 +168,18 @@ class LasFile(Reader):
             if compress and self._laz and self._laz.layered and not floats:
                 with container.copy(source, out, end, self._laz.description, widening):
                     source.seek(container.points_start)
-                    pairs = zip(remembered, updates, strict=True)
-                    blocks: Iterator[np.ndarray] = (_with_classes(*p, 2, 0xFF) for p in pairs)
-                    splice_classes(source, out, self._laz, point_format, blocks, threads)
+                    column = splice.CLASS_BYTE - splice.CODED_FROM.start
+                    blocks: Iterator[np.ndarray] = (
+                        _with_classes(block, update, column, 0xFF)
+                        for block, update in zip(remembered, updates, strict=True)
+                    )
+                    splice.splice_classes(source, out, self._laz, point_format, blocks, threads)
                 return
             whole = self._columns_kept() == slice(0, self._size)
-            column, mask = (15, _LARGEST_OLD_CODE) if point_format.id < 6 else (16, 0xFF)
             records = remembered if whole else self._records(None, threads)
+            column, mask = splice.CLASS_BYTE, 0xFF
+            if point_format.id < 6:
+                column, mask = _OLD_CLASS_BYTE, _LARGEST_OLD_CODE
             blocks = (
                 widening.apply(_with_classes(block, update, column, mask), update)
                 for block, update in zip(records, updates, strict=True)

@@ -53,7 +53,7 @@ class Compression:
         layered = description[0] == _LAYERED
         if vlr.item_size() != record_size or layered != (point_format.id in _LAYER_COUNTS):
             raise DamageError("its header and its compression disagree on what a point holds")
-        empty = record_size + _EMPTY_CHUNK_BYTES
+        empty = record_size + _EMPTY_CHUNK_BYTES  # the most that no points can take
         if count == 0 and end - start > empty:
             raise DamageError("it holds points that its header does not count")
         if count == 0 or description[0] == _UNCHUNKED:

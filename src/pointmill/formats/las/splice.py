@@ -19,8 +19,9 @@ from pointmill.formats.las.laz import Compression, layer_sizes, layers_start
 
 CODED_FROM = slice(14, 17)  # bytes of a record: returns; flags with the channel; class
 
-CHANNEL_BITS = 0b0011_0000
-_CLASS_BYTE, _CLASS_LAYER = 16, 2
+CHANNEL_BYTE, CHANNEL_BITS = 15, 0b0011_0000
+CLASS_BYTE = 16
+_CLASS_LAYER = 2
 _BARE = laspy.PointFormat(6)
 
 
@@ -64,7 +65,7 @@ def _compress(pieces: list[np.ndarray], threads: int) -> list[bytes]:
     bare = [np.zeros((len(piece), _BARE.size), np.uint8) for piece in pieces]
     for records, piece in zip(bare, pieces, strict=True):
         records[:, CODED_FROM] = piece
-        records[:, CODED_FROM.start + 1] &= CHANNEL_BITS
+        records[:, CHANNEL_BYTE] &= CHANNEL_BITS
     compressor = lazrs.ParLasZipCompressor(stream, vlr)
     compressor.reserve_offset_to_chunk_table()
     for first in range(0, len(bare), threads):
@@ -80,7 +81,7 @@ def _transplant(chunk: bytearray, point_format: laspy.PointFormat, donor: bytes)
     layer = donor[_class_layer(donor, _BARE)]
     chunk[_class_layer(chunk, point_format)] = layer
     struct.pack_into("<I", chunk, point_format.size + 4 + 4 * _CLASS_LAYER, len(layer))
-    chunk[_CLASS_BYTE] = donor[_CLASS_BYTE]
+    chunk[CLASS_BYTE] = donor[CLASS_BYTE]  # of the first point, which is stored raw
     return chunk
 
 

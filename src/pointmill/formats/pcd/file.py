@@ -37,15 +37,15 @@ class PcdFile(Reader):
         self.count, self.format = header.count, f"PCD, {header.encoding}"
         own = self._schema.fields
         packed = [n for n in _PACKED if n in own and header.dtype[own[n]].itemsize == 4]
-        self._colour = packed[0] if packed and not own.keys() & SHIFTS else None
+        self._colour = packed[0] if packed and not own.keys() & SHIFTS else ""
         self.fields = tuple(f for n in own for f in (_PACKED[n] if n == self._colour else [n]))
 
     def crs(self) -> Crs:
         return self._schema.crs()
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
-        channels = [name for name in _PACKED.get(self._colour or "", []) if name in fields]
-        stored = [*fields, *([self._colour] if self._colour and channels else [])]
+        channels = [name for name in _PACKED.get(self._colour, []) if name in fields]
+        stored = [*fields, self._colour] if channels else fields
         needed = self._schema.needed(stored)
         with self._original.open() as stream:
             for records in self._records(stream, needed):
@@ -108,7 +108,7 @@ class PcdFile(Reader):
 
     def _unpack_colour(self, cloud: PointCloud, channels: list[str]) -> PointCloud:
         """PCL keeps a colour in the bits of one value, which it often declares a float."""
-        fields, name = dict(cloud.fields), self._colour or ""
+        fields, name = dict(cloud.fields), self._colour
         with np.errstate(over="ignore", invalid="ignore"):
             bits = fields.pop(name).astype(self._dtype[self._schema.fields[name]]).view("<u4")
         colours = {channel: (bits >> SHIFTS[channel]).astype(np.uint8) for channel in channels}

@@ -1,5 +1,6 @@
 """The header of a PCD file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -86,9 +87,10 @@ def _numbers(entries: Mapping[str, list[str]], key: str) -> list[int]:
 
 
 def _count(entries: Mapping[str, list[str]]) -> int:
-    match [_numbers(entries, key) for key in ("POINTS", "WIDTH", "HEIGHT")]:
-        case [[points], [], _]:
-            return points
-        case [points, [width], [] | [_] as height] if points in ([], [width * (height or [1])[0]]):
-            return width * (height or [1])[0]
-    raise DamageError("its POINTS, WIDTH and HEIGHT do not agree")
+    """Old files have POINTS alone, or WIDTH alone."""
+    points, width, height = (_numbers(entries, key) for key in ("POINTS", "WIDTH", "HEIGHT"))
+    grid = [math.prod(width + height)] if width else []
+    counts = {*points, *grid}
+    if len(counts) != 1 or max(map(len, (points, width, height))) > 1:
+        raise DamageError("its POINTS, WIDTH and HEIGHT do not agree")
+    return counts.pop()

@@ -21,7 +21,9 @@ from pointmill.formats.schema import Schema
 from pointmill.storage import atomic_file, copy_bytes
 
 _SPACES = Dialect()
+_FORMS = {None: "ASCII PLY", "<": "little-endian PLY", ">": "big-endian PLY"}
 _LIST_BYTES = 400  # what a row with lists may take in memory
+_LIST_CELLS = 4  # likewise, in cells of text
 
 
 def open_ply(original: Original, columns: Sequence[str] | None) -> Reader:
@@ -39,9 +41,7 @@ class _Ply(Reader):
         self._schema = Schema.of(self._dtype)
         self.name, self.count = original.name, header.vertex.count
         self.fields = tuple(self._schema.fields)
-        self.format = {None: "ASCII", "<": "little-endian", ">": "big-endian"}[
-            header.order
-        ] + " PLY"
+        self.format = _FORMS[header.order]
         others = [e for e in header.elements if e is not header.vertex and e.count]
         lists = [p for p in header.vertex.properties if p.length is not None]
         self.besides = [f"the {e.name} element" for e in others]
@@ -63,9 +63,8 @@ class _BinaryPly(_Ply):
                 self._start = stream.tell()
                 check_room(original.size - self._start, element.count, self._dtype)
             self._skip(stream, element)
-        if original.size - stream.tell() >= self._dtype.itemsize and stream.read(2**16).strip(
-            b"\0\r\n"
-        ):
+        room_for_more = original.size - stream.tell() >= self._dtype.itemsize
+        if room_for_more and stream.read(2**16).strip(b"\0\r\n"):
             raise DamageError("it holds more than its header counts")
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
@@ -114,7 +113,7 @@ class _AsciiPly(_Ply):
     def __init__(self, original: Original, header: Header, stream: BinaryIO) -> None:
         super().__init__(original, header, stream)
         least = sum(2 * len(element.properties) * element.count for element in header.elements)
-        if least - 1 > original.size - self._body:
+        if least - 1 > original.size - self._body:  # a value takes a digit and a space at least
             raise DamageError(f"it is cut short: its header claims {self.count:,} points")
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
@@ -134,7 +133,7 @@ class _AsciiPly(_Ply):
                 vertices = element is self._vertex
                 lines = self._rewrite(block, next(updates)) if vertices else block.lines
                 out.write("".join(lines).encode(errors="surrogateescape"))
-            deque(updates, maxlen=0)
+            deque(updates, maxlen=0)  # lets their source finish
 
     def _rewrite(self, block: Block, update: Update) -> list[str]:
         if not self._vertex.has_lists:
@@ -148,8 +147,9 @@ class _AsciiPly(_Ply):
         lines = Lines(as_text(stream, "utf-8"), len(self._header.lines))
         for element in self._header.elements:
             rows = element.count if element.properties else 0
-            for block in lines.blocks(len(element.properties) + 4 * element.has_lists, rows):
+            cells = len(element.properties) + (_LIST_CELLS if element.has_lists else 0)
+            for block in lines.blocks(cells, rows):
                 yield element, block
-            if block.rows and element is not self._vertex:
-                split_lines(Block(lines.taken, block.rows[-1:], []), element)  # is its end whole?
+            if block.rows and element is not self._vertex:  # raises if its last row is cut
+                split_lines(Block(lines.taken, block.rows[-1:], []), element)
         lines.require_end()

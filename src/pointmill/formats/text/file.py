@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,11 @@ from pointmill.crs import METRE, Crs
 from pointmill.errors import FormatError
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, Update, peek
-from pointmill.formats.records import added, count_values
+from pointmill.formats.records import added
 from pointmill.formats.rows import Block, Lines, RowError, WordError, as_text
 from pointmill.formats.schema import Schema, is_known
 from pointmill.formats.text.columns import LayoutError
+from pointmill.formats.text.irregular import padded, refuse_summary
 from pointmill.formats.text.layout import (
     SAMPLE_LINES,
     Layout,
@@ -46,34 +48,33 @@ class TextFile(Reader):
         self._original, self.name, self._pts = original, original.name, original.suffix == ".pts"
         with _open_lines(original) as lines:
             try:
-                self._layout = Layout.find(lines.take(SAMPLE_LINES).lines, columns, self._pts)
+                self._layout = Layout.find(lines, columns, self._pts)
             except LayoutError as error:
                 raise original.refusal(str(error)) from error
             self._schema = Schema.of(self._layout.dtype, self._layout.hidden)
         self._warned = False
         self.fields = tuple(self._schema.fields)
         self.rewrites = () if self._pts else (original.suffix,)
-        dialect = self._layout.dialect
-        gap = {None: "spaces", "\t": "tabs"}.get(dialect.separator, repr(dialect.separator))
-        self.format = f"text separated by {gap}" + ", with decimal commas" * (
-            dialect.decimal == ","
-        )
+        self.format = f"text {self._layout.dialect}"
         dtype, axes = self._layout.dtype, self._schema.axes
         numeric = (name for name in self._schema.fields.values() if dtype[name].kind == "f")
-        self._loose = {name for name in numeric if not is_known(name)}
+        self._maybe_words = {name for name in numeric if not is_known(name)}
         horizontal, _, vertical = (self._schema.unit_of(n, self._layout.units) for n in axes)
         self.assumptions = [*self._layout.assumptions]
-        self.assumptions += [_HEIGHT_UNIT] * (not horizontal and vertical not in (None, METRE))
+        if not horizontal and vertical not in (None, METRE):
+            self.assumptions.append(_HEIGHT_UNIT)
 
     def crs(self) -> Crs:
         return self._schema.crs(self._layout.units)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         layout, needed = self._layout, self._schema.needed(fields)
-        dtype = self._settled_dtype if needed & self._loose else layout.dtype
+        dtype = self._settled_dtype if needed & self._maybe_words else layout.dtype
         counted, found = layout.counted, 0
         with _open_lines(self._original) as lines:
+            lines.take(layout.start)
             for block in self._blocks(lines):
+                refuse_summary(block, layout.dialect)
                 if (points := self._points_in(block)) is not block:
                     counted = sum((int(n[1]) for n in map(is_count, block.rows) if n), counted or 0)
                 found += len(points.rows)
@@ -85,13 +86,11 @@ class TextFile(Reader):
         with _open_lines(self._original) as lines, atomic_file(path) as stream:
             out = as_text(stream, lines.encoding)
             head = lines.take(layout.start).lines
-            blocks = lines.blocks(count_values(layout.dtype))
-            for block, update in zip(blocks, updates, strict=True):
-                if update is first:
+            for block, update in zip(self._blocks(lines), updates, strict=True):
+                if block.first == len(head) + 1:
                     out.writelines(self._head(head, block, list(added(first, self._schema))))
-                out.write(
-                    "".join(layout.dialect.rewrite(block, update, self._schema, layout.dtype))
-                )
+                rewritten = layout.dialect.rewrite(block, update, self._schema, layout.dtype)
+                out.write("".join(rewritten))
             out.detach()
 
     def _head(self, head: list[str], block: Block, new: list[str]) -> list[str]:
@@ -123,8 +122,9 @@ class TextFile(Reader):
     @cached_property
     def _settled_dtype(self) -> np.dtype:
         """Takes a pass, since a column of notes may have its first word anywhere."""
-        dtype, numeric = self._layout.dtype, set(self._loose)
+        dtype, numeric = self._layout.dtype, set(self._maybe_words)
         with _open_lines(self._original) as lines:
+            lines.take(self._layout.start)
             for block in self._blocks(lines):
                 while numeric:
                     try:
@@ -132,14 +132,18 @@ class TextFile(Reader):
                         break
                     except WordError as error:
                         numeric.remove(error.column)
-        words = self._loose - numeric
+        words = self._maybe_words - numeric
         return np.dtype(
             [(name, "O" if name in words else dtype[name]) for name in dtype.names or ()]
         )
 
     def _blocks(self, lines: Lines) -> Iterator[Block]:
-        lines.take(self._layout.start)
-        return lines.blocks(count_values(self._layout.dtype))
+        """Rows that leave out the notes at their end get empty cells for them."""
+        dtype, dialect = self._layout.dtype, self._layout.dialect
+        names = dtype.names or ()
+        notes = len(list(takewhile(lambda name: dtype[name].kind == "O", reversed(names))))
+        for block in lines.blocks(len(names)):
+            yield padded(block, dialect, range(len(names) - notes, len(names))) if notes else block
 
     def _points_in(self, block: Block) -> Block:
         """Each scan of a PTS file starts with the number of its points."""

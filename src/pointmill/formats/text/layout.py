@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from pointmill.formats.protocol import check_claims
-from pointmill.formats.rows import Dialect, is_filler
+from pointmill.formats.rows import Dialect, Lines, is_filler
 from pointmill.formats.schema import distinct, find_axes
 from pointmill.formats.text.columns import (
     NAME_THEM,
@@ -21,17 +22,22 @@ from pointmill.formats.text.columns import (
 
 SAMPLE_LINES = 300
 
+_LINES_FOR_MARK = 100_000  # more, if the sample has whole numbers only
 _SEPARATORS = (";", "\t", ",", "|", None)
 _DIALECTS = [Dialect(separator, mark) for separator in _SEPARATORS for mark in ".,"]
+_WORDS_ALLOWED = 0.25  # of the cells in a row that ends the search for a header
 _UNNAMED = (
     "no header, so the first three columns are taken as x, y and z, and the others go unused. "
     "Name them with --columns."
 )
 _DECIMAL_COMMAS = "its commas are taken as decimal marks. If they mark thousands, remove them."
 
+# Three numbers in a row, after two other cells at most.
 _starts_with_figures = re.compile(
     r'(?:[^\s,;|]*+[\s,;|]++){0,2}(?:"?[-+\N{MINUS SIGN}.]*\d[\d.eE+-]*+"?(?:[\s,;|]++|$)){3}'
 ).match
+# A cell such as 1.5 or 1,5, but not 1,500, which may be a whole number.
+_find_fraction = re.compile(r"(?<![^\s;])-?\d+(\.|,(?!\d{3}\b))\d+(?![^\s;])").search
 is_count = re.compile(r"\s*(\d{1,15})[\s,;]*$").match
 
 
@@ -48,21 +54,22 @@ class Layout:
     assumptions: list[str]
 
     @classmethod
-    def find(cls, lines: Sequence[str], columns: Sequence[str] | None, pts: bool) -> "Layout":
+    def find(cls, text: Lines, columns: Sequence[str] | None, pts: bool) -> "Layout":
         """From the first lines of a file, and the names that the user gave."""
+        lines = text.take(SAMPLE_LINES).lines
         if lines and lines[0].lower().startswith("ncols"):
             raise LayoutError("it is an Esri grid, not a list of points. Export it as XYZ.")
-        header, names, spaced = _find_header(lines)
+        header, names, header_dialect = _find_header(lines)
         below = 0 if header is None else header + 1
-        dialect = _best_dialect(lines[below:], len(names)) or spaced
+        dialect = _best_dialect(lines[below:], len(names)) or header_dialect
         if dialect is None:
             raise LayoutError(
                 f"its first {SAMPLE_LINES} lines have no header with x, y and z, and no row of "
                 "three plain numbers. Give one point in each row, without thousands separators."
             )
         start = _first_row(lines, below, dialect, named=header is not None)
-        index = None if names else _numbered_header(lines[start:], dialect)
-        if index is not None:
+        pandas_index = None if names else _numbered_header(lines[start:], dialect)
+        if pandas_index is not None:
             header, start = start, start + 1
         cells = _columns(lines[start:], dialect, len(columns or names))
         if header is None:
@@ -71,13 +78,17 @@ class Layout:
         own_names, guessed = bool(names and not columns), not (columns or names)
         if columns:
             names = fit_names(list(columns), cells, "--columns names")
-        elif names:
-            names = fit_names(names, cells, f"line {header + 1} names")  # type: ignore[operator]
+        elif names and header is not None:
+            names = fit_names(names, cells, f"line {header + 1} names")
         else:
-            names = (index or []) + guess_names(cells[len(index or []) :], dialect, pts)
-        unnamed = [not name and not any(column) for name, column in zip(names, cells, strict=True)]
-        assumptions = [_UNNAMED] * (guessed and sum(not name for name in names) > sum(unnamed))
-        assumptions += [_DECIMAL_COMMAS] * (dialect.decimal == "," and may_be_thousands(cells))
+            leading = pandas_index or []
+            names = leading + guess_names(cells[len(leading) :], dialect, pts)
+        blank = [not name and not any(column) for name, column in zip(names, cells, strict=True)]
+        assumptions = []
+        if guessed and names.count("") > sum(blank):
+            assumptions.append(_UNNAMED)
+        if dialect.decimal == "," and may_be_thousands(cells):
+            assumptions.append(_DECIMAL_COMMAS)
         names = distinct(names)
         if (axes := find_axes(names)) is None:
             raise LayoutError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {NAME_THEM}")
@@ -86,15 +97,15 @@ class Layout:
         remarks = next((header_cells(line, dialect) for line in between if line.strip()), [])
         counts = [int(found[1]) for line in lines[:start] if (found := is_count(line))]
         return cls(
-            dialect,
-            np.dtype(list(zip(names, kinds, strict=True))),
-            [name for name, hide in zip(names, unnamed, strict=True) if hide],
-            start,
-            header,
-            own_names,
-            dict(zip(names, remarks, strict=False)),
-            counts[-1] if counts else None,
-            assumptions,
+            dialect=_with_later_mark(dialect, lines[start:], text),
+            dtype=np.dtype(list(zip(names, kinds, strict=True))),
+            hidden=list(compress(names, blank)),
+            start=start,
+            header=header,
+            own_names=own_names,
+            units=dict(zip(names, remarks, strict=False)),
+            counted=counts[-1] if counts else None,
+            assumptions=assumptions,
         )
 
 
@@ -119,7 +130,9 @@ def _find_header(lines: Sequence[str]) -> tuple[int | None, list[str], Dialect |
             if find_axes(names) and not _numbers_in(names, dialect):
                 found = index, names, dialect
                 break
-        row = not is_filler(line) and any(_is_row(d.cells(line), d, 0.75) for d in _DIALECTS)
+        row = not is_filler(line) and any(
+            _is_row(d.cells(line), d, 1 - _WORDS_ALLOWED) for d in _DIALECTS
+        )
         if row and found[0] is not None:
             break
     return found
@@ -152,21 +165,36 @@ def _best_dialect(lines: Sequence[str], named: int) -> Dialect | None:
     return best if merit(best)[0] else None
 
 
+def _with_later_mark(dialect: Dialect, rows: Sequence[str], rest: Lines) -> Dialect:
+    """Spreadsheets write whole numbers bare, so the first rows may show no decimal mark."""
+    if dialect not in (Dialect(";"), Dialect("\t")) or "." in "".join(rows):
+        return dialect
+    later = "".join(rest.take(_LINES_FOR_MARK).rows)
+    fraction = _find_fraction(later) if "," in later else None
+    return replace(dialect, decimal=fraction[1]) if fraction else dialect
+
+
 def _first_row(lines: Sequence[str], start: int, dialect: Dialect, named: bool) -> int:
     """A line that might be a faulty row counts as one, so that it is reported and not lost."""
     for index, line in enumerate(lines[start:], start):
         if is_filler(line) or is_count(line):
             continue
         cells = dialect.cells(line)
-        if named and (re.search(r"\d", line) or _is_row(cells, dialect)):
+        if not named:
+            if _resembles_row(cells, lines[index + 1 : index + 6], dialect):
+                return index
+        elif re.search(r"\d", line) or _is_row(cells, dialect):
             return index  # else it has the units, or more words about the columns
-        rest = [dialect.cells(later) for later in lines[index + 1 : index + 6] if later.strip()]
-        alike = _numbers_in(cells, dialect) >= 2 and len(cells) == _usual_width(rest)
-        numeric = _numbers_in(cells, dialect) == sum(map(bool, cells)) >= 2
-        leading = _numbers_in(cells[:3], dialect) == 3
-        if not named and (alike or numeric or leading or (not rest and _is_row(cells, dialect))):
-            return index
     return len(lines)
+
+
+def _resembles_row(cells: Sequence[str], below: Sequence[str], dialect: Dialect) -> bool:
+    """As against a title, in a table with no header."""
+    rows = [dialect.cells(line) for line in below if line.strip()]
+    numbers = _numbers_in(cells, dialect)
+    if numbers >= 2 and (len(cells) == _usual_width(rows) or numbers == sum(map(bool, cells))):
+        return True
+    return _numbers_in(cells[:3], dialect) == 3 or (not rows and _is_row(cells, dialect))
 
 
 def _other_header(
@@ -185,17 +213,19 @@ def _other_header(
 def _numbered_header(lines: Sequence[str], dialect: Dialect) -> list[str] | None:
     """If the first line is the `0,1,2` of pandas, the names of the columns before those."""
     first, *rest = [dialect.cells(line) for line in lines[:20]] or [[]]
-    index = ["index"] * (first[:1] == [""])
-    numbered = len(first) > 2 and first[len(index) :] == list(
-        map(str, range(len(first[len(index) :])))
-    )
+    index = ["index"] if first[:1] == [""] else []
+    labels = first[len(index) :]
+    numbered = len(first) > 2 and labels == [str(number) for number in range(len(labels))]
     fractions = any(dialect.decimal in cell for row in rest for cell in row)
     return index if numbered and (index or fractions) else None
 
 
 def _columns(lines: Sequence[str], dialect: Dialect, named: int) -> list[list[str]]:
-    """The cells of the rows that have the usual width."""
+    """The cells of the rows that have the usual width, or else as many as there are names."""
     rows = [dialect.cells(line) for line in lines if not (is_filler(line) or is_count(line))]
     width = _usual_width(rows) or named
+    if width < named and any(len(row) == named and row[-1] for row in rows):
+        width = named  # most rows leave out their last cells
+        rows = [row + [""] * (width - len(row)) for row in rows]
     check_claims(0, width)
     return [[row[column] for row in rows if len(row) == width] for column in range(width)]
