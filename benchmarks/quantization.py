@@ -17,7 +17,7 @@ from benchmarks.measure import (
     tool,
 )
 from benchmarks.speed import VILLAGE, make_mosaic
-from pointmill.runtime.trials import integer_instructions
+from pointmill.runtime.processor import integer_instructions
 
 _MODES = {"ptq": ["--mode", "ptq"], "qat": ["--mode", "qat", "--time", "2m"]}
 _ENGINES = ("onnxruntime", "openvino")
@@ -51,16 +51,8 @@ def network(run: Path, sample: Path) -> list[str]:
 
 def segmentation(out: Path, segmenter: Path | None, **_: object) -> None:
     if segmenter is None:
-        measure(
-            POINTMILL,
-            "train",
-            AERIAL,
-            *CLASSES,
-            "--time",
-            "2m",
-            "--out",
-            segmenter := out / "aerial",
-        )
+        segmenter = out / "aerial"
+        measure(POINTMILL, "train", AERIAL, *CLASSES, "--time", "2m", "--out", segmenter)
     runs = variants(segmenter, out / "segmentation")
     cleared = accuracy.copy_tiles(AERIAL / "test", out / "cleared", None, clear=True)
     make_mosaic(mosaic := out / "mosaic.laz", VILLAGE, 5e6, round_trip=False)
@@ -77,15 +69,13 @@ def segmentation(out: Path, segmenter: Path | None, **_: object) -> None:
 
 def boxes(out: Path, detector: Path | None, **_: object) -> None:
     if detector is None:
-        measure(
-            POINTMILL, "train", detection.KITTI, "--time", "10m", "--out", detector := out / "kitti"
-        )
+        detector = out / "kitti"
+        measure(POINTMILL, "train", detection.KITTI, "--time", "10m", "--out", detector)
     print_header("Detection", "Car 3D AP", "Graph", *_ENGINES, "Scan to boxes")
     for name, run in variants(detector, out / "detection").items():
         cells = network(run, detection.scans()[0])
-        scores = json.loads(measure(POINTMILL, "evaluate", run, detection.KITTI, "--json").stdout)[
-            "ap"
-        ]
+        evaluation = measure(POINTMILL, "evaluate", run, detection.KITTI, "--json")
+        scores = json.loads(evaluation.stdout)["ap"]
         taken = detection.time_scans(run)[1]
         print_row(name, f"{scores['Car']['3d']['moderate']:.1f}", *cells, f"{taken:.1f} ms")
 

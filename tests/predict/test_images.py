@@ -30,25 +30,24 @@ def best(results):
 
 
 @pytest.mark.parametrize("engine", ["paddle", "onnxruntime", "openvino"])
-@pytest.mark.parametrize("batch_size", [1, 2, 8])
-def test_every_engine_and_batch_size_gives_the_same(
-    colours, classifier, photos, engine, batch_size
-):
-    results = list(Predictor(colours, batch_size=batch_size, engine=engine)(photos))
-    assert best(results) == ["blue", "green", "red"]
-    for result, alone in zip(results, classifier(photos), strict=True):
-        assert result.scores == pytest.approx(alone.scores, abs=2e-5)
+def test_every_engine_and_batch_size_gives_the_same(colours, classifier, photos, engine):
+    predictor = Predictor(colours, engine=engine)
+    for batch_size in (1, 2, 8):
+        results = list(predictor(photos, batch_size))
+        assert best(results) == ["blue", "green", "red"]
+        for result, alone in zip(results, classifier(photos), strict=True):
+            assert result.scores == pytest.approx(alone.scores, abs=2e-5)
 
 
 def test_batches_have_the_size_asked_for(colours, photos, monkeypatch):
-    predictor, sizes = Predictor(colours, engine="onnxruntime"), []
+    predictor, sizes = Predictor(colours, batch_size=2, engine="onnxruntime"), []
     run = predictor.model.run
     monkeypatch.setattr(predictor.model, "run", lambda x: sizes.append(len(x["x"])) or run(x))
-    list(predictor(photos, batch_size=2))
+    list(predictor(photos, batch_size=1))
     list(predictor(photos))
     predictor.set_predictor(batch_size=3)
     list(predictor.predict(photos))
-    assert sizes == [2, 1, 1, 1, 1, 3]
+    assert sizes == [1, 1, 1, 2, 1, 3]
 
 
 def test_a_network_of_a_fixed_batch_size(photos, tmp_path):

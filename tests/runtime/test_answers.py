@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
 
-from pointmill import PointmillError
+from pointmill import PointmillError, Predictor
 from pointmill.runtime import Model
 from pointmill.runtime.engines.table import ENGINES
 from pointmill.runtime.probes import random_inputs
@@ -85,17 +85,17 @@ def test_openvino_ir(adder, tmp_path):
     assert outputs["product"].tolist() == [[2, 4, 6]]
 
 
-@pytest.mark.parametrize("form", ["pb", "pbtxt"])
-def test_a_saved_model(zoo, form, tmp_path):
-    folder = shutil.copytree(zoo / "tf2_savedmodel/half_plus_two", tmp_path / "m")
-    assert Model(folder).engine == "tensorflow"
-    if form == "pbtxt":
-        from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+def test_a_saved_model_as_binary_or_text(zoo, tmp_path):
+    original = zoo / "tf2_savedmodel/half_plus_two"
+    model = Model(original)
+    assert (model.run([3.0])["y"].tolist(), model.engine) == ([3.5], "tensorflow")
 
-        folder.chmod(0o755)
-        binary = folder / "saved_model.pb"
-        binary.with_suffix(".pbtxt").write_text(str(SavedModel.FromString(binary.read_bytes())))
-        binary.unlink()
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    (folder := shutil.copytree(original, tmp_path / "m")).chmod(0o755)
+    binary = folder / "saved_model.pb"
+    binary.with_suffix(".pbtxt").write_text(str(SavedModel.FromString(binary.read_bytes())))
+    binary.unlink()
     assert Model(folder).run([3.0])["y"].tolist() == [3.5]
 
 
@@ -196,11 +196,11 @@ def test_a_relax_library(relax_library):
 
 
 @pytest.mark.parametrize("engine", sorted({row.name for row in ENGINES}))
-def test_each_engine_named_in_turn_answers_or_refuses(predictor, model, town, town_labels, engine):
+def test_each_engine_named_in_turn_answers_or_refuses(model, town, town_labels, engine):
     if engine in ("onnxruntime", "openvino"):
-        named = type(predictor)(model, device="cpu", engine=engine)
+        named = Predictor(model, device="cpu", engine=engine)
         assert named.engine == engine
         assert (next(named(town)).labels == town_labels).mean() > 0.9995
     else:
         with pytest.raises(PointmillError, match=f"{engine} .*Use onnxruntime or openvino"):
-            type(predictor)(model, device="cpu", engine=engine)
+            Predictor(model, device="cpu", engine=engine)

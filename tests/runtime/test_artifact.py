@@ -1,3 +1,4 @@
+import gc
 import io
 import shutil
 import tarfile
@@ -59,6 +60,15 @@ def test_an_archive_stays_in_its_folder_and_its_size(member, message, scratch, m
     with pytest.raises(PointmillError, match=message):
         Model(path)
     assert not [path for path in scratch.rglob("*") if not path.is_dir()]
+
+
+def test_an_unpacked_archive_goes_with_its_model(adder, scratch):
+    archive = archive_of(scratch.parent / "model.tgz", ("model.onnx", adder.read_bytes()))
+    model = Model(archive, "onnxruntime")
+    assert list(scratch.iterdir())
+    del model
+    gc.collect()
+    assert not list(scratch.iterdir())
 
 
 def test_a_cut_archive_is_named(zoo, tmp_path):

@@ -102,8 +102,9 @@ def test_bench_shows_every_engine_and_auto_follows_it(adder, hamper, cli, tmp_pa
     assert figures["engine"] == Model(adder, device="cpu").engine == "openvino"
 
 
-def test_bench_takes_a_cloud_and_shows_a_refusal(model, town_file, zoo, cli):
-    status, table, _ = cli("bench", model, town_file)
+def test_bench_takes_a_cloud_and_shows_a_refusal(model, small_survey, zoo, cli, monkeypatch):
+    monkeypatch.setattr("pointmill.runtime.trials._LEAST_SECONDS", 0)
+    status, table, _ = cli("bench", model, small_survey / "val/c.laz")
     assert status == 0
     assert "points" in table
     assert "onnxruntime cannot load it" in cli("bench", zoo / "onnx/test_Linear")[1]

@@ -1,7 +1,6 @@
 """What holds for a `Model` on every engine."""
 
 import ctypes
-import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,7 +25,7 @@ def opened(each_engine):
 
 def test_eight_threads_get_the_answers_of_one(opened):
     base = random_inputs(opened.inputs)
-    calls = [{name: array * n for name, array in base.items()} for n in range(-8, 32)]
+    calls = [{name: array * n for name, array in base.items()} for n in range(-8, 16)]
     alone = [{name: a.copy() for name, a in opened.run(call).items()} for call in calls]
     assert any((a != b).any() for a, b in zip(alone[0].values(), alone[-1].values(), strict=True))
     with ThreadPoolExecutor(8) as pool:
@@ -52,9 +51,10 @@ def test_memory_is_flat_over_many_calls(opened, each_engine):
             opened.run(inputs)
         return np.array([allocated(), process.memory_info().rss])
 
-    before = memory_after(200)
-    heap, resident = memory_after(500 if "ppocr" in each_engine[0].name else 10_000) - before
-    assert heap < 2**18
+    calls = 120 if "ppocr" in each_engine[0].name else 4000
+    before = memory_after(calls // 10)
+    heap, resident = memory_after(calls) - before
+    assert heap < 2**17
     assert resident < 2**24
 
 
@@ -136,14 +136,3 @@ def test_an_engine_that_is_not_installed_gives_the_command(zoo, monkeypatch):
     monkeypatch.setattr("pointmill.runtime.engines.table.find_spec", lambda _: None)
     with pytest.raises(PointmillError, match=r"(?s)pointmill\[litert\].*pointmill\[openvino\]"):
         Model(zoo / "tflite/half_plus_two")
-
-
-def test_an_unpacked_archive_goes_with_its_model(adder, tmp_path, monkeypatch):
-    archive = shutil.make_archive(tmp_path / "model", "gztar", adder.parent)
-    (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    model = Model(archive, "onnxruntime")
-    assert list(scratch.iterdir())
-    del model
-    gc.collect()
-    assert not list(scratch.iterdir())

@@ -38,10 +38,12 @@ ssize_t sendto(int s, const void *b, size_t m, int f, const struct sockaddr *to,
 """
 OPEN_AND_RUN = """
 import sys
+sys.modules["torch"] = None  # as where a model is deployed; Paddle and TVM would load it
 from pointmill.runtime import Model
 from pointmill.runtime.probes import random_inputs
 model = Model(*sys.argv[1:], device="cpu", trust=True)
 model.run(random_inputs(model.inputs))
+assert sys.excepthook is sys.__excepthook__
 """
 OPT_OUTS = {"ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NO_GCE_CHECK", "CI"}
 
@@ -68,17 +70,21 @@ def watched(tripwire, tmp_path):
 
 
 def test_the_tripwire_sees_a_connection(watched):
-    script = "import socket as s; own = s.create_server(('127.0.0.1', 0)); s.socket().connect(own.getsockname())"  # noqa: E501
+    script = """
+import socket
+own = socket.create_server(("127.0.0.1", 0))
+socket.socket().connect(own.getsockname())
+"""
     assert watched(script)[1] == ["connect"]
 
 
-def test_an_engine_attempts_no_connection_and_prints_nothing(each_engine, watched):
+def test_an_engine_connects_nowhere_prints_nothing_and_leaves_no_hook(each_engine, watched):
     process, attempts = watched(OPEN_AND_RUN, *each_engine)
     assert (process.returncode, process.stdout + process.stderr, attempts) == (0, "", [])
 
 
 def test_importing_loads_no_engine():
-    script = "import sys, pointmill.runtime, pointmill.compat; from pointmill import *; print(*sys.modules)"  # noqa: E501
+    script = "import sys, pointmill.compat; from pointmill import *; print(*sys.modules)"
     loaded = set(python("-c", script, check=True).stdout.split())
     assert "pointmill.runtime.model" in loaded
     engines = "onnxruntime openvino paddle tensorflow ai_edge_litert tvm treelite tl2cgen"

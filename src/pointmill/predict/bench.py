@@ -22,7 +22,7 @@ def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
     package = Package.open(model)
     bundle, suffix = package.artifact.bundle, given.suffix.lower() if given else ""
     is_arrays = suffix == ".npz" or (suffix == ".npy" and not bundle)
-    # A bundle's task sets the threads, which what is remembered depends on.
+    # A predictor prepares the input and, for a bundle, shares out threads as `predict` does.
     if package.task in PREDICTOR_REGISTRY and (bundle or (given and not is_arrays)):
         predictor = Predictor(model, engine=AUTO, **settings)
         runner = predictor.model

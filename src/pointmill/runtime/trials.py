@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 
 from pointmill.errors import PointmillError
 from pointmill.runtime.probes import difference, tolerance_for
-from pointmill.runtime.processor import integer_instructions as integer_instructions
 from pointmill.runtime.session import Candidate, OpeningError, Session
 from pointmill.runtime.tensors import Arrays, size_of
 
-_ROUNDS, _LEAST_CALLS, _LEAST_SECONDS = 2, 2, 0.05
+_ROUNDS = 2
+_LEAST_CALLS = 2  # in a session's turn
+_LEAST_SECONDS = 0.03  # likewise
+_PAUSE = 0.01  # seconds
+_MOST_PAUSES = 10  # other threads of the program may never rest
 CALLS_PER_TRIAL = 1 + _ROUNDS * _LEAST_CALLS
 _CLEAR_LEAD = 0.97  # of the default's time; a smaller lead may be noise
 
@@ -38,10 +41,12 @@ def try_engines(
     default: Session, rivals: Sequence[Candidate], sample: Arrays, effort: int = 1
 ) -> tuple[list[Trial], dict[str, Session]]:
     """A trial of each, the default's first, and by name the sessions of those that ran."""
-    expected, bundle = default.run(sample), default.artifact.bundle
+    expected = default.run(sample)
+    bundle = default.artifact.bundle
     tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected)
     norm = bundle.manifest.probe_norm if bundle else "max"
-    device, sessions = str(default.device), {default.name: default}
+    device = str(default.device)
+    sessions = {default.name: default}
     trials = [Trial(default.name, default.row.version, device, default.start_up, difference=0.0)]
     for rival in rivals:
         started = time.perf_counter()
@@ -62,7 +67,8 @@ def try_engines(
         sessions[rival.name] = session
 
     times = time_sessions(list(sessions.values()), sample, effort)
-    seconds, size = dict(zip(sessions, times, strict=True)), size_of(sample)
+    seconds = dict(zip(sessions, times, strict=True))
+    size = size_of(sample)
     return [replace(t, seconds=seconds.get(t.engine), size=size) for t in trials], sessions
 
 
@@ -99,9 +105,19 @@ def verdict(best: Trial, trials: Sequence[Trial], how: str = "it was timed") -> 
 
 
 def _median_call(session: Session, inputs: Arrays) -> float:
+    _await_rest()
     seconds: list[float] = []
     end = time.perf_counter() + _LEAST_SECONDS
     while (started := time.perf_counter()) < end or len(seconds) < _LEAST_CALLS:
         session.run(inputs)
         seconds.append(time.perf_counter() - started)
     return statistics.median_low(seconds)
+
+
+def _await_rest() -> None:
+    """An engine's idle threads spin for a while after a call, and would slow the next engine."""
+    for _ in range(_MOST_PAUSES):
+        used = time.process_time()
+        time.sleep(_PAUSE)
+        if time.process_time() - used < _PAUSE / 5:
+            return

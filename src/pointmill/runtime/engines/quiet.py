@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,24 +21,28 @@ STDOUT, STDERR = 1, 2
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """As they load, libraries warn at length, set up logging, or limit all others to one thread."""
+    """As they load, libraries warn at length and set up logging.
+
+    Paddle limits all others to one thread, and TVM hooks uncaught errors to end child processes.
+    """
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     root, had_limit = logging.getLogger(), _THREADS in os.environ
-    handlers, level = root.handlers[:], root.level
+    handlers, level, hook = root.handlers[:], root.level, sys.excepthook
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         root.handlers[:] = handlers
         root.setLevel(level)
+        sys.excepthook = hook
         if not had_limit:
             os.environ.pop(_THREADS, None)
 
 
 @contextmanager
 def muted(descriptor: int) -> Iterator[None]:
-    """For one short native call that prints what no setting turns off. It mutes every thread."""
+    """For native code that prints what no setting turns off. It mutes every thread."""
     original, nowhere = os.dup(descriptor), os.open(os.devnull, os.O_WRONLY)
     try:
         os.dup2(nowhere, descriptor)

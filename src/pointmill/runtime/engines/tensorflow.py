@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow
 from google.protobuf import text_format
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from pointmill.runtime.engines.protocol import RefusalError, Setup, cuda_or_cpu, require_trust
+from pointmill.runtime.engines.quiet import STDERR, muted
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
+
+with muted(STDERR):  # on processors with AVX-512 it announces oneDNN, whatever the log level
+    import tensorflow
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 _SERVING, _START = "serving_default", "__saved_model_init_op"
 _is_beyond_arithmetic = re.compile(
