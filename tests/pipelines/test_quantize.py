@@ -76,21 +76,20 @@ def test_engines_agree_with_the_rounding_in_pytorch(small, small_detector, town,
     assert min(np.abs(np.subtract(box.center, best.center)).max() for box in boxes) < 0.1
 
 
-@pytest.mark.parametrize(
-    ("name", "kernel"), [("small", "QGemm"), ("small_detector", "QLinearConv")]
-)
-def test_the_engines_run_integer_kernels(name, kernel, request, tmp_path):
+@pytest.mark.parametrize("name", ["small", "small_detector"])
+def test_the_engines_run_integer_kernels(name, request, tmp_path):
     graph = request.getfixturevalue(name).model_dir / "model.onnx"
     (options := onnxruntime.SessionOptions()).optimized_model_filepath = str(tmp_path / "m.onnx")
     onnxruntime.InferenceSession(graph, options)
     operators = Counter(node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
-    assert operators[kernel] > 8
+    assert operators["QLinearConv"] > 8
     layers = (
         op.get_rt_info()
         for op in openvino.compile_model(graph, "CPU").get_runtime_model().get_ops()
     )
     kinds = Counter((i["layerType"].astype(str), i["runtimePrecision"].astype(str)) for i in layers)
-    assert kinds["FullyConnected", "u8"] + kinds["Convolution", "u8"] > 8
+    # With free axes, it takes only those layers whose input is never negative.
+    assert kinds["Convolution", "u8"] >= 8
 
 
 def test_an_engine_that_miscomputes_is_still_refused(small, monkeypatch):

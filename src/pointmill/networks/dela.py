@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pointmill.networks.gather import gather_max
 from pointmill.networks.layers import PointHead, Segmenter, added, normed
+from pointmill.networks.rounded import Sum, rows_of
 from pointmill.tasks.segmentation.inputs import feature_widths
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
@@ -28,14 +29,15 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(
             nn.Linear(width, 2 * width), nn.ReLU(inplace=True), normed(2 * width, width, 0.5)
         )
+        self.mixed, self.done = Sum(), Sum()
 
     def forward(self, x: Tensor, xyz: Tensor, neighbours: Tensor) -> Tensor:
         y = self.project(x)
         if self.place is not None:
             with torch.autocast(x.device.type, enabled=False):  # positions need all their digits
                 y = added(y.float(), self.place, xyz)  # the subtraction leaves only offsets
-        x = x + self.norm(gather_max(y, neighbours) - y)
-        return x + self.mlp(x)
+        x = self.mixed(self.norm(gather_max(y, neighbours) - y), x)
+        return self.done(x, self.mlp(x))
 
 
 class DeLA(Segmenter):
@@ -50,19 +52,22 @@ class DeLA(Segmenter):
         )
         self.down = nn.ModuleList(normed(fine, coarse) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(normed(coarse, fine) for fine, coarse in pairwise(widths))
+        self.going_down = nn.ModuleList(Sum(relu=True) for _ in widths)
+        self.going_up = nn.ModuleList(Sum(relu=True) for _ in widths[1:])
         self.head = PointHead(spec, widths[0])
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         skips: list[Tensor] = []
         for level, blocks in enumerate(self.levels):
-            x = self.embed[level](inputs[f"features{level}"])
+            terms = [self.embed[level](inputs[f"features{level}"])]
             if level:
-                x = x + self.down[level - 1](gather_max(skips[-1], inputs[f"children{level}"]))
-            x = x.relu()
+                pooled = gather_max(skips[-1], inputs[f"children{level}"])
+                terms.append(self.down[level - 1](pooled))
+            x = self.going_down[level](*terms)
             for block in blocks.children():
                 x = block(x, inputs[f"xyz{level}"], inputs[f"neighbours{level}"])
             skips.append(x)
         for level in range(len(skips) - 1, 0, -1):
-            above = self.up[level - 1](x).index_select(0, inputs[f"parent{level}"].long())
-            x = (skips[level - 1] + above).relu()
+            above = rows_of(self.up[level - 1](x), inputs[f"parent{level}"])
+            x = self.going_up[level - 1](skips[level - 1], above)
         return self.head(x, inputs)

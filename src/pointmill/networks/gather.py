@@ -5,15 +5,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pointmill.geometry.jit import kernel
+from pointmill.networks.rounded import as_picture, from_picture, is_rounded, moved
 
 
 def gather_max(x: Tensor, table: Tensor) -> Tensor:
     """For N x C values and an M x k table of their rows, the M x C maximum of each list."""
     if x.device.type == "cpu" and not torch.compiler.is_compiling():
-        return _FusedGatherMax.apply(x.float(), table)
-    return torch.nn.functional.embedding(table, x).amax(dim=1)
+        return moved(_FusedGatherMax.apply(x.float(), table), x)
+    listed = functional.embedding(table, x)
+    if not is_rounded(x):
+        return listed.amax(dim=1)
+    # On bytes, onnxruntime's MaxPool is vectorised, and its ReduceMax is not.
+    pooled = functional.max_pool2d(as_picture(listed), (1, table.shape[1]))
+    return moved(from_picture(pooled, 3).squeeze(1), x)
 
 
 class _FusedGatherMax(torch.autograd.Function):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from onnxscript.ir.passes.common import RemoveUnusedNodesPass
 
 from pointmill.networks.folding import fold_norms
 from pointmill.networks.int8 import freeze
@@ -15,7 +16,10 @@ from pointmill.networks.network import Net, tensors_of
 from pointmill.runtime.tensors import Arrays, Tensor
 
 _OPSET = 18
-_MOVES = ("DepthToSpace", "Gather", "Pad", "ReduceMax", "Reshape", "Transpose")
+_MOVES = (  # operators whose output has only values of their input
+    *("DepthToSpace", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Gather", "MaxPool", "Pad", "ReduceMax"),
+)
 
 
 def write_graph(network: Net, example: Arrays, inputs: Sequence[Tensor], path: Path) -> None:
@@ -44,6 +48,7 @@ def write_graph(network: Net, example: Arrays, inputs: Sequence[Tensor], path: P
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     _round_early(program.model.graph)
+    RemoveUnusedNodesPass()(program.model)
     _shorten_names(program.model.graph)
     program.save(path, external_data=False)
 
@@ -61,9 +66,14 @@ def _round_early(graph: Any) -> None:
             if node.op_type == "Pad":  # with zeros, which now have a level
                 node.resize_inputs(3)
                 node.replace_input_with(2, rounding.inputs[2])
-        if first is not None:
-            for user, slot in list(rounding.outputs[0].uses()):
-                user.replace_input_with(slot, result)
+        if first is None:
+            continue
+        for user, slot in list(rounding.outputs[0].uses()):
+            user.replace_input_with(slot, result)
+        if node and node.op_type == "DequantizeLinear" and node.inputs[1:] == rounding.inputs[1:]:
+            first.replace_input_with(0, node.inputs[0])  # it has those levels already
+            graph.remove(rounding, safe=True)
+        else:
             rounding.replace_input_with(0, source)
             first.replace_input_with(0, rounding.outputs[0])
             graph.remove(rounding)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pointmill.config.quantization import Int8, Rounding
 from pointmill.networks.folding import fold_norms
+from pointmill.networks.rounded import Sum, as_picture, from_picture, is_rounded, moved
 
 KINDS = {nn.Linear: "Linear", nn.Conv2d: "Conv2D", nn.ConvTranspose2d: "Conv2DTranspose"}
 
@@ -43,13 +44,16 @@ class Levels(nn.Module):
         self.scale, self.zero = nn.Buffer(scale), nn.Buffer(zero.to(torch.uint8))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.rounding.moving_rate < 1:
+            self.watch(x, 1 - self.rounding.moving_rate)
+        return self.round(x)
+
+    def round(self, x: Tensor) -> Tensor:
         """The result remembers its levels, so that the next layer does not round it again."""
         if torch.compiler.is_compiling():
             whole = _operator("QuantizeLinear", x, self.scale, self.zero, dtype=torch.uint8)
             rounded = _operator("DequantizeLinear", whole, self.scale, self.zero)
         else:
-            if self.training and self.rounding.moving_rate < 1:
-                self.watch(x, 1 - self.rounding.moving_rate)
             rounded = torch.fake_quantize_per_tensor_affine(x.float(), *self.steps(), 0, _TOP)
         rounded.levels = self  # type: ignore[attr-defined]
         return rounded
@@ -72,8 +76,7 @@ class Int8Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self._rounded(x) if self.enabled else self._exact(x)
         y = functional.pixel_shuffle(y, self.spread) if self.spread else y
-        # onnxruntime's integer convolutions give only integers; its products can give floats.
-        return self.after(y) if self.enabled and (self.relu or self.kind != "Linear") else y
+        return self.after(y) if self.enabled else y
 
     def _exact(self, x: Tensor) -> Tensor:
         y: Tensor = self.layer(x).relu_() if self.relu else self.layer(x)
@@ -85,18 +88,27 @@ class Int8Layer(nn.Module):
 
     def _rounded(self, x: Tensor) -> Tensor:
         bias: Tensor | None
-        x = x if hasattr(x, "levels") else self.before(x)
+        x = x if is_rounded(x) else self.before(x)
         if torch.compiler.is_compiling():
             weight = _operator("DequantizeLinear", self.whole, self.scale, self.zero, axis=0)
             bias = _operator("DequantizeLinear", self.offsets, self.offset_scale, axis=0)
         else:
-            self._input_scale = x.levels.steps()[0]
+            self._input_scale = x.levels.steps()[0]  # type: ignore[union-attr]
             scale, most = self._weight_steps()
             zero, bias = torch.zeros_like(scale).int(), self.layer.bias
             weight = torch.fake_quantize_per_channel_affine(
                 self.layer.weight, scale, zero, 0, -most, most
             )
-        y = self._compute(x, weight, bias)
+        if self.kind != "Linear":
+            return self._activated(
+                functional.conv2d(x, weight, bias, self.layer.stride, self.layer.padding)
+            )
+        if not torch.compiler.is_compiling():
+            return self._activated(functional.linear(x, weight, bias))
+        picture = functional.conv2d(moved(as_picture(x), x), weight, bias)
+        return from_picture(self._activated(picture), x.ndim)
+
+    def _activated(self, y: Tensor) -> Tensor:
         return y.relu() if self.relu else y
 
     def freeze(self) -> None:
@@ -106,6 +118,7 @@ class Int8Layer(nn.Module):
         zero, dtype = (128, torch.uint8) if self.rounding.weight_bits == 8 else (0, torch.int8)
         whole = (weight / scale.view(shape)).round().clamp(-most, most) + zero
         bias = 0 * scale if self.layer.bias is None else self.layer.bias
+        whole = whole[:, :, None, None] if self.kind == "Linear" else whole
         self.whole, self.scale = nn.Buffer(whole.to(dtype).contiguous()), nn.Buffer(scale)
         self.zero = nn.Buffer(torch.full_like(scale, zero, dtype=dtype))
         self.offset_scale = nn.Buffer(scale * self._input_scale)
@@ -117,10 +130,19 @@ class Int8Layer(nn.Module):
         most = 2 ** (self.rounding.weight_bits - 1) - 1
         return largest.maximum(least).clamp(min=1e-4) / most, most
 
-    def _compute(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if self.kind == "Linear":
-            return functional.linear(x, weight, bias)
-        return functional.conv2d(x, weight, bias, self.layer.stride, self.layer.padding)
+
+class Int8Sum(nn.Module):
+    """It is rounded if its last term is, so that bytes pass from layer to layer."""
+
+    def __init__(self, exact: Sum, rounding: Rounding) -> None:
+        super().__init__()
+        self.exact, self.after, self.watching = exact, Levels(rounding), 0.0
+
+    def forward(self, *terms: Tensor) -> Tensor:
+        y: Tensor = self.exact(*terms)
+        if self.watching:
+            self.after.watch(y, self.watching)
+        return self.after(y) if is_rounded(terms[-1]) else y
 
 
 def make_quantizable(network: Any, int8: Int8) -> None:
@@ -135,6 +157,13 @@ def enable(network: Any, int8: Int8) -> None:
         layer.enabled = name in int8.layers
 
 
+def set_watching(network: nn.Module, weight: float) -> None:
+    """The weight that the next batch has in every range; 0 ends calibration."""
+    for module in network.modules():
+        if isinstance(module, Int8Layer | Int8Sum):
+            module.watching = weight
+
+
 def int8_layers(network: nn.Module) -> dict[str, Int8Layer]:
     return {name: m for name, m in network.named_modules() if isinstance(m, Int8Layer)}
 
@@ -143,8 +172,11 @@ def freeze(network: nn.Module, example: Mapping[str, Tensor]) -> None:
     """Make the integers that export needs. A run shows each layer whose levels its input has."""
     if layers := [layer for layer in int8_layers(network).values() if layer.enabled]:
         network(example)
-        for part in (part for layer in layers for part in (layer, layer.before, layer.after)):
-            part.freeze()
+        for layer in layers:
+            layer.freeze()
+        for levels in network.modules():
+            if isinstance(levels, Levels):
+                levels.freeze()
 
 
 def _wrap(module: nn.Module, rounding: Rounding) -> None:
@@ -152,6 +184,8 @@ def _wrap(module: nn.Module, rounding: Rounding) -> None:
     for name, child in list(module.named_children()):
         if type(child) in KINDS:
             setattr(module, name, child := Int8Layer(child, rounding))
+        elif type(child) is Sum:
+            setattr(module, name, Int8Sum(child, rounding))
         elif (
             type(child) is nn.ReLU
             and type(module) is nn.Sequential

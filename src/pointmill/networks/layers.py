@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from pointmill.networks.network import Net
+from pointmill.networks.rounded import rows_of
 from pointmill.tasks.segmentation.inputs import OUTPUT, feature_widths
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 
@@ -34,7 +35,7 @@ class PointHead(nn.Module):
         self.classes = nn.Linear(width, len(spec.classes))
 
     def forward(self, voxels: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-        context = self.from_voxel(voxels).index_select(0, inputs["voxel"].long())
+        context = rows_of(self.from_voxel(voxels), inputs["voxel"])
         return self.classes(self.hidden(added(context, self.from_point, inputs["points"])))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pointmill.config.quantization import Int8, Quantization, Rounding
 from pointmill.errors import PointmillError
-from pointmill.networks.int8 import Int8Layer, enable, int8_layers, make_quantizable
+from pointmill.networks.int8 import Int8Layer, enable, int8_layers, make_quantizable, set_watching
 from pointmill.networks.network import Net
 from pointmill.progress import log, meter
 
@@ -39,12 +39,10 @@ def quantized(
         raise PointmillError(f"The network has no layer of the kinds {', '.join(settings.layers)}.")
     with meter("Calibrating", len(batches) + len(names)) as bar:
         for number, inputs in enumerate(batches, 1):
-            for layer in layers.values():
-                layer.watching = 1 / number
+            set_watching(network, 1 / number)
             trials = [*trials, (inputs, network(inputs))][-_TRIAL_BATCHES:]
             bar.advance(1)
-        for layer in layers.values():
-            layer.watching = 0
+        set_watching(network, 0)
         trials.append((probe, network(probe)))
         harms = {}
         for name in names:
