@@ -202,6 +202,26 @@ def test_a_field_goes_after_extra_bytes_that_have_no_description(shared, tmp_pat
     np.testing.assert_array_equal(after.ExtraBytes, before.ExtraBytes)
 
 
+@pytest.mark.parametrize("described", [True, False])
+def test_a_field_goes_after_extra_bytes_that_laspy_has_no_names_for(tmp_path, described):
+    las = laspy.create(point_format=6)
+    kinds = {"first": "u2", "second": "u1", "third": "f8", "fourth": "f4"}
+    las.add_extra_dims([laspy.ExtraBytesParams(*field) for field in kinds.items()])
+    las.x = las.y = las.z = las.third = np.arange(4.0)
+    first, second = las.vlrs[0], laspy.vlrs.known.ExtraBytesVlr()
+    second.extra_bytes_structs = first.extra_bytes_structs[1:]
+    del first.extra_bytes_structs[1:]
+    las.vlrs.extend([second] if described else [])
+    las.write(tmp_path / "a.las")
+    assert laspy.read(tmp_path / "a.las").ExtraBytes.shape == (4, 13)
+
+    update = random_update(4, np.random.default_rng(0))
+    open_cloud(tmp_path / "a.las").reading([], 1).write(tmp_path / "b.las", iter([update]))
+    after = laspy.read(tmp_path / "b.las")
+    np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
+    assert not described or after.third.tolist() == [0, 1, 2, 3]
+
+
 def test_a_new_file_keeps_values_that_las_fields_cannot_hold(tmp_path):
     xyz = np.array([[500_000.123, 6_600_000.456, -3.5], [500_010, 6_600_020, 9]])
     fields = {"intensity": np.array([0.25, 0.5]), "user_data": np.array([3, 4])}

@@ -92,11 +92,13 @@ class Container:
         """The payload of the record that describes the compression."""
         return self.payload(_LASZIP) or None
 
+    def payloads(self, key: tuple[bytes, int]) -> list[bytes]:
+        return [self.head[vlr.start + _VLR.size : vlr.end] for vlr in self.vlrs if vlr.key == key]
+
     def payload(self, key: tuple[bytes, int], stream: BinaryIO | None = None) -> bytes:
         """Of the first VLR with this key or, given the stream, the first EVLR. Else empty."""
-        for vlr in self.vlrs:
-            if vlr.key == key and vlr.end > vlr.start + _VLR.size:
-                return self.head[vlr.start + _VLR.size : vlr.end]
+        if found := next(filter(None, self.payloads(key)), None):
+            return found
         for evlr in self.evlrs:
             if evlr.key == key and stream:
                 stream.seek(evlr.start + _EVLR.size)

@@ -1,17 +1,21 @@
 """Float fields in the extra bytes of each record (ASPRS LAS 1.4 R15, section 4.3)."""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import laspy
 import numpy as np
+from laspy.vlrs.known import ExtraBytesStruct
 
 from pointmill.formats.protocol import DamageError, Update
 
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")  # type, options, name
 _UNDOCUMENTED, _FLOAT = 0, 9
-_MOST_UNDOCUMENTED = 255  # bytes in one descriptor
+# Bytes in one descriptor. laspy 2.7 takes the higher bits of this length for a scale and an offset.
+_MOST_UNDOCUMENTED = 7
 _UNNAMED = "ExtraBytes"  # laspy's name for bytes that no descriptor covers
 
 MOST_EXTRA_FIELDS = 0xFFFF // _DESCRIPTOR.size
@@ -27,8 +31,9 @@ class Widening:
 
     @classmethod
     def plan(
-        cls, names: Collection[str], point_format: laspy.PointFormat, described: bytes
+        cls, names: Collection[str], point_format: laspy.PointFormat, vlrs: Sequence[bytes]
     ) -> "Widening":
+        """`vlrs` has the payload of each that describes extra bytes."""
         dtype, size, starts, new = point_format.dtype(), point_format.size, {}, b""
         for name in names:
             if name not in dtype.names:
@@ -40,17 +45,10 @@ class Widening:
                 raise DamageError(f"it has a field {name} already, of another type than float")
         if not new:
             return cls(starts, size, None)
-        fields = list(point_format.extra_dimensions)
-        covered = len(fields) - sum(field.name == _UNNAMED for field in fields[-1:])
-        described = described[: max(covered, 0) * _DESCRIPTOR.size]
-        bare = sum(field.num_bits // 8 for field in fields[covered:])
-        for part, start in enumerate(range(0, bare, _MOST_UNDOCUMENTED)):
-            name = _UNNAMED + (str(part) if part else "")
-            length = min(bare - start, _MOST_UNDOCUMENTED)
-            described += _DESCRIPTOR.pack(_UNDOCUMENTED, length, name.encode())
-        if len(described + new) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
+        descriptors = _describe_all(point_format, b"".join(vlrs), names) + new
+        if len(descriptors) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
             raise DamageError("it has no room for another extra field")
-        return cls(starts, size, described + new)
+        return cls(starts, size, descriptors)
 
     def apply(self, records: np.ndarray, update: Update) -> np.ndarray:
         """For N x size uint8 records."""
@@ -59,3 +57,25 @@ class Widening:
         for name, start in self.starts.items():
             records[:, start : start + 4] = update[name].astype("<f4")[:, None].view(np.uint8)
         return records
+
+
+def _describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection[str]) -> bytes:
+    """A reader finds a new field only if every byte before it has a descriptor.
+
+    Some tools spread theirs over several VLRs, of which laspy reads only the first.
+    """
+    taken = {*point_format.standard_dimension_names, *new}
+    bare, kept = point_format.num_extra_bytes, b""
+    with suppress(ValueError, laspy.LaspyException):  # from a faulty one on, none can be trusted
+        for start in range(0, len(given), _DESCRIPTOR.size):
+            field = ExtraBytesStruct.from_buffer_copy(given, start)
+            if field.dtype().itemsize > bare or field.format_name() in taken:
+                break
+            bare -= field.dtype().itemsize
+            kept += given[start : start + _DESCRIPTOR.size]
+            taken.add(field.format_name())
+    names = (name for part in count() if (name := f"{_UNNAMED}{part or ''}") not in taken)
+    for start in range(0, bare, _MOST_UNDOCUMENTED):
+        length = min(bare - start, _MOST_UNDOCUMENTED)
+        kept += _DESCRIPTOR.pack(_UNDOCUMENTED, length, next(names).encode())
+    return kept

@@ -164,7 +164,7 @@ class LasFile(Reader):
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
         with self._original.open() as source, atomic_file(path) as out, laz.writing():
             floats = [name for name in first if name != "classification"]
-            widening = Widening.plan(floats, point_format, container.payload(EXTRA_BYTES))
+            widening = Widening.plan(floats, point_format, container.payloads(EXTRA_BYTES))
             if compress and self._laz and self._laz.layered and not floats:
                 with container.copy(source, out, end, self._laz.description, widening):
                     source.seek(container.points_start)
