@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection bench-quantization model
+.PHONY: demo browser test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
 
-test: $(READY)
+# The tests of the report and the viewer drive it. This needs Debian, and root or sudo.
+browser:
+	command -v chromium || { $(SUDO) apt-get update && $(SUDO) apt-get install --yes --no-install-recommends chromium; }
+
+test: $(READY) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Builds a wheel and installs it, and the repository's HEAD, into fresh environments.
@@ -47,6 +52,9 @@ bench-detection: $(READY)
 
 bench-quantization: $(READY)
 	$(BIN)/python -m benchmarks.quantization $(ARGS)
+
+bench-viewing: $(READY)
+	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
 # Trains the built-in model, or goes on with it, and puts it in the package.
 model: $(READY)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import pointmill
@@ -16,6 +17,7 @@ from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
+from pointmill.pipelines.run import Run
 from pointmill.predict.saving import write_table
 from tests import models
 from tests.clouds import CLASSES, moved
@@ -65,9 +67,28 @@ def colours(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def survey(tmp_path_factory):
+def made_once(tmp_path_factory, worker_id):
+    """Gives a folder that `fill` has filled, in this process or in another of the same session."""
+    home = tmp_path_factory.getbasetemp()
+    home = home if worker_id == "master" else home.parent
+
+    def folder(name, fill):
+        with FileLock(home / f"{name}.lock"):
+            if not (home / f"{name}.done").exists():
+                fill(home / name)
+                (home / f"{name}.done").touch()
+        return home / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def survey(made_once):
     """A simulated dataset with train, val and test folders. Two tiles have a very wide roof."""
-    root = tmp_path_factory.mktemp("survey")
+    return made_once("survey", write_survey)
+
+
+def write_survey(root):
     clouds = {f"train/{seed}.laz": simulate(100, 8, seed) for seed in range(3)}
     for seed, (width, height) in enumerate([(100, 6), (130, 11)]):
         rng = np.random.default_rng(seed)
@@ -76,13 +97,14 @@ def survey(tmp_path_factory):
     clouds |= {"val/a.laz": simulate(70, 8, 10), "test/town.laz": simulate(110, 8, 11)}
     for number, (name, cloud) in enumerate(clouds.items()):
         write(root / name, moved(cloud, 1000 * number, 0))
-    return root
 
 
 @pytest.fixture(scope="session")
-def run(survey, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run")
-    return pointmill.train(survey, out=folder, classes=CLASSES, steps=200, device="cpu")
+def run(survey, made_once):
+    def train(out):
+        pointmill.train(survey, out=out, classes=CLASSES, steps=200, device="cpu")
+
+    return Run(made_once("run", train))
 
 
 @pytest.fixture(scope="session")
@@ -120,25 +142,30 @@ def small_survey(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def drives(tmp_path_factory):
+def drives(made_once):
     """A user's own folder of simulated scans, each with a table of boxes beside it."""
-    root = tmp_path_factory.mktemp("drives")
+    return made_once("drives", write_drives)
+
+
+def write_drives(root):
     for seed, split in enumerate(["train"] * 16 + ["val"] * 4):
         cloud, boxes = simulate_drive(seed)
         write(root / split / f"{seed:02}.pcd", cloud)
         write_table(root / split / f"{seed:02}.csv", as_table(boxes))
-    return root
 
 
 @pytest.fixture(scope="session")
-def detector(drives, tmp_path_factory):
-    out, settings = tmp_path_factory.mktemp("detector"), {"training.crop": 20}
-    return pointmill.train(drives, out=out, steps=120, device="cpu", settings=settings)
+def detector(drives, made_once):
+    def train(out):
+        pointmill.train(drives, out=out, steps=120, device="cpu", settings={"training.crop": 20})
+
+    return Run(made_once("detector", train))
 
 
 @pytest.fixture
 def without_export(monkeypatch):
-    """Exporting takes longer than a short run, and other tests cover it."""
+    """The bundle and the report take longer than a short run, and other tests cover them."""
+    monkeypatch.setattr("pointmill.pipelines.session.write_report", lambda *_: None)
     monkeypatch.setattr("pointmill.pipelines.bundling.write_bundle", lambda *_: None)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_EDGES = [(n, n // 4 * 4 + (n + 1) % 4) for n in range(8)] + [(n, n + 4) for n in range(4)]
 _SIGNS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, 1), (-1, 1), (-1, -1), (1, -1))])
 
 
@@ -57,6 +58,11 @@ class Boxes:
 def corners(values: np.ndarray) -> np.ndarray:
     """M x 8 x 3: the base, anticlockwise from the front left, then the top."""
     return turned(values[:, None, 3:6] * _SIGNS / 2, values[:, 6:]) + values[:, None, :3]
+
+
+def edges(values: np.ndarray) -> np.ndarray:
+    """M x 12 x 2 x 3: both ends of each."""
+    return corners(values)[:, np.array(_EDGES)]
 
 
 def turned(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:

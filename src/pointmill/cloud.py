@@ -1,6 +1,6 @@
 """Points in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +9,11 @@ from pointmill.crs import Crs
 from pointmill.errors import PointmillError
 
 NOISE_CODES = (7, 18)
+CONFIDENCE, HEIGHT = "class_confidence", "height_above_ground"  # fields that results may have
 NO_LABEL = 255  # stands for a label that is negative or missing
 FARTHEST = 1e12  # beyond this a coordinate is a no-data marker
+
+_GOLDEN = 0x9E3779B9  # 2^32 over the golden ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,25 @@ def class_codes(cloud: PointCloud, name: str = "classification") -> np.ndarray:
             "to 255. Renumber them, or rename the field."
         )
     return codes
+
+
+def joined(chunks: Iterable[PointCloud]) -> PointCloud:
+    """One or more that have the same fields."""
+    parts = list(chunks)
+    fields = {name: np.concatenate([p.fields[name] for p in parts]) for name in parts[0].fields}
+    return PointCloud(np.concatenate([part.xyz for part in parts]), fields, parts[0].crs)
+
+
+def thinned(chunks: Iterable[PointCloud], share: float) -> Iterator[PointCloud]:
+    """Which points stay depends only on their places in the stream.
+
+    Steps of the golden ratio spread them evenly, where a stride would beat with the scan lines.
+    """
+    start = 0
+    for chunk in chunks:
+        places = np.arange(start, start + len(chunk)).astype(np.uint32)
+        yield chunk[np.flatnonzero(places * np.uint32(_GOLDEN) < share * 2**32)]
+        start += len(chunk)
 
 
 def finite_points(xyz: np.ndarray) -> np.ndarray | slice:

@@ -8,7 +8,9 @@ from importlib.util import find_spec
 from pointmill.errors import PointmillError
 
 _MODULES = {
-    "train": ("torch", "onnx", "onnxscript", "scipy", "tensorboard"),
+    "train": ("torch", "onnx", "onnxscript", "scipy", "tensorboard", "jinja2", "matplotlib"),
+    "report": ("jinja2", "matplotlib"),
+    "view": ("viser", "matplotlib"),
     "dask": ("distributed",),
 }
 

@@ -34,7 +34,7 @@ class Scripted:
 
     def validate(self, board, step):
         score = self.scores.pop(0) if self.scores else step
-        return Validation(score, "", {"score": score}, {"score": score})
+        return Validation(score, "", {"score": score}, {"score": score}, findings=None)
 
     def checkpoint(self, step, metrics):
         return Checkpoint("scripted", {}, {}, step, metrics, self.network.state_dict())

@@ -1,9 +1,14 @@
 """Options that several commands share, so that they read the same everywhere."""
 
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+Calib = Annotated[
+    Path | None, Option(metavar="PATH", help="For KITTI's label files: a calibration or folder.")
+]
 Classes = Annotated[
     list[str] | None,
     Option(
@@ -67,3 +72,16 @@ Processes = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run that is in --out.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is there.")]
+
+
+def codes_of(keep: str | None) -> tuple[int, ...] | None:
+    from pointmill.config.classes import parse_codes
+
+    if keep is None:
+        return None
+    return () if keep.strip().lower() == "none" else parse_codes(keep, "--keep")
+
+
+def print_json(content: dict[str, Any]) -> None:
+    """What `--json` asks for."""
+    print(json.dumps(content, indent=2, allow_nan=False))

@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
+from pointmill.metrics.precision import OVERLAPS
 from pointmill.predict.detection.judging import BoxEvaluation
-from pointmill.predict.report import counted
+from pointmill.predict.findings import worst_first
+from pointmill.predict.outcomes import counted
 from pointmill.predict.scoring import Evaluation
 from pointmill.runtime.tensors import Tensor
 
@@ -93,7 +95,7 @@ def _print_scores(evaluation: Evaluation) -> None:
     ]
     _print_table(["Class", "IoU", "Points", *(f"% {name}" for name in [*names, *other])], rows)
     if len(evaluation.files) > 1:
-        worst = sorted(evaluation.files.items(), key=lambda f: (f[1].miou is None, f[1].miou))
+        worst = worst_first(evaluation.files)
         title = "File" if len(worst) <= _MOST_FILES_LISTED else "Worst files"
         rows = [
             [path.name, *map(_percent, [scores.miou, *scores.iou.values()]), *terrain(path)]
@@ -111,12 +113,12 @@ def _print_scores(evaluation: Evaluation) -> None:
 
 @print_evaluation.register
 def _print_precision(evaluation: BoxEvaluation) -> None:
-    titles, rows = {"3d": "3D", "bev": "Bird's-eye", "2d": "2D"}, []
+    rows = []
     for name, kinds in evaluation.curves.items():
         for level, curve in kinds["3d"].items():
             figures = [_percent(own[level].ap) for own in kinds.values()]
             rows.append([name, level, f"{curve.objects:,}", f"{curve.iou:g}", *figures])
-    _print_table(["Class", "Level", "Objects", "IoU", *(f"{titles[k]} AP" for k in kinds)], rows)
+    _print_table(["Class", "Level", "Objects", "IoU", *(f"{OVERLAPS[k]} AP" for k in kinds)], rows)
     print(f"AP at 40 recalls, over {counted(evaluation.frames, 'frame')}.")
     if "2d" in kinds and any(0 < c.objects <= 40 for c in evaluation.headlines.values()):
         print("By KITTI's rules, each of 40 objects or fewer can add at most 2.5 to AP.")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pointmill.boxes import Box, Boxes
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, joined
 from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import on_both_sides, own_entry
@@ -79,9 +79,8 @@ def is_empty_scan(path: Path) -> bool:
 def whole(source: Source) -> PointCloud:
     """With the fields that a detector uses."""
     names: list[str] = [name for name in ("intensity", "time_lag") if name in source.fields]
-    chunks = list(source.chunks(names, 1))
-    fields = {name: np.concatenate([chunk.fields[name] for chunk in chunks]) for name in names}
-    return PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), fields)
+    cloud = joined(source.chunks(names, 1))
+    return PointCloud(cloud.xyz, {name: cloud.fields[name] for name in names})
 
 
 def share_for(split: str, items: Sequence[T], cfg: Any) -> Sequence[T]:

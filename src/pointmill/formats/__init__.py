@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, joined
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.conversion import convert
 from pointmill.formats.finding import KNOWN, is_cloud
@@ -39,12 +39,12 @@ def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = 
     `columns` names those of text, `.bin` or `.npy` that does not name them itself.
     """
     reader = open_cloud(Path(path), Hints.of(columns=columns)).reader
-    chunks = list(reader.chunks(reader.fields, allowed_cores()))
-    fields = {name: np.concatenate([c.fields[name] for c in chunks]) for name in reader.fields}
+    cloud = joined(reader.chunks(reader.fields, allowed_cores()))
+    fields = {name: cloud.fields[name] for name in reader.fields}
     codes = fields.get("classification")
     if codes is not None and codes.dtype.kind == "f" and np.isin(codes, np.arange(256)).all():
         fields["classification"] = codes.astype(np.uint8)
-    return PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), fields, reader.crs())
+    return PointCloud(cloud.xyz, fields, reader.crs())
 
 
 def write(path: Path, cloud: PointCloud) -> None:

@@ -58,7 +58,7 @@ class Prepared:
     """
 
     def __init__(self, folder: Path, spec: SegmentationSpec, part: Part) -> None:
-        self._folder = folder
+        self._folder, self.name = folder, part.file.path.name
         self.spec = spec.model_copy(update={"voxel_size": float(np.load(folder / "voxel.npy"))})
         columns = np.load(folder / "runs.npy")["x"]
         # Columns of cells, as a range of x. Both sides of a split round its share the same way.

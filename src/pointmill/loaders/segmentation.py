@@ -72,7 +72,9 @@ class SegmentationWrapper:
         if not self._training:
             file, corner = self._windows[index]
             margin = math.ceil(self.spec.margin_voxels / CELL_VOXELS)
-            return self._sample([file.read(corner, self._window_cells, margin)], file.spec)
+            x, y = (np.add(corner, self._window_cells / 2) * CELL_VOXELS * file.spec.voxel_size).T
+            sample = self._sample([file.read(corner, self._window_cells, margin)], file.spec)
+            return sample | {"name": f"{file.name}, around x {x:.0f} m, y {y:.0f} m"}
         seed = index.seed if isinstance(index, Draw) else index % self._length
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
         patch, spec = self._crops.draw(rng)
@@ -96,6 +98,7 @@ class SegmentationWrapper:
             "inputs": {name: torch.from_numpy(array) for name, array in inputs.items()},
             **{key: torch.from_numpy(array) for key, array in joined.items()},
             "sizes": [len(sample["xyz"]) for sample in samples],
+            "names": [sample.get("name", "") for sample in samples],
         }
 
     @property

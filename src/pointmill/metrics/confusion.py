@@ -39,12 +39,16 @@ class Scores:
 
     @property
     def iou(self) -> dict[str, float | None]:
-        hits, present = np.diag(self.confusion), self.confusion.sum(axis=1)
-        union = present + self.confusion.sum(axis=0)[:-1] - hits
-        return {
-            name: float(100 * hits[i] / union[i]) if present[i] else None
-            for i, name in enumerate(self.classes.names)
-        }
+        present, found = self.confusion.sum(axis=1), self.confusion.sum(axis=0)[:-1]
+        return self._hits_over(np.where(present, present + found - np.diag(self.confusion), 0))
+
+    @property
+    def precision(self) -> dict[str, float | None]:
+        return self._hits_over(self.confusion.sum(axis=0)[:-1])
+
+    @property
+    def recall(self) -> dict[str, float | None]:
+        return self._hits_over(self.confusion.sum(axis=1))
 
     @property
     def miou(self) -> float | None:
@@ -65,3 +69,7 @@ class Scores:
             "confusion": self.confusion.tolist(),
             "ignored": {str(code): row.tolist() for code, row in self.ignored.items()},
         }
+
+    def _hits_over(self, totals: np.ndarray) -> dict[str, float | None]:
+        columns = zip(self.classes.names, np.diag(self.confusion), totals, strict=True)
+        return {name: float(100 * hits / total) if total else None for name, hits, total in columns}

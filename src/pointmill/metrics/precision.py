@@ -11,6 +11,7 @@ from pointmill.geometry.jit import kernel
 from pointmill.geometry.overlap import paired_iou
 
 DEFAULT_IOU = 0.5
+OVERLAPS = {"3d": "3D", "bev": "Bird's-eye", "2d": "2D"}
 
 _COUNTS, _EXCUSED, _OTHER = 0, 1, 2  # what a box is to the class and level being scored
 _STEPS = 40

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pointmill.boxes import Boxes, corners
-from pointmill.pictures.colours import INK, PAPER, colour_of_class
+from pointmill.pictures.colours import INK, PAPER, distinct_colour
 
 _LEGEND_HEIGHT, _BORDER, _OVERSAMPLING = 40, 3.0, 2
 
@@ -43,7 +43,7 @@ def birds_eye(
     )
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(14 * _OVERSAMPLING)
     small = ImageFont.load_default(11 * _OVERSAMPLING)
-    colours = {name: colour_of_class(number) for number, name in enumerate(classes)}
+    colours = {name: distinct_colour(number) for number, name in enumerate(classes)}
     for group, width in ((truth, 2), (boxes, 4)):
         bases = _OVERSAMPLING * pixels(corners(group.values)[:, :4])
         for base, box in zip(bases, group, strict=True):
@@ -57,6 +57,7 @@ def birds_eye(
     entries = {name: colour for name, colour in colours.items() if name in boxes.names}
     x, y = 24.0, page.height - _LEGEND_HEIGHT
     for name, colour in (entries | ({"true boxes": INK} if len(truth) else {})).items():
+        name = " ".join(name.split())
         draw.rectangle((x, y - 12, x + 32, y + 12), outline=colour, width=4)
         draw.text((x + 44, y), name, INK, font, anchor="lm")
         x += 84 + draw.textlength(name, font)

@@ -1,28 +1,55 @@
-"""The colour of each class code."""
+"""Colours that stay apart with any of the three kinds of colour blindness."""
 
-import colorsys
+from collections.abc import Iterable, Mapping
+from itertools import chain, cycle
 
 import numpy as np
 
-PAPER, GREY, INK = (255, 255, 255), (150, 150, 150), (30, 30, 30)
+from pointmill.config.classes import BUILDING, GROUND, OTHER, VEGETATION, Classes, code_name
 
-# The hues that surveyors expect, in shades that differ in lightness too.
+Colour = tuple[int, int, int]
+
+PAPER, GREY, INK = (255, 255, 255), (171, 171, 171), (30, 30, 30)
+RIGHT, WRONG, UNSCORED = (175, 205, 230), (190, 0, 90), (235, 235, 235)
+
+# By LAS code: the hues that surveyors expect, in shades that differ in lightness too.
 _USUAL = {
     0: GREY,
-    1: GREY,
-    2: (222, 200, 150),
-    3: (150, 205, 150),
-    4: (70, 165, 115),
-    5: (15, 110, 80),
-    6: (225, 95, 20),
-    7: (204, 121, 167),
-    9: (86, 160, 233),
-    17: (240, 228, 66),
+    OTHER: GREY,
+    GROUND: (222, 200, 150),
+    3: (195, 250, 195),
+    4: (57, 156, 99),
+    VEGETATION: (15, 110, 80),
+    BUILDING: (230, 82, 0),
+    7: (149, 125, 160),
+    9: (116, 130, 255),
+    17: (239, 247, 29),
     18: (130, 70, 160),
-    255: GREY,
 }
-# Okabe and Ito's, which the colour-blind can tell apart.
-_DISTINCT = (
+_USUAL_NAMES = {code_name(code): colour for code, colour in _USUAL.items()} | {
+    "terrain": _USUAL[GROUND],
+    "vegetation": _USUAL[VEGETATION],
+    "tree": _USUAL[VEGETATION],
+    "other": GREY,
+}
+# Each is the farthest from the usual ones and from those before it.
+_SPARE = (
+    (102, 34, 0),
+    (102, 204, 238),
+    (238, 170, 34),
+    (68, 68, 102),
+    (170, 68, 34),
+    (136, 136, 136),
+    (34, 68, 68),
+    (0, 0, 238),
+    (68, 34, 136),
+    (238, 68, 204),
+    (136, 170, 136),
+    (170, 204, 204),
+    (102, 102, 136),
+    (238, 136, 204),
+)
+_OKABE_ITO = (
     (0, 114, 178),
     (213, 94, 0),
     (0, 158, 115),
@@ -30,22 +57,38 @@ _DISTINCT = (
     (230, 159, 0),
     (86, 180, 233),
 )
-_GOLDEN = 0.618034  # a step in hue that keeps close codes far apart
 
 
-def _other(code: int) -> tuple[int, ...]:
-    shade = colorsys.hsv_to_rgb(code * _GOLDEN % 1, 0.7, 0.55 + 0.2 * (code % 3))
-    return tuple(round(255 * channel) for channel in shade)
+def css(colour: Iterable[int]) -> str:
+    return f"#{bytes(map(int, colour)).hex()}"
 
 
-_TABLE = np.array([_USUAL.get(code) or _other(code) for code in range(256)], np.uint8)
+def distinct_colour(number: int) -> Colour:
+    """For lines and boxes."""
+    colours = _OKABE_ITO + _SPARE
+    return colours[number % len(colours)]
 
 
-def colour_of_class(number: int) -> tuple[int, ...]:
-    """For classes that have no code."""
-    return _DISTINCT[number] if number < len(_DISTINCT) else _other(number)
+def palette(classes: Classes) -> list[Colour]:
+    """A class gets the usual colour of its name or else of its code, if no other has that."""
+    by_name = [_USUAL_NAMES.get(name.casefold().removesuffix("s")) for name in classes.names]
+    by_code = [_USUAL.get(codes[0]) if codes else None for codes in classes.codes]
+    given: dict[int, Colour] = {}
+    for index, wish in chain(enumerate(by_name), enumerate(by_code)):
+        if wish and index not in given and wish not in given.values():
+            given[index] = wish
+    unused = [colour for colour in dict.fromkeys(_USUAL.values()) if colour not in given.values()]
+    spare = cycle([*_SPARE, *unused])
+    return [given.get(index) or next(spare) for index in range(len(classes))]
 
 
-def colours_of(codes: np.ndarray) -> np.ndarray:
+def colours_of(codes: np.ndarray, classes: Classes) -> np.ndarray:
     """Three bytes for each code."""
-    return np.asarray(_TABLE[codes])
+    by_class = np.array([*palette(classes), UNSCORED], np.uint8)  # an ignored code has index -1
+    return np.asarray(by_class[classes.index_of_code][codes])
+
+
+def class_for_each(codes: Iterable[int], names: Mapping[int, str]) -> Classes:
+    """Those that have `names`, and then the other codes under their names in LAS."""
+    every = dict(names) | {code: code_name(code) for code in codes if code not in names}
+    return Classes(tuple(every.values()), tuple((code,) for code in every))

@@ -16,6 +16,7 @@ class Demo:
     evaluation: Any
     result: Path  # for one of the test files
     picture: Path
+    report: Path
 
 
 def run_demo(task: str, folder: Path, device: str | None) -> Demo:

@@ -24,9 +24,8 @@ class TaskLesson:
         return tensors_of(batch["inputs"], self._team.device)
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint:
-        spec, experiment = (
-            s.model_dump(mode="json") for s in (self.network.spec, self._experiment)
-        )
+        spec = self.network.spec.model_dump(mode="json")
+        experiment = self._experiment.model_dump(mode="json")
         return Checkpoint(
             self._experiment.task, spec, experiment, step, metrics, self.network.state_dict()
         )

@@ -76,10 +76,6 @@ def _same(key: str, value: Any, other: Any) -> bool:
 
 def _length(experiment: Experiment) -> str:
     own = experiment.training
-    return (
-        f"{own.time:g} s"
-        if own.time
-        else f"{own.steps} steps"
-        if own.steps
-        else f"{own.epochs} epochs"
-    )
+    if own.time:
+        return f"{own.time:g} s"
+    return f"{own.steps} steps" if own.steps else f"{own.epochs} epochs"

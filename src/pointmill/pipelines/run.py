@@ -12,6 +12,7 @@ from pointmill.config.experiment import Experiment
 from pointmill.config.tree import Tree
 from pointmill.errors import PointmillError
 from pointmill.progress import log
+from pointmill.report.page import REPORT
 from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE, WEIGHTS, Bundle
 from pointmill.storage import atomic_file, remove_drafts, require_folder
 
@@ -20,7 +21,7 @@ MODEL, LOGS, CHECKPOINTS = "model", "logs", "checkpoints"
 BEST, LAST = f"{CHECKPOINTS}/best.pt", f"{CHECKPOINTS}/last.pt"
 
 _REQUEST = f"{CHECKPOINTS}/request.json"
-_ENTRIES = (CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS)
+_ENTRIES = (CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS, REPORT)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Run:
     def model_dir(self) -> Path:
         """The bundle of the best weights."""
         return self.folder / MODEL
+
+    @property
+    def report(self) -> Path:
+        """The page with the run's curves, scores and pictures."""
+        return self.folder / REPORT
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -69,7 +75,7 @@ def begin(
         texts[_REQUEST] = json.dumps(order.request, default=str)
     elif _read(folder / SPLIT) != split:
         log.warning("The data is not what the run started with, so its batches will now differ.")
-    for name in (*texts, BEST, LAST, MODEL):
+    for name in (*texts, BEST, LAST, MODEL, REPORT):
         remove_drafts(folder / name)
     for name, text in texts.items():
         with atomic_file(folder / name) as stream:
@@ -97,12 +103,8 @@ def require_free(folder: Path, overwrite: bool) -> None:
 def require_only_bundle(folder: Path) -> None:
     """Raise unless replacing `folder` would lose nothing but a bundle."""
     require_folder(folder)
-    if folder.exists() and {path.name for path in folder.iterdir()} - {
-        MANIFEST,
-        GRAPH,
-        PROBE,
-        WEIGHTS,
-    }:
+    own = MANIFEST, GRAPH, PROBE, WEIGHTS
+    if folder.exists() and any(path.name not in own for path in folder.iterdir()):
         raise PointmillError(f"{folder}: it holds other files than a bundle. Choose another --out.")
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from pointmill.config.data import PHASES
 from pointmill.config.experiment import DEFAULT_TIME, Experiment
 from pointmill.config.stacking import experiment_of
+from pointmill.config.training import Training
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import entries, title
 from pointmill.errors import PointmillError
@@ -24,6 +25,7 @@ from pointmill.networks.network import Net
 from pointmill.pipelines import bundling, resuming
 from pointmill.pipelines import run as layout
 from pointmill.pipelines.imitation import Imitation
+from pointmill.pipelines.reporting import write_report
 from pointmill.pipelines.task import task_named
 from pointmill.pipelines.weights import load_network, restored
 from pointmill.progress import log
@@ -61,25 +63,20 @@ def train_with(
         if team.leads:
             names = {split: _names(experiment, split, own) for split, own in loaders.items()}
             layout.begin(order, experiment, names, afresh=start.checkpoint is None)
-        lesson = _lesson(start, loaders.pop("val"), loaders["train"][0], team)
+        lesson = _lesson(start, loaders["val"], loaders["train"][0], team)
         outputs = Outputs(folder / layout.BEST, folder / layout.LAST, folder / layout.LOGS)
         trainer = Trainer(lesson, settings, team, outputs)
         if start.checkpoint:
             trainer.restore(start.checkpoint)
-        shares = {name: getattr(settings.phases, name) for name in loaders if name != "train"}
-        shares["train"] = 1 - sum(shares.values())
-        phases = [Phase(name, loaders[name][0], share) for name, share in shares.items()]
-        steps = settings.steps
-        if settings.epochs:
-            steps = round(settings.epochs * len(phases[-1].loader) / phases[-1].share)
-        mode = experiment.quantization and experiment.quantization.mode
-        if mode == "ptq" or (mode and not start.checkpoint):  # training must beat calibration
-            outcome = trainer.settle()
-        if mode != "ptq":
-            budget = Budget(steps, settings.time, order.began, trainer.progress)
-            outcome = trainer.fit(phases, budget, [1.0] if mode else VALIDATE_AT)
+        outcome = _fit(trainer, start, _phases(settings, loaders), order.began)
+        validation = trainer.validation_of(outcome.checkpoint)
 
-    network = team.decide(lambda: _finish(folder, outcome) if team.leads else start.network)
+    def finish() -> Net:
+        network = _bundled(folder, outcome)
+        write_report(folder, experiment, outcome, validation, trainer.progress)
+        return network
+
+    network = team.decide(finish if team.leads else lambda: start.network)
     if outcome.interrupted and outcome.steps != settings.stop_at:
         raise KeyboardInterrupt
     return network, experiment
@@ -137,6 +134,25 @@ def _lesson(start: _Start, val: list[Any], train: Any, team: Team) -> Lesson:
     return Imitation(lesson_for, original, resumed, train, experiment.quantization, team)
 
 
+def _phases(settings: Training, loaders: dict[str, list[Any]]) -> list[Phase]:
+    early = [name for name in PHASES if name in loaders and name != "train"]
+    phases = [Phase(name, loaders[name][0], getattr(settings.phases, name)) for name in early]
+    return [*phases, Phase("train", loaders["train"][0], 1 - sum(p.share for p in phases))]
+
+
+def _fit(trainer: Trainer, start: _Start, phases: list[Phase], began: float) -> Outcome:
+    settings, quantization = start.experiment.training, start.experiment.quantization
+    if quantization and quantization.mode == "ptq":
+        return trainer.settle()
+    if quantization and not start.checkpoint:  # training must then beat calibration
+        trainer.settle()
+    steps = settings.steps
+    if settings.epochs:
+        steps = round(settings.epochs * len(phases[-1].loader) / phases[-1].share)
+    budget = Budget(steps, settings.time, began, trainer.progress)
+    return trainer.fit(phases, budget, [1.0] if quantization else VALIDATE_AT)
+
+
 def _refitted(checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
     """A run that is given another time has done another share of it."""
     seconds, progress = experiment.training.time, checkpoint.training["progress"]
@@ -182,11 +198,10 @@ def _names(experiment: Experiment, split: str, loaders: Sequence[Any]) -> list[s
     return names
 
 
-def _finish(folder: Path, outcome: Outcome) -> Net:
-    source = outcome.checkpoint if outcome.checkpoint.exists() else folder / layout.LAST
-    bundling.write_bundle(source, folder / layout.MODEL)
+def _bundled(folder: Path, outcome: Outcome) -> Net:
+    bundling.write_bundle(outcome.checkpoint, folder / layout.MODEL)
     trained = f"Trained for {outcome.steps} steps. " * bool(outcome.steps)
     log.info("%sThe model is in %s", trained, folder / layout.MODEL)
     if outcome.interrupted:
         log.info("To go on, give the same command with --resume.")
-    return load_network(source)
+    return load_network(outcome.checkpoint)

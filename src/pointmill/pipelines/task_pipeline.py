@@ -38,8 +38,8 @@ class TaskPipeline(BasePipeline):
     After `run_train`, `model` is the trained network, and `run` the run on disk.
     """
 
-    TASK: ClassVar[str]
-    OPEN3D_NAME: ClassVar[str]
+    _TASK: ClassVar[str]
+    _OPEN3D_NAME: ClassVar[str]
 
     run: layout.Run | None = None
     _request: Tree | None = None
@@ -103,14 +103,14 @@ class TaskPipeline(BasePipeline):
 
     def _network(self) -> Net:
         if isinstance(self.model, Net):
-            if self.model.spec.TASK != self.TASK:
-                raise PointmillError(f"The model is for {self.model.spec.TASK}, not {self.TASK}.")
+            if self.model.spec.TASK != self._TASK:
+                raise PointmillError(f"The model is for {self.model.spec.TASK}, not {self._TASK}.")
             return self.model
         with self._datasets() as request:
             if init := request.at("training.init"):
                 self.model = load_network(Path(init))
                 return self._network()
-            task = task_named(self.TASK)
+            task = task_named(self._TASK)
             if self.dataset is None:
                 experiment = experiment_of(self._without_data(), request)
             else:
@@ -150,7 +150,7 @@ class TaskPipeline(BasePipeline):
             "model": model,
             "dataset": {k: v for k, v in dataset.items() if k != "test_result_folder"},
             "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *LENGTHS}}
-            | {"name": self.OPEN3D_NAME},
+            | {"name": self._OPEN3D_NAME},
         }
         return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES
+from pointmill.cloud import CONFIDENCE, HEIGHT, NOISE_CODES
 from pointmill.errors import PointmillError
 from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
@@ -33,7 +33,6 @@ from pointmill.threads import map_ahead, thread_count
 
 Advance = Callable[[float], None]
 
-CONFIDENCE = "class_confidence"
 
 _READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
 _CERTAIN = 1e4  # a logit
@@ -215,7 +214,7 @@ class Labeller:
         if options.confidence:
             added[CONFIDENCE] = everywhere(rows.max(axis=1), 0)
         if options.height:
-            added[heights.HEIGHT] = everywhere(above.read(*slots) / unit, np.nan)
+            added[HEIGHT] = everywhere(above.read(*slots) / unit, np.nan)
         codes = before.copy()
         codes[positions] = found
         return Answer(before, codes, positions, rows if rows.ndim > 1 else None, added)

@@ -22,18 +22,13 @@ def compare_folder(
     classified: Path, references: list[Path], hints: Hints, threads: int, ground: Sequence[int]
 ) -> list[FileReport]:
     """`ground` has the codes that make the terrain, if any."""
-    candidates = clouds_in(classified) if classified.is_dir() else [classified]
-    by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
     reports = []
     with meter("Comparing", len(references)) as bar:
-        for path in references:
-            match = by_name.get(path.name) or by_name.get(path.stem.casefold())
-            if not classified.is_dir() and len(references) == 1:
-                match = classified
+        for path, match in partners(classified, references).items():
             try:
                 if match is None:
                     raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
-                files = open_cloud(path, hints), _open_answers(match, hints)
+                files = open_cloud(path, hints), open_answers(match, hints)
                 with closing(TerrainComparison(ground, ground)) as terrains:
                     reports.append(_compare(*files, terrains, threads))
             except PointmillError as error:
@@ -43,7 +38,16 @@ def compare_folder(
     return reports
 
 
-def _open_answers(path: Path, hints: Hints) -> Source:
+def partners(classified: Path, references: list[Path]) -> dict[Path, Path | None]:
+    """The classified copy of each: the one of its name, or of its stem in another format."""
+    if not classified.is_dir() and len(references) == 1:
+        return {references[0]: classified}
+    candidates = clouds_in(classified) if classified.is_dir() else [classified]
+    by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
+    return {path: by_name.get(path.name, by_name.get(path.stem.casefold())) for path in references}
+
+
+def open_answers(path: Path, hints: Hints) -> Source:
     """A copy may still have the true labels, beside the classes that it was given."""
     with suppress(PointmillError):
         if (file := open_cloud(path)).label_field:

@@ -1,36 +1,98 @@
 """`pointmill.evaluate`."""
 
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pointmill import extras
+from pointmill.config.classes import ClassesLike
 from pointmill.config.stacking import DEFAULT_TASK
 from pointmill.datasets.entries import task_at
 from pointmill.errors import ConfigError, PointmillError
 from pointmill.predict.detection.scoring import score_boxes
+from pointmill.predict.saving import require_suffix
 from pointmill.predict.scoring import score_points
-from pointmill.predict.targets import PathLike
+from pointmill.predict.targets import PathLike, names_folder
+from pointmill.progress import log
+from pointmill.report.page import REPORT, Page
 from pointmill.runtime.archives import is_archive
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import find_bundle
+from pointmill.storage import require_folder
 
 _SCORERS: dict[str, Callable[..., Any]] = {DEFAULT_TASK: score_points, "detection": score_boxes}
 
 
-def evaluate(model: PathLike, data: PathLike, **settings: Any) -> Any:
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    classes: ClassesLike | Mapping[str, Sequence[str]] | Sequence[str] | None = None,
+    save: PathLike | None = None,
+    report: PathLike | None = None,
+    engine: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    units: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    label_field: str | None = None,
+    keep: Iterable[int] | None = None,
+    tile_size: float | None = None,
+    scheduler: str | None = None,
+    iou: float | None = None,
+) -> Any:
     """Score a model, or a folder of results by any tool, on labelled data.
 
-    Every task takes `classes`, `save`, `device`, `engine`, `threads`, `units` and `columns`. A bad
-    file is logged and listed in the result's `failed`, and the others are still scored.
+    `classes` gives the codes or names that `data` has for each class. `save` is a folder for the
+    results, and `report` an HTML file for the scores and pictures. `iou` is for boxes only, and
+    the four before it for points only. A bad file is logged and listed in the result's `failed`,
+    and the others are still scored.
     """
-    task = task_at(Path(data))
-    packed = find_bundle(path := Path(model)) or is_archive(path)
-    if packed and (own := Artifact.open(path).require_bundle().manifest.task) != task:
-        if own in _SCORERS and Path(data).exists():
-            raise PointmillError(f"{model} is for {own}, and {data} has no labels for that task.")
-        task = own if own in _SCORERS else task
-    given = {name: value for name, value in settings.items() if value is not None}
+    arguments = {
+        "classes": classes or None,
+        "save": save,
+        "engine": engine,
+        "device": device,
+        "threads": threads,
+        "units": units,
+        "columns": columns,
+        "label_field": label_field,
+        "keep": keep,
+        "tile_size": tile_size,
+        "scheduler": scheduler,
+        "iou": iou,
+    }
+    given = {name: value for name, value in arguments.items() if value is not None}
+    task = _task_for(Path(model), Path(data))
     if odd := given.keys() - inspect.signature(_SCORERS[task]).parameters:
         raise ConfigError(f"{min(odd)} does not apply to {task}. Leave it out.")
-    return _SCORERS[task](model, data, **given)
+    page = None if report is None else _page(report, model, data, given)
+    evaluation = _SCORERS[task](model, data, report=page, **given)
+    if page:
+        log.info("The report is in %s", page.path)
+    return evaluation
+
+
+def _task_for(model: Path, data: Path) -> str:
+    task = task_at(data)
+    if not (find_bundle(model) or is_archive(model)):
+        return task
+    own = Artifact.open(model).require_bundle().manifest.task
+    if own not in _SCORERS:
+        return task
+    if own != task and data.exists():
+        raise PointmillError(f"{model} is for {own}, and {data} has no labels for that task.")
+    return own
+
+
+def _page(report: PathLike, model: PathLike, data: PathLike, given: dict[str, Any]) -> Page:
+    """Raises now if it could not be written later."""
+    extras.require("report", "A report")
+    path = Path(report, REPORT) if names_folder(report) else Path(report)
+    require_suffix(path, (".html", ".htm"))
+    require_folder(path.parent)
+    settings = json.loads(json.dumps({"model": model, "data": data, **given}, default=str))
+    title = f"Evaluation of {Path(model).absolute().name}"
+    return Page(path, title, f"The scores are for the labels in {data}.", settings)

@@ -14,7 +14,6 @@ from pointmill.storage import Spill
 from pointmill.tasks.segmentation.survey import Survey
 from pointmill.threads import map_ahead
 
-HEIGHT = "height_above_ground"
 USUAL_LAYERS = (0.5, 1.5)  # metres, as in France's Lidar HD
 
 _TILES_AHEAD = 64

@@ -13,7 +13,7 @@ from pointmill.formats.source import Source
 from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Labeller
-from pointmill.predict.report import Outcome
+from pointmill.predict.outcomes import Outcome
 from pointmill.storage import require_space
 from pointmill.tasks.segmentation.survey import Loan
 

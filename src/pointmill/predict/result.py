@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pointmill.cloud import finite_points, joined, thinned
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
 from pointmill.pictures.top_view import top_view
 from pointmill.predict.batch import warn_of_input, warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
+from pointmill.predict.findings import with_field
 from pointmill.predict.saving import Origin, Saveable
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import meter
@@ -47,12 +49,7 @@ class Result(Saveable):
     @cached_property
     def labels(self) -> np.ndarray:
         """N uint8 class codes in input order. Kept points have their own; NaN points have 0."""
-        if self._labels is None:
-            with self._classify() as classification:
-                for _ in classification.answers:
-                    pass
-        assert self._labels is not None
-        return self._labels.read(0, self._source.count)
+        return self._spilled_labels().read(0, self._source.count)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -92,16 +89,21 @@ class Result(Saveable):
 
     def _picture(self) -> Image.Image:
         """From above, and of a share of the points if they are many."""
-        stride, start, parts = self._source.count // _POINTS_DRAWN + 1, 0, [np.empty((0, 3))]
-        codes = self.labels[::stride]
-        for chunk in self._source.chunks([], self._classifier.threads):
-            parts.append(chunk.xyz[-start % stride :: stride].copy())
-            start += len(chunk)
-        xyz, scheme = np.concatenate(parts), self._classifier.spec.scheme
-        if not (finite := np.isfinite(xyz).all(axis=1)).any():
+        source, labels, scheme = self._source, self._spilled_labels(), self._classifier.spec.scheme
+        chunks = with_field(source.chunks([], self._classifier.threads), "classification", labels)
+        cloud = joined(thinned(chunks, _POINTS_DRAWN / max(source.count, 1)))
+        if not len(cloud := cloud[finite_points(cloud.xyz)]):
             raise PointmillError(f"{self._origin}: it has no points to draw.")
         names = dict(zip(scheme.written.tolist(), scheme.names, strict=True))
-        return top_view(xyz[finite], codes[finite], names)
+        return top_view(cloud.xyz, cloud.fields["classification"], names)
+
+    def _spilled_labels(self) -> Spill:
+        if self._labels is None:
+            with self._classify() as classification:
+                for _ in classification.answers:
+                    pass
+        assert self._labels is not None
+        return self._labels
 
     def _write_csv(self, target: Path) -> None:
         self.save(target)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pointmill.errors import FormatError, InputError, PointmillError, reading_path
+from pointmill.predict.outcomes import Outcome, Report
 from pointmill.predict.predictor import Predictor
-from pointmill.predict.report import Outcome, Report
 from pointmill.predict.saving import PICTURE_FORMATS, Origin, Saveable, require_suffix
 from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets
 from pointmill.progress import log, meter

@@ -13,6 +13,7 @@ from PIL import Image
 
 from pointmill.errors import PointmillError
 from pointmill.predict.targets import Claims, PathLike, names_folder
+from pointmill.progress import log
 from pointmill.storage import atomic_file
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -62,6 +63,15 @@ class Saveable(ABC):
         if not isinstance(key, str) or key.startswith("_") or not hasattr(self, key):
             raise KeyError(key)
         return getattr(self, key)
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows, if there is anything to draw."""
+        try:
+            self._picture().save(stream := io.BytesIO(), "PNG")
+        except PointmillError as error:
+            log.warning("%s", error)
+            return None
+        return stream.getvalue()
 
     def print(self) -> None:
         print(self._as_json())

@@ -27,10 +27,13 @@ from pointmill.metrics.confusion import Scores
 from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.batch import run_batch
 from pointmill.predict.classifier import Classifier, Options
-from pointmill.predict.comparison import compare_folder
-from pointmill.predict.job import pool_pairs
+from pointmill.predict.comparison import compare_folder, open_answers, partners
+from pointmill.predict.findings import classify_again, codes_in, tile_of, worst_first
+from pointmill.predict.job import FileReport, pool_pairs
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
+from pointmill.report.page import MOST_PICTURED, Page
+from pointmill.report.points import PointFindings
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import find_bundle, is_built_in
 from pointmill.runtime.engines.table import engine_name
@@ -72,6 +75,7 @@ def score_points(
     *,
     classes: ClassesLike | None = None,
     save: PathLike | None = None,
+    report: Page | None = None,
     device: str | None = None,
     engine: str = "auto",
     threads: int | None = None,
@@ -100,6 +104,7 @@ def score_points(
             path, paths, hints, cores, _ground_codes(given) if given else [GROUND]
         )
         reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
+        classifier, answers = None, partners(path, paths)
     else:
         artifact = Artifact.open(path)
         predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
@@ -112,7 +117,21 @@ def score_points(
         options = Options(*where, tile_size, kept, hints, reference_ground=ground)
         classifier = Classifier(artifact, options)
         reports = list(run_batch(classifier, paths, save, scheduler).files)
+        answers = {file.input: file.output for file in reports}
 
+    evaluation = _evaluation(data, reports, reference, predicted, required)
+    if report:
+        report.write(_findings(evaluation, predicted, classifier, answers, hints, cores))
+    return evaluation
+
+
+def _evaluation(
+    data: PathLike,
+    reports: list[FileReport],
+    reference: Classes,
+    predicted: Classes,
+    required: list[str],
+) -> Evaluation:
     failed = {report.input: report.error for report in reports if report.error}
     if len(failed) == len(reports):
         raise AlreadyReportedError(next(iter(failed.values())))
@@ -130,6 +149,31 @@ def score_points(
             log.warning("%s: no ground was found, so the terrain error leaves it out.", name)
     pooled = Scores.of(pairs, reference, predicted)
     return Evaluation(**vars(pooled), files=files, failed=failed, terrains=terrains)
+
+
+def _findings(
+    evaluation: Evaluation,
+    predicted: Classes,
+    classifier: Classifier | None,
+    answers: dict[Path, Path | None],
+    hints: Hints,
+    threads: int,
+) -> PointFindings:
+    """`answers` has the classified copy of each file, unless the `classifier` saved none."""
+    files = worst_first(evaluation.files)
+    worst = {path: scores for path, scores in files[:MOST_PICTURED] if scores.points}
+    copies = [copy for path in worst if (copy := answers[path])]
+    if classifier and not copies:
+        codes = classify_again(classifier, list(worst), list(evaluation.files))
+    else:
+        codes = [codes_in(open_answers(copy, hints), threads) for copy in copies]
+    tiles = [
+        tile_of(open_cloud(path, hints), scores, own, predicted, threads)
+        for (path, scores), own in zip(worst.items(), codes, strict=True)
+    ]
+    named = [(path.name, scores) for path, scores in files]
+    failed = list(evaluation.failed.values())
+    return PointFindings(evaluation, tiles, named, evaluation.terrain, failed)
 
 
 def _ground_codes(classes: Classes) -> Sequence[int]:

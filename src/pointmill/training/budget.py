@@ -14,6 +14,7 @@ class Progress:
     best: float | None = None  # validation score
     loss: float = 0.0  # smoothed
     taken: dict[str, int] = field(default_factory=dict)  # batches, by phase
+    history: dict[str, list[list[float]]] = field(default_factory=dict)  # steps and values, by tag
 
 
 class Budget:

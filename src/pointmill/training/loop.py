@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
@@ -19,6 +19,7 @@ from pointmill.config.training import Training
 from pointmill.errors import AlreadyReportedError, PointmillError
 from pointmill.loaders.sampling import endless
 from pointmill.progress import log, meter
+from pointmill.report.page import Findings
 from pointmill.training.board import Board
 from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
@@ -39,6 +40,7 @@ class Validation:
     summary: str
     scalars: dict[str, float]  # for TensorBoard
     metrics: dict[str, Any]  # for the checkpoint and the bundle
+    findings: Callable[[], Findings]  # for the report
 
 
 class Lesson(Protocol):
@@ -85,6 +87,7 @@ class Trainer:
         self._optimizer = Optimizer(lesson.network, settings.optimizer)
         self._saved = time.monotonic()
         self.progress = Progress()
+        self._validations: dict[Path, Validation] = {}  # of the checkpoints saved in this sitting
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._lesson.network.load_state_dict(checkpoint.weights)
@@ -125,8 +128,8 @@ class Trainer:
                 stopping = now.share < 1 and (bool(asked) or now.step == settings.stop_at)
                 bar.reach(now.share, f"epoch {epoch + 1}, step {now.step:,}, loss {now.loss:.3f}")
                 if now.share >= 1 or now.step % _LOG_EVERY == 1:
-                    board.scalar("train/loss", now.loss, now.step)
-                    board.scalar("train/learning_rate", rate, now.step)
+                    self._record(board, "train/loss", now.loss)
+                    self._record(board, "train/learning_rate", rate)
                     board.scalar("train/epoch", epoch + 1, now.step)
                 planned = any(before < share <= now.share for share in validate_at)
                 planned |= self._every(settings.validate_every)
@@ -135,13 +138,27 @@ class Trainer:
                         return Outcome(now.step, True, self._outputs.last)
                 elif due or self._every(settings.save_every):
                     self._save({}, self._outputs.last)
-        return Outcome(now.step, stopping, self._outputs.best)
+        has_best = team.decide(self._outputs.best.exists)
+        return Outcome(now.step, stopping, self._outputs.best if has_best else self._outputs.last)
 
     def settle(self) -> Outcome:
         """Score and save the weights as they are."""
         with closing(Board(None, self._settings.summary)) as board:
             self._validate(board, planned=True)
         return Outcome(self.progress.step, False, self._outputs.best)
+
+    def validation_of(self, checkpoint: Path) -> Validation:
+        """If an earlier sitting saved it, the network takes its weights to be scored again."""
+        if checkpoint not in self._validations:
+            saved = self._team.decide(lambda: Checkpoint.load(checkpoint))
+            self._lesson.network.eval().load_state_dict(saved.weights)
+            board = Board(None, self._settings.summary)
+            self._validations[checkpoint] = self._lesson.validate(board, saved.step)
+        return self._validations[checkpoint]
+
+    def _record(self, board: Board, tag: str, value: float) -> None:
+        board.scalar(tag, value, self.progress.step)
+        self.progress.history.setdefault(tag, []).append([self.progress.step, float(value)])
 
     def _batches(self, phases: Sequence[Phase]) -> Iterator[tuple[Any, int]]:
         """With the epoch of each, counted within its phase. Every phase gets a step."""
@@ -198,12 +215,13 @@ class Trainer:
         validation = self._lesson.validate(board, now.step)
         network.train()
         for name, value in validation.scalars.items():
-            board.scalar(f"val/{name}", value, now.step)
+            self._record(board, f"val/{name}", value)
         improved = now.best is None or validation.score >= now.best
         if improved and planned:
             now.best = validation.score
-        best = [self._outputs.best] * (improved and planned)
-        self._save(validation.metrics, *best, self._outputs.last)  # a kill between them is safe
+        paths = [self._outputs.best] * (improved and planned) + [self._outputs.last]
+        self._save(validation.metrics, *paths)  # a kill between them is safe
+        self._validations.update(dict.fromkeys(paths, validation))
         log.info("Step %d: %s%s", now.step, validation.summary, ", best so far" * improved)
         return improved
 

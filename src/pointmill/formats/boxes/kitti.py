@@ -33,9 +33,9 @@ class Objects:
     rows: np.ndarray
 
     @classmethod
-    def read(cls, path: Path, also: Collection[str] = ()) -> "Objects":
-        """`also` has the types that may occur beside KITTI's."""
-        known, names, rows = {name.casefold(): name for name in (*also, *TYPES)}, [], []
+    def read(cls, path: Path, also: Collection[str] | None = ()) -> "Objects":
+        """`also` has the types that may occur beside KITTI's. With None, any may."""
+        known, names, rows = {name.casefold(): name for name in (*(also or ()), *TYPES)}, [], []
         for number, line in read_lines(path):
             name, *words = line.split()
             if len(words) not in (_VALUES, _VALUES + 1):
@@ -43,12 +43,12 @@ class Objects:
                     f"{path}, line {number}: it has {len(words) + 1} values, where a KITTI label "
                     "has 15, or 16 with a score. Correct that line."
                 )
-            if name.casefold() not in known:
+            if name.casefold() not in known and also is not None:
                 raise FormatError(
                     f"{path}, line {number}: unknown class {name!r}. Use one of "
                     f"{', '.join(TYPES)}, or name it with --class."
                 )
-            names.append(known[name.casefold()])
+            names.append(known.get(name.casefold(), name))
             row, scored = numbers_in(words, path, number), len(words) > _VALUES
             if not scored and names[-1] != DONT_CARE and min(row[_SIZE]) <= 0:
                 raise FormatError(f"{path}, line {number}: its size is not above 0. Correct it.")
@@ -153,6 +153,22 @@ class Camera:
         seen[..., 2] = np.maximum(depth, _NEAREST)
         rays = seen @ self.projection[:, :3].T + self.projection[:, 3]
         return rays[..., :2] / rays[..., 2:], depth
+
+
+def resembles_kitti(path: Path) -> bool:
+    lines = read_lines(path) if path.suffix.lower() == ".txt" else []
+    return bool(lines) and len(lines[0][1].split()) in (_VALUES + 1, _VALUES + 2)
+
+
+def calibration_of(scan: Path, given: Path | None) -> Path:
+    """`given` is a file, or a folder with one for each scan. By default it is KITTI's own."""
+    place = given or scan.absolute().parent.parent / "calib"
+    if not (given or place.is_dir()):
+        raise FormatError(
+            f"{scan}: KITTI's label files need its calibration, and there is no calib folder "
+            "beside the scan's. Give --calib, or use JSON."
+        )
+    return place / f"{scan.stem}.txt" if place.is_dir() else place
 
 
 def labelled_folder(path: Path) -> Path | None:

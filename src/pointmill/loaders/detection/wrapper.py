@@ -67,7 +67,7 @@ class DetectionWrapper:
         number, seed = self._indices[index], self._settings.seed
         if not self._training:
             frame = frame_of(self.dataset, number)
-            return {"frame": frame.without_cloud(), "scan": scan_of(frame.cloud())}
+            return {"index": number, "frame": frame.without_cloud(), "scan": scan_of(frame.cloud())}
         rng = np.random.default_rng([seed, index.seed if isinstance(index, Draw) else number])
         if len(self) != len(self.dataset):
             number = int(rng.integers(len(self.dataset)))

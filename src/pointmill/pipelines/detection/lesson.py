@@ -1,5 +1,7 @@
 """Detection as a lesson for the training loop: its loss and its score."""
 
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from pointmill.networks.detectors import PillarDetector
 from pointmill.networks.network import tensors_of
 from pointmill.pipelines.detection.testing import attempts_at, show
 from pointmill.pipelines.lesson import TaskLesson
+from pointmill.predict.detection.findings import box_findings
 from pointmill.predict.detection.judging import BoxEvaluation
 from pointmill.tasks.detection.closeups import corrected, corrections_to
 from pointmill.tasks.detection.detecting import LEAST_SCORE, BoxFinder
@@ -53,11 +56,13 @@ class DetectionLesson(TaskLesson):
                 true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
                 found = BoxFinder(spec, self.network.run)(scene.scan, spec.network.score_threshold)
                 show(board, f"train/{number}", scene.scan, found, true, spec, step)
-        sets: list[BoxEvaluation] = []
-        for loader in self._val:
-            samples, stage = (s for batch in loader for s in batch), "valid" * (not sets)
-            attempts = attempts_at(self.network, samples, team, board, stage, step)
-            sets.append(BoxEvaluation.of(attempts, spec.classes))
+        attempts = [
+            attempts_at(
+                self.network, chain.from_iterable(own), team, board, "" if n else "valid", step
+            )
+            for n, own in enumerate(self._val)
+        ]
+        sets = [BoxEvaluation.of(list(own.values()), spec.classes) for own in attempts]
 
         prefixes = [f"set_{number}/" * (len(sets) > 1) for number in range(len(sets))]
         curves = {
@@ -66,16 +71,18 @@ class DetectionLesson(TaskLesson):
             for name, curve in evaluation.headlines.items()
             if curve.objects
         }
-        each, objects = (
-            {n: c.ap or 0.0 for n, c in curves.items()},
-            [c.objects for c in curves.values()],
-        )
+        each = {name: curve.ap or 0.0 for name, curve in curves.items()}
+        objects = [curve.objects for curve in curves.values()]
         score = float(np.average([*each.values()], weights=objects)) if curves else 0.0
         summary = (
             f"validation 3D AP {score:.1f} ({', '.join(f'{n} {v:.1f}' for n, v in each.items())})"
         )
         scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
-        return Validation(score, summary, scalars, {"ap": sets[0].ap, "frames": sets[0].frames})
+        metrics = {"ap": sets[0].ap, "frames": sets[0].frames}
+        wrapper: Any = self._val[0].dataset
+        least = spec.network.score_threshold
+        findings = partial(box_findings, sets[0], attempts[0], wrapper.dataset, spec.classes, least)
+        return Validation(score, summary, scalars, metrics, findings)
 
 
 def _joined(proposals: list[Proposals]) -> list[dict[str, np.ndarray]]:

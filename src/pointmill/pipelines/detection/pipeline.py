@@ -17,7 +17,7 @@ _CAR = (3.9, 1.6, 1.56, -1.0)
 
 
 class ObjectDetection(TaskPipeline):
-    TASK, OPEN3D_NAME = "detection", "ObjectDetection"
+    _TASK, _OPEN3D_NAME = "detection", "ObjectDetection"
     _score = staticmethod(score_datasets)
 
     def run_inference(self, data: Mapping[str, Any]) -> list[Box]:
@@ -32,4 +32,4 @@ class ObjectDetection(TaskPipeline):
         names = self.cfg.at("classes") or self.model.get("classes") or ["Car"]
         classes = validate(DetectionData, {"classes": names}).classes or {}
         data = {"classes": classes, "shapes": dict.fromkeys(classes, _CAR), "ignored": []}
-        return {"task": self.TASK, "data": KITTI.defaults["data"] | data}
+        return {"task": self._TASK, "data": KITTI.defaults["data"] | data}

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.boxes import Boxes, corners
+from pointmill.boxes import Boxes, edges
 from pointmill.config.data import DatasetEntry
 from pointmill.datasets.frames import frame_of
 from pointmill.networks.network import Net
 from pointmill.pictures.birds_eye import birds_eye
-from pointmill.pictures.colours import GREY, INK, colour_of_class
+from pointmill.pictures.colours import GREY, INK, distinct_colour
 from pointmill.pipelines.lesson import single_threaded_operators
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
 from pointmill.progress import log, meter
@@ -23,24 +23,23 @@ from pointmill.threads import map_ahead
 from pointmill.training.board import Board
 from pointmill.training.team import Team
 
-_EDGES = np.array(
-    [(n, n // 4 * 4 + (n + 1) % 4) for n in range(8)] + [(n, n + 4) for n in range(4)]
-)
+_DOTS_PER_EDGE = 20
 
 
 def attempts_at(
     network: Net, samples: Iterable[dict[str, Any]], team: Team, board: Board, stage: str, step: int
-) -> list[Attempt]:
-    """Each rank gives its own samples, and gets the attempts at all."""
-    spec, finder, mine = network.spec, BoxFinder(network.spec, network.run), []
+) -> dict[int, Attempt]:
+    """Each rank gives its own samples, and gets the attempts at all, by their `index`."""
+    spec, finder, mine = network.spec, BoxFinder(network.spec, network.run), {}
     with single_threaded_operators(), ThreadPoolExecutor(threads := team.ranks.threads) as pool:
         found = map_ahead(pool, lambda s: (s, finder(s["scan"], LEAST_SCORE)), samples, threads)
         for number, (sample, boxes) in enumerate(found):
-            mine.append(Attempt.at(frame := sample["frame"], boxes))
+            frame = sample["frame"]
+            mine[sample["index"]] = Attempt.at(frame, boxes)
             if board.wants(stage, number):
                 sure = boxes[boxes.scores >= spec.network.score_threshold]
                 show(board, f"{stage}/{number}", sample["scan"], sure, frame.boxes, spec, step)
-    return sorted((a for own in team.gather(mine) for a in own), key=lambda a: a.name)
+    return dict(sorted(item for own in team.gather(mine) for item in own.items()))
 
 
 def score_datasets(
@@ -52,16 +51,16 @@ def score_datasets(
 ) -> BoxEvaluation:
     """Several datasets are pooled if all of them have a camera, or none does."""
     places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
-    mine = places[team.ranks.rank % team.ranks.size :: team.ranks.size]
+    mine = range(team.ranks.rank % team.ranks.size, len(places), team.ranks.size)
 
-    def sample(place: tuple[Any, int]) -> dict[str, Any]:
+    def sample(index: int) -> dict[str, Any]:
         bar.advance(1)
-        return {"frame": (frame := frame_of(*place)), "scan": scan_of(frame.cloud())}
+        frame = frame_of(*places[index])
+        return {"index": index, "frame": frame, "scan": scan_of(frame.cloud())}
 
+    network.to(team.device).eval()
     with meter("Testing", len(mine)) as bar:
-        attempts = attempts_at(
-            network.to(team.device).eval(), map(sample, mine), team, board, "test", 0
-        )
+        attempts = list(attempts_at(network, map(sample, mine), team, board, "test", 0).values())
     for attempt in attempts:
         if out and team.leads:
             attempt.save(out)
@@ -84,10 +83,9 @@ def show(
 ) -> None:
     """From above, and as a cloud in which the edges of boxes are rows of points."""
     board.picture(tag, birds_eye(scan[:, :3], found, list(spec.classes), true), step)
-    ends = corners(np.vstack([found.values, true.values]))[:, _EDGES]
-    edges = np.linspace(ends[:, :, 0], ends[:, :, 1], 20, axis=2).reshape(
-        len(ends), 20 * len(_EDGES), 3
-    )
-    inks = [colour_of_class([*spec.classes].index(n)) for n in found.names] + [INK] * len(true)
-    colours = np.repeat([GREY, *inks], [len(scan), *[edges.shape[1]] * len(inks)], axis=0)
-    board.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], *edges]), colours, step)
+    ends = edges(np.vstack([found.values, true.values]))
+    dots = np.linspace(ends[:, :, 0], ends[:, :, 1], _DOTS_PER_EDGE, axis=2).reshape(-1, 3)
+    inks = [distinct_colour([*spec.classes].index(n)) for n in found.names] + [INK] * len(true)
+    counts = [len(scan)] + [ends.shape[1] * _DOTS_PER_EDGE] * len(inks)
+    colours = np.repeat([GREY, *inks], counts, axis=0)
+    board.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], dots]), colours, step)

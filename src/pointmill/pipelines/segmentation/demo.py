@@ -44,4 +44,4 @@ def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
     cloud, names = read(classified), {code: name for name, code in _CLASSES.items()}
     with atomic_file(picture := folder / "classified.png") as stream:
         top_view(cloud.xyz, cloud.fields["classification"], names).save(stream, "PNG")
-    return Demo(evaluation, classified, picture)
+    return Demo(evaluation, classified, picture, run.report)

@@ -1,7 +1,10 @@
 """Segmentation as a lesson for the training loop: its loss and its score."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -9,18 +12,29 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from pointmill.cloud import PointCloud
+from pointmill.config.classes import IGNORED
 from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.metrics.confusion import Scores, count_pairs
 from pointmill.networks.layers import Segmenter
 from pointmill.networks.losses import disagreement, segmentation_loss
-from pointmill.pictures.colours import colours_of
+from pointmill.pictures.colours import UNSCORED, palette
 from pointmill.pipelines.lesson import TaskLesson, single_threaded_operators
+from pointmill.report.page import MOST_PICTURED
+from pointmill.report.points import PointFindings, Tile, wrong_points
 from pointmill.threads import map_ahead
 from pointmill.training.board import Board
 from pointmill.training.loop import Validation
 from pointmill.training.team import Team
 
 Batch = dict[str, Any]  # as `SegmentationWrapper` collates it
+
+
+@dataclass(frozen=True)
+class _Window:
+    name: str
+    cloud: PointCloud  # with class numbers in `true` and `found`
+    errors: int
 
 
 class SegmentationLesson(TaskLesson):
@@ -46,61 +60,75 @@ class SegmentationLesson(TaskLesson):
 
     def validate(self, board: Board, step: int) -> Validation:
         """All sets count towards the score. A point that may be one of several classes does not."""
-        if self._latest:
-            self._show(board, "train", *self._latest, step, 0)
-        sets = [self._confusion(loader, board, step) for loader in self._val]
-        each = [Scores.of(pairs, self._classes, self._classes) for pairs in sets]
-        scores = Scores.of(np.sum(sets, axis=0), self._classes, self._classes)
+        for number, window in enumerate(self._windows(*self._latest) if self._latest else ()):
+            self._show(board, "train", number, window, step)
+        sets, worst = [], list[_Window]()
+        for loader in self._val:
+            pairs = np.zeros((256, 256), np.int64)
+            for number, window in enumerate(self._classified(loader)):
+                pairs += self._pairs(window)
+                worst = _worst([*worst, window])
+                if loader is self._val[0]:
+                    self._show(board, "valid", number, window, step)
+            sets.append(self._team.total(pairs))
+        worst = _worst(chain.from_iterable(self._team.gather(worst)))
+
+        scores = self._scores(np.sum(sets, axis=0))
         miou, iou = scores.miou or 0.0, {n: v for n, v in scores.iou.items() if v is not None}
         scalars = {"miou": miou, **{f"iou/{name}": value for name, value in iou.items()}}
-        summary = (
-            f"validation mIoU {miou:.1f} ({', '.join(f'{n} {v:.1f}' for n, v in iou.items())})"
-        )
-        if len(each) > 1:
-            scalars |= {f"set_{number}/miou": s.miou or 0.0 for number, s in enumerate(each)}
-            summary += f"; by dataset {', '.join(f'{s.miou or 0:.1f}' for s in each)}"
+        by_class = ", ".join(f"{name} {value:.1f}" for name, value in iou.items())
+        summary = f"validation mIoU {miou:.1f} ({by_class})"
+        if len(sets) > 1:
+            each = [self._scores(pairs).miou or 0.0 for pairs in sets]
+            scalars |= {f"set_{number}/miou": own for number, own in enumerate(each)}
+            summary += f"; by dataset {', '.join(f'{own:.1f}' for own in each)}"
         metrics = {"miou": miou, "iou": scores.iou, "points": scores.points}
         return Validation(
-            miou, summary, scalars, metrics | {"confusion": scores.confusion.tolist()}
+            miou,
+            summary,
+            scalars,
+            metrics | {"confusion": scores.confusion.tolist()},
+            lambda: PointFindings(scores, [self._tile(window) for window in worst]),
         )
 
-    def _confusion(self, loader: DataLoader[Any], board: Board, step: int) -> np.ndarray:
+    def _classified(self, loader: DataLoader[Any]) -> Iterator[_Window]:
         @torch.no_grad()
-        def run(batch: Batch) -> tuple[Batch, Tensor]:
-            return batch, self.network(self.inputs(batch))
+        def run(batch: Batch) -> list[_Window]:
+            return list(self._windows(batch, self.network(self.inputs(batch))))
 
-        pairs, written, shown = np.zeros((256, 256), np.int64), self._classes.written, 0
-        with (
-            single_threaded_operators(),
-            ThreadPoolExecutor(threads := self._team.ranks.threads) as pool,
-        ):
-            for batch, logits in map_ahead(pool, run, loader, threads):
-                targets, predicted = batch["targets"].numpy(), logits.argmax(dim=1).cpu().numpy()
-                sure = targets.sum(axis=1) == 1
-                pairs += count_pairs(
-                    written[targets.argmax(axis=1)[sure]], written[predicted[sure]]
-                )
-                if loader is self._val[0]:
-                    shown = self._show(board, "valid", batch, logits, step, shown)
-        return self._team.total(pairs)
+        threads = self._team.ranks.threads
+        with single_threaded_operators(), ThreadPoolExecutor(threads) as pool:
+            yield from chain.from_iterable(map_ahead(pool, run, loader, threads))
 
-    def _show(
-        self, board: Board, stage: str, batch: Batch, logits: Tensor, step: int, shown: int
-    ) -> int:
-        """Returns how many clouds have now been shown."""
-        ends, codes = np.cumsum([0, *batch["sizes"]]), self._classes.written
-        for points in map(slice, ends[:-1], ends[1:]):
-            if not board.wants(stage, shown):
-                break
-            targets = batch["targets"][points].numpy()
-            truth = np.where(targets.sum(axis=1) == 1, codes[targets.argmax(axis=1)], 255)
-            predicted = codes[logits[points].argmax(dim=1).cpu().numpy()]
-            for kind, labels in (("truth", truth), ("prediction", predicted)):
-                board.cloud(
-                    f"{stage}/{shown}/{kind}",
-                    batch["xyz"][points].numpy(),
-                    colours_of(labels),
-                    step,
-                )
-            shown += 1
-        return shown
+    def _windows(self, batch: Batch, logits: Tensor) -> Iterator[_Window]:
+        targets = batch["targets"].numpy()
+        true = np.where(targets.sum(axis=1) == 1, targets.argmax(axis=1), IGNORED)
+        found = logits[: len(true)].argmax(dim=1).cpu().numpy()
+        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "found": found})
+        ends = pairwise(np.cumsum([0, *batch["sizes"]]))
+        for name, (start, stop) in zip(batch.get("names", repeat("Sample")), ends, strict=False):
+            own = cloud[start:stop]
+            yield _Window(name, own, int(wrong_points(own).sum()))
+
+    def _pairs(self, window: _Window) -> np.ndarray:
+        true, found = window.cloud.fields["true"], window.cloud.fields["found"]
+        written, sure = self._classes.written, true != IGNORED
+        return count_pairs(written[true[sure]], written[found[sure]])
+
+    def _scores(self, pairs: np.ndarray) -> Scores:
+        return Scores.of(pairs, self._classes, self._classes)
+
+    def _tile(self, window: _Window) -> Tile:
+        scores = self._scores(self._pairs(window))
+        return Tile(window.name, scores, len(window.cloud), lambda: [window.cloud])
+
+    def _show(self, board: Board, stage: str, number: int, window: _Window, step: int) -> None:
+        if board.wants(stage, number):
+            by_class = np.array([*palette(self._classes), UNSCORED], np.uint8)
+            for kind, field in (("truth", "true"), ("prediction", "found")):
+                colours = by_class[window.cloud.fields[field]]
+                board.cloud(f"{stage}/{number}/{kind}", window.cloud.xyz, colours, step)
+
+
+def _worst(windows: Iterable[_Window]) -> list[_Window]:
+    return heapq.nlargest(MOST_PICTURED, windows, key=lambda window: window.errors)

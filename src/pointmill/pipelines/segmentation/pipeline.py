@@ -13,7 +13,7 @@ from pointmill.pipelines.task_pipeline import TaskPipeline
 
 
 class SemanticSegmentation(TaskPipeline):
-    TASK, OPEN3D_NAME = "segmentation", "SemanticSegmentation"
+    _TASK, _OPEN3D_NAME = "segmentation", "SemanticSegmentation"
     _score = staticmethod(score_datasets)
 
     def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:

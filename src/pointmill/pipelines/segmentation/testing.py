@@ -113,6 +113,7 @@ def _show(labeller: Labeller, source: Source, board: Board, number: int) -> None
     cloud = next(source.chunks(source.fields, 1))
     cloud = cloud[finite_points(cloud.xyz)]
     scores = labeller.scores(Source(MemoryReader(cloud), Hints()))
-    predicted = labeller.spec.scheme.written[scores.argmax(axis=1)]
+    classes = labeller.spec.scheme
+    predicted = classes.written[scores.argmax(axis=1)]
     for kind, codes in (("truth", class_codes(cloud)), ("prediction", predicted)):
-        board.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes), 0)
+        board.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes, classes), 0)

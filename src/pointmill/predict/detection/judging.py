@@ -62,8 +62,8 @@ class BoxEvaluation:
         if isinstance(attempts[0].true, Objects) and _lack_outlines(attempts):
             attempts = [Attempt(a.name, a.true.boxes(), a.found.boxes()) for a in attempts]
         score: Any = kitti_curves if isinstance(attempts[0].true, Objects) else plain_curves
-        true = [_renamed(attempt.true, classes) for attempt in attempts]
-        found = [_renamed(attempt.found, classes) for attempt in attempts]
+        true = [renamed(attempt.true, classes) for attempt in attempts]
+        found = [renamed(attempt.found, classes) for attempt in attempts]
         return cls(score(true, found, list(classes), iou), len(attempts))
 
     @property
@@ -103,6 +103,6 @@ def _lack_outlines(attempts: Sequence[Attempt]) -> bool:
     return len(outlines) > 0 and bool((outlines[:, 3] == outlines[:, 1]).all())
 
 
-def _renamed(named: Named, classes: Mapping[str, list[str]]) -> Named:
+def renamed(named: Named, classes: Mapping[str, list[str]]) -> Named:
     numbers = class_numbers(named.names, classes)
     return replace(named, names=np.where(numbers < 0, named.names, np.array([*classes])[numbers]))

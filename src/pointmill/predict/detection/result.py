@@ -10,7 +10,7 @@ from PIL import Image
 from pointmill.boxes import Boxes
 from pointmill.errors import FormatError
 from pointmill.formats.boxes.folder import may_label
-from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.boxes.kitti import Camera, calibration_of
 from pointmill.formats.boxes.plain import as_records, as_table
 from pointmill.pictures.birds_eye import birds_eye
 from pointmill.predict.samples import SampleResult
@@ -49,22 +49,12 @@ class DetectionResult(SampleResult):
 
     def save_to_kitti(self, save_path: PathLike, calib: PathLike | None = None) -> Path:
         """Those that the camera sees. `calib` is a file, or a folder with one for each scan."""
-        place = Path(calib) if calib else self._calib
-        if place is None and self.path:
-            place = self.path.absolute().parent.parent / "calib"
-        if place is None or not (place.exists() or calib or self._calib):
-            raise FormatError(
-                f"{self._origin}: a KITTI label file needs its calibration, and there is no calib "
-                "folder beside the scan's. Give --calib, or save JSON."
-            )
-        name = f"{self._origin.stem}.txt"
-        objects = Camera.read(place / name if place.is_dir() else place).objects(
-            Boxes.gather(self.boxes)
-        )
-        is_file = Path(save_path).suffix.lower() == ".txt"
-        with atomic_file(
-            target := self._target(save_path if is_file else Path(save_path, name), [".txt"])
-        ) as stream:
+        scan = self.path or Path(self._origin.stem)
+        camera = Camera.read(calibration_of(scan, Path(calib) if calib else self._calib))
+        objects = camera.objects(Boxes.gather(self.boxes))
+        if Path(save_path).suffix.lower() != ".txt":
+            save_path = Path(save_path, f"{self._origin.stem}.txt")
+        with atomic_file(target := self._target(save_path, [".txt"])) as stream:
             stream.write(objects.text().encode())
         return target
 

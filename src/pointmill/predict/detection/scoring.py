@@ -15,16 +15,19 @@ from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
 from pointmill.formats.boxes.kitti import SCORED, Objects, labelled_folder
 from pointmill.formats.boxes.plain import read_boxes
+from pointmill.predict.detection.findings import box_findings
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
 from pointmill.predict.detection.predictor import DetectionPredictor
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log, meter
+from pointmill.report.page import Page
 from pointmill.runtime.bundle import find_bundle
 from pointmill.storage import require_folder
 from pointmill.tasks.detection.detecting import LEAST_SCORE
 from pointmill.tasks.detection.inputs import scan_of
 
 Classes = dict[str, list[str]]
+Tried = tuple[dict[int, Attempt], dict[str, str]]  # attempts by index, and errors by name
 
 
 def score_boxes(
@@ -33,6 +36,7 @@ def score_boxes(
     *,
     classes: Any = None,
     save: PathLike | None = None,
+    report: Page | None = None,
     device: str | None = None,
     engine: str = "auto",
     threads: int | None = None,
@@ -48,19 +52,24 @@ def score_boxes(
     if Path(model).is_dir() and not find_bundle(Path(model)):
         if save is not None:
             raise PointmillError(f"{model}: these are results already. Leave out --save.")
-        attempts, failed = _read_results(Path(model), _validation_set(entry, given), given)
-        scored = given or _classes_in(attempts)
+        dataset, least = _validation_set(entry, given), None
+        attempts, failed = _read_results(Path(model), dataset, given)
+        scored = given
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
         is_root = bool(labelled_folder(Path(data)) or "train" in split_folders(Path(data)))
         dataset, out = _validation_set(entry, scored, is_root), None if save is None else Path(save)
         attempts, failed = _detect(predictor, dataset, out, checks_names=not given)
+        least = predictor.spec.network.score_threshold
     if not attempts:
         raise AlreadyReportedError(next(iter(failed.values())))
-    evaluation = replace(BoxEvaluation.of(attempts, scored, iou), failed=failed)
+    scored = scored or _classes_in(list(attempts.values()))
+    evaluation = replace(BoxEvaluation.of(list(attempts.values()), scored, iou), failed=failed)
     if absent := [name for name, curve in evaluation.headlines.items() if not curve.objects]:
         log.warning("%s has no %s to score.", data, ", ".join(absent))
+    if report:
+        report.write(box_findings(evaluation, attempts, dataset, scored, least))
     return evaluation
 
 
@@ -74,7 +83,7 @@ def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = 
 
 def _detect(
     predictor: DetectionPredictor, dataset: Any, out: Path | None, checks_names: bool
-) -> tuple[list[Attempt], dict[str, str]]:
+) -> Tried:
     spec = predictor.spec
     known = [*dict.fromkeys(n for name, own in spec.classes.items() for n in (name, *own))]
     if out:
@@ -95,9 +104,7 @@ def _detect(
     return _each(attempt, range(len(dataset)), dataset.names, "Detecting")
 
 
-def _read_results(
-    folder: Path, dataset: Any, given: Classes
-) -> tuple[list[Attempt], dict[str, str]]:
+def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
     """A frame with no file counts as having no boxes or, if there is no split, is left out."""
     files = box_files_in(folder / "data" if (folder / "data").is_dir() else folder)
     in_camera, own = hasattr(dataset, "objects"), [n for names in given.values() for n in names]
@@ -124,12 +131,12 @@ def _read_results(
 
 def _each(
     attempt: Callable[[int], Attempt], indices: Sequence[int], names: Sequence[str], title: str
-) -> tuple[list[Attempt], dict[str, str]]:
-    attempts, failed = [], {}
+) -> Tried:
+    attempts, failed = {}, {}
     with meter(title, len(indices), "frames") as bar:
         for index in indices:
             try:
-                attempts.append(attempt(index))
+                attempts[index] = attempt(index)
             except PointmillError as error:
                 log.error("%s", error)
                 failed[names[index]] = str(error)
@@ -139,9 +146,8 @@ def _each(
 
 def _classes_in(attempts: Sequence[Attempt]) -> Classes:
     """As in KITTI's own evaluator, only those of its classes that the results have."""
-    true, found = (
-        {n for a in attempts for n in vars(a)[s].names.tolist()} for s in ("true", "found")
-    )
+    true = {name for attempt in attempts for name in attempt.true.names.tolist()}
+    found = {name for attempt in attempts for name in attempt.found.names.tolist()}
     names = sorted({name.casefold(): name for name in sorted(true, reverse=True)}.values())
     if isinstance(attempts[0].true, Objects):
         names = [name for name in SCORED if name in found] or list(SCORED)

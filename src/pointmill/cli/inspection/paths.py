@@ -1,4 +1,4 @@
-"""What `pointmill inspect` says about a path."""
+"""Telling what a path holds, and describing clouds, datasets, configs and runs."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.cli.frames import describe_frames
-from pointmill.cli.models import describe_model, find_model
+from pointmill.cli.inspection.frames import describe_frames
+from pointmill.cli.inspection.models import describe_model, find_model
 from pointmill.config.documents import CONFIG_SUFFIXES, read_layers
 from pointmill.config.loading import translate
 from pointmill.config.stacking import DEFAULT_TASK, experiment_of, stack

@@ -1,0 +1,1 @@
+"""What `pointmill inspect` says about a path."""

@@ -1,0 +1,169 @@
+"""The commands that run a model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import pointmill
+from pointmill.cli import options
+from pointmill.cli.options import print_json
+
+
+def predict(
+    model: Annotated[
+        Path, Argument(help="A bundle, a run folder, aerial (built in), or a PaddleX folder.")
+    ],
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    out: Annotated[
+        str,
+        Option(
+            metavar="PATH", help="A folder or, for one input, a file, whose suffix sets the format."
+        ),
+    ],
+    keep: options.Keep = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Add the probability of each point's class as a field.")
+    ] = False,
+    height: Annotated[
+        bool, Option("--height", help="Add each point's height above the ground as a field.")
+    ] = False,
+    split_vegetation: Annotated[
+        bool, Option("--split-vegetation", help="Write vegetation as 3, 4 and 5, by its height.")
+    ] = False,
+    vegetation_heights: Annotated[
+        str | None,
+        Option(metavar="LOW,MEDIUM", help="Split it at these heights in metres, not at 0.5,1.5."),
+    ] = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
+    score_threshold: Annotated[
+        float | None,
+        Option(metavar="SCORE", help="For boxes: the least score to give, from 0 to 1."),
+    ] = None,
+    calib: options.Calib = None,
+    suffix: Annotated[
+        str | None,
+        Option(metavar="EXT", help="Of results in a folder: json, csv, png or, for KITTI's, txt."),
+    ] = None,
+    topk: Annotated[
+        int | None, Option(min=1, metavar="N", help="For images: how many classes to give.")
+    ] = None,
+    date_format: Annotated[
+        str | None, Option(metavar="FORMAT", help="For time series: as in '%d/%m/%Y %H:%M'.")
+    ] = None,
+    batch_size: Annotated[
+        int, Option(min=1, metavar="N", help="Images or tables to run at once.")
+    ] = 1,
+    trust: options.Trust = False,
+    engine: options.Engine = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    tile_size: options.TileSize = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Classify the points of clouds, find the boxes in scans, or run a PaddleX model."""
+    settings: dict[str, Any] = {
+        "tile_size": tile_size,
+        "keep": options.codes_of(keep),
+        "units": units,
+        "columns": columns,
+        "confidence": confidence or None,
+        "height": height or None,
+        "split_vegetation": vegetation_heights or split_vegetation or None,
+        "score_threshold": score_threshold,
+        "calib": calib,
+        "topk": topk,
+        "date_format": date_format,
+    }
+    predictor = pointmill.Predictor(
+        model,
+        device=device,
+        batch_size=batch_size,
+        engine=engine,
+        threads=threads,
+        trust=trust,
+        **{name: value for name, value in settings.items() if value is not None},
+    )
+    report = predictor.predict_files(inputs, out, scheduler=scheduler, suffix=suffix)
+    if as_json:
+        print_json(report.to_dict())
+    elif summary := report.summary(out):
+        print(summary)
+    raise Exit(2 if report.failed else 0)
+
+
+def evaluate(
+    model: Annotated[
+        str, Argument(help="A bundle, a run, aerial, or a folder of results by any tool.")
+    ],
+    data: Annotated[str, Argument(help="Labelled files, or the root of a dataset.")],
+    classes: options.Classes = None,
+    save: Annotated[str | None, Option(metavar="DIR", help="Keep the results.")] = None,
+    report: Annotated[
+        str | None, Option(metavar="FILE", help="Write the scores, with pictures, as an HTML page.")
+    ] = None,
+    iou: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="For boxes: the overlap that a match must exceed."),
+    ] = None,
+    keep: options.Keep = None,
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
+    engine: options.Engine = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    tile_size: options.TileSize = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a model on labelled files."""
+    from pointmill.cli.tables import print_evaluation
+    from pointmill.config.classes import parse_classes
+
+    evaluation = pointmill.evaluate(
+        model,
+        data,
+        classes=parse_classes(classes or []),
+        save=save,
+        report=report,
+        device=device,
+        engine=engine,
+        threads=threads,
+        tile_size=tile_size,
+        keep=options.codes_of(keep),
+        iou=iou,
+        scheduler=scheduler,
+        label_field=label_field,
+        units=units,
+        columns=columns,
+    )
+    if as_json:
+        print_json(evaluation.to_dict())
+    else:
+        print_evaluation(evaluation)
+    raise Exit(2 if evaluation.failed else 0)
+
+
+def bench(
+    model: Annotated[Path, Argument(help="Any model: a file, a folder, an archive, or aerial.")],
+    sample: Annotated[
+        Path | None,
+        Argument(metavar="[INPUT]", help="What predict takes, or arrays in a .npy or .npz file."),
+    ] = None,
+    trust: options.Trust = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time every engine that takes a model, and check that they agree."""
+    from pointmill.cli.tables import print_bench
+    from pointmill.predict.bench import bench
+
+    figures = bench(model, sample, device=device, threads=threads, trust=trust)
+    if as_json:
+        print_json(figures)
+    else:
+        print_bench(figures)

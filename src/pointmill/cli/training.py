@@ -1,0 +1,137 @@
+"""The commands that need PyTorch."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import pointmill
+from pointmill.cli import options
+from pointmill.cli.options import print_json
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
+    task: Annotated[
+        str, Option(metavar="NAME", help="segmentation or detection.")
+    ] = "segmentation",
+    device: options.Device = "auto",
+) -> None:
+    """Simulate some data, train on it, then score and draw a result."""
+    from pointmill.cli.tables import print_evaluation
+    from pointmill.pipelines.demo import run_demo
+
+    result = run_demo(task, out, device)
+    print_evaluation(result.evaluation)
+    print(f"\nThe data is simulated.\nResult: {result.result}\nPicture: {result.picture}")
+    print(f"Report: {result.report}")
+
+
+def train(
+    data: Annotated[
+        str, Argument(help="Labelled files; a KITTI, SemanticKITTI or nuScenes root; or a config.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="RUN", help="The run folder; the model goes in RUN/model.")
+    ],
+    settings: options.Settings = None,
+    classes: options.Classes = None,
+    time: Annotated[
+        str | None,
+        Option(
+            metavar="SPAN", help="How long to train, reading included: 90s, 5m (default) or 2h."
+        ),
+    ] = None,
+    steps: options.Steps = None,
+    epochs: Annotated[
+        int | None, Option(metavar="N", help="Train for so many passes over the data; likewise.")
+    ] = None,
+    init: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Fine-tune aerial, or a bundle, run or checkpoint."),
+    ] = None,
+    processes: options.Processes = 1,
+    resume: options.Resume = False,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a model on labelled files."""
+    from pointmill.config.classes import parse_classes
+    from pointmill.config.documents import parse_overrides
+
+    pointmill.train(
+        data,
+        out=out,
+        classes=parse_classes(classes or []),
+        time=time,
+        steps=steps,
+        epochs=epochs,
+        seed=seed,
+        init=init,
+        processes=processes,
+        resume=resume,
+        device=device,
+        label_field=label_field,
+        units=units,
+        columns=columns,
+        settings=parse_overrides(settings or []),
+        overwrite=overwrite,
+    )
+
+
+def export(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder of the bundle.")],
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="The weights to use, in place of the best.")
+    ] = None,
+) -> None:
+    """Write a run's weights as a bundle, which predicts without PyTorch."""
+    print(f"The model is in {pointmill.export(run, out, checkpoint=checkpoint)}")
+
+
+def quantize(
+    run: Annotated[Path, Argument(help="The run folder of a trained model.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new run; the model goes in DIR/model.")],
+    settings: options.Settings = None,
+    mode: Annotated[
+        str | None,
+        Option(metavar="ptq|qat", help="Only calibrate, or train too. A length implies qat."),
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Settings of ours, or Paddle3D's for QAT.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="SPAN", help="How long to train; 2m by default.")
+    ] = None,
+    steps: options.Steps = None,
+    processes: options.Processes = 1,
+    resume: options.Resume = False,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make an int8 model, and show what it costs and gains."""
+    from pointmill.cli.tables import print_tradeoff
+    from pointmill.config.documents import parse_overrides
+    from pointmill.runtime.bundle import Bundle
+
+    result = pointmill.quantize(
+        run,
+        out=out,
+        mode=mode,
+        config=config,
+        time=time,
+        steps=steps,
+        device=device,
+        processes=processes,
+        settings=parse_overrides(settings or []),
+        resume=resume,
+        overwrite=overwrite,
+    )
+    if table := Bundle.open(result.model_dir).manifest.metrics.get("quantization"):
+        (print_json if as_json else print_tradeoff)(table)

@@ -1,0 +1,33 @@
+"""The report of a run."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from pointmill.config.experiment import Experiment
+from pointmill.pipelines.run import Run
+from pointmill.progress import log
+from pointmill.report.page import Page
+from pointmill.training.budget import Progress
+from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.loop import Outcome, Validation
+
+
+def write_report(
+    folder: Path,
+    experiment: Experiment,
+    outcome: Outcome,
+    validation: Validation,
+    progress: Progress,
+) -> None:
+    step, ending = Checkpoint.load(outcome.checkpoint).step, "Trained for"
+    if outcome.interrupted:
+        ending = "Stopped early, after"
+    training = f"{ending} {outcome.steps:,} steps, in {timedelta(seconds=round(progress.seconds))}."
+    subject = (
+        f"{training if outcome.steps else 'Calibrated, with no training.'} The model has the "
+        f"weights of step {step:,}, and the scores are those of its validation."
+    )
+    title, settings = f"Run {folder.absolute().name}", experiment.model_dump(mode="json")
+    page = Page(Run(folder).report, title, subject, settings, progress.history)
+    page.write(validation.findings())
+    log.info("The report is in %s", page.path)

@@ -1,0 +1,40 @@
+"""From files to a window."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pointmill.config.classes import Classes
+from pointmill.formats import open_cloud
+from pointmill.formats.source import Hints, tell_assumptions
+from pointmill.progress import log
+from pointmill.viewer.box_files import given_boxes, true_boxes
+from pointmill.viewer.excerpt import Excerpt
+from pointmill.viewer.window import Window
+
+
+def open_window(
+    path: Path,
+    hints: Hints,
+    *,
+    points: int,
+    port: int,
+    reference: Path | None = None,
+    boxes: Sequence[Path] = (),
+    calib: Path | None = None,
+    classes: Classes | None = None,
+    colour: str | None = None,
+) -> Window:
+    file = open_cloud(path, hints)
+    found, true = given_boxes(boxes, path, calib), true_boxes(path, calib)
+    excerpt = Excerpt.read(file, points, open_cloud(reference, hints) if reference else None)
+    tell_assumptions(file.assumptions())
+    if excerpt.is_thinned:
+        log.info("%s: %s For more, raise --points.", path, excerpt.summary)
+
+    window = Window(excerpt, classes, colour, port)
+    if true:
+        window.add_boxes("True boxes", true, None)
+    names = sorted({name for own in found.values() for name in own.names.tolist()})
+    for title, own in found.items():
+        window.add_boxes(Path(title).name, own, names)
+    return window

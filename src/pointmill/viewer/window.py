@@ -1,0 +1,181 @@
+"""The scene and its controls."""
+
+import html
+import io
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+import viser
+
+from pointmill.boxes import Boxes, edges
+from pointmill.cloud import class_codes
+from pointmill.config.classes import IGNORED, Classes
+from pointmill.errors import PointmillError
+from pointmill.pictures.colours import (
+    INK,
+    UNSCORED,
+    Colour,
+    class_for_each,
+    distinct_colour,
+    palette,
+)
+from pointmill.viewer.colourings import colourings, swatch
+from pointmill.viewer.excerpt import DIFFERENT, Excerpt
+
+_LOOPBACK = "127.0.0.1"
+_TEXT = '<div style="padding: 2px 12px 6px; font-size: 13px; overflow-wrap: anywhere">{}</div>'
+_BESIDE_NEXT_ROW = '<div style="height: 0; text-align: right; padding-right: 14px">{}</div>'
+
+
+class Window:
+    """Serves from the moment it is made until it is closed. A `port` that is taken is passed."""
+
+    def __init__(
+        self, excerpt: Excerpt, classes: Classes | None, colour: str | None, port: int
+    ) -> None:
+        cloud, codes = excerpt.cloud, class_codes(excerpt.cloud)
+        verdicts = excerpt.verdicts(classes) if "reference" in cloud.fields else None
+        classes = classes or class_for_each(np.unique(codes).tolist(), {})
+        self._ways = colourings(excerpt, classes, verdicts)
+        colour = (colour or next(iter(self._ways))).lower()
+        if colour not in self._ways:
+            raise PointmillError(
+                f"{excerpt.name} cannot be coloured by {colour}. Use: {', '.join(self._ways)}."
+            )
+
+        with redirect_stdout(io.StringIO()):  # viser's banner
+            self._server = viser.ViserServer(_LOOPBACK, port, label="pointmill", verbose=False)
+        self.address = f"http://{_LOOPBACK}:{self._server.get_port()}"
+        self._gui = gui = self._server.gui
+        gui.configure_theme(show_share_button=False, show_logo=False)
+        self._server.scene.configure_environment_map(None)  # nothing here is lit by it
+        gui.add_html(_TEXT.format(f"<b>{_escaped(excerpt.name)}</b><br>{excerpt.summary}"))
+        self._colour = gui.add_dropdown("Colour by", list(self._ways), initial_value=colour)
+        self._key = gui.add_html("")
+        self._size = gui.add_slider("Point size", 0.2, 5, 0.1, 1.0)
+        self._only = gui.add_checkbox("Only differences", False, visible=verdicts is not None)
+
+        # Map coordinates do not fit in float32, so the scene has its origin in the cloud.
+        low, high = np.quantile(cloud.xyz[:: len(cloud) // 100_000 + 1], [0.01, 0.99], axis=0)
+        self._origin, reach = (low + high) / 2, max(float(np.linalg.norm(high - low)), 1e-3)
+        self._aim(reach)
+        self._spacing = _spacing(cloud.xyz, reach)
+        self._serials = count()
+        self._parts: list[tuple[Any, np.ndarray]] = []  # with the numbers of their points
+        self._add_points(cloud.xyz, classes, classes.index_of_code[codes], verdicts)
+        self._colour.on_update(lambda _: self._paint())
+        self._size.on_update(lambda _: self._resize())
+
+    def add_boxes(self, title: str, boxes: Boxes, names: list[str] | None) -> None:
+        """Each class has the colour of its place among `names`. With none, all are black."""
+        with self._gui.add_folder(_plain(title)):
+            scored = bool((boxes.scores != 1).any())
+            least = self._gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.0, visible=scored)
+            for name in np.unique(boxes.names).tolist():
+                own = boxes[boxes.names == name]
+                ink = distinct_colour(names.index(name)) if names else INK
+                lines = self._server.scene.add_line_segments(
+                    f"/boxes/{next(self._serials)}",
+                    self._segments(own),
+                    ink,
+                    thickness=2.5 if names else 1.5,
+                    thickness_units="screen",
+                )
+                self._entry(f"{name}: {len(own):,}", ink, partial(setattr, lines, "visible"))
+                least.on_update(partial(self._sift, lines, own))
+
+    def wait(self) -> None:
+        self._server.sleep_forever()
+
+    def close(self) -> None:
+        with redirect_stdout(io.StringIO()):
+            self._server.stop()
+
+    def _aim(self, reach: float) -> None:
+        camera = self._server.initial_camera
+        camera.position, camera.look_at = (0, -0.42 * reach, 0.42 * reach), (0, -0.08 * reach, 0)
+        camera.near, camera.far = reach / 5000, reach * 50
+
+    def _add_points(
+        self, xyz: np.ndarray, classes: Classes, numbers: np.ndarray, verdicts: np.ndarray | None
+    ) -> None:
+        """Each class has a part for its points that differ and one for the rest, to hide apart."""
+        colouring = self._ways[self._colour.value]()
+        self._key.content = _TEXT.format(colouring.key)
+        differs = np.zeros(len(xyz), bool) if verdicts is None else verdicts == DIFFERENT
+        titles = [
+            f"{name} ({', '.join(map(str, codes))})" for name, codes in classes.as_dict().items()
+        ]
+        legend = dict(enumerate(zip(titles, palette(classes), strict=True)))
+        with self._gui.add_folder("Classes", visible="class" in self._ways):
+            for number, (title, ink) in (legend | {IGNORED: ("other codes", UNSCORED)}).items():
+                parts = {}
+                for different in (False, True):
+                    if len(own := np.flatnonzero((numbers == number) & (differs == different))):
+                        parts[different] = self._server.scene.add_point_cloud(
+                            f"/points/{next(self._serials)}",
+                            (xyz[own] - self._origin).astype(np.float32),
+                            colouring.colours[own],
+                            point_size=self._spacing,
+                            precision="float32",
+                            point_shading="flat",
+                        )
+                        self._parts.append((parts[different], own))
+                if parts:
+                    self._add_class(title, ink, parts)
+
+    def _add_class(self, title: str, ink: Colour, parts: Mapping[bool, Any]) -> None:
+        def show(_: object) -> None:
+            for different, part in parts.items():
+                part.visible = checkbox.value and (different or not self._only.value)
+
+        checkbox = self._entry(title, ink, show)
+        self._only.on_update(show)
+
+    def _entry(self, title: str, ink: Colour, show: Callable[[bool], None]) -> Any:
+        """A row of the legend."""
+        self._gui.add_html(_BESIDE_NEXT_ROW.format(swatch(ink)))
+        checkbox = self._gui.add_checkbox(_plain(title), True)
+        checkbox.on_update(lambda _: show(checkbox.value))
+        return checkbox
+
+    def _paint(self) -> None:
+        colouring = self._ways[self._colour.value]()
+        with self._server.atomic():
+            for part, own in self._parts:
+                part.colors = colouring.colours[own]
+            self._key.content = _TEXT.format(colouring.key)
+
+    def _resize(self) -> None:
+        for part, _ in self._parts:
+            part.point_size = self._spacing * self._size.value
+
+    def _sift(self, lines: Any, boxes: Boxes, event: Any) -> None:
+        lines.points = self._segments(boxes[boxes.scores >= event.target.value])
+
+    def _segments(self, boxes: Boxes) -> np.ndarray:
+        """The edges, and a line from the middle of the top to its front for the heading."""
+        ends = edges(boxes.values)
+        heading = np.stack([ends[:, 4:8, 0].mean(axis=1), ends[:, 7].mean(axis=1)], axis=1)
+        return np.asarray(np.vstack([ends.reshape(-1, 2, 3), heading]) - self._origin, np.float32)
+
+
+def _spacing(xyz: np.ndarray, reach: float) -> float:
+    """About that of most points, in metres. Drawn at this size, they close into surfaces."""
+    stride, side = len(xyz) // 200_000 + 1, reach / 100
+    x, y = (xyz[::stride, :2] // side).T
+    _, cell, counts = np.unique(x + 1j * y, return_inverse=True, return_counts=True)
+    return float(1.5 * side / np.sqrt(stride * np.median(counts[cell])))
+
+
+def _plain(text: str) -> str:
+    """A file's name may have bytes that are no characters."""
+    return text.encode(errors="replace").decode()
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_plain(text))

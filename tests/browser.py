@@ -1,0 +1,65 @@
+"""A real browser, in which a page may reach nothing but this machine."""
+
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import Page, Route, WebSocketRoute, sync_playwright
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_ARGUMENTS = [
+    "--use-angle=swiftshader",  # WebGL with no GPU
+    "--enable-unsafe-swiftshader",
+    # Routing does not see everything, such as a worker's sockets or Chromium's own requests.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+
+def _is_remote(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme in ("http", "https", "ws", "wss") and parts.hostname not in _LOOPBACK
+
+
+def pixels_of(picture: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB"))
+
+
+def share_of(pixels: np.ndarray, colour: tuple[int, int, int]) -> float:
+    """Of the pixels that have this colour, in any light that relief shading gives it."""
+    pixels = pixels.reshape(-1, 3).astype(float)
+    light = (pixels @ colour / np.dot(colour, colour)).clip(0.7, 1.2)[:, None]
+    return float((np.abs(pixels - (light * colour).clip(0, 255)).max(axis=1) < 12).mean())
+
+
+@contextmanager
+def open_page(width: int = 1280, height: int = 800) -> Iterator[Page]:
+    """Fails at the end of the block if the page threw an error or asked for another host."""
+    executable = shutil.which("chromium")
+    assert executable, "there is no chromium on PATH; on Debian, run: make browser"
+    remote: list[str] = []
+    errors: list[str] = []
+
+    def refuse(route: Route) -> None:
+        remote.append(route.request.url)
+        route.abort()
+
+    def refuse_socket(route: WebSocketRoute) -> None:
+        remote.append(route.url)
+        route.close()
+
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=executable, args=_ARGUMENTS)) as browser,
+    ):
+        context = browser.new_context(viewport={"width": width, "height": height})
+        context.route(_is_remote, refuse)
+        context.route_web_socket(_is_remote, refuse_socket)
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        yield page
+    assert not remote, f"the page asked for other hosts: {remote}"
+    assert not errors, f"the page threw errors: {errors}"

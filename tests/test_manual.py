@@ -1,0 +1,87 @@
+"""The commands and examples of the README and the manual, run in the order that they are read."""
+
+import re
+import shlex
+import shutil
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from pointmill.config.stacking import experiment_of
+from pointmill.datasets import DATASET_REGISTRY
+from pointmill.pipelines import bundling
+from pointmill.training.checkpoint import Checkpoint
+from tests.workspace import STORED, furnish
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^( *)```(\w+)\n(.*?)^\1```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(kind, textwrap.dedent(text)) for _, kind, text in found if kind in languages]
+
+
+def steps(page):
+    """Python as text, and commands as lists. One that needs a cluster is tested elsewhere."""
+    for kind, text in blocks(page, "sh", "python"):
+        lines = [line for line in text.splitlines() if line.startswith("pointmill ")]
+        commands = [shlex.split(line, comments=True)[1:] for line in lines if "HEAD" not in line]
+        yield from [text] if kind == "python" else commands
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Runs end after one step, most with a ready-made bundle, and the viewer closes at once."""
+
+    def write_bundle(path, out, export=bundling.write_bundle):
+        checkpoint = Checkpoint.load(path)
+        if checkpoint.spec.get("sensor") == "spinning" and out.parent.name == "kitti":
+            export(path, out)  # it is scored next, and no stored bundle has its classes
+        else:
+            shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
+
+    monkeypatch.setattr("pointmill.training.budget.Budget.share_after", lambda *_: 1.0)
+    monkeypatch.setattr(bundling, "write_bundle", write_bundle)
+    monkeypatch.setattr("pointmill.pipelines.quantize.record_tradeoff", lambda *_: None)
+    monkeypatch.setattr("pointmill.viewer.window.Window.wait", lambda _: None)
+    monkeypatch.setattr(DATASET_REGISTRY, "register", lambda: lambda dataset: dataset)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(steps(p))], ids=lambda page: page.name)
+def test_every_example_runs(page, cli, hurried, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _, text in blocks(page, "yaml"):
+        Path("town.yaml").write_text(text)
+        furnish(text, request)
+    points = np.random.default_rng(0).uniform(0, 10, (500, 4)).astype(np.float32)
+    given = {"xyz": points[:, :3], "intensity": points[:, 3], "batch": points[:2]}
+    for step in steps(page):
+        if isinstance(step, str):
+            furnish(step, request)
+            exec(compile(step, page.name, "exec"), dict(given))
+        else:
+            furnish(re.sub(r"--out \S+", "", " ".join(step)), request)
+            status, _, said = cli(*step)
+            assert status == 0, (step, said)
+
+
+def test_the_mixed_datasets_of_the_manual_are_a_valid_config():
+    [(_, text)] = blocks(ROOT / "docs/datasets.md", "yaml")
+    assert [entry.weight for entry in experiment_of(yaml.safe_load(text)).data.train] == [1, 0.5]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r'(?:\]\(|src=")([^)"]+)', page.read_text()):
+        name, _, anchor = link.partition("#")
+        assert (target := page.parent / name if name else page).exists(), link
+        assert not anchor or anchor in anchors(target), link
