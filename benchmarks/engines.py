@@ -55,7 +55,8 @@ def overhead(out: Path) -> None:
     cases += [("LightGBM", _MODELS / "lightgbm", "treelite")]
     print_header("Model", "Engine", "Bare, µs", "`Model.run`, µs", "Added")
     for name, path, engine in cases:
-        model, artifact = Model(path, engine, "cpu", threads=1, trust=True), Artifact.open(path)
+        model = Model(path, engine, "cpu", threads=1, trust=True)
+        artifact = Artifact.open(path)
         inputs = sample(artifact, model)
         direct = getattr(bare, engine)(artifact.forms[0], inputs)
         floor, ours = microseconds([direct, partial(model.run, inputs)])
@@ -68,7 +69,8 @@ def choice(out: Path) -> None:
     print_header("Model", "Default, µs", "OpenVINO, µs", "`auto`, µs", "It chose", "In")
     for name, (path, default) in _CHOICES.items():
         models = [Model(path, engine, "cpu") for engine in (default, "openvino")]
-        inputs, started = sample(Artifact.open(path), models[0]), time.perf_counter()
+        inputs = sample(Artifact.open(path), models[0])
+        started = time.perf_counter()
         (auto := Model(path, device="cpu")).run(inputs)
         seconds = time.perf_counter() - started
         times = microseconds([partial(model.run, inputs) for model in (*models, auto)])

@@ -63,7 +63,8 @@ def ground(model: str, out: Path) -> None:
 
 def noise(model: str, out: Path) -> None:
     """Strays lie 5 to 100 m under a ground point, or 20 to 300 m over the highest within 10 m."""
-    rng, predictor = np.random.default_rng(0), pointmill.Predictor(model, keep=())
+    rng = np.random.default_rng(0)
+    predictor = pointmill.Predictor(model, keep=())
     print_header("Tile", "Low found", "High found", "Called ground", "Real points called noise")
     for path in sorted((AERIAL / "test").glob("*.laz")):
         cloud = pointmill.read(path)

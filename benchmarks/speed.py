@@ -50,7 +50,8 @@ def predict(model: Path, path: Path) -> Measured:
 def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]) -> None:
     with laspy.open(path) as reader:
         points = reader.header.point_count
-    seconds, peak = statistics.median(r.seconds for r in runs), max(r.peak_bytes for r in runs)
+    seconds = statistics.median(r.seconds for r in runs)
+    peak = max(r.peak_bytes for r in runs)
     floor = statistics.median(round_trips) if round_trips else None
     beside = [f"{floor:.1f} s", f"{seconds / floor:.2f}"] if floor else ["", ""]
     rate = f"{round(points / seconds, -3):,.0f}"
@@ -61,11 +62,9 @@ def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]
 
 def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
     """Both classify the village tile. The peer's speed does not depend on its training."""
-    script, weights, path = (
-        SHARED / "peers/open3d_randlanet.py",
-        folder / "peer",
-        folder / "tile.laz",
-    )
+    script = SHARED / "peers/open3d_randlanet.py"
+    weights = folder / "peer"
+    path = folder / "tile.laz"
     make_mosaic(path, VILLAGE, 1, round_trip=False)
     data = ["--train", AERIAL / "val", "--val", AERIAL / "val"]
     classes = '{"2": 0, "5": 1, "3": 1, "4": 1, "6": 2}'

@@ -14,7 +14,9 @@ from pointmill.tasks.segmentation.spec import SegmentationSpec
 
 
 def agreements(model: Path, tile: Path) -> dict[str, float]:
-    predictor, cloud, rng = Predictor(model), pointmill.read(tile), np.random.default_rng(0)
+    predictor = Predictor(model)
+    cloud = pointmill.read(tile)
+    rng = np.random.default_rng(0)
     half = SegmentationSpec.of(Bundle.open(model)).tile_size() / 2
 
     def labels(xyz: np.ndarray, points: slice | np.ndarray = np.s_[:]) -> np.ndarray:

@@ -58,7 +58,7 @@ def view(
     classes: options.Classes = None,
     points: Annotated[
         int, Option(min=1000, metavar="N", help="Thin a larger cloud to so many points.")
-    ] = 2_000_000,
+    ] = 1_000_000,
     port: Annotated[
         int, Option(min=0, max=64000, metavar="N", help="Serve here, or on the next free port.")
     ] = 8080,

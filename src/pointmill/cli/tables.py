@@ -37,7 +37,7 @@ def print_bench(bench: Mapping[str, Any]) -> None:
         for trial in bench["engines"]
     ]
     shapes = [f"{name} {' x '.join(map(str, shape))}" for name, shape in bench["shapes"].items()]
-    shown = ", ".join(shapes[:2]) + ", ..." * (len(shapes) > 2)
+    shown = ", ".join(shapes[:2]) + (", ..." if len(shapes) > 2 else "")
     print(f"Input: {bench['input']} ({shown}), on {counted(bench['threads'], 'thread')} a call.\n")
     _print_table(
         ["Engine", "Version", "Device", "Start, s", "Call, ms", "Difference", "Agrees"], rows
@@ -75,6 +75,7 @@ def print_evaluation(evaluation: object) -> None:
 def _print_scores(evaluation: Evaluation) -> None:
     names = evaluation.classes.names
     other = ["other codes"] if evaluation.confusion[:, -1].any() else []
+    terrain_title = ["Terrain RMSE"] if evaluation.terrains else []
 
     def shares(counts: Any) -> list[str]:
         total = counts.sum()
@@ -83,7 +84,7 @@ def _print_scores(evaluation: Evaluation) -> None:
 
     def terrain(path: Path) -> list[str]:
         error = evaluation.terrains.get(path)
-        return [f"{error.rmse:.3f} m" if error else "-"] * bool(evaluation.terrains)
+        return [f"{error.rmse:.3f} m" if error else "-" for _ in terrain_title]
 
     rows = [
         [name, _percent(evaluation.iou[name]), *shares(counts)]
@@ -101,9 +102,9 @@ def _print_scores(evaluation: Evaluation) -> None:
             [path.name, *map(_percent, [scores.miou, *scores.iou.values()]), *terrain(path)]
             for path, scores in worst[:_MOST_FILES_LISTED]
         ]
-        _print_table([title, "mIoU", *names, *["Terrain RMSE"] * bool(evaluation.terrains)], rows)
+        _print_table([title, "mIoU", *names, *terrain_title], rows)
     if error := evaluation.terrain:
-        mean = ", as a mean over the files" * (len(evaluation.terrains) > 1)
+        mean = ", as a mean over the files" if len(evaluation.terrains) > 1 else ""
         print(f"Terrain error: RMSE {error.rmse:.3f} m, 95% within {error.p95:.3f} m{mean}")
     print(
         f"mIoU {_percent(evaluation.miou)}, accuracy {_percent(evaluation.accuracy)}%, "

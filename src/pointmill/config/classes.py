@@ -107,7 +107,8 @@ class Classes:
 
     def members(self, own: Mapping[str, Sequence[int]] | None = None) -> np.ndarray:
         """256 x classes: which classes each code may be, by these codes or by a dataset's `own`."""
-        table, names = np.zeros((256, len(self)), bool), [name.casefold() for name in self.names]
+        table = np.zeros((256, len(self)), bool)
+        names = [name.casefold() for name in self.names]
         for name, codes in (own or self.as_dict()).items():
             if name.casefold() not in names:
                 raise PointmillError(
@@ -144,7 +145,7 @@ def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:
 
 def parse_codes(text: str, owner: str) -> tuple[int, ...]:
     """From `5,3,4`."""
-    return check_codes(_words(text), owner)
+    return check_codes(_codes_or_names(text), owner)
 
 
 def parse_classes(options: Iterable[str]) -> dict[str, tuple[Any, ...]]:
@@ -154,9 +155,13 @@ def parse_classes(options: Iterable[str]) -> dict[str, tuple[Any, ...]]:
         name, equals, own = (part.strip() for part in option.rpartition("="))
         if not (name := name if equals else own):
             raise PointmillError(f"--class {option}: write NAME=CODE, as in --class ground=2.")
-        classes[name] = classes.get(name, ()) + (_words(own) if equals else (name,))
+        classes[name] = classes.get(name, ()) + (_codes_or_names(own) if equals else (name,))
     return classes
 
 
-def _words(text: str) -> tuple[int | str, ...]:
-    return tuple(int(word) if word.isdecimal() else word for word in re.findall(r"[^,;\s]+", text))
+def words_in(text: str) -> list[str]:
+    return re.findall(r"[^,;\s]+", text)
+
+
+def _codes_or_names(text: str) -> tuple[int | str, ...]:
+    return tuple(int(word) if word.isdecimal() else word for word in words_in(text))

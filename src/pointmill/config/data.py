@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
+from pointmill.config.classes import words_in
 from pointmill.config.settings import Settings
 from pointmill.formats.source import Hints
 
@@ -18,18 +19,15 @@ HELD_OUT = 0.15  # the share that validates, of data with no split
 def listed(value: object) -> object:
     """`2` for `[2]`, and `5,3,4` for `[5, 3, 4]`."""
     if isinstance(value, str):
-        return re.findall(r"[^,;\s]+", value)
+        return words_in(value)
     return [value] if isinstance(value, int) else value
 
 
 def _as_text(value: object) -> object:
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else str(value)
-        if type(value) is int
-        else value
-    )
+    """YAML reads a folder named 2024 as a number."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if type(value) is int else value
 
 
 Location = Annotated[str, BeforeValidator(_as_text)]

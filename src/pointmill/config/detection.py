@@ -17,7 +17,7 @@ from pydantic import (
 from pointmill.config.data import Data, listed
 from pointmill.config.detector import DETECTORS, Detector
 from pointmill.config.experiment import Experiment, Wrappers
-from pointmill.config.settings import Settings, Share
+from pointmill.config.settings import Settings, Share, validate
 from pointmill.config.training import Training
 
 
@@ -69,6 +69,11 @@ class DetectionData(Data):
     ignored: list[str] | None = None  # the other names in the data
     range: Bounds | None = None  # where boxes are sought; from the data
     shapes: dict[str, Shape] = Field(default_factory=dict)  # the usual one of each class
+
+
+def box_classes(given: Any) -> dict[str, list[str]]:
+    """From any form that `data.classes` may take; empty if there are none."""
+    return validate(DetectionData, {"classes": given or None}).classes or {}
 
 
 class BoxAugmentation(Settings):

@@ -41,9 +41,7 @@ class SegmentationData(Data):
     sensor: Literal["aerial", "spinning"] = "aerial"
     density: PositiveFloat | None = None  # points per square metre; from the data
     voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
-    scales: int = Field(
-        default=1, ge=1, le=4
-    )  # voxel sizes, each twice the last, for sparser files
+    scales: int = Field(default=1, ge=1, le=4)  # voxel sizes, each twice the last
     fields: InputFields = InputFields()
 
 

@@ -47,9 +47,7 @@ def validate(kind: type[S], tree: Any, owner_of: Callable[[str], str] = lambda k
         )
         raise PointmillError(f"{owner_of(key)}Unknown key {key!r}. Did you mean {nearest}?")
     key, given = ".".join(where), fault["input"]
-    shown = (
-        "" if isinstance(given, dict) else f"={given!r}" if isinstance(given, str) else f"={given}"
-    )
+    shown = "" if isinstance(given, dict) else f"={given!r}"
     cause = fault["msg"].removeprefix("Value error, ")
     raise PointmillError(f"{owner_of(key)}{key or 'settings'}{shown}: {cause}.")
 

@@ -79,7 +79,8 @@ def _making_way(tree: Mapping[str, Any], later: Mapping[str, object]) -> dict[st
                 if cleared.at(f"training.{name}") is not None:
                     del cleared["training"][name]
     for section, kind in _KINDS:
-        new, old = later.get(f"{section}.{kind}"), cleared.at(f"{section}.{kind}")
+        new = later.get(f"{section}.{kind}")
+        old = cleared.at(f"{section}.{kind}")
         if new and new != old and (old or kind == "preset") and cleared.at(section):
             network = cleared.at("network.name") if kind == "preset" else None
             assign(cleared, section, {"name": network} if network else {})

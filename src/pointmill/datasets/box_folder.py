@@ -29,13 +29,11 @@ class BoxFolder:
             if absent := [name for name in listed if name not in by_name]:
                 raise PointmillError(f"{root}: ImageSets lists {absent[0]}, which has no cloud.")
             self._paths = [by_name[name] for name in listed]
-        elif side == "test" and side not in folders:
-            self._paths = []
-        elif side != "test" and (
-            others := listed_frames(root, "val" if side == "train" else "train")
-        ):
+        elif side == "test":
+            self._paths = self._paths if side in folders else []
+        elif others := listed_frames(root, "val" if side == "train" else "train"):
             self._paths = [p for p in self._paths if not {frame_name(p), p.name} & {*others}]
-        elif side != "test" and "val" not in folders:
+        elif "val" not in folders:
             self._paths = list(share_for(split, self._paths, cfg))
         self.names = list(map(str, self._paths))
 

@@ -69,7 +69,7 @@ def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
     try:
         factory = DATASET_REGISTRY.get(entry.name)
     except UnknownNameError as error:
-        remedy = f" For the folder, write {entry.name}/." * Path(entry.name).is_dir()
+        remedy = f" For the folder, write {entry.name}/." if Path(entry.name).is_dir() else ""
         raise UnknownNameError(f"{error}{remedy}") from None
     return own, factory(own, split)
 

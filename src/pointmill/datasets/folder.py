@@ -61,7 +61,7 @@ class Folder:
 
     @property
     def names(self) -> list[str]:
-        strip = " ({:.0%} to {:.0%})".format(*self._ends) * (self._ends != (0, 1))
+        strip = " ({:.0%} to {:.0%})".format(*self._ends) if self._ends != (0, 1) else ""
         return [f"{path}{strip}" for path in self._paths]
 
     def settle(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:

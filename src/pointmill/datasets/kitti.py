@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES
-from pointmill.config.detection import DetectionData
+from pointmill.config.detection import box_classes
 from pointmill.config.settings import Settings, validate
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import own_entry, root_of
@@ -37,10 +37,7 @@ class KITTI:
         if (folder := labelled_folder(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no training/{LABELS} here. Give KITTI's root.")
         self._folder, self._scans = folder, scans_folder(folder)
-        classes = (
-            validate(DetectionData, {"classes": Tree.of(cfg).at("data.classes") or None}).classes
-            or {}
-        )
+        classes = box_classes(Tree.of(cfg).at("data.classes"))
         self._types = [label for name, own in classes.items() for label in (name, *own)]
         wanted = validate(_Options, self.entry.options).frames
         if isinstance(wanted, list):

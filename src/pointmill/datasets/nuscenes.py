@@ -46,7 +46,9 @@ class _Options(Settings):
 class NuScenes:
     """Its frame is the lidar's, in which y is forward."""
 
-    name, task, usual_classes = "NuScenes", "detection", tuple(dict.fromkeys(_CLASS_OF.values()))
+    name = "NuScenes"
+    task = "detection"
+    usual_classes = tuple(dict.fromkeys(_CLASS_OF.values()))
     defaults: ClassVar = {
         "data": {"range": [-51.2, -51.2, -5, 51.2, 51.2, 3]},
         "training": {"augmentation": {"paste": 3, "reverse": True}},
@@ -56,7 +58,8 @@ class NuScenes:
         self.entry = own_entry(cfg)
         if (folder := tables_in(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no v1.0-trainval here. Give nuScenes' root.")
-        options, changed = validate(_Options, self.entry.options), folder.glob("*.json")
+        options = validate(_Options, self.entry.options)
+        changed = folder.glob("*.json")
         self._tables = open_tables(folder, tuple(path.stat().st_mtime_ns for path in changed))
         keyframes, self._sweeps = self._tables.keyframes, options.sweeps
         if unknown := [scene for scene in options.scenes or () if scene not in keyframes]:
@@ -77,10 +80,8 @@ class NuScenes:
     def _gather(self, sweeps: list[Sweep]) -> PointCloud:
         parts = []
         for sweep in sweeps:
-            if (
-                sweep.lag and not sweep.path.exists()
-            ):  # the keyframes come as a download of their own
-                continue
+            if sweep.lag and not sweep.path.exists():
+                continue  # the keyframes come as a download of their own
             scan = read_scan(sweep.path, self.entry.hints)
             scan = scan[(np.abs(scan.xyz[:, :2]) >= _OWN_ROOF).any(axis=1) | (not sweep.lag)]
             xyz = scan.xyz @ sweep.to_key[:3, :3].T + sweep.to_key[:3, 3]

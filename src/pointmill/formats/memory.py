@@ -14,7 +14,9 @@ class MemoryReader(Reader):
 
     def __init__(self, cloud: PointCloud, name: str = "the cloud") -> None:
         self.name = name
-        self._cloud, self.count, self.fields = cloud, len(cloud), tuple(cloud.fields)
+        self._cloud = cloud
+        self.count = len(cloud)
+        self.fields = tuple(cloud.fields)
 
     def crs(self) -> Crs:
         return replace(self._cloud.crs, units=self._cloud.crs.units or Units())

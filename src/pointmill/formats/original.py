@@ -13,7 +13,9 @@ class Original:
     """Can be sent to another process. Each pass is sure to see the bytes that the first one saw."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self.path, self.suffix = str(path), path.absolute(), path.suffix.lower()
+        self.name = str(path)
+        self.path = path.absolute()
+        self.suffix = path.suffix.lower()
         self._state = self._current_state()
         self.size = self._state[0]
 

@@ -17,7 +17,8 @@ def nearest_points(points: np.ndarray, queries: np.ndarray, k: int) -> np.ndarra
 def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A node is a range of `order`, cut at its middle; `axes` and `cuts` are indexed by that."""
     order = np.arange(len(points), dtype=np.int32)
-    axes, cuts = np.zeros(len(points), np.int32), np.zeros(len(points), np.float32)
+    axes = np.zeros(len(points), np.int32)
+    cuts = np.zeros(len(points), np.float32)
     stack = [(0, len(points))]
     while stack:
         start, stop = stack.pop()
@@ -27,10 +28,8 @@ def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         for candidate in range(3):
             low, high = np.inf, -np.inf
             for i in range(start, stop):
-                low, high = (
-                    min(low, points[order[i], candidate]),
-                    max(high, points[order[i], candidate]),
-                )
+                low = min(low, points[order[i], candidate])
+                high = max(high, points[order[i], candidate])
             if high - low > widest:
                 widest, axes[middle] = high - low, candidate
         axis, left, right = axes[middle], start, stop - 1
@@ -55,11 +54,15 @@ def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _search(
     points: np.ndarray, axes: np.ndarray, cuts: np.ndarray, queries: np.ndarray, k: int
 ) -> np.ndarray:
-    table, distances = np.empty((len(queries), k), np.int32), np.empty(k, np.float32)
+    table = np.empty((len(queries), k), np.int32)
+    distances = np.empty(k, np.float32)
     ranges, gaps = np.empty((64, 2), np.int64), np.empty(64, np.float32)
     for q in range(len(queries)):
         found, waiting = table[q], 1
-        distances[:], ranges[0, 0], ranges[0, 1], gaps[0] = np.inf, 0, len(points), 0
+        distances[:] = np.inf
+        ranges[0, 0] = 0
+        ranges[0, 1] = len(points)
+        gaps[0] = 0
         while waiting:
             waiting -= 1
             if gaps[waiting] >= distances[k - 1]:

@@ -19,9 +19,13 @@ def nearest_voxels(cells: np.ndarray, centroids: np.ndarray, k: int) -> np.ndarr
     unsigned, which spares Numba's check for negative ones.
     """
     count = len(cells)
-    y0, y1, levels = cells[0, 1], cells[0, 1], np.empty(count, np.int32)
+    y0 = cells[0, 1]
+    y1 = cells[0, 1]
+    levels = np.empty(count, np.int32)
     for i in range(count):
-        y0, y1, levels[i] = min(y0, cells[i, 1]), max(y1, cells[i, 1]), cells[i, 2]
+        y0 = min(y0, cells[i, 1])
+        y1 = max(y1, cells[i, 1])
+        levels[i] = cells[i, 2]
     x0, y0, depth = cells[0, 0] - REACH, y0 - REACH, y1 - y0 + 1 + 2 * REACH
     starts = np.zeros((cells[-1, 0] + REACH + 1 - x0) * depth + 1, np.uint32)  # of each column
     for i in range(count):

@@ -51,7 +51,8 @@ def _shared_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
     x, y = dx * cos + dy * sin, dy * cos - dx * sin
     cos, sin, count = np.cos(b[6] - a[6]), np.sin(b[6] - a[6]), 4
     for i in range(4):
-        along, across = b[3] * (0.5 if i in (0, 3) else -0.5), b[4] * (0.5 if i < 2 else -0.5)
+        along = b[3] * (0.5 if i in (0, 3) else -0.5)
+        across = b[4] * (0.5 if i < 2 else -0.5)
         ring[0, i, 0] = x + along * cos - across * sin
         ring[0, i, 1] = y + along * sin + across * cos
     for side in range(4):

@@ -71,7 +71,8 @@ class Raster:
 
         A cell whose lowest point belongs to a clump of low noise is given no lowest point.
         """
-        (x0, y0), (x1, y1) = (first // BLOCK).tolist(), (last // BLOCK + 1).tolist()
+        (x0, y0) = (first // BLOCK).tolist()
+        (x1, y1) = (last // BLOCK + 1).tolist()
         dense = np.empty((3, x1 - x0, BLOCK, y1 - y0, BLOCK))
         for x in range(x0, x1):
             for y in range(y0, y1):

@@ -18,7 +18,8 @@ def local_shape(moments: np.ndarray, neighbours: np.ndarray, size: float) -> np.
     bc, ac and ab on the same axes, so the normal dominates it and det / trace(adj) is close to c.
     """
     count, k = neighbours.shape
-    features, total = np.empty((count, SHAPE_FEATURES), np.float32), np.empty(10)
+    features = np.empty((count, SHAPE_FEATURES), np.float32)
+    total = np.empty(10)
     floor = (0.005 * size) ** 2  # keeps a lone point's covariance invertible
     for i in range(count):
         found = 1

@@ -38,7 +38,9 @@ def _squares_near(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a square and a point. Of the room set aside, only what is used costs memory."""
     room = len(xyz) * (int(np.ceil(2 * margin / size)) + 1) ** 2
-    squares, points, pairs = np.empty((room, 2), np.int64), np.empty(room, np.int32), 0
+    squares = np.empty((room, 2), np.int64)
+    points = np.empty(room, np.int32)
+    pairs = 0
     for i in range(len(xyz)):
         home_x, home_y = np.floor(xyz[i, 0] / size), np.floor(xyz[i, 1] / size)
         x, y = xyz[i, 0] - home_x * size, xyz[i, 1] - home_y * size
@@ -63,7 +65,8 @@ def _group(squares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
     while slots < 2 * len(points):
         slots *= 2
     table = np.zeros(slots, np.int32)  # group + 1, or 0 for a free slot
-    distinct, counts = np.empty((len(points), 2), np.int64), np.zeros(len(points), np.int64)
+    distinct = np.empty((len(points), 2), np.int64)
+    counts = np.zeros(len(points), np.int64)
     group, groups = np.empty(len(points), np.int32), 0
     for i in range(len(points)):
         x, y = squares[i, 0], squares[i, 1]
@@ -78,7 +81,8 @@ def _group(squares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
         group[i] = table[slot] - 1
         counts[group[i]] += 1
 
-    cursor, order = np.zeros(groups, np.int64), np.empty(len(points), np.int32)
+    cursor = np.zeros(groups, np.int64)
+    order = np.empty(len(points), np.int32)
     for g in range(1, groups):
         cursor[g] = cursor[g - 1] + counts[g - 1]
     for i in range(len(points)):

@@ -29,7 +29,8 @@ def _steps(lows: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The part of the rise from each cell to the next that the slope around it does not explain."""
     width, depth = lows.shape
     steps = np.zeros((len(directions), width, depth), np.float32)
-    cells, slopes = np.empty((max(width, depth), 3), np.int64), np.zeros(max(width, depth) + 4)
+    cells = np.empty((max(width, depth), 3), np.int64)
+    slopes = np.zeros(max(width, depth) + 4)
     for d in range(len(directions)):
         dx, dy = directions[d]
         for x0 in range(width):

@@ -115,7 +115,9 @@ def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for p in range(3, len(xy)):
         x, y = xy[p, 0], xy[p, 1]
         t = _walk(xy, triangles, across, t, x, y)
-        a, b, c = int(triangles[t, 0]), int(triangles[t, 1]), int(triangles[t, 2])
+        a = int(triangles[t, 0])
+        b = int(triangles[t, 1])
+        c = int(triangles[t, 2])
         if _is_at(xy, a, x, y) or _is_at(xy, b, x, y) or _is_at(xy, c, x, y):
             continue
         u, v, count = count, count + 1, count + 2
@@ -127,7 +129,9 @@ def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         while left:  # every pending triangle has p as its first corner
             left -= 1
             u = pending[left]
-            v, b, c = int(across[u, 0]), int(triangles[u, 1]), int(triangles[u, 2])
+            v = int(across[u, 0])
+            b = int(triangles[u, 1])
+            c = int(triangles[u, 2])
             if v < 0:
                 continue
             k = 0 if across[v, 0] == u else 1 if across[v, 1] == u else 2
@@ -135,7 +139,8 @@ def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             convex = _side(xy, b, q, x, y) > 0 and _side(xy, q, c, x, y) > 0
             if not (convex and _in_circle(xy, q, c, b, p)):
                 continue
-            beyond_bq, beyond_qc = int(across[v, (k + 1) % 3]), int(across[v, (k + 2) % 3])
+            beyond_bq = int(across[v, (k + 1) % 3])
+            beyond_qc = int(across[v, (k + 2) % 3])
             after, before = int(across[u, 1]), int(across[u, 2])
             _set(triangles, across, u, (p, b, q), (beyond_bq, v, before), v)
             _set(triangles, across, v, (p, q, c), (beyond_qc, after, u), v)
@@ -149,7 +154,9 @@ def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _interpolate(
     xy: np.ndarray, z: np.ndarray, triangles: np.ndarray, across: np.ndarray, places: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    heights, inside, t = np.empty(len(places)), np.empty(len(places), np.bool_), 0
+    heights = np.empty(len(places))
+    inside = np.empty(len(places), np.bool_)
+    t = 0
     for i in range(len(places)):
         x, y = places[i, 0], places[i, 1]
         t = _walk(xy, triangles, across, t, x, y)

@@ -78,7 +78,8 @@ def _group(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 above[below] = voxel
         owner[i] = voxel
 
-    distinct, rank = np.empty((voxels, 3), np.int32), np.empty(voxels, np.int32)
+    distinct = np.empty((voxels, 3), np.int32)
+    rank = np.empty(voxels, np.int32)
     row = 0
     for column in range(len(lowest)):
         voxel = lowest[column]
@@ -95,7 +96,9 @@ def _group(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _moments(xyz: np.ndarray, owner: np.ndarray, voxels: int) -> np.ndarray:
     sums = np.zeros((voxels, 10))
     for i in range(len(xyz)):
-        x, y, z = np.float64(xyz[i, 0]), np.float64(xyz[i, 1]), np.float64(xyz[i, 2])
+        x = np.float64(xyz[i, 0])
+        y = np.float64(xyz[i, 1])
+        z = np.float64(xyz[i, 2])
         for column, term in enumerate((1.0, x, y, z, x * x, x * y, x * z, y * y, y * z, z * z)):
             sums[owner[i], column] += term
     return sums
@@ -111,7 +114,8 @@ def _accumulate(values: np.ndarray, owner: np.ndarray, sums: np.ndarray) -> None
 
 @kernel
 def _members(owner: np.ndarray, voxels: int) -> np.ndarray:
-    table, filled = np.empty((voxels, 8), np.int32), np.zeros(voxels, np.int32)
+    table = np.empty((voxels, 8), np.int32)
+    filled = np.zeros(voxels, np.int32)
     for member in range(len(owner)):
         voxel = owner[member]
         for slot in range(filled[voxel], 8):

@@ -29,7 +29,9 @@ def vary_buildings(
     building = buildings[patch.codes]
     if not building.any():
         return patch
-    xyz, heights, buried = patch.xyz.copy(), patch.heights.copy(), np.zeros_like(building)
+    xyz = patch.xyz.copy()
+    heights = patch.heights.copy()
+    buried = np.zeros_like(building)
     if rng.random() < settings.low_buildings:
         above = heights[min(1, len(heights) - 1)]  # a window wider than a house, yet not a hill
         drop = max(np.median(above[building]) - _LOWEST_ROOF, 0) * np.sqrt(rng.random())
@@ -44,10 +46,8 @@ def vary_buildings(
 
 def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
     """Turn, mirror, stretch, tilt and shake the crop."""
-    angle, mirror = (
-        rng.uniform(0, 2 * np.pi) * settings.rotate,
-        rng.choice([-1, 1]) ** settings.mirror,
-    )
+    angle = rng.uniform(0, 2 * np.pi) * settings.rotate
+    mirror = rng.choice([-1, 1]) ** settings.mirror
     across, up = 1 + settings.scale * rng.uniform(-1, 1, 2)
     cos, sin = across * np.cos(angle), across * np.sin(angle)
     east, north, height = np.ascontiguousarray(patch.xyz.T)
@@ -93,5 +93,6 @@ def vary_fields(
 
 
 def _pick(patch: Patch, points: np.ndarray) -> Patch:
-    fields, heights = patch.fields.take(points, axis=1), patch.heights.take(points, axis=1)
+    fields = patch.fields.take(points, axis=1)
+    heights = patch.heights.take(points, axis=1)
     return Patch(patch.xyz.take(points, axis=0), fields, heights, patch.codes[points], len(points))

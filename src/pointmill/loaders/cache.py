@@ -63,9 +63,8 @@ class Prepared:
         columns = np.load(folder / "runs.npy")["x"]
         # Columns of cells, as a range of x. Both sides of a split round its share the same way.
         ends = np.append(columns, np.iinfo(np.int64).max)
-        self._west, self._east = (
-            ends[int(share * len(columns))] for share in (part.start, part.stop)
-        )
+        self._west = ends[int(part.start * len(columns))]
+        self._east = ends[int(part.stop * len(columns))]
         tallies = self.tallies()
         self.cells = len(np.unique(tallies["x"] + 1j * tallies["y"]))
 
@@ -157,14 +156,13 @@ def _store(
         cell = np.repeat(np.arange(len(cells.counts)), cells.counts)
         pairs, counts = np.unique(cell << 8 | records["code"], return_counts=True)
         runs = np.rec.fromarrays([*cells.squares.T, cells.starts, cells.counts], _RUN)
-        return (
-            records,
-            runs,
-            np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY),
-        )
+        tallies = np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY)
+        return records, runs, tallies
 
     jobs = [(t, part, survey.parts(t)) for t in survey.tiles() for part in range(survey.parts(t))]
-    all_runs, all_tallies, stored = [np.empty(0, _RUN)], [np.empty(0, _TALLY)], 0
+    all_runs = [np.empty(0, _RUN)]
+    all_tallies = [np.empty(0, _TALLY)]
+    stored = 0
     with (
         (folder / "points.bin").open("wb") as stream,
         closing(map_ahead(pool, by_cell, jobs, 2 * threads)) as tiles,

@@ -36,11 +36,9 @@ class Crops:
 
     def draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
         """Square roots give small files and lone houses more than their share of the crops."""
-        settings, side, class_points = (
-            self._settings,
-            self._settings.crop_cells,
-            self.class_points(),
-        )
+        settings = self._settings
+        side = self._settings.crop_cells
+        class_points = self.class_points()
         totals = class_points.sum(axis=0)
         wanted = _draw(totals ** (1 - settings.class_balance) * (totals > 0), rng)
         file = self._files[_draw(np.sqrt(class_points[:, wanted]), rng)]

@@ -94,7 +94,8 @@ def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadlin
     last_phase = [c for s in surveys[: len(tree.data.train)] for c in s.censuses.values()]
     tree.data.classes = classes.as_dict()
     tree.data.density = tree.data.density or max(round(_typical_density(last_phase), 2), 0.01)
-    read, files = sum(len(s.censuses) for s in surveys), sum(len(s.dataset) for s in surveys)
+    read = sum(len(s.censuses) for s in surveys)
+    files = sum(len(s.dataset) for s in surveys)
     _report(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
 
 
@@ -110,7 +111,10 @@ def _survey(
         raise PointmillError(f"The dataset {entry.name} is empty. Give it labelled samples.")
     layout = FieldLayout(SegmentationExperiment.model_validate(tree).data.fields)
     members = given.members(entry.classes) if given else None
-    censuses, codes, assumptions, fields = {}, np.zeros(256, np.int64), [], None
+    censuses = {}
+    codes = np.zeros(256, np.int64)
+    assumptions = []
+    fields = None
     with meter("Reading", len(dataset)) as bar:
         for index in seeded_order(dataset, tree.training.seed):
             file = sample_of(dataset, index, entry.hints).file

@@ -21,9 +21,15 @@ class Ranks:
         if distributed.is_available() and distributed.is_initialized():
             rank, size = distributed.get_rank(), distributed.get_world_size()
         else:
-            rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+            rank = int(os.environ.get("RANK", 0))
+            size = int(os.environ.get("WORLD_SIZE", 1))
         local = os.environ.get("LOCAL_RANK", rank), os.environ.get("LOCAL_WORLD_SIZE", size)
         return cls(rank, size, *map(int, local))
+
+    @property
+    def turn(self) -> int:
+        """Which share of the work it takes. A pipeline may be given a rank and still be alone."""
+        return self.rank % self.size
 
     @property
     def threads(self) -> int:

@@ -33,8 +33,10 @@ class ShuffledDraws(DistributedSampler[int]):
     """Each rank's share of a new order in each epoch. A tiny dataset repeats to fill one batch."""
 
     def __init__(self, dataset: Any, batch_size: int, seed: int, ranks: Ranks) -> None:
-        super().__init__(dataset, ranks.size, ranks.rank % ranks.size, seed=seed)
-        self._size, self._batch_size, self._skipped = len(dataset), batch_size, 0
+        super().__init__(dataset, ranks.size, ranks.turn, seed=seed)
+        self._size = len(dataset)
+        self._batch_size = batch_size
+        self._skipped = 0
         self.num_samples = max(self._size // ranks.size, batch_size)
 
     def __iter__(self) -> Iterator[int]:
@@ -53,7 +55,7 @@ class ShuffledDraws(DistributedSampler[int]):
 
 def ordered_share(dataset: Sized, batch_size: int, ranks: Ranks) -> list[int]:
     """Whole batches in turn, so that each sample comes once, in the same company on any ranks."""
-    mine = ranks.rank % ranks.size
+    mine = ranks.turn
     return [index for index in range(len(dataset)) if index // batch_size % ranks.size == mine]
 
 

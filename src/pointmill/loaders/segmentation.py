@@ -72,7 +72,7 @@ class SegmentationWrapper:
         if not self._training:
             file, corner = self._windows[index]
             margin = math.ceil(self.spec.margin_voxels / CELL_VOXELS)
-            x, y = (np.add(corner, self._window_cells / 2) * CELL_VOXELS * file.spec.voxel_size).T
+            x, y = np.add(corner, self._window_cells / 2) * CELL_VOXELS * file.spec.voxel_size
             sample = self._sample([file.read(corner, self._window_cells, margin)], file.spec)
             return sample | {"name": f"{file.name}, around x {x:.0f} m, y {y:.0f} m"}
         seed = index.seed if isinstance(index, Draw) else index % self._length
@@ -90,7 +90,7 @@ class SegmentationWrapper:
         """`inputs` has every sample's first view, then every second one. `sizes` counts points."""
         if self._training and len(samples) == 1 and len(samples[0]["views"]) == 1:
             lone = any(len(array) == 1 for array in samples[0]["views"][0].values())
-            samples = [*samples] * (1 + lone)  # BatchNorm needs two rows
+            samples = [*samples, *samples] if lone else samples  # BatchNorm needs two rows
         views = zip(*(sample["views"] for sample in samples), strict=True)
         inputs = concatenate([inputs for view in views for inputs in view])
         joined = {key: np.concatenate([s[key] for s in samples]) for key in ("xyz", "targets")}

@@ -39,7 +39,8 @@ class Scores:
 
     @property
     def iou(self) -> dict[str, float | None]:
-        present, found = self.confusion.sum(axis=1), self.confusion.sum(axis=0)[:-1]
+        present = self.confusion.sum(axis=1)
+        found = self.confusion.sum(axis=0)[:-1]
         return self._hits_over(np.where(present, present + found - np.diag(self.confusion), 0))
 
     @property

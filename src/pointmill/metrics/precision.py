@@ -136,7 +136,9 @@ def _curve(
     `blamed` marks the found boxes that are false unless they are matched.
     """
     near = (overlaps > needed) & (wanted[pairs.true] != _OTHER) & (offered[pairs.found] != _OTHER)
-    true, found, objects = pairs.true[near], pairs.found[near], int((wanted == _COUNTS).sum())
+    true = pairs.true[near]
+    found = pairs.found[near]
+    objects = int((wanted == _COUNTS).sum())
     counting = (wanted[true] == _COUNTS) & (offered[found] == _COUNTS)
 
     def match(merit: np.ndarray, least: float) -> np.ndarray:

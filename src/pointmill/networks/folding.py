@@ -11,10 +11,8 @@ class _Affine(nn.Module):
     def __init__(self, norm: nn.BatchNorm1d) -> None:
         super().__init__()
         shift, one = norm(torch.arange(2.0)[:, None].expand(2, norm.num_features))
-        self.scale, self.shift = (
-            nn.Parameter((one - shift).detach()),
-            nn.Parameter(shift.detach().clone()),
-        )
+        self.scale = nn.Parameter((one - shift).detach())
+        self.shift = nn.Parameter(shift.detach().clone())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x * self.scale + self.shift

@@ -49,7 +49,9 @@ def _forward(x: np.ndarray, table: np.ndarray, best: np.ndarray, winners: np.nda
         for c in range(x.shape[1]):
             records[c], holders[c] = -np.inf, table[i, 0]
         for slot in range(0, last + 1, 3):
-            p, q, r = table[i, slot], table[i, min(slot + 1, last)], table[i, min(slot + 2, last)]
+            p = table[i, slot]
+            q = table[i, min(slot + 1, last)]
+            r = table[i, min(slot + 2, last)]
             row_p, row_q, row_r = x[p], x[q], x[r]
             for c in range(x.shape[1]):
                 at_p, at_q, at_r = row_p[c], row_q[c], row_r[c]

@@ -41,7 +41,8 @@ class Levels(nn.Module):
 
     def freeze(self) -> None:
         scale, zero = self.steps()
-        self.scale, self.zero = nn.Buffer(scale), nn.Buffer(zero.to(torch.uint8))
+        self.scale = nn.Buffer(scale)
+        self.zero = nn.Buffer(zero.to(torch.uint8))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and self.rounding.moving_rate < 1:
@@ -119,7 +120,8 @@ class Int8Layer(nn.Module):
         whole = (weight / scale.view(shape)).round().clamp(-most, most) + zero
         bias = 0 * scale if self.layer.bias is None else self.layer.bias
         whole = whole[:, :, None, None] if self.kind == "Linear" else whole
-        self.whole, self.scale = nn.Buffer(whole.to(dtype).contiguous()), nn.Buffer(scale)
+        self.whole = nn.Buffer(whole.to(dtype).contiguous())
+        self.scale = nn.Buffer(scale)
         self.zero = nn.Buffer(torch.full_like(scale, zero, dtype=dtype))
         self.offset_scale = nn.Buffer(scale * self._input_scale)
         self.offsets = nn.Buffer((bias / self.offset_scale).round().clamp(-(2**30), 2**30).int())
@@ -136,7 +138,9 @@ class Int8Sum(nn.Module):
 
     def __init__(self, exact: Sum, rounding: Rounding) -> None:
         super().__init__()
-        self.exact, self.after, self.watching = exact, Levels(rounding), 0.0
+        self.exact = exact
+        self.after = Levels(rounding)
+        self.watching = 0.0
 
     def forward(self, *terms: Tensor) -> Tensor:
         y: Tensor = self.exact(*terms)

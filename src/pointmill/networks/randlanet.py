@@ -28,7 +28,8 @@ class AttentivePooling(nn.Module):
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
-        self.score, self.mlp = nn.Linear(width, width, bias=False), _mlp(width, outputs)
+        self.score = nn.Linear(width, width, bias=False)
+        self.mlp = _mlp(width, outputs)
 
     def forward(self, x: Tensor, places: Tensor, neighbours: Tensor) -> Tensor:
         near = torch.cat([x.index_select(0, neighbours.flatten()), places], dim=1)
@@ -40,9 +41,12 @@ class DilatedResidualBlock(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         half = width // 2
-        self.narrow, self.shortcut = _mlp(inputs, half), normed(inputs, 2 * width)
-        self.first_places, self.first = _mlp(4, half), AttentivePooling(2 * half, half)
-        self.second_places, self.second = _mlp(half, half), AttentivePooling(2 * half, width)
+        self.narrow = _mlp(inputs, half)
+        self.shortcut = normed(inputs, 2 * width)
+        self.first_places = _mlp(4, half)
+        self.first = AttentivePooling(2 * half, half)
+        self.second_places = _mlp(half, half)
+        self.second = AttentivePooling(2 * half, width)
         self.widen = normed(width, 2 * width)
 
     def forward(self, x: Tensor, offsets: Tensor, neighbours: Tensor) -> Tensor:
@@ -77,7 +81,9 @@ class RandLANet(Segmenter):
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         x, skips = self.embed(inputs["features0"]), []
         for level, blocks in enumerate(self.levels):
-            xyz, neighbours, pooled = inputs[f"xyz{level}"], inputs[f"neighbours{level}"].long(), x
+            xyz = inputs[f"xyz{level}"]
+            neighbours = inputs[f"neighbours{level}"].long()
+            pooled = x
             offsets = (xyz[:, None] - nn.functional.embedding(neighbours, xyz)).flatten(0, 1)
             offsets = torch.cat([offsets, offsets.square().sum(dim=1, keepdim=True).sqrt()], dim=1)
             for block in blocks.children():

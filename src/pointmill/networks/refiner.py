@@ -16,9 +16,11 @@ class Refiner(nn.Module):
         self.local = nn.Sequential(
             normed(CLOSEUP_FEATURES, first), nn.ReLU(True), nn.Linear(first, second)
         )
-        self.outline, self.setting = normed(second, second), nn.Linear(settings, second)
+        self.outline = normed(second, second)
+        self.setting = nn.Linear(settings, second)
         self.informed = nn.Sequential(nn.ReLU(True), nn.Linear(second, last))
-        self.pooled, self.box_setting = normed(last, _BOX_WIDTH), nn.Linear(settings, _BOX_WIDTH)
+        self.pooled = normed(last, _BOX_WIDTH)
+        self.box_setting = nn.Linear(settings, _BOX_WIDTH)
         self.verdict = nn.Sequential(
             nn.ReLU(True), normed(_BOX_WIDTH, _BOX_WIDTH), nn.ReLU(True), nn.Linear(_BOX_WIDTH, 8)
         )

@@ -22,7 +22,8 @@ def birds_eye(
     truth = boxes[:0] if truth is None else truth
     ends = np.quantile(xyz[:, :2], [0.005, 0.995], axis=0) if len(xyz) else np.zeros((1, 2))
     shown = np.vstack([ends, boxes.values[:, :2], truth.values[:, :2]])
-    high, extent = shown.max(axis=0) + _BORDER, np.ptp(shown, axis=0) + 2 * _BORDER
+    high = shown.max(axis=0) + _BORDER
+    extent = np.ptp(shown, axis=0) + 2 * _BORDER
     scale = side / extent.max()
     rows, columns = np.maximum(np.ceil(extent * scale), [1, side * 2 // 3]).astype(int).tolist()
     high[1] += (columns / scale - extent[1]) / 2
@@ -41,7 +42,8 @@ def birds_eye(
     page = page.resize(
         (_OVERSAMPLING * columns, _OVERSAMPLING * page.height), Image.Resampling.NEAREST
     )
-    draw, font = ImageDraw.Draw(page), ImageFont.load_default(14 * _OVERSAMPLING)
+    draw = ImageDraw.Draw(page)
+    font = ImageFont.load_default(14 * _OVERSAMPLING)
     small = ImageFont.load_default(11 * _OVERSAMPLING)
     colours = {name: distinct_colour(number) for number, name in enumerate(classes)}
     for group, width in ((truth, 2), (boxes, 4)):

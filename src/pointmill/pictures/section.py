@@ -57,7 +57,8 @@ def side_view(
     order = np.lexsort([-xyz[:, 1], *([] if first is None else [first])])
     column, row = np.rint((xyz[order][:, ::2] - [cut.west, high]) * [scale, -scale]).T
     inside = (row >= -_DOT) & (row <= rows - 2 * _DOT)
-    column, row = column[inside].clip(0, _WIDTH).astype(int), row[inside].astype(int) + _DOT
+    column = column[inside].clip(0, _WIDTH).astype(int)
+    row = row[inside].astype(int) + _DOT
 
     canvas = np.full((rows + _FOOT, _WIDTH + _DOT, 3), PAPER, np.uint8)
     down, right = np.divmod(np.arange(_DOT**2), _DOT)

@@ -16,7 +16,8 @@ class Plan:
     """North is up, and each cell shows its highest point. `side` is the longer one, in pixels."""
 
     def __init__(self, xyz: np.ndarray, side: int) -> None:
-        self._corner, self.extent = xyz[:, :2].min(axis=0), np.ptp(xyz[:, :2], axis=0)
+        self._corner = xyz[:, :2].min(axis=0)
+        self.extent = np.ptp(xyz[:, :2], axis=0)
         spacing = np.sqrt(self.extent.prod() * _POINTS_PER_CELL / len(xyz))
         self._cell = max(spacing, self.extent.max() / side, 1e-3)
         columns, rows = (self.extent // self._cell).astype(int) + 1

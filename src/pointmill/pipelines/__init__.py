@@ -7,13 +7,13 @@ from pointmill import extras
 
 if TYPE_CHECKING:
     from pointmill.pipelines.detection.pipeline import ObjectDetection
-    from pointmill.pipelines.pipeline import BasePipeline
+    from pointmill.pipelines.interface import BasePipeline
     from pointmill.pipelines.segmentation.pipeline import SemanticSegmentation
 
 __all__ = ["BasePipeline", "ObjectDetection", "SemanticSegmentation"]
 
 _HOMES = {
-    "BasePipeline": "pipeline",
+    "BasePipeline": "interface",
     "SemanticSegmentation": "segmentation.pipeline",
     "ObjectDetection": "detection.pipeline",
 }

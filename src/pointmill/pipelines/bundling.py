@@ -26,7 +26,8 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
     network = restored(checkpoint.task, checkpoint.spec, checkpoint.weights, checkpoint_path)
     log.info("Exporting the weights of step %d", checkpoint.step)
     probes = task_named(checkpoint.task).probes(network.spec)
-    outputs, larger_outputs = network.run(probes.small), network.run(probes.larger)
+    outputs = network.run(probes.small)
+    larger_outputs = network.run(probes.larger)
     inputs = signature_of(probes.small, probes.larger)
     with atomic_folder(out) as draft:
         write_graph(network, probes.larger, inputs, draft / GRAPH)

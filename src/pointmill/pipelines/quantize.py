@@ -1,7 +1,7 @@
 """`pointmill.quantize`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -51,39 +51,47 @@ def quantize(
     extras.require("train", "Quantising")
     source = Bundle.open(Path(run))
     home = source.folder.parent if source.folder.name == MODEL else source.folder
-    if folder.resolve() == home.resolve() or folder.resolve().is_relative_to(
-        source.folder.resolve()
-    ):
+    target = folder.resolve()
+    if target == home.resolve() or target.is_relative_to(source.folder.resolve()):
         raise PointmillError(f"{out}: this is the run to quantise. Choose another --out.")
 
     lengths = {"training.time": time, "training.steps": steps}
     given = {**(settings or {}), **{k: v for k, v in lengths.items() if v is not None}}
-    own = [*ours_or_translated(read_layers(Path(config)))] if config else []
-    stated: dict[str, Any] = {
-        key: value for _, layer in own for key, value in leaves(layer)
-    } | given
-    mode = mode or stated.get("quantization.mode")
-    trains = any(stated.get(f"training.{length}") for length in LENGTHS)
-    if trains and str(mode := mode or "qat").lower() == "ptq":
-        raise PointmillError("ptq does not train, so it has no length. Leave that out, or use qat.")
-    given |= {"quantization.mode": str(mode).lower()} if mode else {}
-
-    base: list[Layer]
+    own = ours_or_translated(read_layers(Path(config))) if config else []
+    stated = {key: value for _, layer in own for key, value in leaves(layer)} | given
+    if mode := _mode(mode, stated):
+        given["quantization.mode"] = mode
     if resume and (folder / CONFIG).is_file():
-        base = [*read_layers(folder / CONFIG)]
-    elif (home / CONFIG).is_file():
-        base = [*read_layers(home / CONFIG), ("", _DEFAULTS)]
-        base += [("", {"data": {split: [] for split in SPLITS}})] * ("data.path" in stated)
-    elif stated.keys() & {"data.path", "data.train"}:
-        data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
-        base = [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]
+        base: Sequence[Layer] = read_layers(folder / CONFIG)
     else:
-        raise PointmillError(
-            f"{run}: a bundle does not say what it was trained on. Give its run folder, or "
-            "data.path=FOLDER."
-        )
+        base = _settings_from(source, home, stated)
     request = stack([*base, *own], given | {"training.init": str(source.folder)})
     result = fulfil(Order(request, folder, device, resume, overwrite, began), processes)
     if int(os.environ.get("RANK", 0)) == 0:
         record_tradeoff(source.folder, result.model_dir)
     return result
+
+
+def _mode(asked: str | None, stated: Mapping[str, Any]) -> str | None:
+    mode = str(asked or stated.get("quantization.mode") or "").lower()
+    if not any(stated.get(f"training.{length}") for length in LENGTHS):
+        return mode or None
+    if mode == "ptq":
+        raise PointmillError("ptq does not train, so it has no length. Leave that out, or use qat.")
+    return mode or "qat"
+
+
+def _settings_from(source: Bundle, home: Path, stated: Mapping[str, Any]) -> list[Layer]:
+    """Those of its run or, for a bundle alone, what its spec says of the data."""
+    if (home / CONFIG).is_file():
+        layers: list[Layer] = [*read_layers(home / CONFIG), ("", _DEFAULTS)]
+        if "data.path" in stated:
+            layers.append(("", {"data": {split: [] for split in SPLITS}}))
+        return layers
+    if not stated.keys() & {"data.path", "data.train"}:
+        raise PointmillError(
+            f"{home}: a bundle does not say what it was trained on. Give its run folder, or "
+            "data.path=FOLDER."
+        )
+    data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
+    return [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]

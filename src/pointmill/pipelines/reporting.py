@@ -27,7 +27,8 @@ def write_report(
         f"{training if outcome.steps else 'Calibrated, with no training.'} The model has the "
         f"weights of step {step:,}, and the scores are those of its validation."
     )
-    title, settings = f"Run {folder.absolute().name}", experiment.model_dump(mode="json")
+    title = f"Run {folder.absolute().name}"
+    settings = experiment.model_dump(mode="json")
     page = Page(Run(folder).report, title, subject, settings, progress.history)
     page.write(validation.findings())
     log.info("The report is in %s", page.path)

@@ -42,7 +42,8 @@ def continued(
 ) -> Experiment:
     """The run's own settings. A request may repeat them, and may change only the run's length."""
     saved = experiment_of(checkpoint.experiment)
-    before, resolved = dict(leaves(first_request)), dict(leaves(checkpoint.experiment))
+    before = dict(leaves(first_request))
+    resolved = dict(leaves(checkpoint.experiment))
     typed = dict(leaves(experiment_of(request).model_dump(mode="json")))
     changes: dict[str, Any] = {"training.stop_at": None}
     for key, value in leaves(request):

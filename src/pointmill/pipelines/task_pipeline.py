@@ -19,7 +19,7 @@ from pointmill.datasets.entries import build_dataset, entries, own_entry
 from pointmill.errors import PointmillError
 from pointmill.networks.network import Net
 from pointmill.pipelines import run as layout
-from pointmill.pipelines.pipeline import BasePipeline
+from pointmill.pipelines.interface import BasePipeline
 from pointmill.pipelines.session import train_with
 from pointmill.pipelines.task import task_named
 from pointmill.pipelines.weights import load_network
@@ -51,7 +51,8 @@ class TaskPipeline(BasePipeline):
         if self.dataset is None:
             raise PointmillError("The pipeline has no dataset to train on. Give it one.")
         with self._datasets() as request, joined(self._ranks, self.device) as team:
-            folder = team.decide(lambda: (self._runs()[-1:] * resume or [self._new_run()])[0])
+            earlier = self._runs() if resume else []
+            folder = team.decide(lambda: earlier[-1] if earlier else self._new_run())
             order = layout.Order(request, folder, str(self.device), resume, False, began)
             self.model, experiment = train_with(
                 team, order, self.model if isinstance(self.model, Net) else None
@@ -72,18 +73,16 @@ class TaskPipeline(BasePipeline):
             request = self._settled or request
             for split in ("test", "val"):
                 built = [build_dataset(request, entry, split) for entry in entries(request, split)]
-                if datasets := [
-                    (own_entry(cfg), dataset) for cfg, dataset in built if len(dataset)
-                ]:
+                datasets = [(own_entry(cfg), dataset) for cfg, dataset in built if len(dataset)]
+                if datasets:
                     break
                 log.info("The %s split is empty.", split)
             else:
                 raise PointmillError("The dataset has nothing to test on. Give it a test split.")
             summary = experiment_of(request).training.summary
-            shows = team.leads and "test" in summary.record_for
-            logs = (
-                (self.run.folder if self.run else self._new_run()) / layout.LOGS if shows else None
-            )
+            logs = None
+            if team.leads and "test" in summary.record_for:
+                logs = (self.run.folder if self.run else self._new_run()) / layout.LOGS
             with closing(Board(logs, summary)) as board:
                 return self._score(network, datasets, team, board, out and Path(out))
 

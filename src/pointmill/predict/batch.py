@@ -107,7 +107,9 @@ def run_batch(
             record(FileReport.failure(path, error))
 
     tell_assumptions(assumption for file in files for assumption in file.assumptions())
-    places, jobs, receipts = find_places(files, classifier.spec), [], {}
+    places = find_places(files, classifier.spec)
+    jobs = []
+    receipts = {}
     for file in files:
         job = Job(places[file.path], targets.get(file.path))
         if out is not None and job.target and names_folder(out):
@@ -131,7 +133,8 @@ def run_batch(
                     remove_drafts(targets[report.input])
                 record(report)
 
-    seconds, in_order = time.monotonic() - started, [reports[path] for path in paths]
+    seconds = time.monotonic() - started
+    in_order = [reports[path] for path in paths]
     return BatchReport.of(classifier.model, seconds, in_order, classifier.spec.scheme)
 
 

@@ -113,7 +113,7 @@ class Labeller:
         self.layout.require(self.layout.available(source.fields), source.name)
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
-        source.claimed_bounds  # noqa: B018
+        source.claimed_bounds  # noqa: B018 (raises if the file cannot be measured)
 
     @contextmanager
     def classify(
@@ -156,7 +156,9 @@ class Labeller:
         if self.options.tile_size is not None:
             return spec.tile_size(max(self.options.tile_size, 8 * spec.voxel_size))
         (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
-        size, width, depth = spec.tile_size(), right - left, back - front
+        size = spec.tile_size()
+        width = right - left
+        depth = back - front
         for _ in range(_MOST_HALVINGS):
             if source.count * size**2 > _TILE_POINTS * max(width, size) * max(depth, size):
                 size = spec.tile_size(size / 2)

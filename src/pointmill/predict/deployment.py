@@ -43,7 +43,8 @@ class Deployment:
     ) -> "Deployment":
         """Our own keywords come before `hpi_params`, and those before the model's file."""
         own = _users_settings(hpi_params)
-        hpi, place = Tree.of(merge(_files_settings(package), own)), first_device(device)
+        hpi = Tree.of(merge(_files_settings(package), own))
+        place = first_device(device)
         if place.kind == "auto" and own.at(_SELECTED, {}).keys() == {"gpu"}:
             place = Device("cuda")
         key = f"{_SELECTED}.{'cpu' if place.kind in ('auto', 'cpu') else 'gpu'}"

@@ -1,8 +1,9 @@
 """Heights above the ground that a model found, and vegetation split by them."""
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -23,14 +24,10 @@ def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float
     """From True, or from the tops of low and of medium vegetation, as numbers or as `0.5,2`."""
     if isinstance(given, bool):
         return USUAL_LAYERS if given else None
-    try:
-        low, medium = map(
-            float, given.replace(";", ",").split(",") if isinstance(given, str) else given
-        )
+    with suppress(TypeError, ValueError):
+        low, medium = map(float, re.split("[,;]", given) if isinstance(given, str) else given)
         if 0 <= low <= medium:
             return low, medium
-    except (TypeError, ValueError):
-        pass
     raise PointmillError(
         f"Cannot split vegetation at {given!r}. Give two rising heights in metres, as in 0.5,2."
     )

@@ -51,7 +51,9 @@ def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
 
 def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Advance) -> FileReport:
     """Bad input comes back as a failed report."""
-    file, started, pairs = job.place.file, time.monotonic(), np.zeros((256, 256), np.int64)
+    file = job.place.file
+    started = time.monotonic()
+    pairs = np.zeros((256, 256), np.int64)
 
     def counted() -> Iterator[Update]:
         for answer in classification.answers:
@@ -77,7 +79,8 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
         return FileReport.failure(
             file.path, "out of memory. Use fewer --threads or a lower --tile-size."
         )
-    seconds, filled = time.monotonic() - started, sorted(classification.filled_fields)
+    seconds = time.monotonic() - started
+    filled = sorted(classification.filled_fields)
     found = list_changes(pairs), filled, classification.oddity, terrain
     return FileReport(file.path, job.target, "done", seconds, file.count, *found)
 

@@ -77,11 +77,11 @@ class Report:
         }
         said = " ".join(sentence for status, sentence in sentences.items() if statuses[status])
         engine = f"\nEngine: {self.engine} ({self.device}); {self.reason}."
-        return said + engine * bool(statuses["done"])
+        return said + engine if statuses["done"] else said
 
     def _work(self, files: str, out: object) -> str:
         return f"Saved the results for {files} in {out}, in {self.seconds:.1f} s."
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

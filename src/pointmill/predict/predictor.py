@@ -119,9 +119,8 @@ class Predictor:
     def _require_taken(self, settings: Mapping[str, Any], method: Callable[..., Any]) -> None:
         parameters = inspect.signature(method).parameters.values()
         taken = [p.name for p in parameters if p.default is not p.empty]
-        if all(p.kind is not p.VAR_KEYWORD for p in parameters) and (
-            odd := set(settings) - {*taken}
-        ):
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        if not takes_any and (odd := settings.keys() - taken):
             raise ConfigError(
                 f"{min(odd)} does not apply here to a model for {self._package.task}, "
                 f"which takes: {', '.join(taken) or 'nothing more'}."

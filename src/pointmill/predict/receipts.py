@@ -53,12 +53,12 @@ class Receipt:
 
     def issue(self, report: FileReport) -> None:
         kept = {name: vars(report)[name] for name in ("points", "changes", "filled_fields")}
-        saved: dict[str, object] = {
+        saved = {
             "causes": self._causes,
             "output": stamp(self._target),
             "report": kept,
+            "terrain": astuple(report.terrain) if report.terrain else (),
         }
-        saved["terrain"] = astuple(report.terrain) if report.terrain else ()
         try:
             with atomic_file(self._path) as stream:
                 stream.write(json.dumps(saved).encode())

@@ -89,7 +89,9 @@ class Result(Saveable):
 
     def _picture(self) -> Image.Image:
         """From above, and of a share of the points if they are many."""
-        source, labels, scheme = self._source, self._spilled_labels(), self._classifier.spec.scheme
+        source = self._source
+        labels = self._spilled_labels()
+        scheme = self._classifier.spec.scheme
         chunks = with_field(source.chunks([], self._classifier.threads), "classification", labels)
         cloud = joined(thinned(chunks, _POINTS_DRAWN / max(source.count, 1)))
         if not len(cloud := cloud[finite_points(cloud.xyz)]):

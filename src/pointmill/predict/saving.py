@@ -82,7 +82,8 @@ class Saveable(ABC):
         return target
 
     def save_to_img(self, save_path: PathLike) -> Path:
-        target, picture = self._target(save_path, list(PICTURE_FORMATS)), self._picture()
+        target = self._target(save_path, list(PICTURE_FORMATS))
+        picture = self._picture()
         with atomic_file(target) as stream:
             picture.save(stream, PICTURE_FORMATS[target.suffix.lower()])
         return target

@@ -95,7 +95,8 @@ def score_points(
     path, paths = Path(model), evaluation_files(Path(data))
     given = Classes.of(classes) if classes else None
     required = [name.casefold() for name in given.names] if given else []
-    hints, cores = Hints.of(units, columns, label_field, labelled=True), threads or allowed_cores()
+    hints = Hints.of(units, columns, label_field, labelled=True)
+    cores = threads or allowed_cores()
     on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
     if on_disk and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
         if save is not None:

@@ -25,7 +25,9 @@ def record_tradeoff(original: Path, quantized: Path) -> None:
     artifacts = [Artifact.open(path) for path in (original, quantized)]
     bundles = [artifact.require_bundle() for artifact in artifacts]
     log.info("Timing both models")
-    sample, setup, seconds = enlarged_probe(bundles[1]), Setup(Device("cpu"), allowed_cores()), {}
+    sample = enlarged_probe(bundles[1])
+    setup = Setup(Device("cpu"), allowed_cores())
+    seconds = {}
     for pair in zip(*map(candidates_for, artifacts), strict=True):
         if pair[0].row.installed and "cpu" in pair[0].row.devices:
             try:

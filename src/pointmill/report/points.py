@@ -74,7 +74,8 @@ class PointFindings:
         cloud = joined(thinned(tile.chunks(), _POINTS_DRAWN / tile.count))
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             return None
-        plan, cut = Plan(cloud.xyz, _SIDE), Cut.through(cloud.xyz, wrong_points(cloud))
+        plan = Plan(cloud.xyz, _SIDE)
+        cut = Cut.through(cloud.xyz, wrong_points(cloud))
         strip = joined(chunk[cut.holds(chunk.xyz)] for chunk in tile.chunks())
 
         above = {title: plan.draw(*paint, cut.ends) for title, paint in self._paints(cloud).items()}

@@ -130,7 +130,8 @@ class Runner:
         """False if there are no earlier trials, or their winner can no longer be opened."""
         if not (trials := self._remembered):
             return False
-        best, in_the_long_run = fastest(trials, job / self._setup.callers), fastest(trials)
+        best = fastest(trials, job / self._setup.callers)
+        in_the_long_run = fastest(trials)
         if best is trials[0] and best is not in_the_long_run:
             self.reason = f"{_TOO_SHORT} starting {in_the_long_run.engine}"
             return True

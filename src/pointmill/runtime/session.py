@@ -57,7 +57,9 @@ class Session:
 
     def __init__(self, artifact: Artifact, candidate: Candidate, setup: Setup) -> None:
         started, form = time.perf_counter(), candidate.form
-        self.artifact, self.form, self._owner = artifact, form, artifact.name_of(form)
+        self.artifact = artifact
+        self.form = form
+        self._owner = artifact.name_of(form)
         self.name, self.row, self._setup = candidate.name, candidate.row, setup
         self.threads = setup.options.get(self.name, {}).get("threads", setup.threads)
         try:

@@ -27,10 +27,8 @@ def quantized(
 
     Harm is also measured on `probe`, which is wider than a crop, as inputs in production are.
     """
-    rounding, network = (
-        settings.model_dump(include={*Rounding.model_fields}),
-        copy.deepcopy(original).cpu(),
-    )
+    rounding = settings.model_dump(include={*Rounding.model_fields})
+    network = copy.deepcopy(original).cpu()
     make_quantizable(network, Int8(layers=(), **rounding))
     network.to(next(original.parameters()).device)
     layers, trials = int8_layers(network), list[tuple[Inputs, object]]()
@@ -68,7 +66,9 @@ def _affordable(
     """Those that do least harm for their share of the work or of the weights."""
     gains = np.array([[layers[name].work, layers[name].layer.weight.numel()] for name in harms])
     shares = dict(zip(harms, (gains / gains.sum(axis=0)).max(axis=1), strict=True))
-    chosen, total, worst = set(), 0.0, _OUT_OF_PROPORTION * sum(harms.values())
+    chosen = set()
+    total = 0.0
+    worst = _OUT_OF_PROPORTION * sum(harms.values())
     for name in sorted(harms, key=lambda name: harms[name] / shares[name]):
         if total + harms[name] <= tolerance and harms[name] / shares[name] <= worst:
             chosen.add(name)

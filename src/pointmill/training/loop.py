@@ -112,14 +112,7 @@ class Trainer:
                 (batch, epoch), before = next(batches), now.share
                 moment = Moment(now.step, now.share, epoch)
                 loss = self._gradients(network, batch)
-                due = time.monotonic() - self._saved > _MOST_SECONDS_UNSAVED
-                mine = (
-                    [budget.share_after(now.step + 1), due]
-                    if team.ranks.rank % team.ranks.size == 0
-                    else [0, 0]
-                )
-                agreed = team.total(np.array([loss / team.ranks.size, stop.is_set(), *mine]))
-                loss, asked, now.share, due = agreed.tolist()
+                loss, asked, now.share, due = self._agree(loss, stop.is_set(), budget)
                 self._require_finite(loss)
                 self._optimizer.step(rate := settings.rate(moment), settings.momentum(moment))
                 now.step, now.seconds = now.step + 1, budget.spent
@@ -162,10 +155,8 @@ class Trainer:
 
     def _batches(self, phases: Sequence[Phase]) -> Iterator[tuple[Any, int]]:
         """With the epoch of each, counted within its phase. Every phase gets a step."""
-        taken = self.progress.taken
-        for index, (phase, end) in enumerate(
-            zip(phases, accumulate(p.share for p in phases), strict=True)
-        ):
+        taken, ends = self.progress.taken, accumulate(phase.share for phase in phases)
+        for index, (phase, end) in enumerate(zip(phases, ends, strict=True)):
             if any(later.name in taken for later in phases[index + 1 :]):
                 continue
             stream = endless(phase.loader, taken.setdefault(phase.name, 0))
@@ -179,9 +170,8 @@ class Trainer:
         """Randomness in the network, such as dropout, depends on the step and the rank alone."""
         now, device = self.progress, self._team.device
         keys = [self._settings.seed, now.step, self._team.ranks.rank]
-        torch.default_generator.manual_seed(
-            seed := int(np.random.SeedSequence(keys).generate_state(1)[0])
-        )
+        seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
         _settle_norms(network, Moment(now.step, now.share))
@@ -190,6 +180,14 @@ class Trainer:
         network.zero_grad()
         loss.backward()
         return loss.item()
+
+    def _agree(self, loss: float, stop: bool, budget: Budget) -> list[float]:
+        """The mean loss, whether any rank must stop, the share done, and whether a save is due."""
+        ranks, by_clock = self._team.ranks, [0.0, 0.0]
+        if ranks.turn == 0:
+            unsaved = time.monotonic() - self._saved
+            by_clock = [budget.share_after(self.progress.step + 1), unsaved > _MOST_SECONDS_UNSAVED]
+        return list(self._team.total(np.array([loss / ranks.size, stop, *by_clock])).tolist())
 
     def _mixed_precision(self) -> bool:
         if self._settings.precision != "auto":
@@ -219,10 +217,11 @@ class Trainer:
         improved = now.best is None or validation.score >= now.best
         if improved and planned:
             now.best = validation.score
-        paths = [self._outputs.best] * (improved and planned) + [self._outputs.last]
+        best, last = self._outputs.best, self._outputs.last
+        paths = [best, last] if improved and planned else [last]
         self._save(validation.metrics, *paths)  # a kill between them is safe
         self._validations.update(dict.fromkeys(paths, validation))
-        log.info("Step %d: %s%s", now.step, validation.summary, ", best so far" * improved)
+        log.info("Step %d: %s%s", now.step, validation.summary, ", best so far" if improved else "")
         return improved
 
     def _save(self, metrics: dict[str, Any], *paths: Path) -> None:

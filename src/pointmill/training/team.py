@@ -96,7 +96,9 @@ def joined(ranks: Ranks, device: torch.device) -> Iterator[Team]:
     if ranks.size == 1:
         yield Team(ranks, device)
         return
-    level, threads, ours = log.level, torch.get_num_threads(), not distributed.is_initialized()
+    level = log.level
+    threads = torch.get_num_threads()
+    ours = not distributed.is_initialized()
     if ranks.rank:
         log.setLevel(max(level, logging.ERROR))
     torch.set_num_threads(ranks.threads)
@@ -104,10 +106,8 @@ def joined(ranks: Ranks, device: torch.device) -> Iterator[Team]:
         torch.cuda.set_device(device)
     try:
         if ours:
-            backend, method = (
-                "nccl" if device.type == "cuda" else "gloo",
-                os.environ.get(RENDEZVOUS),
-            )
+            backend = "nccl" if device.type == "cuda" else "gloo"
+            method = os.environ.get(RENDEZVOUS)
             distributed.init_process_group(backend, method, _PATIENCE, ranks.size, ranks.rank)
         yield Team(ranks, device)
     except RuntimeError as error:

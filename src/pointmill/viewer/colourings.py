@@ -32,7 +32,8 @@ def colourings(
 ) -> dict[str, Callable[[], Colouring]]:
     """Those that the cloud has the fields for. The first is the one to start with."""
     cloud, ways = excerpt.cloud, dict[str, Callable[[], Colouring]]()
-    codes, filled = class_codes(cloud), {name for name, own in cloud.fields.items() if own.any()}
+    codes = class_codes(cloud)
+    filled = {name for name, own in cloud.fields.items() if own.any()}
     if verdicts is not None:
         ways["difference"] = partial(_differences, cloud, verdicts)
     if not np.isin(codes, UNLABELLED_CODES).all() or codes.min() != codes.max():

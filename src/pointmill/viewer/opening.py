@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pointmill.config.classes import Classes
+from pointmill.datasets import semantic_kitti
 from pointmill.formats import open_cloud
+from pointmill.formats.semantic_kitti import labels_of
 from pointmill.formats.source import Hints, tell_assumptions
 from pointmill.progress import log
 from pointmill.viewer.box_files import given_boxes, true_boxes
@@ -31,6 +33,8 @@ def open_window(
     if excerpt.is_thinned:
         log.info("%s: %s For more, raise --points.", path, excerpt.summary)
 
+    if not classes and file.label_field and labels_of(path):  # its codes are not those of LAS
+        classes = Classes.of(semantic_kitti.CLASSES)
     window = Window(excerpt, classes, colour, port)
     if true:
         window.add_boxes("True boxes", true, None)

@@ -14,9 +14,12 @@ from pointmill.progress import log, meter
 
 def describe_frames(root: Path, hints: Hints) -> dict[str, Any]:
     """Split as training would. The scans themselves are not read."""
-    cfg, splits, failed = Tree.of({"data": {"path": str(root)}}), {}, {}
+    cfg = Tree.of({"data": {"path": str(root)}})
+    splits = {}
+    failed = {}
     for split in ("train", "val", "test"):
-        dataset, boxes = build_dataset(cfg, entries(cfg, split)[0], split)[1], Counter[str]()
+        dataset = build_dataset(cfg, entries(cfg, split)[0], split)[1]
+        boxes = Counter[str]()
         with meter("Reading", len(dataset)) as bar:
             for index, name in enumerate(dataset.names):
                 try:

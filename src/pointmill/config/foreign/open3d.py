@@ -20,7 +20,8 @@ _CROP_METRES, _CELL_VOXELS = 50, 16  # the square from which the nearest points 
 
 def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Translation:
     t = Translation("Open3D-ML", document)
-    usual = list(_PIPELINES)[str(t.document.at("model.name")) in DETECTORS]
+    detects = str(t.document.at("model.name")) in DETECTORS
+    usual = "ObjectDetection" if detects else "SemanticSegmentation"
     _dataset(t, datasets)
     if t.has("pipeline", pipeline := t.take("pipeline.name", usual), list(_PIPELINES)):
         model, optimizer = _PIPELINES[pipeline]
@@ -68,11 +69,9 @@ def _model(t: Translation, name: str) -> None:
     if name == "RandLANet":
         levels = t.take("model.num_layers")
         widths = t.take("model.dim_output", [16, 64, 128, 256, 512][: levels or 4])
+        ratios = t.take("model.sub_sampling_ratio", [4] * 6)
         t.put("network.widths", widths[:levels])
-        t.put(
-            "network.subsampling",
-            t.take("model.sub_sampling_ratio", [4] * 6)[: len(widths[:levels])],
-        )
+        t.put("network.subsampling", ratios[: len(widths[:levels])])
         t.differences.append(
             "RandLANet takes pointmill's point features and a head for each point, and encodes "
             "only relative positions."
@@ -95,32 +94,28 @@ def _augmentation(t: Translation) -> None:
     if "rotate" in t.document.at("model.augment"):
         method = t.take("model.augment.rotate.method", "vertical")
         settings["rotate"] = t.has("rotation", method, ["vertical"])
-    least, most = t.take("model.augment.scale.min_s", 1), t.take("model.augment.scale.max_s", 1)
+    least = t.take("model.augment.scale.min_s", 1)
+    most = t.take("model.augment.scale.max_s", 1)
     settings["scale"] = t.symmetric_scale(least, most)
     settings["jitter"] = t.take("model.augment.noise.noise_std", 0)
     t.put("training.augmentation", settings)
 
 
 def _length_and_rate(t: Translation, optimizer_type: str) -> None:
-    epochs, crops = t.take("pipeline.max_epoch"), t.take("dataset.steps_per_epoch_train")
+    epochs = t.take("pipeline.max_epoch")
+    crops = t.take("dataset.steps_per_epoch_train")
     steps = crops and math.ceil(crops / t.document.at("pipeline.batch_size", 4))
-    if epochs is not None:
-        t.put(
-            *(
-                ("training.steps", max(epochs, 1) * steps)
-                if steps
-                else ("training.epochs", max(epochs, 1))
-            )
-        )
+    if epochs is not None and steps:
+        t.put("training.steps", max(epochs, 1) * steps)
+    elif epochs is not None:
+        t.put("training.epochs", max(epochs, 1))
 
     rate = t.take("pipeline.optimizer.lr") or t.take("pipeline.learning_rate")
     gamma = t.take("pipeline.scheduler_gamma")
     if rate or gamma:
         beta1, beta2 = t.take("pipeline.optimizer.betas", [0.9, 0.999])
-        decay, clip = (
-            t.take("pipeline.optimizer.weight_decay", 0),
-            t.take("pipeline.grad_clip_norm"),
-        )
+        decay = t.take("pipeline.optimizer.weight_decay", 0)
+        clip = t.take("pipeline.grad_clip_norm")
         optimizer = {"type": optimizer_type, "beta1": beta1, "beta2": beta2, "weight_decay": decay}
         t.put("training.optimizer", optimizer | {"clip_norm": clip})
         kind = (

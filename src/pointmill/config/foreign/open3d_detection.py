@@ -28,7 +28,8 @@ def detector(t: Translation) -> None:
     t.carry({"model.head.nms_pre": "network.most_boxes"})
     t.pillars(t.take("model.voxelize.voxel_size"))
     if sizes := t.take("model.head.sizes"):
-        ranges, matching = t.take("model.head.ranges"), t.take("model.head.iou_thr", [[0.35, 0.5]])
+        ranges = t.take("model.head.ranges")
+        matching = t.take("model.head.iou_thr", [[0.35, 0.5]])
         for n, name in enumerate(t.document.at("model.classes")):
             t.anchors(name, sizes[n], ranges[n % len(ranges)][2], matching[n % len(matching)])
     if (transforms := t.take("model.augment")) is not None:

@@ -63,9 +63,8 @@ class Translation:
     def anchors(self, name: str, size: Sequence[float], base: float, matching: Any) -> None:
         """Their sizes are width, length and height."""
         width, length, height = size
-        self.settings.setdefault("data", {}).setdefault("shapes", {})[name] = [
-            length, width, height, round(base + height / 2, 6)
-        ]  # fmt: skip
+        shape = [length, width, height, round(base + height / 2, 6)]
+        self.settings.setdefault("data", {}).setdefault("shapes", {})[name] = shape
         self.settings.setdefault("training", {}).setdefault("matching", {})[name] = matching
 
     def pasting(self, counts: Mapping[str, int], least_points: Mapping[str, int]) -> dict[str, Any]:

@@ -54,7 +54,8 @@ class Simulated:
     """Scenes of every style, under every sensor. Validation gets other scenes than training."""
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self._options, self._seed = validate(_Simulation, own_entry(cfg).options), _seed(split)
+        self._options = validate(_Simulation, own_entry(cfg).options)
+        self._seed = _seed(split)
 
     def __len__(self) -> int:
         return self._options.scenes

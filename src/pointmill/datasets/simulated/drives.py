@@ -62,7 +62,8 @@ def simulate_drive(seed: int) -> tuple[PointCloud, Boxes]:
         own, eye = turned(rays, -box[6]), turned(-box[:3], -box[6])
         for part in np.array(_KINDS[name][2]) * np.tile(box[3:6], 2):
             hit = _entry(eye - part[:3], own, part[3:] / 2)
-            shade[hit < distance], distance = rng.uniform(0.05, 0.9), np.minimum(hit, distance)
+            shade[hit < distance] = rng.uniform(0.05, 0.9)
+            distance = np.minimum(hit, distance)
     xyz = rays * (distance + rng.normal(0, 0.015, len(rays)))[:, None]
     cloud = PointCloud(xyz, {"intensity": shade.astype(np.float32)})[distance < 1.2 * _REACH]
     owners = box_of_points(cloud.xyz, things.values)
@@ -86,5 +87,6 @@ def _entry(eye: np.ndarray, rays: np.ndarray, half: np.ndarray) -> np.ndarray:
     """How far along each ray it meets a box around the origin."""
     with np.errstate(divide="ignore"):
         one, other = (-half - eye)[:, None] / rays.T, (half - eye)[:, None] / rays.T
-    near, far = np.minimum(one, other).max(axis=0), np.maximum(one, other).min(axis=0)
+    near = np.minimum(one, other).max(axis=0)
+    far = np.maximum(one, other).min(axis=0)
     return np.where((near < far) & (near > 0), near, np.inf)

@@ -79,7 +79,8 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     """Returns with intensity, return numbers and LAS class codes."""
     sensor, terrain = sensor or Sensor(), scene.terrain
     pulses = _Pulses(terrain, density, sensor, rng)
-    count, soil = len(pulses.x), bumps(terrain.axis, spread(4, 30, rng), rng)
+    count = len(pulses.x)
+    soil = bumps(terrain.axis, spread(4, 30, rng), rng)
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
     shade = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
@@ -99,7 +100,8 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         np.concatenate(part) for part in zip((code[:0], rise[:0]), *echoes, strict=True)
     )
     clear = height > rise[leaf] + _LOWEST_LEAF
-    pulse, rise = np.append(np.arange(count), leaf[clear]), np.append(rise, height[clear])
+    pulse = np.append(np.arange(count), leaf[clear])
+    rise = np.append(rise, height[clear])
     code = np.append(code, np.full(clear.sum(), VEGETATION))
     shade = np.append(shade, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
 
@@ -108,7 +110,8 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))
     ]
     pulse, rise = pulse[kept], rise[kept]
-    number, total = _place_in_pulse(pulse) + 1, np.bincount(pulse, minlength=count)[pulse]
+    number = _place_in_pulse(pulse) + 1
+    total = np.bincount(pulse, minlength=count)[pulse]
     z = (
         pulses.ground[pulse]
         + pulses.error[pulse]
@@ -136,7 +139,8 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
 def _strip(size: float, density: float, sensor: Sensor, rng: Rng) -> np.ndarray:
     """Scan lines at any heading, as x + i y."""
     gap, reach = (density * sensor.line_gap) ** -0.5, 0.71 * size
-    lines, pulses = np.arange(-reach, reach, gap * sensor.line_gap), np.arange(-reach, reach, gap)
+    lines = np.arange(-reach, reach, gap * sensor.line_gap)
+    pulses = np.arange(-reach, reach, gap)
     place = lines[:, None] + 1j * (pulses + gap * rng.random((len(lines), 1)))
     place += gap * sensor.jitter * (rng.random(place.shape) + 1j * rng.random(place.shape))
     place = place.ravel() * np.exp(1j * rng.uniform(0, np.pi))

@@ -55,7 +55,8 @@ class Style:
         relief = (
             rng.uniform(0.05, 1) if kind == 0 else spread(0.015, 0.7 if kind < 3 else 0.25, rng)
         )
-        busy, green = spread(0.5, 1.6, rng), rng.random() < (0.85 if kind else 0.7)
+        busy = spread(0.5, 1.6, rng)
+        green = rng.random() < (0.85 if kind else 0.7)
         return cls(
             Landform.draw(relief, rng),
             {name: count * busy for name, count in _SETTLEMENTS[kind].items()},
@@ -136,8 +137,11 @@ def random_scene(
 
 class _Site:
     def __init__(self, terrain: Terrain, rng: Rng) -> None:
-        self.terrain, self._rng, self._grain = terrain, rng, rng.uniform(0, np.pi)
-        self.taken, self._roads = terrain.water.copy(), np.zeros_like(terrain.water)
+        self.terrain = terrain
+        self._rng = rng
+        self._grain = rng.uniform(0, np.pi)
+        self.taken = terrain.water.copy()
+        self._roads = np.zeros_like(terrain.water)
         self.solids: list[Solid] = []
         self.trees: list[Tree] = []
 
@@ -172,7 +176,8 @@ class _Site:
         rng, terrain = self._rng, self.terrain
         road = self.plot(3 * terrain.size, spread(3.5, 22, rng))
         along = np.arange(-road.length / 2, road.length / 2, 4.0)
-        x, y = road.x + along * np.cos(road.heading), road.y + along * np.sin(road.heading)
+        x = road.x + along * np.cos(road.heading)
+        y = road.y + along * np.sin(road.heading)
         inside = (np.minimum(x, y) > -10) & (np.maximum(x, y) < terrain.size + 10)
         if inside.sum() < 3:
             return
@@ -200,11 +205,9 @@ class _Site:
 
     def add_fence(self) -> None:
         rng = self._rng
-        line, height, hedge = (
-            self.plot(spread(6, 40, rng), 0.3),
-            rng.uniform(0.9, 2.3),
-            rng.random() < 0.5,
-        )
+        line = self.plot(spread(6, 40, rng), 0.3)
+        height = rng.uniform(0.9, 2.3)
+        hedge = rng.random() < 0.5
         thickness, cover = rng.uniform(0.1, 0.4), rng.uniform(0.4, 1)
         if not self.take(line, 0.7):
             return
@@ -232,9 +235,11 @@ class _Site:
 
     def plant(self, per_hectare: np.ndarray, usual_height: float) -> None:
         rng, cell = self._rng, self.terrain.cell
-        conifers, leafy = rng.choice([0, 0.3, 0.9]) * (usual_height > 3), rng.uniform(0.5, 0.97)
+        conifers = rng.choice([0, 0.3, 0.9]) * (usual_height > 3)
+        leafy = rng.uniform(0.5, 0.97)
         for spot in np.argwhere(rng.random(per_hectare.shape) < per_hectare * cell * cell / 1e4):
-            height, conifer = usual_height * rng.uniform(0.45, 1.4), rng.random() < conifers
+            height = usual_height * rng.uniform(0.45, 1.4)
+            conifer = rng.random() < conifers
             radius = height**0.65 * rng.uniform(0.55, 1) * (0.65 if conifer else 1)
             cover = max(leafy, 0.85) if conifer else leafy
             x, y = (spot + rng.random(2)) * cell

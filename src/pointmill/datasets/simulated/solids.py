@@ -98,13 +98,13 @@ def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 
 def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     """Town houses, wall to wall around a yard."""
-    usual, depth, pitched = ground.mean() + spread(6, 22, rng), rng.uniform(8, 14), rng.random()
+    usual = ground.mean() + spread(6, 22, rng)
+    depth = rng.uniform(8, 14)
+    pitched = rng.random()
     for turn in range(4):
         length, width = (plot.length, plot.width)[:: -1 if turn % 2 else 1]
-        street, houses = (
-            plot.part(0, 0, 0, 0, turn * np.pi / 2),
-            max(1, int(length / spread(6, 30, rng))),
-        )
+        street = plot.part(0, 0, 0, 0, turn * np.pi / 2)
+        houses = max(1, int(length / spread(6, 30, rng)))
         for number in range(houses * (rng.random() < 0.9)):
             along = (number + 0.5) * length / houses - length / 2
             part = street.part(along, (width - depth) / 2, length / houses, depth)

@@ -17,7 +17,8 @@ def with_strays(cloud: PointCloud, share: float, rng: Rng) -> PointCloud:
     if not len(ground):
         return cloud
     cell = np.unique(xyz[:, :2] // _CELL @ [1, 1j], return_inverse=True)[1]
-    lowest, highest = np.full(cell.max() + 1, np.inf), np.full(cell.max() + 1, -np.inf)
+    lowest = np.full(cell.max() + 1, np.inf)
+    highest = np.full(cell.max() + 1, -np.inf)
     np.minimum.at(lowest, cell, xyz[:, 2])
     np.maximum.at(highest, cell, xyz[:, 2])
 

@@ -115,7 +115,8 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
     if form.cliff:
         z += _cliffs(axis, form.cliff, rng)
     if form.rock:
-        terrain.rock, rugged = patches(axis, 50, form.rock, rng), spread(0.03, 0.25, rng)
+        terrain.rock = patches(axis, 50, form.rock, rng)
+        rugged = spread(0.03, 0.25, rng)
         for length in (14, 5, 2):
             crags = np.abs(bumps(axis, length, rng)) * rng.choice([-1, 1])
             z += terrain.rock * (crags - crags.mean()) * length * rugged * rng.random()
@@ -143,9 +144,7 @@ def _cliffs(axis: np.ndarray, height: float, rng: Rng) -> np.ndarray:
     inland = length / 2 * bumps(axis, length, rng)
     inland += bumps(axis, 12, rng) * rng.uniform(0, 3) - np.median(inland)
     face = np.clip(inland / (height * spread(0.02, 0.7, rng)) + 0.5, 0, 1)
-    brow, rounded = (
-        np.tanh(np.maximum(inland, 0) / (height * spread(0.4, 2, rng))),
-        rng.random() * 0.7,
-    )
+    brow = np.tanh(np.maximum(inland, 0) / (height * spread(0.4, 2, rng)))
+    rounded = rng.random() * 0.7
     scale = np.clip(1 + 0.5 * bumps(axis, length, rng), 0, 1.5)
     return np.asarray(height * scale * ((1 - rounded) * face + rounded * brow))

@@ -35,7 +35,9 @@ class Objects:
     @classmethod
     def read(cls, path: Path, also: Collection[str] | None = ()) -> "Objects":
         """`also` has the types that may occur beside KITTI's. With None, any may."""
-        known, names, rows = {name.casefold(): name for name in (*(also or ()), *TYPES)}, [], []
+        known = {name.casefold(): name for name in (*(also or ()), *TYPES)}
+        names = []
+        rows = []
         for number, line in read_lines(path):
             name, *words = line.split()
             if len(words) not in (_VALUES, _VALUES + 1):

@@ -113,7 +113,8 @@ def open_tables(folder: Path, changed: tuple[int, ...]) -> Tables:
 def _matrix(pose: Record) -> np.ndarray:
     """4 x 4, from a quaternion and a translation."""
     w, x, y, z = np.divide(pose["rotation"], np.linalg.norm(pose["rotation"]))
-    cross, matrix = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), np.eye(4)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    matrix = np.eye(4)
     matrix[:3, :3] += 2 * w * cross + 2 * cross @ cross
     matrix[:3, 3] = pose["translation"]
     return matrix

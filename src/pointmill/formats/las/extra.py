@@ -34,7 +34,10 @@ class Widening:
         cls, names: Collection[str], point_format: laspy.PointFormat, vlrs: Sequence[bytes]
     ) -> "Widening":
         """`vlrs` has the payload of each that describes extra bytes."""
-        dtype, size, starts, new = point_format.dtype(), point_format.size, {}, b""
+        dtype = point_format.dtype()
+        size = point_format.size
+        starts = {}
+        new = b""
         for name in names:
             if name not in dtype.names:
                 starts[name], size = size, size + 4

@@ -159,7 +159,9 @@ class LasFile(Reader):
 
     def _write(self, path: Path, updates: Iterator[Update], kept: Spill, threads: int) -> None:
         compress, point_format = path.suffix.lower() == ".laz", self._header.point_format
-        container, counts, (first, updates) = self._container, self._chunk_counts(), peek(updates)
+        container = self._container
+        counts = self._chunk_counts()
+        (first, updates) = peek(updates)
         end = self._laz.end if self._laz else container.points_start + self.count * self._size
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
         with self._original.open() as source, atomic_file(path) as out, laz.writing():

@@ -61,7 +61,8 @@ def splice_classes(
 
 def _compress(pieces: list[np.ndarray], threads: int) -> list[bytes]:
     """One compressed chunk of bare records for each piece."""
-    vlr, stream = lazrs.LazVlr.new_for_compression(_BARE.id, 0, True), io.BytesIO()
+    vlr = lazrs.LazVlr.new_for_compression(_BARE.id, 0, True)
+    stream = io.BytesIO()
     bare = [np.zeros((len(piece), _BARE.size), np.uint8) for piece in pieces]
     for records, piece in zip(bare, pieces, strict=True):
         records[:, CODED_FROM] = piece

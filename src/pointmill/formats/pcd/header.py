@@ -52,7 +52,8 @@ class Header:
             raise DamageError(f"its DATA is {encoding[:40]!r}, not one of {', '.join(_ENCODINGS)}")
 
         stored, kinds = entries.get("FIELDS", []), entries.get("TYPE", [])
-        sizes, counts = _numbers(entries, "SIZE"), _numbers(entries, "COUNT") or [1] * len(stored)
+        sizes = _numbers(entries, "SIZE")
+        counts = _numbers(entries, "COUNT") or [1] * len(stored)
         if not len(stored) == len(kinds) == len(sizes) == len(counts) or 0 in counts:
             raise DamageError("its FIELDS, SIZE, TYPE and COUNT do not agree")
         types = [f"{kind.upper()}{size}" for kind, size in zip(kinds, sizes, strict=True)]

@@ -36,7 +36,9 @@ class _Ply(Reader):
     rewrites = (".ply",)
 
     def __init__(self, original: Original, header: Header, stream: BinaryIO) -> None:
-        self._original, self._header, self._body = original, header, stream.tell()
+        self._original = original
+        self._header = header
+        self._body = stream.tell()
         self._vertex, self._dtype = header.vertex, header.vertex.dtype
         self._schema = Schema.of(self._dtype)
         self.name, self.count = original.name, header.vertex.count

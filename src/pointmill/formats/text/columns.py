@@ -37,7 +37,8 @@ def fit_names(names: list[str], columns: Sequence[Cells], owner: str) -> list[st
 def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[str]:
     """For a table with no header. Columns that could be anything get an empty name."""
     numbers = [np.array(list(map(dialect.number, cells)), float) for cells in columns]
-    whole, width = [all(map(float.is_integer, values)) for values in numbers], len(columns)
+    whole = [all(map(float.is_integer, values)) for values in numbers]
+    width = len(columns)
     if width < 3 or any(all(dialect.number(c) is None for c in cells) for cells in columns[:3]):
         raise LayoutError(f"it has no header, and does not start with three numbers. {NAME_THEM}")
     if cause := _split_numbers(columns, dialect):

@@ -30,11 +30,10 @@ class Stock:
                 found.append((scene.classes[number], np.hypot(box[0], box[1]), box, points))
         found.sort(key=lambda item: item[:2])
         self._classes, self._ranges = (np.array([item[n] for item in found]) for n in (0, 1))
-        self._values, self._points = np.array([i[2] for i in found]), [i[3] for i in found]
-        self._settings, held = (
-            settings,
-            np.bincount(self._classes.astype(int), minlength=len(names)),
-        )
+        self._values = np.array([i[2] for i in found])
+        self._points = [i[3] for i in found]
+        self._settings = settings
+        held = np.bincount(self._classes.astype(int), minlength=len(names))
         if isinstance(settings.paste, int):  # fewer of a rare class, which would be learnt by heart
             self._wanted = np.ceil(settings.paste * np.sqrt(held / max(held.max(), 1))).astype(int)
         else:
@@ -68,7 +67,8 @@ class Stock:
         classes = classes[: len(ground)]
         spots = ground[rng.integers(max(len(ground), 1), size=len(classes))]
         spots[:, :2] += rng.normal(0, _ROAM, (len(spots), 2))
-        span, ranges = 2 * _NEARER * (self._ranges.max() + 1), np.hypot(spots[:, 0], spots[:, 1])
+        span = 2 * _NEARER * (self._ranges.max() + 1)
+        ranges = np.hypot(spots[:, 0], spots[:, 1])
         keys, bounds = self._classes * span + self._ranges, (ranges / _FARTHER, ranges * _NEARER)
         first, end = (np.searchsorted(keys, classes * span + b.clip(0, span - 1)) for b in bounds)
         spots, picks = spots[end > first], rng.integers(first[end > first], end[end > first])
@@ -82,10 +82,8 @@ class Stock:
 
     def _placed(self, pick: int, box: np.ndarray, side: float, rng: Rng) -> np.ndarray:
         """With as many points as it would have at its new range, less any that something hides."""
-        points = self._points[pick]
-        points = points[
-            rng.random(len(points)) < self._ranges[pick] ** 2 / (box[:2] @ box[:2] + 1e-9)
-        ]
+        share = self._ranges[pick] ** 2 / (box[:2] @ box[:2] + 1e-9)
+        points = self._points[pick][rng.random(len(self._points[pick])) < share]
         points[:, 1] *= side
         points[:, :3] = turned(points[:, :3], box[6])
         if len(points) > 10 and rng.random() < self._settings.occlusion:

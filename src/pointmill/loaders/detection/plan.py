@@ -32,12 +32,8 @@ def plan_detection(
     asked, defaults = spelt_out_request({**request, "task": "detection"})
     first: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
     data, tree = first.data, Tree.of(first)
-    if (
-        data.classes
-        and data.ignored is not None
-        and data.range
-        and {*data.shapes} == {*data.classes}
-    ):
+    has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
+    if has_shapes and data.ignored is not None and data.range:
         return first
 
     frames, usual = _read(tree, PHASES)
@@ -45,7 +41,8 @@ def plan_detection(
     names = np.concatenate([frame.boxes.names for frame in frames])
     values = np.concatenate([frame.boxes.values for frame in frames])
     classes = data.classes or _classes_in(names.tolist(), usual)
-    numbers, owner = class_numbers(names, classes), title(entries(tree, "train")[0])
+    numbers = class_numbers(names, classes)
+    owner = title(entries(tree, "train")[0])
     if not (numbers >= 0).any():
         found = ", ".join(sorted(set(names.tolist()))) or "none"
         raise PointmillError(f"{owner}: no box is in a class (names found: {found}). Use --class.")
@@ -103,11 +100,12 @@ def _classes_in(names: list[str], usual: list[str]) -> dict[str, list[str]]:
 
 def _range_around(values: np.ndarray) -> tuple[float, ...]:
     """As far to one side of the sensor as to the other, unless all boxes are ahead of it."""
-    low, high = (
-        f(values[:, :3] + s * values[:, 3:6] / 2, axis=0) for f, s in ((np.min, -1), (np.max, 1))
-    )
+    centres, halves = values[:, :3], values[:, 3:6] / 2
+    low = (centres - halves).min(axis=0)
+    high = (centres + halves).max(axis=0)
     x, y, _ = np.ceil(np.maximum(high, -low) + _BEYOND).tolist()
-    bottom, top = math.floor(low[2] - _BEYOND[2]), math.ceil(high[2] + _BEYOND[2])
+    bottom = math.floor(low[2] - _BEYOND[2])
+    top = math.ceil(high[2] + _BEYOND[2])
     return 0 if values[:, 0].min() > 0 else -x, -y, bottom, x, y, top
 
 

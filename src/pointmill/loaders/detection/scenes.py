@@ -31,9 +31,8 @@ class Scene:
     @property
     def counts(self) -> np.ndarray:
         """The points inside each box."""
-        return np.bincount(
-            box_of_points(self.scan, self.values) + 1, minlength=len(self.values) + 1
-        )[1:]
+        inside = box_of_points(self.scan, self.values)
+        return np.bincount(inside[inside >= 0], minlength=len(self.values))
 
     def around(self, middle: np.ndarray, reach: float) -> "Scene":
         near = (self.scan[:, 0] - middle[0]) ** 2 + (self.scan[:, 1] - middle[1]) ** 2 < reach**2
@@ -61,10 +60,8 @@ def vary_objects(scene: Scene, settings: BoxAugmentation, rng: Rng) -> Scene:
 
     scan, owners = scene.scan.copy(), scene.owners
     owner = owners[moved := np.flatnonzero(owners >= 0)]
-    local = (
-        turned(scan[moved, :3] - old[owner, :3], -old[owner, 6])
-        * (new[:, 3:6] / old[:, 3:6])[owner]
-    )
+    stretch = new[:, 3:6] / old[:, 3:6]
+    local = turned(scan[moved, :3] - old[owner, :3], -old[owner, 6]) * stretch[owner]
     scan[moved, :3] = turned(local, new[owner, 6]) + new[owner, :3]
     gain, shade = 2 ** rng.normal(0, settings.brightness, count)[owner], scan[moved, BRIGHTNESS]
     lit = shade.clip(0) * gain
@@ -77,8 +74,10 @@ def vary_scene(
 ) -> tuple[Scene, np.ndarray]:
     """With where `spot`, an x and y, has gone."""
     flips = np.where((rng.random(2) < 0.5) & [settings.reverse, settings.mirror], -1, 1)
-    turn, scale = rng.uniform(-1, 1) * settings.turn, 1 + rng.uniform(-1, 1) * settings.scale
-    matrix, shift = scale * turned(np.diag([*flips, 1.0]), turn), rng.normal(0, settings.shift, 3)
+    turn = rng.uniform(-1, 1) * settings.turn
+    scale = 1 + rng.uniform(-1, 1) * settings.scale
+    matrix = scale * turned(np.diag([*flips, 1.0]), turn)
+    shift = rng.normal(0, settings.shift, 3)
     scan = scene.scan[rng.random(len(scene.scan)) < rng.uniform(settings.thinning, 1)]
     scan[:, :3] = scan[:, :3] @ matrix.astype(np.float32) + shift.astype(np.float32)
     if rng.random() < settings.field_dropout:

@@ -34,7 +34,7 @@ _STOCK_FRAMES, _VALIDATION_FRAMES, _BYTES_KEPT = 4000, 300, 2**29
 class DetectionWrapper:
     """A training sample has a changed `scene` with its `inputs` and `targets`.
 
-    Any other has a `frame` and its `scan` as they are, and a batch of those is a list.
+    Any other has its `index`, a `frame` and its `scan` as they are, and a batch of those is a list.
     """
 
     seeds_itself, plan = True, staticmethod(plan_detection)
@@ -94,14 +94,9 @@ class DetectionWrapper:
                 name: torch.from_numpy(array.astype("f") if array.dtype == float else array)
                 for name, array in targets.items()
             },
-            **{
-                name: [sample[key] for sample in samples if key in sample]
-                for name, key in {
-                    "scenes": "scene",
-                    "grids": "grid",
-                    "proposals": "proposals",
-                }.items()
-            },
+            "scenes": [sample["scene"] for sample in samples],
+            "grids": [sample["grid"] for sample in samples],
+            "proposals": [sample["proposals"] for sample in samples if "proposals" in sample],
         }
 
     def _varied(self, scene: Scene, rng: Rng) -> tuple[Scene, Grid]:
@@ -118,7 +113,8 @@ class DetectionWrapper:
         if index in self._kept:
             return self._kept[index]
         frame = frame_of(self.dataset, index)
-        scan, classes = scan_of(frame.cloud()), class_numbers(frame.boxes.names, self.spec.classes)
+        scan = scan_of(frame.cloud())
+        classes = class_numbers(frame.boxes.names, self.spec.classes)
         return Scene(scan[self.spec.within_range(scan, (0, 1))], frame.boxes.values, classes)
 
     def _first_pass(self, ready_by: float) -> Iterator[Scene]:

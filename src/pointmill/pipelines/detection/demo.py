@@ -25,5 +25,6 @@ def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
     run = train(data, out=folder, steps=_STEPS, device=device, overwrite=True)
     evaluation = evaluate(run.model_dir, data / "test", device=device)
     result = next(Predictor(run.model_dir, device=device)(scan))
-    boxes, picture = result.save(folder / "boxes.json"), result.save(folder / "boxes.png")
+    boxes = result.save(folder / "boxes.json")
+    picture = result.save(folder / "boxes.png")
     return Demo(evaluation, boxes, picture, run.report)

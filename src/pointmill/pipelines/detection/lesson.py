@@ -64,7 +64,7 @@ class DetectionLesson(TaskLesson):
         ]
         sets = [BoxEvaluation.of(list(own.values()), spec.classes) for own in attempts]
 
-        prefixes = [f"set_{number}/" * (len(sets) > 1) for number in range(len(sets))]
+        prefixes = [f"set_{number}/" if len(sets) > 1 else "" for number in range(len(sets))]
         curves = {
             prefix + name: curve
             for prefix, evaluation in zip(prefixes, sets, strict=True)

@@ -53,7 +53,9 @@ def _probes(spec: DetectionSpec) -> Probes:
 
 def _simulated_inputs(spec: DetectionSpec, columns: int, rows: int, boxes: int) -> Arrays:
     cloud, truth = simulate_drive(0)
-    scan, values, cell = scan_of(cloud)[::4], truth.values[:boxes], spec.network.pillar_size
+    scan = scan_of(cloud)[::4]
+    values = truth.values[:boxes]
+    cell = spec.network.pillar_size
     x, y = (values[0, :2] - [columns * cell / 2, rows * cell / 2]).tolist()
     inputs = pillar_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec)
     if spec.network.refinements:

@@ -30,7 +30,9 @@ def attempts_at(
     network: Net, samples: Iterable[dict[str, Any]], team: Team, board: Board, stage: str, step: int
 ) -> dict[int, Attempt]:
     """Each rank gives its own samples, and gets the attempts at all, by their `index`."""
-    spec, finder, mine = network.spec, BoxFinder(network.spec, network.run), {}
+    spec = network.spec
+    finder = BoxFinder(network.spec, network.run)
+    mine = {}
     with single_threaded_operators(), ThreadPoolExecutor(threads := team.ranks.threads) as pool:
         found = map_ahead(pool, lambda s: (s, finder(s["scan"], LEAST_SCORE)), samples, threads)
         for number, (sample, boxes) in enumerate(found):
@@ -51,7 +53,7 @@ def score_datasets(
 ) -> BoxEvaluation:
     """Several datasets are pooled if all of them have a camera, or none does."""
     places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
-    mine = range(team.ranks.rank % team.ranks.size, len(places), team.ranks.size)
+    mine = range(team.ranks.turn, len(places), team.ranks.size)
 
     def sample(index: int) -> dict[str, Any]:
         bar.advance(1)

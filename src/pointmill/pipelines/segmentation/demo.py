@@ -41,7 +41,8 @@ def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
     evaluation = evaluate(run.model_dir, data / "test", save=f"{folder}/classified/")
 
     classified = folder / "classified" / next(iter(evaluation.files)).name
-    cloud, names = read(classified), {code: name for name, code in _CLASSES.items()}
+    cloud = read(classified)
+    names = {code: name for name, code in _CLASSES.items()}
     with atomic_file(picture := folder / "classified.png") as stream:
         top_view(cloud.xyz, cloud.fields["classification"], names).save(stream, "PNG")
     return Demo(evaluation, classified, picture, run.report)

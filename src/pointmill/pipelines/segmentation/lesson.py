@@ -54,7 +54,8 @@ class SegmentationLesson(TaskLesson):
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         settings, targets = self._experiment.training, batch["targets"].to(self._team.device)
         logits = network(self.inputs(batch)).float()
-        self._latest, views = (batch, logits.detach()), len(logits) // len(targets)
+        self._latest = (batch, logits.detach())
+        views = len(logits) // len(targets)
         loss = segmentation_loss(logits, targets.repeat(views, 1), self._weights, settings.soft_iou)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
 

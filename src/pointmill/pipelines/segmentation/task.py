@@ -62,8 +62,10 @@ def _transfer(source: Net, target: Net) -> None:
             if name.casefold() in names
             else scheme.index_of_code[codes[0]]
         )
-        unseen += [name] * int(known < 0)
-        for key in _CLASS_LAYER if known >= 0 else ():
+        if known < 0:
+            unseen.append(name)
+            continue
+        for key in _CLASS_LAYER:
             fresh[key][row] = weights[key][known]
     target.load_state_dict(weights | {key: fresh[key].clone() for key in _CLASS_LAYER})
     if unseen:

@@ -91,8 +91,9 @@ def _reports(
         )
     in_memory = isinstance(source(0).reader, MemoryReader)
     files = [] if in_memory else list(map(source, range(len(dataset))))
-    places, claims = find_places(files, labeller.spec), Claims(file.path for file in files)
-    mine = range(team.ranks.rank % team.ranks.size, len(dataset), team.ranks.size)
+    places = find_places(files, labeller.spec)
+    claims = Claims(file.path for file in files)
+    mine = range(team.ranks.turn, len(dataset), team.ranks.size)
     with (
         closing(Lender(labeller, places, [files[i].path for i in mine if files])) as lender,
         meter("Testing", len(mine)) as bar,

@@ -40,7 +40,8 @@ class DetectionPredictor(SamplePredictor):
     ) -> None:
         """`calib`, a file or a folder, is for results that are saved as KITTI's label files."""
         self.spec = DetectionSpec.of(self._package.artifact.require_bundle())
-        self.classes, self._hints = list(self.spec.classes), Hints.of(units, columns)
+        self.classes = list(self.spec.classes)
+        self._hints = Hints.of(units, columns)
         self._threshold = _checked(score_threshold, self.spec.network.score_threshold)
         self._calib = Path(calib) if calib else None
         super().load()
@@ -54,11 +55,8 @@ class DetectionPredictor(SamplePredictor):
 
     def find(self, scan: np.ndarray, least: float, unannounced: int) -> Boxes:
         """`unannounced` is how many scans like it the choice of engine has yet to hear of."""
-        if (
-            unannounced
-            and self.model.undecided
-            and len(inside := scan[self.spec.within_range(scan)])
-        ):
+        deciding = unannounced and self.model.undecided
+        if deciding and len(inside := scan[self.spec.within_range(scan)]):
             sample = self._finder.inputs(inside, self.spec.grid_over(inside))
             self.model.expect(unannounced * size_of(sample), sample)
         return self._finder(scan, least)
@@ -75,7 +73,7 @@ class DetectionPredictor(SamplePredictor):
                 fail(sample.origin.path, error)
                 continue
             least = settings.get("least", self._threshold)
-            boxes = self.find(scan, least, len(samples) * (sample is samples[0]))
+            boxes = self.find(scan, least, len(samples) if sample is samples[0] else 0)
             if len(scan) and not len(boxes) and not self.spec.within_range(scan).any():
                 log.warning(
                     "%s has no point in the model's range, %s. Give metres from the sensor.",

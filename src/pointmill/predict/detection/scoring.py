@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.detection import DetectionData
-from pointmill.config.settings import validate
+from pointmill.config.detection import box_classes
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries
 from pointmill.datasets.folder import split_folders
@@ -47,7 +46,7 @@ def score_boxes(
     """On the validation split, if there is one. `iou` is what a match must exceed."""
     if iou is not None and not 0 < iou < 1:
         raise ConfigError(f"iou must lie between 0 and 1, not {iou}.")
-    given = validate(DetectionData, {"classes": classes or None}).classes or {}
+    given = box_classes(classes)
     entry = {"path": str(data), "units": units, "columns": columns}
     if Path(model).is_dir() and not find_bundle(Path(model)):
         if save is not None:
@@ -59,7 +58,8 @@ def score_boxes(
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
         is_root = bool(labelled_folder(Path(data)) or "train" in split_folders(Path(data)))
-        dataset, out = _validation_set(entry, scored, is_root), None if save is None else Path(save)
+        dataset = _validation_set(entry, scored, is_root)
+        out = None if save is None else Path(save)
         attempts, failed = _detect(predictor, dataset, out, checks_names=not given)
         least = predictor.spec.network.score_threshold
     if not attempts:
@@ -75,7 +75,8 @@ def score_boxes(
 
 def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = False) -> Any:
     """Data that `trains_too` and has no split is split as training would."""
-    cfg = Tree.of({"data": {"train": [entry] * trains_too, "val": [entry], "classes": classes}})
+    train = [entry] if trains_too else []
+    cfg = Tree.of({"data": {"train": train, "val": [entry], "classes": classes}})
     if not len(dataset := build_dataset(cfg, entries(cfg, "val")[0], "val")[1]):
         raise PointmillError(f"{entry['path']}: it has no frames to score. Check its splits.")
     return dataset
@@ -95,8 +96,8 @@ def _detect(
         frame = frame_of(dataset, index)
         if checks_names:
             frame.require_known([*known, *spec.ignored])
-        scan = scan_of(frame.cloud())
-        made = Attempt.at(frame, predictor.find(scan, LEAST_SCORE, len(dataset) * (not index)))
+        scan, unannounced = scan_of(frame.cloud()), 0 if index else len(dataset)
+        made = Attempt.at(frame, predictor.find(scan, LEAST_SCORE, unannounced))
         if out:
             made.save(out)
         return made
@@ -107,7 +108,8 @@ def _detect(
 def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
     """A frame with no file counts as having no boxes or, if there is no split, is left out."""
     files = box_files_in(folder / "data" if (folder / "data").is_dir() else folder)
-    in_camera, own = hasattr(dataset, "objects"), [n for names in given.values() for n in names]
+    in_camera = hasattr(dataset, "objects")
+    own = [n for names in given.values() for n in names]
     names = dataset.names if in_camera else [frame_of(dataset, n).name for n in range(len(dataset))]
     indices = [index for index, name in enumerate(names) if name in files]
     if not indices:

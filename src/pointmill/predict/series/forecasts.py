@@ -14,7 +14,8 @@ from pointmill.predict.series.times import following
 def network_inputs(history: History, spec: SeriesSpec, scaler: Scaler | None) -> list[np.ndarray]:
     """In the alphabetical order of `input_data`, as PaddleX feeds them."""
     info, past = spec.info_params, history.past
-    target, observed = past[history.targets].to_numpy(), past[info.observed].to_numpy()
+    target = past[history.targets].to_numpy()
+    observed = past[info.observed].to_numpy()
     if scaler:
         target = scaler.apply(target) if info.target_cols else target
         observed = scaler.apply(observed) if info.feature_cols else observed

@@ -13,7 +13,8 @@ _BETWEEN_THOUSANDS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 def numbers(cells: pd.DataFrame, separator: str | None) -> pd.DataFrame:
     """NaN for a cell that holds none. The mark that more cells fit holds for the whole table."""
-    values, text = cells.copy(), cells.select_dtypes(exclude=["number", "bool"])
+    values = cells.copy()
+    text = cells.select_dtypes(exclude=["number", "bool"])
     if not text.empty:
         text = text.map(lambda cell: str(cell).strip().replace("\N{MINUS SIGN}", "-"))
         by_mark = {mark: text.map(_reader(mark)).astype(float) for mark in ".,"}

@@ -37,7 +37,8 @@ class _Interpreter:
     def __init__(self, content: bytes, threads: int) -> None:
         self._own = Interpreter(model_content=content, num_threads=threads)
         self._own.allocate_tensors()
-        self.inputs, self.outputs = self._own.get_input_details(), self._own.get_output_details()
+        self.inputs = self._own.get_input_details()
+        self.outputs = self._own.get_output_details()
         self._shapes = [tuple(port["shape"].tolist()) for port in self.inputs]
 
     def run(self, arrays: list[np.ndarray]) -> list[np.ndarray]:

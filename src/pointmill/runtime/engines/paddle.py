@@ -56,7 +56,8 @@ class Paddle:
         if self.device.kind == "cuda":
             config.enable_use_gpu(_FIRST_GPU_MEGABYTES, self.device.index)
 
-        self._predictor, self._lock = paddle.inference.create_predictor(config), threading.Lock()
+        self._predictor = paddle.inference.create_predictor(config)
+        self._lock = threading.Lock()
         self._will_print = new_ir and bool(operators & _PRINTING)
         self.inputs = [tensors[name] for name in self._predictor.get_input_names()]
         self.outputs = [tensors[name] for name in self._predictor.get_output_names()]

@@ -45,7 +45,8 @@ class TensorFlow:
         with session.graph.as_default():
             v1.saved_model.load(session, graph.meta_info_def.tags, str(form.file.parent))
 
-        self.inputs, self.outputs = _tensors(signature.inputs), _tensors(signature.outputs)
+        self.inputs = _tensors(signature.inputs)
+        self.outputs = _tensors(signature.outputs)
         self._call = session.make_callable(
             [signature.outputs[tensor.name].name for tensor in self.outputs],
             [signature.inputs[tensor.name].name for tensor in self.inputs],

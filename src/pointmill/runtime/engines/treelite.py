@@ -46,7 +46,9 @@ class Trees(_Ensemble):
             self._model = frontend.load_xgboost_model(form.file, format_choice="inspect")
         else:
             self._model = frontend.load_xgboost_model_legacy_binary(form.file)
-        self._gtil, self._threads, self._margin = gtil, _allowed(setup.threads), setup.margin
+        self._gtil = gtil
+        self._threads = _allowed(setup.threads)
+        self._margin = setup.margin
         self._describe(self._model.num_feature, self._model.input_type)
 
     def _predict(self, rows: np.ndarray) -> np.ndarray:
@@ -60,7 +62,9 @@ class CompiledTrees(_Ensemble):
         import tl2cgen
 
         self._predictor = tl2cgen.Predictor(form.file, nthread=_allowed(setup.threads))
-        self._matrix, self._margin, self._lock = tl2cgen.DMatrix, setup.margin, threading.Lock()
+        self._matrix = tl2cgen.DMatrix
+        self._margin = setup.margin
+        self._lock = threading.Lock()
         self._describe(self._predictor.num_feature, self._predictor.threshold_type)
 
     def _predict(self, rows: np.ndarray) -> np.ndarray:

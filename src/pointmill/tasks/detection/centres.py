@@ -53,5 +53,6 @@ class Centres:
         usual, axis = self._usual[slots], np.arctan2(codes[:, 7], codes[:, 6]) / 2
         backwards = np.cos(axis) * codes[:, 8] + np.sin(axis) * codes[:, 9] < 0
         place = codes[:, :2] + grid.middles(cells), codes[:, 2] + usual[:, 2]
-        size, yaw = grown(usual[:, 3:6], codes[:, 3:6]), wrapped(axis + np.pi * backwards)
+        size = grown(usual[:, 3:6], codes[:, 3:6])
+        yaw = wrapped(axis + np.pi * backwards)
         return np.column_stack([*place, size, yaw]), slots

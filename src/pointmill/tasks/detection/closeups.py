@@ -35,7 +35,8 @@ def closeup_inputs(
 
 
 def corrections_to(true: np.ndarray, rough: np.ndarray) -> np.ndarray:
-    mirrors, shift = _mirrors(rough), turned(true[:, :3] - rough[:, :3], -rough[:, 6])
+    mirrors = _mirrors(rough)
+    shift = turned(true[:, :3] - rough[:, :3], -rough[:, 6])
     turn = wrapped(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
     size = np.log(true[:, 3:6] / rough[:, 3:6])
     return np.asarray(np.column_stack([shift * mirrors, size, turn]) / UNITS)

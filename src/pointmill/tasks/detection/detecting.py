@@ -28,7 +28,9 @@ class BoxFinder:
     """One graph holds both stages. A call for either gives the other next to nothing to do."""
 
     def __init__(self, spec: DetectionSpec, run: Callable[[Arrays], Arrays]) -> None:
-        self.spec, self._run, self._coding = spec, run, CODINGS[spec.network.name](spec)
+        self.spec = spec
+        self._run = run
+        self._coding = CODINGS[spec.network.name](spec)
         self._idle = _idle_inputs(spec)
 
     def __call__(self, scan: np.ndarray, least_score: float) -> Boxes:

@@ -42,7 +42,8 @@ def pillar_inputs(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[str
     canvas.flat[pillars.cells] = np.arange(1, len(pillars.cells) + 1)
     if len(pillars.kept) < 2:  # BatchNorm needs two rows
         members = np.zeros((1, spec.network.pillar_points), np.int32)
-        points, pillar = np.zeros((2, POINT_FEATURES), np.float32), np.zeros(2, np.int32)
+        points = np.zeros((2, POINT_FEATURES), np.float32)
+        pillar = np.zeros(2, np.int32)
         return {"points": points, "pillar": pillar, "members": members, "canvas": 0 * canvas}
 
     middles = grid.middles(pillars.cells)
@@ -68,5 +69,6 @@ def concatenate(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
         canvas = np.where(sample["canvas"], sample["canvas"] + pillars, 0)
         tables = {"pillar": sample["pillar"] + pillars, "members": sample["members"] + points}
         shifted.append({**sample, **tables, "canvas": canvas})
-        points, pillars = points + len(sample["points"]), pillars + len(sample["members"])
+        points = points + len(sample["points"])
+        pillars = pillars + len(sample["members"])
     return {name: np.concatenate([sample[name] for sample in shifted]) for name in samples[0]}

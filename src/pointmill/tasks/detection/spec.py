@@ -78,7 +78,6 @@ class DetectionSpec(Spec):
     def within_range(self, points: np.ndarray, axes: tuple[int, ...] = (0, 1, 2)) -> np.ndarray:
         inside = np.ones(len(points), bool)
         for axis in axes:
-            inside &= (points[:, axis] >= self.range[axis]) & (
-                points[:, axis] < self.range[axis + 3]
-            )
+            low, high = self.range[axis::3]
+            inside &= (points[:, axis] >= low) & (points[:, axis] < high)
         return inside

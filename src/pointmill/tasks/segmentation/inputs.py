@@ -133,8 +133,9 @@ def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.
         (gradient, 0.5),
         (depth, 2 * size),
         (rise, 0.15 * size),
-        *[(np.full_like(rise, np.log2(size)), 2.0)] * (spec.scales > 1),
     ]
+    if spec.scales > 1:
+        lengths.append((np.full_like(rise, np.log2(size)), 2.0))
     rows = np.empty((len(patch.fields) + len(lengths), len(patch.xyz)), np.float32)
     rows[: len(patch.fields)] = patch.fields
     for row, (length, half) in zip(rows[len(patch.fields) :], lengths, strict=True):

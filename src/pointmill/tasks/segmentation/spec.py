@@ -88,10 +88,8 @@ class SegmentationSpec(Spec):
 
     def at_density(self, density: float) -> "SegmentationSpec":
         """With the finest of the voxel sizes that leaves about a point in every column."""
-        sizes = (self.voxel_size * 2.0**scale for scale in range(self.scales))
-        size = next(
-            (s for s in sizes if density * s * s >= 1), self.voxel_size * 2.0 ** (self.scales - 1)
-        )
+        sizes = [self.voxel_size * 2.0**scale for scale in range(self.scales)]
+        size = next((size for size in sizes if density * size * size >= 1), sizes[-1])
         return self.model_copy(update={"voxel_size": size})
 
     def tile_size(self, wanted: float | None = None) -> float:

@@ -140,7 +140,7 @@ class Survey:
 
     def tiles(self) -> list[Square]:
         """In order of their first point. Call it, once all is loaded, before using threads."""
-        self.store.margins.runs  # noqa: B018
+        self.store.margins.runs  # noqa: B018 (fills the cache, which threads would race for)
         return list(self.store.cores.runs)
 
     def parts(self, tile: Square) -> int:

@@ -25,7 +25,8 @@ class GraphExecutor:
     def __init__(self, form: Form, setup: Setup) -> None:
         assert form.params
         assert form.library
-        graph, params = _Graph(json.loads(form.file.read_bytes())), _read_params(form.params)
+        graph = _Graph(json.loads(form.file.read_bytes()))
+        params = _read_params(form.params)
         library, weights = load_library(form.library), {}
         for name, content in params.items():
             if (entry := graph.arguments.pop(name, None)) is not None:
