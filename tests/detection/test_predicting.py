@@ -95,7 +95,7 @@ def test_results_save_in_every_form(finder, scan, tmp_path):
             read_boxes(result.save(tmp_path / name)).values, values(result.boxes), atol=1e-4
         )
     assert (np.asarray(Image.open(result.save(tmp_path / "a.png"))) == (0, 114, 178)).all(2).any()
-    with pytest.raises(PointmillError, match="needs its calibration"):
+    with pytest.raises(PointmillError, match="need its calibration"):
         result.save(tmp_path / "a.txt")
     with pytest.raises(PointmillError, match="score_threshold must be"):
         finder(scan, score_threshold=30)
