@@ -83,6 +83,18 @@ def test_an_engine_connects_nowhere_prints_nothing_and_leaves_no_hook(each_engin
     assert (process.returncode, process.stdout + process.stderr, attempts) == (0, "", [])
 
 
+def test_signals_are_handled_after_openvino_models_are_freed_out_of_order(adder):
+    script = """
+import signal, sys
+from pointmill.runtime import Model
+first, second = (Model(sys.argv[1], "openvino") for _ in range(2))
+del first, second
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert python("-c", script, adder).stdout == "handled\n"
+
+
 def test_importing_loads_no_engine():
     script = "import sys, pointmill.compat; from pointmill import *; print(*sys.modules)"
     loaded = set(python("-c", script, check=True).stdout.split())

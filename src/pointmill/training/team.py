@@ -93,11 +93,13 @@ class Team:
 @contextmanager
 def joined(ranks: Ranks, device: torch.device) -> Iterator[Team]:
     """Over NCCL on GPUs and gloo on CPUs. A process group that the caller has made is left be."""
+    threads = torch.get_num_threads()
+    # Until this is first called, MKL picks its own number of threads, and so rounds differently.
+    torch.set_num_threads(threads)
     if ranks.size == 1:
         yield Team(ranks, device)
         return
     level = log.level
-    threads = torch.get_num_threads()
     ours = not distributed.is_initialized()
     if ranks.rank:
         log.setLevel(max(level, logging.ERROR))

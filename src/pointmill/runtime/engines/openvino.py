@@ -1,7 +1,7 @@
 """OpenVINO, on the CPU or on an Intel GPU."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _SIZES_KEPT = 8
 
 class OpenVINO:
     def __init__(self, form: Form, setup: Setup) -> None:
-        core = openvino.Core()
+        core = _core()
         graph = form.file.parent if form.format is Format.SAVED_MODEL else form.file
         weights = [form.params] if form.format is Format.OPENVINO else []
         model = core.read_model(graph, *weights)
@@ -60,6 +60,12 @@ class OpenVINO:
         outputs: Sequence[np.ndarray] = request.infer(feeds, share_inputs=True).to_tuple()
         requests.give_back(request)
         return outputs
+
+
+@cache
+def _core() -> Any:
+    """Each sets a stack for signals. If two are freed out of order, the next signal crashes."""
+    return openvino.Core()
 
 
 def _gpu(core: Any, device: Device) -> str:
