@@ -24,6 +24,8 @@ from tests.clouds import CLASSES, moved
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_GCE_CHECK="true")
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests share the cores, and a spinning thread holds one
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -32,6 +34,13 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["POINTMILL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_out_the_training(_private_cache, request, worker_id):
+    """Two workers each start on a model that many tests need, so neither waits for it later."""
+    if name := {"gw0": "run", "gw1": "detector"}.get(worker_id):
+        request.getfixturevalue(name)
 
 
 @pytest.fixture(scope="session")

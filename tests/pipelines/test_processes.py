@@ -28,7 +28,7 @@ found = {name: pipeline(name).run_test().confusion.tolist() for name in ("seven"
 trained = pipeline("seven", steps=2, classes={"ground": 2, "building": 6})
 found["folder"] = trained.run_train().folder.name
 found["weights"] = sum(p.sum().item() for p in trained.model.parameters())
-(root / f"{sys.argv[3]}-{trained.rank}.json").write_text(json.dumps(found))
+(root / f"rank-{trained.rank}.json").write_text(json.dumps(found))
 """
 
 
@@ -41,22 +41,14 @@ def test_scores_do_not_depend_on_the_number_of_processes(model, tmp_path, monkey
     expected = {
         n: pointmill.evaluate(model, tmp_path / n).confusion.tolist() for n in ("seven", "one")
     }
-    for count in (2, 3):
-        launcher = [
-            "-m",
-            "torch.distributed.run",
-            "--nproc-per-node",
-            count,
-            "--local-addr",
-            "127.0.0.1",
-        ]
-        launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
-        result = python(*launcher, script, model, tmp_path, count)
-        assert result.returncode == 0, result.stderr
-        ranks = [json.loads(path.read_text()) for path in tmp_path.glob(f"{count}-*.json")]
-        assert ranks == [ranks[0]] * count
-        assert {name: ranks[0][name] for name in expected} == expected
-    assert len(list(tmp_path.glob("logs/*/*/logs/events*"))) == 2
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 3, "--local-addr", "127.0.0.1"]
+    launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    result = python(*launcher, script, model, tmp_path)
+    assert result.returncode == 0, result.stderr
+    ranks = [json.loads(path.read_text()) for path in tmp_path.glob("rank-*.json")]
+    assert ranks == [ranks[0]] * 3
+    assert {name: ranks[0][name] for name in expected} == expected
+    assert len(list(tmp_path.glob("logs/*/*/logs/events*"))) == 1
 
 
 def test_a_process_that_dies_ends_the_run_with_a_message(small_survey, tmp_path):

@@ -117,25 +117,15 @@ def test_paddle3ds_file_drives_the_other_networks(
     network, shared, small_survey, drives, cli, tmp_path
 ):
     settings = {"network.name": network, "dataloader.batchsize": 1}
-    settings |= {"network.widths": [8, 16]} if network == "RandLANet" else {"training.crop": 10}
+    settings |= {"network.widths": [8]} if network == "RandLANet" else {"training.crop": 10}
     data = small_survey if network == "RandLANet" else drives
     run = pointmill.train(data, out=tmp_path / "float", steps=3, settings=settings)
     config = shared / "data/configs/paddle3d/configs/quant/centerpoint_kitti.yml"
-    arguments = [
-        "--config",
-        config,
-        "--steps",
-        1,
-        "quantization.batches=1",
-        "--out",
-        tmp_path / "q",
-    ]
-    status, table, said = cli("quantize", run.folder, *arguments)
-    assert (status, "onnxruntime, ms" in table, "quant_config.window_size" in said) == (
-        0,
-        True,
-        True,
-    ), said
+    arguments = ["--config", config, "--steps", 1, "quantization.batches=1"]
+    status, table, said = cli("quantize", run.folder, *arguments, "--out", tmp_path / "q")
+    assert status == 0, said
+    assert "onnxruntime, ms" in table
+    assert "quant_config.window_size" in said
     saved = Checkpoint.load(tmp_path / "q/checkpoints/last.pt")
     assert saved.experiment["training"]["schedule"]["type"] == "OneCycleWarmupDecayLr"
     assert (saved.spec["int8"]["weight_bits"], saved.spec["int8"]["moving_rate"]) == (8, 0.9)

@@ -41,6 +41,17 @@ def assert_same_weights(folder, other):
         torch.testing.assert_close(a, b, atol=0, rtol=0)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _two_threads():
+    """Sums round by how threads share them out, so one thread would make exactness too easy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "2")
+        yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def twenty(small_survey, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -57,9 +68,8 @@ def test_ten_steps_and_ten_more_are_twenty(small_survey, twenty, tmp_path):
 
 def test_also_after_a_kill_in_the_middle_of_a_save(small_survey, twenty, tmp_path):
     arguments = [small_survey, *TYPED, "training.save_every=3", "--steps", 20, "--device", "cpu"]
-    assert (
-        python("-c", KILLED_WHILE_SAVING, "train", *arguments, "--out", tmp_path).returncode == -9
-    )
+    killed = python("-c", KILLED_WHILE_SAVING, "train", *arguments, "--out", tmp_path)
+    assert killed.returncode == -9
     assert Checkpoint.load(tmp_path / "checkpoints/last.pt").step == 9
     pointmill.train(tmp_path / "config.yaml", out=tmp_path, resume=True, device="cpu")
     assert_same_weights(tmp_path, twenty)
