@@ -83,3 +83,7 @@ def meter(title: str, total: float, unit: str = "", start: float = 0.0) -> Itera
         *columns, console=console, transient=True, disable=hidden, redirect_stdout=False
     ) as bar:
         yield Meter(bar, title, total, unit, start)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

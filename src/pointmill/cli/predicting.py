@@ -63,7 +63,7 @@ def predict(
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
-    """Classify the points of clouds, find the boxes in scans, or run a PaddleX model."""
+    """Classify clouds, find boxes in scans, or run a PaddleX model."""
     settings: dict[str, Any] = {
         "tile_size": tile_size,
         "keep": options.codes_of(keep),

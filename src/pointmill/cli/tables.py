@@ -13,8 +13,8 @@ from pointmill.config.classes import code_name
 from pointmill.metrics.precision import OVERLAPS
 from pointmill.predict.detection.judging import BoxEvaluation
 from pointmill.predict.findings import worst_first
-from pointmill.predict.outcomes import counted
 from pointmill.predict.scoring import Evaluation
+from pointmill.progress import counted
 from pointmill.runtime.tensors import Tensor
 
 _MOST_FILES_LISTED = 20
@@ -131,7 +131,8 @@ def print_description(description: Mapping[str, Any], indent: str = "") -> None:
             value = {f"{code} {code_name(int(code))}": points for code, points in value.items()}
         if key in ("inputs", "outputs"):
             value = dict(str(Tensor(**tensor)).rsplit(": ", 1) for tensor in value)
-        if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        nested = isinstance(value, list) and value and isinstance(value[0], Mapping)
+        if nested or key == "confusion":
             value = dict(enumerate(value))
         if not isinstance(value, Mapping):
             print(f"{indent}{key}: {_plain(value)}")

@@ -90,7 +90,7 @@ def export(
         Path | None, Option(metavar="FILE", help="The weights to use, in place of the best.")
     ] = None,
 ) -> None:
-    """Write a run's weights as a bundle, which predicts without PyTorch."""
+    """Write a run's weights as a bundle, which needs no PyTorch."""
     print(f"The model is in {pointmill.export(run, out, checkpoint=checkpoint)}")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from pointmill.formats.protocol import LONGEST_LINE, DamageError, Update, chunk_points
 from pointmill.formats.schema import Schema
+from pointmill.progress import counted
 
 # An empty row or a comment. A spreadsheet's `#N/A` is neither.
 is_filler = re.compile(r'[\s,;|"\x1a]*$|\s*(?:#\s|//)').match
@@ -193,7 +194,8 @@ class Dialect:
         for number, row in block.numbered_rows():
             table.append(cells := self.cells(row))
             if len(cells) != len(columns):
-                raise RowError(f"line {number} has {len(cells)} values, not {len(columns)}")
+                found = counted(len(cells), "value")
+                raise RowError(f"line {number} has {found}, not {len(columns)}")
         records = np.zeros(len(table), layout)
         for column, name in enumerate(columns):
             kind, cells = layout[name].base.kind, [row[column] for row in table]

@@ -19,10 +19,10 @@ from pointmill.predict.adjacency import Place, find_places
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport, Job
 from pointmill.predict.local import run_locally
-from pointmill.predict.outcomes import Report, counted
+from pointmill.predict.outcomes import Report
 from pointmill.predict.receipts import Receipt
 from pointmill.predict.targets import PathLike, names_folder, plan_targets
-from pointmill.progress import Meter, log, meter
+from pointmill.progress import Meter, counted, log, meter
 from pointmill.storage import remove_drafts, require_folder
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from pointmill.progress import counted
 from pointmill.runtime.runner import Runner
 
 
@@ -81,7 +82,3 @@ class Report:
 
     def _work(self, files: str, out: object) -> str:
         return f"Saved the results for {files} in {out}, in {self.seconds:.1f} s."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

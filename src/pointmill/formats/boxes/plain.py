@@ -21,6 +21,7 @@ from pointmill.boxes import Box, Boxes
 from pointmill.errors import FormatError
 from pointmill.formats.boxes.lines import is_comment, number_of, numbers_in, read_lines, read_text
 from pointmill.formats.rows import Dialect, summary_label
+from pointmill.progress import counted
 
 SUFFIXES = (".json", ".txt", ".csv")
 COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw", "class_name", "score")
@@ -162,8 +163,8 @@ def _in_order(cells: list[str], header: list[str], place: str) -> list[str]:
             cells.insert(_NUMBERS, cells.pop(0))
         return cells
     raise FormatError(
-        f"{place}: it has {len(cells)} values. {_FORM}, or the columns that a header with those "
-        "names lists."
+        f"{place}: it has {counted(len(cells), 'value')}. {_FORM}, "
+        "or the columns that a header with those names lists."
     )
 
 
