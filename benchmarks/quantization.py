@@ -3,7 +3,10 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import accuracy, detection
 from benchmarks.measure import (
@@ -21,6 +24,7 @@ from pointmill.runtime.processor import integer_instructions
 
 _MODES = {"ptq": ["--mode", "ptq"], "qat": ["--mode", "qat", "--time", "2m"]}
 _ENGINES = ("onnxruntime", "openvino")
+_ROUNDS = 5
 _AGREEMENT = """
 import sys, pointmill
 from pointmill.pipelines import SemanticSegmentation
@@ -39,14 +43,22 @@ def variants(run: Path, out: Path) -> dict[str, Path]:
     return {"float32": run, **{name: out / name for name in _MODES}}
 
 
-def network(run: Path, sample: Path) -> list[str]:
-    """The size of its graph, and its time on each engine."""
-    figures = json.loads(measure(POINTMILL, "bench", run, sample, "--json").stdout)
+def graph_size(run: Path) -> str:
     size = json.loads(measure(POINTMILL, "inspect", run / "model", "--json").stdout)["bytes"]
-    times = [
-        f"{1e3 * e['seconds']:.1f} ms" if e["agrees"] else "refused" for e in figures["engines"]
-    ]
-    return [f"{size / 1e3:,.0f} kB", *times]
+    return f"{size / 1e3:,.0f} kB"
+
+
+def timings(runs: dict[str, Path], sample: Path, job: Callable[[Path], float]) -> np.ndarray:
+    """For each run, the network's milliseconds on each engine, and then the job's time.
+
+    They are medians of several rounds, in which the runs take turns.
+    """
+
+    def once(run: Path) -> list[float]:
+        engines = json.loads(measure(POINTMILL, "bench", run, sample, "--json").stdout)["engines"]
+        return [*(1e3 * e["seconds"] if e["agrees"] else np.nan for e in engines), job(run)]
+
+    return np.median([[once(run) for run in runs.values()] for _ in range(_ROUNDS)], axis=0)
 
 
 def segmentation(out: Path, segmenter: Path | None, **_: object) -> None:
@@ -56,13 +68,17 @@ def segmentation(out: Path, segmenter: Path | None, **_: object) -> None:
     runs = variants(segmenter, out / "segmentation")
     cleared = accuracy.copy_tiles(AERIAL / "test", out / "cleared", None, clear=True)
     make_mosaic(mosaic := out / "mosaic.laz", VILLAGE, 5e6, round_trip=False)
+
+    def classify(run: Path) -> float:
+        return measure(POINTMILL, "predict", run, mosaic, "--out", out / "out.laz").seconds
+
+    times = timings(runs, VILLAGE, classify)
     print_header("Segmentation", "Test mIoU", "Graph", *_ENGINES, "5 M points, file to file")
-    for name, run in runs.items():
-        cells = network(run, VILLAGE)
+    for (name, run), (*network, whole) in zip(runs.items(), times, strict=True):
         measure(POINTMILL, "predict", run, cleared, "--out", out / name)
         miou = tool("score.py", AERIAL / "test", out / name).split()[-1]
-        seconds = measure(POINTMILL, "predict", run, mosaic, "--out", out / "out.laz").seconds
-        print_row(name, miou, *cells, f"{seconds:.1f} s")
+        cells = (f"{taken:.1f} ms" for taken in network)
+        print_row(name, miou, graph_size(run), *cells, f"{whole:.1f} s")
     agreement = measure(sys.executable, "-c", _AGREEMENT, runs["qat"], VILLAGE, *_ENGINES).stdout
     print(f"\nLabels as in PyTorch: {', '.join(agreement.splitlines())}")
 
@@ -71,13 +87,13 @@ def boxes(out: Path, detector: Path | None, **_: object) -> None:
     if detector is None:
         detector = out / "kitti"
         measure(POINTMILL, "train", detection.KITTI, "--time", "10m", "--out", detector)
+    runs = variants(detector, out / "detection")
+    times = timings(runs, detection.scans()[0], lambda run: detection.time_scans(run)[1])
     print_header("Detection", "Car 3D AP", "Graph", *_ENGINES, "Scan to boxes")
-    for name, run in variants(detector, out / "detection").items():
-        cells = network(run, detection.scans()[0])
+    for (name, run), row in zip(runs.items(), times, strict=True):
         evaluation = measure(POINTMILL, "evaluate", run, detection.KITTI, "--json")
-        scores = json.loads(evaluation.stdout)["ap"]
-        taken = detection.time_scans(run)[1]
-        print_row(name, f"{scores['Car']['3d']['moderate']:.1f}", *cells, f"{taken:.1f} ms")
+        ap = json.loads(evaluation.stdout)["ap"]["Car"]["3d"]["moderate"]
+        print_row(name, f"{ap:.1f}", graph_size(run), *(f"{taken:.1f} ms" for taken in row))
 
 
 def full_size(out: Path, peer: Path | None, **_: object) -> None:
