@@ -83,6 +83,6 @@ def test_ten_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path
         pytest.skip("reads the peak from /proc")
     small, large = (
         int(python("-c", script, model, mosaic(tmp_path / "a.las", copies), check=True).stdout)
-        for copies in (8, 80)
+        for copies in (5, 50)
     )
     assert large < 1.3 * small

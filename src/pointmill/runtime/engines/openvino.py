@@ -38,6 +38,8 @@ class OpenVINO:
                 "NUM_STREAMS": str(setup.callers),
                 "INFERENCE_NUM_THREADS": setup.threads * setup.callers,
                 "ENABLE_CPU_PINNING": False,  # other work shares the cores
+                # Or it keeps kernels for each shape that it meets, and every tile has its own.
+                "CPU_RUNTIME_CACHE_CAPACITY": "0",
             }
 
         def requests_for(model: Any) -> Spares[Any]:
