@@ -6,6 +6,7 @@ import numpy as np
 from pointmill import PointCloud
 from pointmill.formats import open_cloud, write
 from pointmill.formats.source import Hints
+from pointmill.outputs import Output
 
 CLASSES = {"ground": 2, "vegetation": (5, 3, 4), "building": 6}
 TINY = {"network.widths": [16, 16], "network.blocks": [1, 1], "dataloader.batchsize": 4}
@@ -52,7 +53,9 @@ def save_with_classes(source, target, confidence=False, **hints):
     reading, rng = open_cloud(source, Hints.of(**hints)).reading([], 1), np.random.default_rng(0)
     names = ["classification", "class_confidence"][: 1 + confidence]
     updates = [random_update(len(chunk), rng) for chunk in reading.chunks]
-    reading.write(target, ({name: update[name] for name in names} for update in updates))
+    reading.write(
+        Output.unrecorded(target), ({name: update[name] for name in names} for update in updates)
+    )
     return {name: np.concatenate([update[name] for update in updates]) for name in names}
 
 

@@ -17,6 +17,7 @@ from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
+from pointmill.outputs import Output
 from pointmill.pipelines.run import Run
 from pointmill.predict.saving import write_table
 from tests import models
@@ -160,7 +161,7 @@ def write_drives(root):
     for seed, split in enumerate(["train"] * 16 + ["val"] * 4):
         cloud, boxes = simulate_drive(seed)
         write(root / split / f"{seed:02}.pcd", cloud)
-        write_table(root / split / f"{seed:02}.csv", as_table(boxes))
+        write_table(Output.unrecorded(root / split / f"{seed:02}.csv"), as_table(boxes))
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,16 @@ _SPELLINGS = {
 }
 
 
+UP_AXES = ("x", "y", "z", "-x", "-y", "-z")
+
+
+def parse_up(text: str) -> str:
+    """One of `UP_AXES`, from a spelling such as `Y` or `+y`."""
+    if (axis := str(text).strip().lower().removeprefix("+")) not in UP_AXES:
+        raise PointmillError(f"Unknown up axis {text!r}. Give one of {', '.join(UP_AXES)}.")
+    return axis
+
+
 def unit_named(text: str) -> Unit | None:
     word = re.sub(r"[\W_]", "", text.lower())
     return next((unit for unit, forms in _SPELLINGS.items() if re.fullmatch(forms, word)), None)

@@ -35,6 +35,10 @@ class UnknownNameError(PointmillError, LookupError):
     """A name that no registry has."""
 
 
+class OverwriteError(PointmillError):
+    """An output that would replace something which pointmill did not write, or which was edited."""
+
+
 class LostProcessError(PointmillError):
     """One of the processes of a run has died, through no fault of the call or its input."""
 

@@ -1,6 +1,7 @@
 """Progress bars and notices, on stderr."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -14,6 +15,13 @@ log = logging.getLogger("pointmill")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 15
+# With Unicode's own line breaks, its marks that reorder text, and the bytes of no encoding.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """The text on one line, with escape codes and other control characters spelt out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 class _ConsoleHandler(logging.Handler):
@@ -22,11 +30,12 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if logging.getLogger().handlers:
             return
+        message = printable(record.getMessage())
         if record.levelno < logging.WARNING:
-            console.print(record.getMessage())
+            console.print(message)
         else:
             style = "yellow" if record.levelno == logging.WARNING else "red"
-            console.print(f"{record.levelname.lower()}: {record.getMessage()}", style=style)
+            console.print(f"{record.levelname.lower()}: {message}", style=style)
 
 
 log.addHandler(_ConsoleHandler())

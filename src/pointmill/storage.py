@@ -3,11 +3,13 @@
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from glob import escape
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,14 +29,34 @@ def cache_root() -> Path:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A stream that becomes `path` only if the block ends without an error."""
+def atomic_file(
+    path: Path, *, no_more_open_than: Iterable[Path | None] = (), sync: bool = True
+) -> Iterator[BinaryIO]:
+    """A stream that becomes `path` only if the block ends without an error.
+
+    Without `sync`, a power cut may leave the file empty.
+    """
     with _draft_for(path) as draft:
-        with draft.open("w+b") as stream:
+        mode = _narrowest_mode(no_more_open_than, path.parent)
+        with open(draft, "x+b", opener=partial(os.open, mode=mode)) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(path)
+
+
+def _narrowest_mode(models: Iterable[Path | None], folder: Path) -> int:
+    """The permissions for a new file in `folder` that let in nobody whom a model keeps out."""
+    mode, home = 0o666, folder.stat()
+    group = home.st_gid if home.st_mode & stat.S_ISGID or os.name == "nt" else os.getegid()
+    for model in filter(None, models):
+        with suppress(OSError):
+            status = model.stat()
+            mode &= status.st_mode | 0o600
+            if status.st_gid != group:  # our group counts as others for that file
+                mode &= 0o607 | (status.st_mode & 0o007) << 3
+    return mode
 
 
 @contextmanager
@@ -61,10 +83,33 @@ def copy_bytes(source: BinaryIO, out: BinaryIO, start: int, stop: int) -> None:
         out.write(source.read(min(2**20, stop - block)))
 
 
-def remove_drafts(path: Path) -> None:
-    """Remove what killed attempts to write `path` left behind."""
-    for draft in path.parent.glob(f".{escape(path.name)}.*.partial"):
-        _remove(draft)
+def remove_drafts(*paths: Path) -> None:
+    """Remove what killed attempts to write these left behind. Each folder is listed once."""
+    names = defaultdict(set)
+    for path in paths:
+        names[path.parent].add(f".{path.name}")
+    for folder, stems in names.items():
+        for draft in folder.glob(".*.partial"):
+            if draft.name.rsplit(".", 2)[0] in stems:
+                _remove(draft)
+
+
+@contextmanager
+def exclusive(lock: Path, refusal: str) -> Iterator[None]:
+    """Hold the file `lock` for the block, or raise `refusal` at once if another holds it.
+
+    The system lets go when the holder dies, so a kill leaves no stale lock.
+    """
+    from filelock import FileLock, Timeout
+
+    with ExitStack() as held:
+        with explaining_os_errors(lock.parent, "be written", WRITE_REMEDY):
+            try:
+                lock.parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(lock, blocking=False, thread_local=False))
+            except Timeout:
+                raise PointmillError(refusal) from None
+        yield
 
 
 @contextmanager
@@ -95,7 +140,10 @@ def stamp(path: Path) -> str:
 def require_folder(folder: Path) -> None:
     """Raise unless `folder` can be written to, or could be made. Nothing is left behind."""
     with explaining_os_errors(folder, "be written", WRITE_REMEDY):
-        tempfile.TemporaryFile(dir=_nearest_existing(folder)).close()
+        # On Windows, `tempfile` takes a refusal for a clash of names, and tries again for hours.
+        probe = _nearest_existing(folder) / f".{secrets.token_hex(4)}.partial"
+        probe.touch(exist_ok=False)
+        probe.unlink()
 
 
 def _nearest_existing(folder: Path) -> Path:

@@ -13,6 +13,7 @@ from laspy.vlrs.vlrlist import VLRList
 import pointmill
 from pointmill import PointCloud, PointmillError
 from pointmill.formats import open_cloud, write
+from pointmill.outputs import Output
 from tests.clouds import random_las, random_update
 
 
@@ -21,7 +22,7 @@ def rewrite(source, target, threads=2, highest=31):
     rng = np.random.default_rng(0)
     reading = open_cloud(source).reading(["intensity"], threads)
     classes = [rng.integers(0, highest + 1, len(chunk), np.uint8) for chunk in reading.chunks]
-    reading.write(target, ({"classification": codes} for codes in classes))
+    reading.write(Output.unrecorded(target), ({"classification": codes} for codes in classes))
     before, after = laspy.read(source), laspy.read(target)
     before.classification = np.concatenate(classes)
     assert after.points.array.tobytes() == before.points.array.tobytes()
@@ -173,7 +174,9 @@ def test_a_file_that_changes_between_reading_and_writing_is_refused(tmp_path):
     classes = [np.zeros(len(chunk), np.uint8) for chunk in reading.chunks]
     random_las(path, 6, count=1001)
     with pytest.raises(PointmillError, match="changed while in use"):
-        reading.write(tmp_path / "b.las", ({"classification": codes} for codes in classes))
+        reading.write(
+            Output.unrecorded(tmp_path / "b.las"), ({"classification": codes} for codes in classes)
+        )
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -186,7 +189,7 @@ def test_a_float_field_is_added_once(tmp_path, point_format, extra_bytes, suffix
         update = random_update(1000, np.random.default_rng(len(target.name) + int(target.stem)))
         reading = open_cloud(source).reading([], 2)
         list(reading.chunks)
-        reading.write(target, iter([update]))
+        reading.write(Output.unrecorded(target), iter([update]))
         after, las.classification = laspy.read(target), update["classification"]
         np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
         records = after.points.array.view(np.uint8).reshape(1000, -1)
@@ -196,7 +199,7 @@ def test_a_float_field_is_added_once(tmp_path, point_format, extra_bytes, suffix
 def test_a_field_goes_after_extra_bytes_that_have_no_description(shared, tmp_path):
     source = shared / "data/formats/las/laspy_unregistered_extra_bytes.las"
     update = random_update(4, np.random.default_rng(0))
-    open_cloud(source).reading([], 1).write(tmp_path / "a.las", iter([update]))
+    open_cloud(source).reading([], 1).write(Output.unrecorded(tmp_path / "a.las"), iter([update]))
     before, after = laspy.read(source), laspy.read(tmp_path / "a.las")
     np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
     np.testing.assert_array_equal(after.ExtraBytes, before.ExtraBytes)
@@ -216,7 +219,9 @@ def test_a_field_goes_after_extra_bytes_that_laspy_has_no_names_for(tmp_path, de
     assert laspy.read(tmp_path / "a.las").ExtraBytes.shape == (4, 13)
 
     update = random_update(4, np.random.default_rng(0))
-    open_cloud(tmp_path / "a.las").reading([], 1).write(tmp_path / "b.las", iter([update]))
+    open_cloud(tmp_path / "a.las").reading([], 1).write(
+        Output.unrecorded(tmp_path / "b.las"), iter([update])
+    )
     after = laspy.read(tmp_path / "b.las")
     np.testing.assert_array_equal(after.class_confidence, update["class_confidence"])
     assert not described or after.third.tolist() == [0, 1, 2, 3]

@@ -52,6 +52,13 @@ Units = Annotated[
         help="Overrule the files' units: m, ft, us-ft or degree; or horizontal,vertical.",
     ),
 ]
+Up = Annotated[
+    str | None, Option(metavar="AXIS", help="The axis that points up: x, y, z, -x, -y or -z.")
+]
+Crs = Annotated[
+    str | None,
+    Option("--crs", metavar="CRS", help="The CRS of files that state none, as in EPSG:2154."),
+]
 Columns = Annotated[
     str | None,
     Option(metavar="NAME,...", help="The columns of text, .bin or .npy, as in id,x,y,z,intensity."),
@@ -72,6 +79,10 @@ Processes = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run that is in --out.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is there.")]
+OverwriteFiles = Annotated[
+    bool,
+    Option("--overwrite", help="Replace outputs that were edited, or are not from pointmill."),
+]
 
 
 def codes_of(keep: str | None) -> tuple[int, ...] | None:

@@ -13,7 +13,7 @@ from pointmill.errors import PointmillError
 
 IGNORED = -1
 UNLABELLED_CODES = (0, 1, NO_LABEL)
-OTHER, GROUND, VEGETATION, BUILDING = 1, 2, 5, 6
+NEVER_CLASSIFIED, OTHER, GROUND, VEGETATION, BUILDING, OVERLAP = 0, 1, 2, 5, 6, 12
 VEGETATION_LAYERS = (3, 4, VEGETATION)
 
 ClassesLike = Mapping[str, int | Sequence[int]]
@@ -40,9 +40,21 @@ _ASPRS_NAMES = {
 }
 
 
-def code_name(code: int) -> str:
-    """The meaning that the LAS standard gives a code."""
-    return _ASPRS_NAMES.get(code, f"class_{code}")
+# Words in class names, with the codes among 2 to 6 that LAS could give such a thing.
+_LAS_CODES_OF_WORDS = {
+    "ground|terrain|floor": (GROUND,),
+    "vegetation|tree|shrub|bush": VEGETATION_LAYERS,
+    "building|roof|wall": (BUILDING,),
+    "ceiling|door|window|beam|column|table|desk|chair|sofa|bed|cabinet|bookcase|furniture": (),
+    "car|truck|bicycle|person|pedestrian": (),
+    "class": (),  # as `classes_in` names the codes of another scheme
+}
+_NOISE_WORDS = "nois|outlier|stray|artefact|artifact|low.?point|bruit|rausch|ruido|ruis|rumore"
+
+
+def code_name(code: int, las: bool = True) -> str:
+    """The meaning that the LAS standard gives a code or, for other schemes, only its number."""
+    return (las and _ASPRS_NAMES.get(code)) or f"class_{code}"
 
 
 @dataclass(frozen=True)
@@ -93,11 +105,24 @@ class Classes:
         return table
 
     @property
+    def follows_las(self) -> bool:
+        """Whether the codes mean what LAS says, as they do unless a name shows otherwise.
+
+        `table=7`, `wall=2` and `ground=1` each do so.
+        """
+        return not any(map(_contradicts_las, self.names, self.codes))
+
+    @property
+    def noise_codes(self) -> tuple[int, ...]:
+        """The codes that mark false points in data of this scheme."""
+        return NOISE_CODES if self.follows_las else ()
+
+    @property
     def ground(self) -> int | None:
-        """The index of the class of that name or, failing that, of the one written as code 2."""
+        """The index of the class of that name or, failing that, of LAS's code for ground."""
         named = [index for index, name in enumerate(self.names) if name.casefold() == "ground"]
         coded = [index for index, codes in enumerate(self.codes) if codes[:1] == (GROUND,)]
-        return next(iter(named + coded), None)
+        return next(iter(named or (coded if self.follows_las else [])), None)
 
     @property
     def low_noise(self) -> int | None:
@@ -123,15 +148,37 @@ class Classes:
         return np.array([per_code[list(codes)].sum(axis=0) for codes in self.codes])
 
 
-def label_codes(points: np.ndarray) -> list[int]:
-    """Given the points of each code, the codes that can be classes; none if nothing is labelled."""
-    present = [int(code) for code in np.flatnonzero(points) if code not in (*NOISE_CODES, NO_LABEL)]
-    return [] if set(present) <= set(UNLABELLED_CODES) else present
+def _contradicts_las(name: str, codes: tuple[int, ...]) -> bool:
+    name, written = name.casefold(), codes[0] if codes else None
+    if written in NOISE_CODES:
+        return not re.search(_NOISE_WORDS, name)
+    if name == "ground":
+        return bool(codes) and GROUND not in codes
+    words = re.findall("[a-z]+", name)
+    meanings = [
+        possible
+        for pattern, possible in _LAS_CODES_OF_WORDS.items()
+        if any(re.fullmatch(f"({pattern})s?", word) for word in words)
+    ]
+    named_by_las = written in range(GROUND, BUILDING + 1)
+    return named_by_las and bool(meanings) and not any(written in own for own in meanings)
 
 
-def classes_in(points: np.ndarray) -> Classes:
-    """One class for each of the `label_codes`, under its standard name."""
-    return Classes.of({code_name(code): code for code in label_codes(points)})
+def label_codes(points: np.ndarray, las: bool = True) -> list[int]:
+    """Given the points of each code, the codes that can be classes; none if nothing is labelled.
+
+    Among LAS's codes, noise, overlap and "never classified" name no kind of object.
+    """
+    present = [int(code) for code in np.flatnonzero(points) if code != NO_LABEL]
+    if not las:
+        return present if present != [0] else []
+    labels = [code for code in present if code not in (*NOISE_CODES, NEVER_CLASSIFIED, OVERLAP)]
+    return [] if set(labels) <= set(UNLABELLED_CODES) else labels
+
+
+def classes_in(points: np.ndarray, las: bool = True) -> Classes:
+    """One class for each of the `label_codes`, under its standard name if they are LAS's."""
+    return Classes.of({code_name(code, las): code for code in label_codes(points, las)})
 
 
 def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from pointmill.formats.memory import MemoryReader
 from pointmill.formats.original import Original
 from pointmill.formats.source import Hints, Source
 from pointmill.formats.table import FORMATS, creator_for
+from pointmill.outputs import Output
 from pointmill.threads import allowed_cores
 
 _NO_HINTS = Hints()
@@ -48,5 +49,5 @@ def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = 
 
 
 def write(path: Path, cloud: PointCloud) -> None:
-    """A new file, in the format that its suffix names."""
-    convert(MemoryReader(cloud), creator_for(path), path, None, 1)
+    """A file of our own, such as simulated data, in the format that its suffix names."""
+    convert(MemoryReader(cloud), creator_for(path), Output.unrecorded(path), None, 1)

@@ -13,8 +13,8 @@ from pointmill.cloud import FARTHEST, PointCloud, finite_points
 from pointmill.crs import Crs, Units
 from pointmill.formats.protocol import Reader, Update, peek
 from pointmill.formats.schema import WHOLE_FIELDS, distinct
+from pointmill.outputs import Output
 from pointmill.progress import log
-from pointmill.storage import atomic_file
 
 _MOST_DECIMALS = 9
 _AXES = ("x", "y", "z")
@@ -91,7 +91,7 @@ class _Survey:
 
 
 def convert(
-    reader: Reader, creator: Creator, path: Path, updates: Iterator[Update] | None, threads: int
+    reader: Reader, creator: Creator, output: Output, updates: Iterator[Update] | None, threads: int
 ) -> None:
     """One pass finds the narrowest types that lose nothing, and a second writes."""
     first, updates = peek(updates) if updates else ({}, None)
@@ -116,11 +116,11 @@ def convert(
     }
     types |= {name: values.dtype for name, values in first.items()}
     dtype, crs = np.dtype(list(types.items())), reader.crs()
-    _warn_of_losses(reader, crs, creator, path, survey)
+    _warn_of_losses(reader, crs, creator, output.path, survey)
 
     table = Table(
-        name=str(path),
-        suffix=path.suffix.lower(),
+        name=str(output),
+        suffix=output.suffix,
         count=survey.count,
         dtype=dtype,
         ranges=survey.ranges,
@@ -128,7 +128,7 @@ def convert(
         wkt=crs.wkt,
         chunks=(_records(columns, dtype) for columns, _ in one_pass(updates)),
     )
-    with atomic_file(path) as stream:
+    with output.open() as stream:
         creator.create(stream, table)
 
 

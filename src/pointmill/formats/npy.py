@@ -1,7 +1,6 @@
 """NumPy's `.npy`: a structured array with x, y and z, or a plain one with a point in each row."""
 
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
 
@@ -16,7 +15,7 @@ from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, Update, check_claims, chunk_points
 from pointmill.formats.records import count_values, updated
 from pointmill.formats.schema import Schema, distinct
-from pointmill.storage import atomic_file
+from pointmill.outputs import Output
 
 _WIDEST_UNNAMED = 16  # beyond this, with more columns than rows, it was saved transposed
 
@@ -50,9 +49,9 @@ class NpyFile(Reader):
     def check_rewrite(self, codes: Collection[int]) -> None:
         self._schema.check_codes(self._dtype, codes, self.name)
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         pairs = zip(self._records(), updates, strict=True)
-        with atomic_file(path) as stream:
+        with output.open() as stream:
             _write(stream, (updated(*pair, self._schema) for pair in pairs), self.count)
 
     def _map(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pointmill.crs import DEGREE, FOOT, METRE, SURVEY_FOOT, Crs, Unit, Units
+from pointmill.errors import PointmillError
 
 if TYPE_CHECKING:
     import pyproj
@@ -33,6 +34,21 @@ def parse_crs(text: str) -> Crs:
         return Crs()
     horizontal, vertical = axis_units(system)
     return Crs(system.name, system.to_wkt(), Units.of(horizontal, vertical) if horizontal else None)
+
+
+def require_crs(given: object) -> Crs:
+    """The system that a user names, in any form that pyproj takes."""
+    import pyproj
+
+    try:
+        crs = parse_crs(pyproj.CRS.from_user_input(given).to_wkt())
+    except (pyproj.exceptions.CRSError, UnicodeError, RecursionError):
+        crs = Crs()
+    if crs.units is None:
+        raise PointmillError(
+            f"Unknown CRS {given!r}. Give a code such as EPSG:2154 or EPSG:2263+6360, or WKT."
+        )
+    return crs
 
 
 def as_wkt1(wkt: str) -> str:

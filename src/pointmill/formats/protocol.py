@@ -11,6 +11,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
+from pointmill.outputs import Output
 from pointmill.storage import stamp
 
 CHUNK_POINTS = 400_000  # eight usual LAZ chunks, which two, four or eight cores share evenly
@@ -21,7 +22,7 @@ MOST_VALUES = 10_000  # in one point
 LONGEST_HEADER = LONGEST_LINE = 2**20
 
 Update = Mapping[str, np.ndarray]  # new values for the points of one chunk, by field
-Writer = Callable[[Path, Iterator[Update]], None]
+Writer = Callable[[Output, Iterator[Update]], None]
 
 
 class DamageError(Exception):
@@ -32,7 +33,7 @@ class DamageError(Exception):
 class Reading:
     """One pass over a cloud, and the means to write it back with some fields changed or added.
 
-    Once `chunks` has run out, `write(path, updates)` takes one update for each chunk, and may be
+    Once `chunks` has run out, `write(output, updates)` takes one update for each chunk, and may be
     called more than once.
     """
 
@@ -66,7 +67,7 @@ class Reader(ABC):
         There is at least one chunk, and every pass cuts them at the same points.
         """
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         """Copy the file, changing nothing but the fields in the updates."""
         raise NotImplementedError
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.cloud import PointCloud, class_codes, finite_points
-from pointmill.crs import DEGREE, Crs, Units
+from pointmill.crs import DEGREE, Crs, Units, parse_up
 from pointmill.errors import FormatError, LabelError, PointmillError
 from pointmill.formats.conversion import convert
-from pointmill.formats.projection import GEOCENTRIC, ToMetres
+from pointmill.formats.projection import GEOCENTRIC, ToMetres, require_crs
 from pointmill.formats.protocol import Reader, Reading, Update
 from pointmill.formats.schema import plain
 from pointmill.formats.table import creator_for
+from pointmill.outputs import Output
 from pointmill.progress import log
 
 _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
@@ -30,6 +31,8 @@ class Hints:
     columns: tuple[str, ...] | None = None
     label_field: str | None = None
     labelled: bool = False  # whether a field such as `label` may stand in for the classification
+    up: str | None = None  # one of `UP_AXES`
+    crs: Crs | None = None  # for files that state none
 
     @classmethod
     def of(
@@ -38,10 +41,15 @@ class Hints:
         columns: str | Sequence[str] | None = None,
         label_field: str | None = None,
         labelled: bool = False,
+        *,
+        up: str | None = None,
+        crs: object = None,
     ) -> "Hints":
         names = columns.replace(",", " ").split() if isinstance(columns, str) else columns
         parsed = None if units is None else Units.parse(units)
-        return cls(parsed, tuple(names) if names else None, label_field, labelled)
+        axis = None if up is None else parse_up(up)
+        system = None if crs is None else require_crs(crs)
+        return cls(parsed, tuple(names) if names else None, label_field, labelled, axis, system)
 
 
 class Source:
@@ -58,6 +66,11 @@ class Source:
     def path(self) -> Path:
         """As it was given. A cloud in memory has none."""
         return Path(self.name)
+
+    @property
+    def has_las_codes(self) -> bool:
+        """Whether the labels mean what LAS says. A field such as `label` has codes of its own."""
+        return self.label_field == "classification"
 
     @cached_property
     def crs(self) -> Crs:
@@ -107,11 +120,11 @@ class Source:
         """Like `chunks`, with a writer that takes its format from the suffix of the path."""
         reading = self.reader.reading(self._stored(fields), threads)
 
-        def write(path: Path, updates: Iterator[Update]) -> None:
-            if path.suffix.lower() in self.reader.rewrites:
-                reading.write(path, updates)
+        def write(output: Output, updates: Iterator[Update]) -> None:
+            if output.suffix in self.reader.rewrites:
+                reading.write(output, updates)
             else:
-                convert(self.reader, creator_for(path), path, updates, threads)
+                convert(self.reader, creator_for(output.path), output, updates, threads)
 
         return Reading((self._metric(self._coded(c, fields)) for c in reading.chunks), write)
 

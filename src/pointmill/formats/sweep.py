@@ -13,7 +13,8 @@ from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, Update
 from pointmill.formats.records import read_records
 from pointmill.formats.schema import Schema, distinct
-from pointmill.storage import atomic_file, stamp
+from pointmill.outputs import Output
+from pointmill.storage import stamp
 
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
@@ -69,11 +70,11 @@ class SweepFile(Reader):
                 start += len(cloud)
                 yield cloud
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
-        with atomic_file(path) as out:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
+        with output.open() as out:
             for update in updates:
                 if len(update) > 1:
-                    raise FormatError(f"{path}: a .label file holds classes alone. Write PLY.")
+                    raise FormatError(f"{output}: a .label file holds classes alone. Write PLY.")
                 out.write(update["classification"].astype(semantic_kitti.LABEL).tobytes())
 
     def _read_labels(self, labels: Original, start: int, count: int) -> np.ndarray:

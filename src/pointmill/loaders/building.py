@@ -115,4 +115,5 @@ def _log_sizes(split: str, titles: Sequence[str], sizes: Sequence[int]) -> None:
     rows = [
         f"  {t:<{width}} {n:>9,} {n / sum(sizes):>7.1%}" for t, n in zip(titles, sizes, strict=True)
     ]
-    log.info("%s", "\n".join([f"Samples for {split}:", *rows]))
+    for line in (f"Samples for {split}:", *rows):
+        log.info("%s", line)

@@ -15,6 +15,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.source import tell_assumptions
 from pointmill.formats.table import result_name
+from pointmill.outputs import Output
 from pointmill.predict.adjacency import Place, find_places
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport, Job
@@ -111,9 +112,10 @@ def run_batch(
     jobs = []
     receipts = {}
     for file in files:
-        job = Job(places[file.path], targets.get(file.path))
+        target = targets.get(file.path)
+        job = Job(places[file.path], target and Output.claim(target, overwrite=True))
         if out is not None and job.target and names_folder(out):
-            receipts[file.path] = Receipt(classifier, job.place, job.target, Path(out))
+            receipts[file.path] = Receipt(classifier, job.place, job.target.path, Path(out))
         if file.path in receipts and (earlier := receipts[file.path].redeem()):
             record(earlier)
         else:
@@ -121,7 +123,7 @@ def run_batch(
 
     if jobs:
         if jobs[0].target:
-            require_folder(jobs[0].target.parent)
+            require_folder(jobs[0].target.path.parent)
         with (
             meter("Classifying", sum(job.place.file.count for job in jobs), "points") as bar,
             closing(_run(classifier, jobs, places, bar, scheduler)) as finished,

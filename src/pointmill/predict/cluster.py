@@ -74,7 +74,7 @@ def run_on_cluster(
                 ) from None
             task.release()
             (bar.advance if report.status == "done" else bar.skip)(job.place.file.count)
-            yield replace(report, output=report.output and job.target)
+            yield replace(report, output=report.output and job.target and job.target.path)
 
 
 def _one_engine(classifier: Classifier, jobs: list[Job], client: Client) -> str:

@@ -80,7 +80,7 @@ class Deployment:
             if self.selected_in is None:
                 raise
             remedy = f'{self.selected_in} selects {self.engine}; engine="auto" overrules that.'
-            raise ModelError(f"{error}\n{remedy}") from error.__cause__
+            raise ModelError(f"{error} {remedy}") from error.__cause__
 
 
 def first_device(text: str | None) -> Device:

@@ -11,6 +11,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats.protocol import Update
 from pointmill.formats.source import Source
 from pointmill.metrics.terrain import TerrainError
+from pointmill.outputs import Output
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Labeller
 from pointmill.predict.outcomes import Outcome
@@ -21,7 +22,7 @@ from pointmill.tasks.segmentation.survey import Loan
 @dataclass(frozen=True)
 class Job:
     place: Place
-    target: Path | None  # None to score without saving
+    target: Output | None  # None to score without saving
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,8 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
 
     try:
         if job.target is not None:
-            require_space(
-                job.target.parent, _least_bytes(file, job.target), f"Writing {job.target}"
-            )
+            path = job.target.path
+            require_space(path.parent, _least_bytes(file, path), f"Writing {path}")
         with classifier.classify(file, loans, advance) as classification:
             if job.target is not None:
                 classification.write(job.target, counted())
@@ -82,7 +82,9 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
     seconds = time.monotonic() - started
     filled = sorted(classification.filled_fields)
     found = list_changes(pairs), filled, classification.oddity, terrain
-    return FileReport(file.path, job.target, "done", seconds, file.count, *found)
+    return FileReport(
+        file.path, job.target and job.target.path, "done", seconds, file.count, *found
+    )
 
 
 def _least_bytes(file: Source, target: Path) -> int:

@@ -14,6 +14,7 @@ from pointmill.cloud import finite_points, joined, thinned
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
+from pointmill.outputs import Output
 from pointmill.pictures.top_view import top_view
 from pointmill.predict.batch import warn_of_input, warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
@@ -57,7 +58,7 @@ class Result(Saveable):
         with self._classify(scores=True) as classification:
             return gather_scores(classification.answers, self._source.count, len(self.classes))
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the input with its new classes, in bounded memory, and return the file written.
 
         The suffix chooses the format. In a folder it has the input's name, if that format will do.
@@ -68,15 +69,15 @@ class Result(Saveable):
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
             target /= result_name(self.path)
         self._classifier.check(self._source, target)
-        self._origin.claim(target)
+        output = self._origin.claim(target, overwrite, Path(path) if names_folder(path) else None)
         if self._labels is None or self._classifier.options.adds_fields:
             with self._classify() as classification:
-                classification.write(target, (a.update() for a in classification.answers))
+                classification.write(output, (a.update() for a in classification.answers))
         else:
             reading = self._source.reading([], self._classifier.threads)
             counts = [len(chunk) for chunk in reading.chunks]
             codes = map(self._labels.read, np.cumsum(counts) - counts, counts)
-            reading.write(target, ({"classification": chunk} for chunk in codes))
+            reading.write(output, ({"classification": chunk} for chunk in codes))
         warn_of_lost_codes(self._pairs, self._classifier.spec.scheme)
         return target
 
@@ -107,8 +108,8 @@ class Result(Saveable):
         assert self._labels is not None
         return self._labels
 
-    def _write_csv(self, target: Path) -> None:
-        self.save(target)
+    def _write_csv(self, output: Output) -> None:
+        self.save(output.path, overwrite=output.overwrite)
 
     @contextmanager
     def _classify(self, scores: bool = False) -> Iterator[Classification]:

@@ -22,12 +22,12 @@ class SampleResult(Saveable):
     SUFFIX: ClassVar[str]  # of the form that it takes in a folder
     FORMS: ClassVar[tuple[str, ...]] = (".json", ".csv", *PICTURE_FORMATS)
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """The suffix chooses JSON, CSV or a picture. In a folder it has the input's name."""
         target = Path(path, self._origin.stem + self.SUFFIX) if names_folder(path) else Path(path)
         require_suffix(target, self.FORMS)
         savers = {".json": self.save_to_json, ".csv": self.save_to_csv}
-        return savers.get(target.suffix.lower(), self.save_to_img)(target)
+        return savers.get(target.suffix.lower(), self.save_to_img)(target, overwrite=overwrite)
 
 
 @dataclass(frozen=True)

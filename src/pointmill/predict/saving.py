@@ -12,9 +12,9 @@ from typing import Any
 from PIL import Image
 
 from pointmill.errors import PointmillError
+from pointmill.outputs import Output
 from pointmill.predict.targets import Claims, PathLike, names_folder
 from pointmill.progress import log
-from pointmill.storage import atomic_file
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
@@ -36,9 +36,10 @@ class Origin:
     def stem(self) -> str:
         return self.path.stem if self.path else f"input{self.number}"
 
-    def claim(self, target: Path) -> None:
-        """Raise if writing there would harm an input or another result."""
+    def claim(self, target: Path, overwrite: bool, folder: Path | None = None) -> Output:
+        """Raise if writing there would harm an input, another result or the user's work."""
         self.claims.claim(str(self), target)
+        return Output.claim(target, overwrite=overwrite, source=self.path, folder=folder)
 
 
 class Saveable(ABC):
@@ -56,7 +57,7 @@ class Saveable(ABC):
     def _picture(self) -> Image.Image: ...
 
     @abstractmethod
-    def _write_csv(self, target: Path) -> None: ...
+    def _write_csv(self, output: Output) -> None: ...
 
     def __getitem__(self, key: str) -> Any:
         """PaddleX's results are dicts."""
@@ -76,32 +77,32 @@ class Saveable(ABC):
     def print(self) -> None:
         print(self._as_json())
 
-    def save_to_json(self, save_path: PathLike) -> Path:
-        with atomic_file(target := self._target(save_path, [".json"])) as stream:
+    def save_to_json(self, save_path: PathLike, *, overwrite: bool = False) -> Path:
+        output = self._output(save_path, [".json"], overwrite)
+        with output.open() as stream:
             stream.write(f"{self._as_json()}\n".encode(errors="backslashreplace"))
-        return target
+        return output.path
 
-    def save_to_img(self, save_path: PathLike) -> Path:
-        target = self._target(save_path, list(PICTURE_FORMATS))
+    def save_to_img(self, save_path: PathLike, *, overwrite: bool = False) -> Path:
+        output = self._output(save_path, list(PICTURE_FORMATS), overwrite)
         picture = self._picture()
-        with atomic_file(target) as stream:
-            picture.save(stream, PICTURE_FORMATS[target.suffix.lower()])
-        return target
+        with output.open() as stream:
+            picture.save(stream, PICTURE_FORMATS[output.suffix])
+        return output.path
 
-    def save_to_csv(self, save_path: PathLike) -> Path:
-        self._write_csv(target := self._target(save_path, [".csv"]))
-        return target
+    def save_to_csv(self, save_path: PathLike, *, overwrite: bool = False) -> Path:
+        self._write_csv(output := self._output(save_path, [".csv"], overwrite))
+        return output.path
 
     def _as_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
 
-    def _target(self, path: PathLike, suffixes: Sequence[str]) -> Path:
+    def _output(self, path: PathLike, suffixes: Sequence[str], overwrite: bool) -> Output:
         target = Path(path)
         if names_folder(path):
             target /= f"{self._origin.stem}_res{suffixes[0]}"
         require_suffix(target, suffixes)
-        self._origin.claim(target)
-        return target
+        return self._origin.claim(target, overwrite)
 
 
 def require_suffix(target: Path, suffixes: Sequence[str]) -> None:
@@ -111,11 +112,11 @@ def require_suffix(target: Path, suffixes: Sequence[str]) -> None:
         )
 
 
-def write_table(target: Path, rows: Iterable[Sequence[object]]) -> None:
+def write_table(output: Output, rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe first."""
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
         [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
         for row in rows
     )
-    with atomic_file(target) as stream:
+    with output.open() as stream:
         stream.write(text.getvalue().encode(errors="backslashreplace"))

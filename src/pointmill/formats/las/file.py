@@ -4,7 +4,6 @@ import struct
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import laspy
 import lazrs
@@ -27,7 +26,8 @@ from pointmill.formats.protocol import (
     chunk_points,
     peek,
 )
-from pointmill.storage import Spill, atomic_file
+from pointmill.outputs import Output
+from pointmill.storage import Spill
 
 _OLD_CLASS_BYTE, _LARGEST_OLD_CODE = 15, 31  # point formats 0 to 5 keep three flags in that byte
 _LONGEST_RECORD = 4096
@@ -157,14 +157,14 @@ class LasFile(Reader):
                 xyz[:, axis] = packed[name] * header.scales[axis] + header.offsets[axis]
         return PointCloud(xyz, {f: np.array(points[f]) for f in fields if f in self.fields})
 
-    def _write(self, path: Path, updates: Iterator[Update], kept: Spill, threads: int) -> None:
-        compress, point_format = path.suffix.lower() == ".laz", self._header.point_format
+    def _write(self, output: Output, updates: Iterator[Update], kept: Spill, threads: int) -> None:
+        compress, point_format = output.suffix == ".laz", self._header.point_format
         container = self._container
         counts = self._chunk_counts()
         (first, updates) = peek(updates)
         end = self._laz.end if self._laz else container.points_start + self.count * self._size
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
-        with self._original.open() as source, atomic_file(path) as out, laz.writing():
+        with self._original.open() as source, output.open() as out, laz.writing():
             floats = [name for name in first if name != "classification"]
             widening = Widening.plan(floats, point_format, container.payloads(EXTRA_BYTES))
             if compress and self._laz and self._laz.layered and not floats:

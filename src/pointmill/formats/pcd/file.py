@@ -1,7 +1,6 @@
 """Reading a PCD file in chunks, and writing it back with its classes, grid and viewpoint."""
 
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -16,7 +15,7 @@ from pointmill.formats.protocol import DamageError, Reader, Update, chunk_points
 from pointmill.formats.records import added, check_room, count_values, read_records, updated
 from pointmill.formats.rows import Block, Dialect, Lines, as_declared, as_text
 from pointmill.formats.schema import Schema
-from pointmill.storage import atomic_file
+from pointmill.outputs import Output
 
 SHIFTS = {"red": 16, "green": 8, "blue": 0, "alpha": 24}  # within a packed colour
 
@@ -55,9 +54,9 @@ class PcdFile(Reader):
     def check_rewrite(self, codes: Collection[int]) -> None:
         self._schema.check_codes(self._dtype, codes, self.name)
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         (first, updates), schema = peek(updates), self._schema
-        with self._original.open() as stream, atomic_file(path) as out:
+        with self._original.open() as stream, output.open() as out:
             out.write(self._header.with_fields(added(first, schema)))
             if self._header.encoding == "ascii":
                 for block, update in zip(self._blocks(stream), updates, strict=True):

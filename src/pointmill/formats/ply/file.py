@@ -4,7 +4,6 @@ import shutil
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -18,7 +17,8 @@ from pointmill.formats.protocol import DamageError, Reader, Update, chunk_counts
 from pointmill.formats.records import added, check_room, read_records, updated
 from pointmill.formats.rows import Block, Dialect, Lines, as_declared, as_text
 from pointmill.formats.schema import Schema
-from pointmill.storage import atomic_file, copy_bytes
+from pointmill.outputs import Output
+from pointmill.storage import copy_bytes
 
 _SPACES = Dialect()
 _FORMS = {None: "ASCII PLY", "<": "little-endian PLY", ">": "big-endian PLY"}
@@ -75,9 +75,9 @@ class _BinaryPly(_Ply):
             for records, _ in self._vertices(stream):
                 yield self._schema.cloud(records, fields)
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         first, updates = peek(updates)
-        with self._original.open() as stream, atomic_file(path) as out:
+        with self._original.open() as stream, output.open() as out:
             out.write(self._header.with_properties(added(first, self._schema)))
             copy_bytes(stream, out, self._body, self._start)
             for (records, lists), update in zip(self._vertices(stream), updates, strict=True):
@@ -127,9 +127,9 @@ class _AsciiPly(_Ply):
                     records = _SPACES.parse(values, self._dtype, needed)
                     yield self._schema.cloud(as_declared(records, self._dtype, needed), fields)
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         first, updates = peek(updates)
-        with self._original.open() as stream, atomic_file(path) as out:
+        with self._original.open() as stream, output.open() as out:
             out.write(self._header.with_properties(added(first, self._schema)))
             for element, block in self._blocks(stream):
                 vertices = element is self._vertex

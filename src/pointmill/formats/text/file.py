@@ -27,8 +27,8 @@ from pointmill.formats.text.layout import (
     is_count,
     looks_like_points,
 )
+from pointmill.outputs import Output
 from pointmill.progress import log
-from pointmill.storage import atomic_file
 
 _HEIGHT_UNIT = (
     "only its heights have a unit, so x and y are taken to share it. If not, give --units."
@@ -81,9 +81,9 @@ class TextFile(Reader):
                 yield self._schema.cloud(layout.dialect.parse(points, dtype, needed), fields)
         self._check_count(counted, found)
 
-    def rewrite(self, path: Path, updates: Iterator[Update], threads: int) -> None:
+    def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         layout, (first, updates) = self._layout, peek(updates)
-        with _open_lines(self._original) as lines, atomic_file(path) as stream:
+        with _open_lines(self._original) as lines, output.open() as stream:
             out = as_text(stream, lines.encoding)
             head = lines.take(layout.start).lines
             for block, update in zip(self._blocks(lines), updates, strict=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 from pointmill.datasets.simulated.drives import simulate_drive
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
+from pointmill.outputs import Output
 from pointmill.pipelines.demo import Demo
 from pointmill.pipelines.train import train
 from pointmill.predict.evaluation import evaluate
@@ -21,7 +22,7 @@ def run_demo(data: Path, folder: Path, device: str | None) -> Demo:
     for number, split in enumerate(_SPLITS):
         cloud, boxes = simulate_drive(number)
         write(scan := data / split / f"scan_{number:02}.pcd", cloud)
-        write_table(scan.with_suffix(".csv"), as_table(boxes))
+        write_table(Output.unrecorded(scan.with_suffix(".csv")), as_table(boxes))
     run = train(data, out=folder, steps=_STEPS, device=device, overwrite=True)
     evaluation = evaluate(run.model_dir, data / "test", device=device)
     result = next(Predictor(run.model_dir, device=device)(scan))

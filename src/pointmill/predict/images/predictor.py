@@ -1,13 +1,13 @@
 """The likeliest classes of images."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from pointmill.errors import ConfigError, InputError, ModelError
+from pointmill.outputs import Output
 from pointmill.pictures.caption import captioned
 from pointmill.predict.images.reading import SUFFIXES, check_image, read_image
 from pointmill.predict.images.steps import read_steps
@@ -42,9 +42,9 @@ class ImageResult(SampleResult):
             read_image(self._image), [*zip(self.label_names, self.scores, strict=True)]
         )
 
-    def _write_csv(self, target: Path) -> None:
+    def _write_csv(self, output: Output) -> None:
         rows = zip(self.class_ids, self.label_names, self.scores, strict=True)
-        write_table(target, [("class_id", "label_name", "score"), *rows])
+        write_table(output, [("class_id", "label_name", "score"), *rows])
 
 
 class ImagePredictor(StackingPredictor):

@@ -1,12 +1,12 @@
 """The forecast for one table."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from PIL import Image
 
+from pointmill.outputs import Output
 from pointmill.pictures.chart import forecast_chart
 from pointmill.predict.samples import SampleResult
 from pointmill.predict.saving import Origin, write_table
@@ -36,8 +36,8 @@ class ForecastResult(SampleResult):
             lines, [str(t) for t in (past.index[0], ahead.index[0], ahead.index[-1])]
         )
 
-    def _write_csv(self, target: Path) -> None:
-        write_table(target, self._rows())
+    def _write_csv(self, output: Output) -> None:
+        write_table(output, self._rows())
 
     def _rows(self) -> list[list[Any]]:
         index = self.forecast.index

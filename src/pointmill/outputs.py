@@ -1,0 +1,105 @@
+"""Files written for the user, and the rule for replacing one: only our own, untouched, goes.
+
+The checksum of each output is recorded in `.pointmill/`, before the output gets its name. So a
+kill at any moment leaves a file that the next run can tell from the user's own work.
+"""
+
+import hashlib
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from pointmill.errors import OverwriteError, PointmillError
+from pointmill.storage import atomic_file
+
+RECORDS = ".pointmill"
+
+_RECORD_BYTES = 200  # two checksums
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that may be written. Make one with `claim`. It can be sent to another process."""
+
+    path: Path
+    record: Path | None  # of its checksum
+    source: Path | None  # the input, which it must be no more open than
+    overwrite: bool
+
+    @classmethod
+    def claim(
+        cls,
+        path: Path,
+        *,
+        overwrite: bool = False,
+        source: Path | None = None,
+        folder: Path | None = None,
+    ) -> "Output":
+        """Raise if `path` holds something that would be lost.
+
+        `folder` keeps the record, for an output that lies deeper within it.
+        """
+        folder = folder or path.parent
+        record = folder / RECORDS / f"{path.relative_to(folder)}.sha256"
+        output = cls(path, record, source, overwrite)
+        output._require_replaceable()
+        return output
+
+    @classmethod
+    def unrecorded(cls, path: Path) -> "Output":
+        """For a folder that is guarded as a whole, such as a run's."""
+        return cls(path, None, None, overwrite=True)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def absolute(self) -> "Output":
+        record, source = (path and path.absolute() for path in (self.record, self.source))
+        return Output(self.path.absolute(), record, source, self.overwrite)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """A stream that becomes the file only if the block ends without an error.
+
+        The file in its place is checked again then, since it may have been edited meanwhile.
+        """
+        with atomic_file(self.path, no_more_open_than=[self.source, self.path]) as stream:
+            yield stream
+            replaced = self._require_replaceable()
+            if self.record is not None:
+                stream.seek(0)
+                checksums = f"{_checksum(stream)} {replaced or ''}"
+                # Without a record, a rerun only asks for --overwrite.
+                with suppress(PointmillError), atomic_file(self.record, sync=False) as record:
+                    record.write(checksums.encode())
+
+    def _require_replaceable(self) -> str | None:
+        """The checksum of the file that is there, if it had to be taken."""
+        try:
+            kind = self.path.stat().st_mode
+        except OSError:  # nothing is there, or writing will give the cause
+            return None
+        if not stat.S_ISREG(kind):
+            raise OverwriteError(f"{self.path}: this is not a regular file. Choose another name.")
+        if self.overwrite or self.record is None:
+            return None
+        cause = "pointmill has no record of writing it"
+        with suppress(OSError), self.record.open("rb") as record, self.path.open("rb") as stream:
+            if (checksum := _checksum(stream)).encode() in record.read(_RECORD_BYTES).split():
+                return checksum
+            cause = "it was changed after pointmill wrote it"
+        raise OverwriteError(
+            f"{self.path} is left as it is, since {cause}. "
+            "Write elsewhere, or give --overwrite to replace it."
+        )
+
+
+def _checksum(stream: BinaryIO) -> str:
+    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
