@@ -35,3 +35,14 @@ def test_a_name_that_surveyors_know_counts_for_more_than_a_code():
     own = palette(Classes.of({"Ground": 0, "car": 2, "Buildings": 1}))
     assert (own[0], own[2]) == (ground, building)
     assert own[1] not in (ground, building)
+
+
+def test_codes_of_another_scheme_get_no_names_or_colours_from_las():
+    usual = set(palette(class_for_each([2, 6, 7, 9], {})))
+    assert class_for_each([2, 6, 7], {7: "table"}).names == ("table", "class_2", "class_6")
+    for classes in (
+        class_for_each([2, 6, 7], {7: "table"}),
+        class_for_each([2, 6], {}, las=False),
+        class_for_each([9], {}, las=False),
+    ):
+        assert not usual & set(palette(classes))

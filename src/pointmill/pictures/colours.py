@@ -70,9 +70,13 @@ def distinct_colour(number: int) -> Colour:
 
 
 def palette(classes: Classes) -> list[Colour]:
-    """A class gets the usual colour of its name or else of its code, if no other has that."""
+    """A class gets the usual colour of its name or else of its LAS code, if no other has that."""
     by_name = [_USUAL_NAMES.get(name.casefold().removesuffix("s")) for name in classes.names]
-    by_code = [_USUAL.get(codes[0]) if codes else None for codes in classes.codes]
+    las = classes.follows_las
+    by_code = [
+        _USUAL.get(codes[0]) if las and codes and name != code_name(codes[0], las=False) else None
+        for name, codes in zip(classes.names, classes.codes, strict=True)
+    ]
     given: dict[int, Colour] = {}
     for index, wish in chain(enumerate(by_name), enumerate(by_code)):
         if wish and index not in given and wish not in given.values():
@@ -88,7 +92,14 @@ def colours_of(codes: np.ndarray, classes: Classes) -> np.ndarray:
     return np.asarray(by_class[classes.index_of_code][codes])
 
 
-def class_for_each(codes: Iterable[int], names: Mapping[int, str]) -> Classes:
-    """Those that have `names`, and then the other codes under their names in LAS."""
-    every = dict(names) | {code: code_name(code) for code in codes if code not in names}
-    return Classes(tuple(every.values()), tuple((code,) for code in every))
+def class_for_each(codes: Iterable[int], names: Mapping[int, str], las: bool = True) -> Classes:
+    """A class for each code in `names`, and then for each of the other `codes`.
+
+    Those get their names in LAS, unless `las` is false or `names` shows another scheme.
+    """
+    las = las and _one_code_each(names).follows_las
+    return _one_code_each({**names, **{c: code_name(c, las) for c in codes if c not in names}})
+
+
+def _one_code_each(names: Mapping[int, str]) -> Classes:
+    return Classes(tuple(names.values()), tuple((code,) for code in names))

@@ -62,9 +62,10 @@ class PointFindings:
             for tile in self.worst:
                 views.append(self._views(tile))
                 bar.advance(1)
+        las = self.scores.classes.follows_las
         return {
             "views": list(filter(None, views)),
-            "ignored": {f"{c} {code_name(c)}": row for c, row in self.scores.ignored.items()},
+            "ignored": {f"{c} {code_name(c, las)}": row for c, row in self.scores.ignored.items()},
             "verdicts": {"right": RIGHT, "wrong": WRONG, "not scored": UNSCORED},
             "most_files": _MOST_FILES,
         }
