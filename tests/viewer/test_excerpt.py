@@ -6,6 +6,7 @@ import pytest
 from pointmill import PointCloud
 from pointmill.config.classes import Classes
 from pointmill.formats import open_cloud, write
+from pointmill.formats.source import Hints
 from pointmill.viewer.box_files import true_boxes
 from pointmill.viewer.colourings import colourings
 from pointmill.viewer.excerpt import DIFFERENT, SAME, UNCOMPARED, Excerpt
@@ -39,6 +40,13 @@ def test_layers_of_vegetation_differ_only_if_both_files_have_them():
     assert layered.verdicts(None).tolist() == [DIFFERENT, SAME, SAME, UNCOMPARED]
     named = Classes.of({"vegetation": [5, 3, 4]})
     assert layered.verdicts(named).tolist() == [SAME, SAME, UNCOMPARED, UNCOMPARED]
+
+
+def test_codes_in_a_label_field_are_compared_as_they_are(tmp_path):
+    for name, labels in {"a.ply": [0, 5, 2], "b.ply": [0, 3, 2]}.items():
+        write(tmp_path / name, PointCloud(np.eye(3), {"label": np.uint8(labels)}))
+    file, other = (open_cloud(tmp_path / name, Hints(labelled=True)) for name in ("a.ply", "b.ply"))
+    assert Excerpt.read(file, 10, other).verdicts(None).tolist() == [SAME, DIFFERENT, SAME]
 
 
 def test_each_field_has_a_ramp_that_survives_missing_values():

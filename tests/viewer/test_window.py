@@ -41,19 +41,20 @@ def await_scene(page, present, absent=(), least=0.01):
 
 
 def test_classes_colours_and_differences_in_a_browser(tmp_path):
-    cloud, name = field([500_000, 6_600_000, 100]), "<b onclick=x>a.laz"
+    cloud, name = field([500_000, 6_600_000, 100]), "<b onclick=x>\x1b[2J\na.laz"
     other = np.where(cloud.xyz[:, 1] < 6_600_006, 9, cloud.fields["classification"])
     write(tmp_path / name, cloud)
     write(tmp_path / "b.laz", with_fields(cloud, classification=other.astype(np.uint8)))
     arguments = "view", name, "--reference", "b.laz", "--points", 5000, "--port", 0
     with started("-m", "pointmill", *arguments, cwd=tmp_path) as viewer:
-        address = re.search(r"http\S+", viewer.stdout.readline())[0]
+        shown, address = re.match(r"Showing (.*) at (\S+)", viewer.stdout.readline()).groups()
+        assert shown == r"<b onclick=x>\x1b[2J\na.laz"
         sockets = psutil.Process(viewer.pid).net_connections()
         assert [socket.laddr.ip for socket in sockets] == ["127.0.0.1"]
         with open_page(900, 500) as page:
             page.goto(address)
             page.get_by_text(re.compile(r"Thinned to [45],\d+ of its 6,000 points")).wait_for()
-            assert page.get_by_text(name).is_visible()
+            assert page.get_by_text(shown).is_visible()
             assert page.locator("[class*=icon-share]").count() == 0
             await_scene(page, [WRONG], [BUILDING])
 
@@ -72,14 +73,15 @@ def test_classes_colours_and_differences_in_a_browser(tmp_path):
         assert "Thinned to" in viewer.stderr.read()
 
 
-def test_true_and_found_boxes_in_a_browser(tmp_path):
+def test_true_and_found_boxes_in_a_browser(tmp_path, monkeypatch):
     write(tmp_path / "scan.pcd", field([0, 0, 0]))
     (tmp_path / "scan.csv").write_text("13,6,1,4,4,2,0,Car\n")
     (tmp_path / "found.txt").write_text("13 12 1 4 4 2 0.5 Voiture 0.7\n")
     boxes = [tmp_path / "found.txt"]
     window = open_window(tmp_path / "scan.pcd", Hints(), points=10**6, port=0, boxes=boxes)
     with closing(window), open_page(900, 500) as page:
-        page.goto(window.address)
+        monkeypatch.setattr("webbrowser.open", page.goto)
+        window.open_in_browser()
         await_scene(page, [INK, distinct_colour(0)], least=0.0005)
         page.get_by_label("Voiture: 1").click()
         await_scene(page, [INK], [distinct_colour(0)], least=0.0005)

@@ -1,7 +1,6 @@
 """The commands that show what a file holds."""
 
 import sys
-import webbrowser
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +18,8 @@ def inspect(
     ],
     label_field: options.LabelField = None,
     units: options.Units = None,
+    up: options.Up = None,
+    crs: options.Crs = None,
     columns: options.Columns = None,
     trust: options.Trust = False,
     as_json: options.Json = False,
@@ -28,7 +29,8 @@ def inspect(
     from pointmill.cli.tables import print_description
     from pointmill.formats.source import Hints
 
-    description = describe(path, Hints.of(units, columns, label_field, labelled=True), trust)
+    hints = Hints.of(units, columns, label_field, labelled=True, up=up, crs=crs)
+    description = describe(path, hints, trust)
     if as_json:
         print_json(description)
     else:
@@ -65,17 +67,20 @@ def view(
     browser: Annotated[bool, Option(help="From a terminal, open the page in a browser.")] = True,
     label_field: options.LabelField = None,
     units: options.Units = None,
+    up: options.Up = None,
+    crs: options.Crs = None,
     columns: options.Columns = None,
 ) -> None:
     """Show a cloud, its classes and its boxes in the browser."""
     extras.require("view", "The viewer")
     from pointmill.config.classes import Classes, parse_classes
     from pointmill.formats.source import Hints
+    from pointmill.progress import printable
     from pointmill.viewer.opening import open_window
 
     window = open_window(
         file,
-        Hints.of(units, columns, label_field, labelled=True),
+        Hints.of(units, columns, label_field, labelled=True, up=up, crs=crs),
         points=points,
         port=port,
         reference=reference,
@@ -85,7 +90,7 @@ def view(
         colour=colour,
     )
     with closing(window), suppress(KeyboardInterrupt):
-        print(f"Showing {file.name} at {window.address} until Ctrl-C.", flush=True)
+        print(f"Showing {printable(file.name)} at {window.address} until Ctrl-C.", flush=True)
         if browser and sys.stdout.isatty():
-            webbrowser.open(window.address)
+            window.open_in_browser()
         window.wait()

@@ -35,6 +35,7 @@ class Excerpt:
     cloud: PointCloud
     total: int  # points in the file
     is_thinned: bool
+    has_las_codes: bool = True
 
     @classmethod
     def read(cls, file: Source, most: int, reference: Source | None = None) -> "Excerpt":
@@ -52,7 +53,8 @@ class Excerpt:
             cloud = PointCloud(cloud.xyz, {**cloud.fields, "reference": class_codes(other)})
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             raise PointmillError(f"{file.name}: it has no points to show. Choose another file.")
-        return cls(file.path.name, cloud, file.count, share < 1)
+        las = all(source.has_las_codes for source in (file, reference) if source)
+        return cls(file.path.name, cloud, file.count, share < 1, las)
 
     @property
     def summary(self) -> str:
@@ -65,8 +67,11 @@ class Excerpt:
         own, other = class_codes(self.cloud), self.cloud.fields["reference"]
         table = classes.index_of_code if classes else np.arange(256)
         if not classes:
-            table[[0, NO_LABEL]] = IGNORED
-            if not all(np.isin(codes, VEGETATION_LAYERS[:-1]).any() for codes in (own, other)):
+            table[NO_LABEL] = IGNORED
+            if self.has_las_codes or own.all():  # in other schemes, 0 may be a class
+                table[0] = IGNORED
+            layered = (np.isin(codes, VEGETATION_LAYERS[:-1]).any() for codes in (own, other))
+            if self.has_las_codes and not all(layered):
                 table[list(VEGETATION_LAYERS)] = VEGETATION  # one side has it in a single layer
         differs = table[own] != table[other]
         return np.select([table[other] == IGNORED, differs], [UNCOMPARED, DIFFERENT], SAME)

@@ -28,8 +28,8 @@ def open_window(
 ) -> Window:
     file = open_cloud(path, hints)
     found, true = given_boxes(boxes, path, calib), true_boxes(path, calib)
-    excerpt = Excerpt.read(file, points, open_cloud(reference, hints) if reference else None)
     tell_assumptions(file.assumptions())
+    excerpt = Excerpt.read(file, points, open_cloud(reference, hints) if reference else None)
     if excerpt.is_thinned:
         log.info("%s: %s For more, raise --points.", path, excerpt.summary)
 

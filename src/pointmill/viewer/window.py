@@ -1,15 +1,13 @@
 """The scene and its controls."""
 
 import html
-import io
+import webbrowser
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
 from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
-import viser
 
 from pointmill.boxes import Boxes, edges
 from pointmill.cloud import class_codes
@@ -23,10 +21,11 @@ from pointmill.pictures.colours import (
     distinct_colour,
     palette,
 )
+from pointmill.progress import printable
+from pointmill.viewer.access import PrivateServer
 from pointmill.viewer.colourings import colourings, swatch
 from pointmill.viewer.excerpt import DIFFERENT, Excerpt
 
-_LOOPBACK = "127.0.0.1"
 _TEXT = '<div style="padding: 2px 12px 6px; font-size: 13px; overflow-wrap: anywhere">{}</div>'
 _BESIDE_NEXT_ROW = '<div style="height: 0; text-align: right; padding-right: 14px">{}</div>'
 
@@ -39,7 +38,7 @@ class Window:
     ) -> None:
         cloud, codes = excerpt.cloud, class_codes(excerpt.cloud)
         verdicts = excerpt.verdicts(classes) if "reference" in cloud.fields else None
-        classes = classes or class_for_each(np.unique(codes).tolist(), {})
+        classes = classes or class_for_each(np.unique(codes).tolist(), {}, excerpt.has_las_codes)
         self._ways = colourings(excerpt, classes, verdicts)
         colour = (colour or next(iter(self._ways))).lower()
         if colour not in self._ways:
@@ -47,13 +46,13 @@ class Window:
                 f"{excerpt.name} cannot be coloured by {colour}. Use: {', '.join(self._ways)}."
             )
 
-        with redirect_stdout(io.StringIO()):  # viser's banner
-            self._server = viser.ViserServer(_LOOPBACK, port, label="pointmill", verbose=False)
-        self.address = f"http://{_LOOPBACK}:{self._server.get_port()}"
+        self._access = access = PrivateServer(port)
+        self._server, self.address = access.viser, access.address
         self._gui = gui = self._server.gui
         gui.configure_theme(show_share_button=False, show_logo=False)
         self._server.scene.configure_environment_map(None)  # nothing here is lit by it
-        gui.add_html(_TEXT.format(f"<b>{_escaped(excerpt.name)}</b><br>{excerpt.summary}"))
+        name = html.escape(printable(excerpt.name))
+        gui.add_html(_TEXT.format(f"<b>{name}</b><br>{excerpt.summary}"))
         self._colour = gui.add_dropdown("Colour by", list(self._ways), initial_value=colour)
         self._key = gui.add_html("")
         self._size = gui.add_slider("Point size", 0.2, 5, 0.1, 1.0)
@@ -72,7 +71,7 @@ class Window:
 
     def add_boxes(self, title: str, boxes: Boxes, names: list[str] | None) -> None:
         """Each class has the colour of its place among `names`. With none, all are black."""
-        with self._gui.add_folder(_plain(title)):
+        with self._gui.add_folder(printable(title)):
             scored = bool((boxes.scores != 1).any())
             least = self._gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.0, visible=scored)
             for name in np.unique(boxes.names).tolist():
@@ -88,12 +87,14 @@ class Window:
                 self._entry(f"{name}: {len(own):,}", ink, partial(setattr, lines, "visible"))
                 least.on_update(partial(self._sift, lines, own))
 
+    def open_in_browser(self) -> None:
+        webbrowser.open(self._access.single_use_address())
+
     def wait(self) -> None:
         self._server.sleep_forever()
 
     def close(self) -> None:
-        with redirect_stdout(io.StringIO()):
-            self._server.stop()
+        self._access.close()
 
     def _aim(self, reach: float) -> None:
         camera = self._server.initial_camera
@@ -139,7 +140,7 @@ class Window:
     def _entry(self, title: str, ink: Colour, show: Callable[[bool], None]) -> Any:
         """A row of the legend."""
         self._gui.add_html(_BESIDE_NEXT_ROW.format(swatch(ink)))
-        checkbox = self._gui.add_checkbox(_plain(title), True)
+        checkbox = self._gui.add_checkbox(printable(title), True)
         checkbox.on_update(lambda _: show(checkbox.value))
         return checkbox
 
@@ -170,12 +171,3 @@ def _spacing(xyz: np.ndarray, reach: float) -> float:
     x, y = (xyz[::stride, :2] // side).T
     _, cell, counts = np.unique(x + 1j * y, return_inverse=True, return_counts=True)
     return float(1.5 * side / np.sqrt(stride * np.median(counts[cell])))
-
-
-def _plain(text: str) -> str:
-    """A file's name may have bytes that are no characters."""
-    return text.encode(errors="replace").decode()
-
-
-def _escaped(text: str) -> str:
-    return html.escape(_plain(text))
