@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +20,19 @@ def few_kitti(kitti, tmp_path):
             (target := root / path.relative_to(kitti)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
     return root
+
+
+@pytest.fixture
+def nuscenes(shared, tmp_path):
+    """One keyframe, which a test may change."""
+    source, root = shared / "data/nuscenes", tmp_path / "nuscenes"
+    for path in filter(Path.is_file, source.rglob("*")):
+        (target := root / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_detector():
+    """Hardly trained, but it finds boxes with a spread of scores."""
+    return min(Path(__file__).parents[1].glob("compatibility/versions/*/detection"))

@@ -93,8 +93,8 @@ def test_nuscenes_boxes_are_the_expected_ones(shared):
     assert frame.boxes.names.tolist().count("pedestrian") == 30
 
 
-def test_a_sweep_is_moved_into_the_keyframe(shared, tmp_path):
-    shutil.copytree(shared / "data/nuscenes", root := tmp_path / "n", copy_function=shutil.copyfile)
+def test_a_sweep_is_moved_into_the_keyframe(nuscenes):
+    root = nuscenes
     tables = {name: root / f"v1.0-mini/{name}.json" for name in ("sample_data", "ego_pose")}
     (key,), (pose,) = (json.loads(path.read_text()) for path in tables.values())
     earlier = {"token": "s", "ego_pose_token": "p", "timestamp": key["timestamp"] - 50_000}
@@ -144,6 +144,47 @@ def test_a_bad_box_file_is_named_with_its_line(name, content, message, tmp_path)
     (path := tmp_path / name).write_text(content)
     with pytest.raises(PointmillError, match=f"{name}.*{message}"):
         read_boxes(path)
+
+
+def test_kitti_with_no_lists_is_not_split_by_name(few_kitti, cli):
+    shutil.rmtree(few_kitti / "ImageSets")
+    status, _, said = cli("train", few_kitti, "--steps", 1, "--out", few_kitti / "run")
+    assert (status, "ImageSets/train.txt" in said, "OpenPCDet" in said) == (2, True, True)
+    assert not (few_kitti / "run").exists()
+
+
+def test_one_frame_does_not_both_train_and_validate(drives, shared, tmp_path):
+    for path in drives.glob("val/16.*"):
+        shutil.copy(path, tmp_path)
+    for kind, root in ((BoxFolder, tmp_path), (NuScenes, shared / "data/nuscenes")):
+        with pytest.raises(PointmillError, match="too little to split"):
+            of(kind, root, "train")
+        data = {"train": [{"path": root}], "val": ["other/"]}
+        assert len(kind({"data": data, "dataset": {"path": root}}, "train")) == 1
+
+
+def test_the_whole_of_nuscenes_needs_a_list_of_scenes(nuscenes):
+    def add_copy(table, **changes):
+        (record,) = json.loads((path := nuscenes / f"v1.0-mini/{table}.json").read_text())
+        path.write_text(json.dumps([record, record | {"token": "second"} | changes]))
+
+    add_copy("scene", name="scene-0003")
+    add_copy("sample", scene_token="second")
+    add_copy("sample_data", sample_token="second", filename="second.bin")
+    for split in ("train", "val"):
+        with pytest.raises(PointmillError, match=r"ImageSets/val\.txt.*nuscenes-devkit"):
+            of(NuScenes, nuscenes, split)
+    (nuscenes / "ImageSets").mkdir()
+    (nuscenes / "ImageSets/val.txt").write_text("scene-0003\nscene-0012\n")
+    train, val = (of(NuScenes, nuscenes, split).names for split in ("train", "val"))
+    assert (len(train), val) == (1, ["second.bin"])
+    assert train != val
+
+
+def test_a_deeply_nested_table_is_refused(nuscenes):
+    (nuscenes / "v1.0-mini/sensor.json").write_text("[" * 10**6)
+    with pytest.raises(PointmillError, match=r"sensor\.json: it is nested too deeply"):
+        of(NuScenes, nuscenes)
 
 
 def test_clouds_and_boxes_in_folders_of_their_own(drives, tmp_path):

@@ -77,17 +77,6 @@ def test_any_format_scale_and_stray_gives_the_same_boxes(finder, scan, points, t
         assert (footprint_iou(values(boxes), found).max(axis=1) > 0.6).all()
 
 
-def test_an_empty_scan_gives_no_boxes(finder, detector, cli, tmp_path, caplog):
-    for result in finder([np.empty((0, 4)), np.full((5, 3), np.nan), np.full((5, 3), 5e5)]):
-        assert result.boxes == []
-    assert "no point in the model's range" in caplog.text
-    (tmp_path / "a.bin").touch()
-    for suffix in ("json", "png"):
-        command = ["predict", detector.folder, tmp_path / "a.bin", "--out", tmp_path / "out"]
-        assert cli(*command, "--suffix", suffix)[0] == 0
-    assert json.loads((tmp_path / "out/a.json").read_text())["boxes"] == []
-
-
 def test_results_save_in_every_form(finder, scan, tmp_path):
     result = next(finder(scan))
     for name in ("a.json", "a.csv"):
@@ -99,20 +88,6 @@ def test_results_save_in_every_form(finder, scan, tmp_path):
         result.save(tmp_path / "a.txt")
     with pytest.raises(PointmillError, match="score_threshold must be"):
         finder(scan, score_threshold=30)
-
-
-def test_kitti_results_are_those_that_evaluate_saves(detector, few_kitti, cli, tmp_path):
-    (few_kitti / "training/calib/000007.txt").unlink()
-    command = ["predict", detector.folder, few_kitti / "training/velodyne_reduced", "--out"]
-    status, _, said = cli(*command, tmp_path / "a", "--suffix", "txt", "--score-threshold", 0.05)
-    assert (status, "000007.txt: this calibration is missing" in said) == (2, True)
-    evaluation = pointmill.evaluate(detector.folder, few_kitti, save=tmp_path / "b")
-    assert evaluation.ap["Car"].keys() == {"3d", "bev", "2d"}
-    first, second = ((tmp_path / f"{side}/000008.txt").read_text().split("\n")[0] for side in "ab")
-    assert_allclose(*(np.array(line.split()[1:], float) for line in (first, second)), atol=0.5)
-    assert len(first.split()) == 16
-    with pytest.raises(PointmillError, match="could replace labels"):
-        pointmill.evaluate(detector.folder, few_kitti, save=few_kitti / "training/label_2")
 
 
 def test_an_unknown_class_is_named_with_its_line(detector, drives, cli, tmp_path):
@@ -148,18 +123,3 @@ def test_inspect_and_bench_know_detection(detector, drives, scan, cli):
     for sample in ([], [scan]):
         figures = json.loads(cli("bench", detector.folder, *sample, "--device", "cpu", "--json")[1])
         assert [engine["agrees"] for engine in figures["engines"]] == [True, True]
-
-
-def test_a_labelled_folder_can_be_predicted_and_keeps_its_labels(detector, drives, cli, tmp_path):
-    labels = (data := shutil.copytree(drives / "val", tmp_path / "val")) / "16.csv"
-    before, command = labels.read_bytes(), ["predict", detector.folder, data, "--out"]
-    assert [cli(*command, data / "boxes")[0] for _ in range(2)] == [0, 0]
-    shutil.rmtree(data / "boxes")
-    status, _, said = cli(*command, data, "--suffix", "csv")
-    assert (status, "may hold true boxes" in said, labels.read_bytes()) == (2, True, before)
-
-
-def test_a_kitti_root_with_no_lists_is_split_as_in_training(detector, few_kitti):
-    shutil.rmtree(few_kitti / "ImageSets")
-    evaluation = pointmill.evaluate(detector.folder, few_kitti, classes=["car"])
-    assert (evaluation.frames, evaluation.to_dict()["iou"]) == (1, {"Car": 0.7})

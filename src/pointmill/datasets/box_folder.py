@@ -20,6 +20,7 @@ class BoxFolder:
 
     def __init__(self, cfg: Any, split: str) -> None:
         self.entry = own_entry(cfg)
+        self.hints = self.entry.hints
         root, side = root_of(self.entry), "train" if split in PHASES else split
         folders = split_folders(root)
         self._boxes = boxed_clouds(folders.get(side, folders.get("train", root)))
@@ -34,6 +35,8 @@ class BoxFolder:
         elif others := listed_frames(root, "val" if side == "train" else "train"):
             self._paths = [p for p in self._paths if not {frame_name(p), p.name} & {*others}]
         elif "val" not in folders:
+            if len(self._paths) == 1 and side == "train" and (only := self._boxes[self._paths[0]]):
+                read_boxes(only)  # a fault in the file is named before the want of more frames
             self._paths = list(share_for(split, self._paths, cfg))
         self.names = list(map(str, self._paths))
 
@@ -46,6 +49,5 @@ class BoxFolder:
             raise FormatError(
                 f"{path}: it has no box file. Add {name}.txt, which is empty if it has no objects."
             )
-        return Frame(
-            name, partial(read_scan, path, self.entry.hints), read_boxes(box_file), box_file
-        )
+        cloud = partial(read_scan, path, self.hints)
+        return Frame(name, cloud, read_boxes(box_file), box_file, scan_file=path)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,20 @@ from pointmill.formats import open_cloud
 from pointmill.formats.boxes.kitti import Camera, Objects
 from pointmill.formats.boxes.plain import place_of
 from pointmill.formats.source import Hints, Source
-from pointmill.progress import log
 
 T = TypeVar("T")
+
+
+class NoSplitError(PointmillError):
+    """Data that is to train and to validate, but cannot be divided fairly."""
+
+
+class BoxFilter(Protocol):
+    """A benchmark's rules for which boxes of a frame are scored. Each method gives a mask."""
+
+    def true(self, boxes: Boxes) -> np.ndarray: ...
+
+    def found(self, boxes: Boxes) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class Frame:
     box_file: Path | None = None  # if any name may stand in it
     camera: Camera | None = None
     objects: Objects | None = None  # the boxes as the camera has them
+    scan_file: Path | None = None
+    scored: BoxFilter | None = None  # by default, all are
 
     def without_cloud(self) -> "Frame":
         """In this form it can pass between processes."""
@@ -65,15 +78,7 @@ def frame_of(dataset: Any, index: int) -> Frame:
 
 
 def read_scan(path: Path, hints: Hints) -> PointCloud:
-    """Bare rows have no header, so an empty `.bin` is a scan with no points."""
-    if is_empty_scan(path):
-        log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
-        return _no_points()
     return whole(open_cloud(path, replace(hints, labelled=False)))
-
-
-def is_empty_scan(path: Path) -> bool:
-    return path.suffix.lower() == ".bin" and path.is_file() and not path.stat().st_size
 
 
 def whole(source: Source) -> PointCloud:
@@ -84,13 +89,21 @@ def whole(source: Source) -> PointCloud:
 
 
 def share_for(split: str, items: Sequence[T], cfg: Any) -> Sequence[T]:
-    """Of data with no splits. The last part validates, since neighbours in time look alike."""
-    if not on_both_sides(Tree.of(cfg), path := own_entry(cfg).path):
+    """The split's part of frames that have none. The last validate, as neighbours look alike."""
+    if not trains_and_validates(cfg):
         return items
-    if len(items) == 1 and split == "val":
-        log.warning("%s has too little to split, so it validates on what it trains on.", path)
+    if len(items) == 1 and split in PHASES:
+        raise NoSplitError(
+            f"{own_entry(cfg).path} has too little to split, so it would validate on what it "
+            "trains on. Add more, or name other data in data.val."
+        )
     end = len(items) - math.ceil(HELD_OUT * len(items))
-    return items[: end or 1] if split in PHASES else items[end:] if split == "val" else []
+    return items[:end] if split in PHASES else items[end:] if split == "val" else []
+
+
+def trains_and_validates(cfg: Any) -> bool:
+    """Whether the config uses the dataset's own folder for both."""
+    return on_both_sides(Tree.of(cfg), own_entry(cfg).path)
 
 
 def _no_points() -> PointCloud:

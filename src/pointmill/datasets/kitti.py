@@ -9,7 +9,7 @@ from pointmill.config.detection import box_classes
 from pointmill.config.settings import Settings, validate
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import own_entry, root_of
-from pointmill.datasets.frames import Frame, read_scan, share_for
+from pointmill.datasets.frames import Frame, NoSplitError, read_scan, trains_and_validates
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import (
     LABELS,
@@ -34,6 +34,7 @@ class KITTI:
 
     def __init__(self, cfg: Any, split: str) -> None:
         self.entry = own_entry(cfg)
+        self.hints = self.entry.hints
         if (folder := labelled_folder(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no training/{LABELS} here. Give KITTI's root.")
         self._folder, self._scans = folder, scans_folder(folder)
@@ -51,8 +52,14 @@ class KITTI:
         if split == "test" and not wanted:  # KITTI keeps those labels to itself
             self.names = []
         elif not self.has_split:
-            stems = sorted(path.stem for path in (folder / LABELS).glob("[!.]*.txt"))
-            self.names = list(share_for(split, stems, cfg))
+            if trains_and_validates(cfg):
+                raise NoSplitError(
+                    f"{root}: there is no ImageSets folder, and KITTI's frames are shuffled, so a "
+                    "split by name would validate on the drives that it trains on. Add "
+                    "ImageSets/train.txt and val.txt. The standard lists are in data/kitti/"
+                    "ImageSets of https://github.com/open-mmlab/OpenPCDet."
+                )
+            self.names = sorted(path.stem for path in (folder / LABELS).glob("[!.]*.txt"))
         elif homes and (listed := listed_frames(homes[0], name)) is not None:
             self.names = [Path(frame).stem.zfill(6) for frame in listed]
         else:
@@ -64,13 +71,13 @@ class KITTI:
     def __getitem__(self, index: int) -> Frame:
         name, objects = self.names[index], self.objects(index)
         camera = Camera.read(self._folder / "calib" / f"{name}.txt")
+        path = (self._scans or self._folder / "velodyne") / f"{name}.bin"
 
         def cloud() -> PointCloud:
-            scans = self._scans or self._folder / "velodyne"
-            scan = read_scan(scans / f"{name}.bin", self.entry.hints)
+            scan = read_scan(path, self.hints)
             return scan[camera.sees(scan.xyz)]
 
-        return Frame(name, cloud, camera.boxes(objects), None, camera, objects)
+        return Frame(name, cloud, camera.boxes(objects), None, camera, objects, path)
 
     def objects(self, index: int) -> Objects:
         """Scoring a folder of results needs nothing else."""

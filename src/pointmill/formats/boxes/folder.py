@@ -1,5 +1,6 @@
 """A folder of clouds that each have a file of boxes, beside them or under `labels`."""
 
+from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from pointmill.formats.boxes.kitti import LABELS
 from pointmill.formats.boxes.lines import read_text
 from pointmill.formats.boxes.plain import SUFFIXES, resembles_boxes
 from pointmill.formats.finding import holds_points, is_cloud
+from pointmill.outputs import RECORDS
 
 _CLOUD_FOLDERS = ("points", "clouds", "scans", "lidar", "velodyne")
 _BOX_FOLDERS = ("labels", "label", "annotations")  # not `boxes`, where results often go
@@ -35,9 +37,12 @@ def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
 
 
 def box_files_in(folder: Path) -> dict[str, Path]:
-    """By the name of their frame. Of a table and a cloud in text, the smaller has the boxes."""
-    paths = [path for path in _files(folder) if path.suffix.lower() in SUFFIXES]
-    return {frame_name(p): p for p in sorted(paths, key=lambda path: -path.stat().st_size)}
+    """The file of boxes for each frame that has one, by the frame's name."""
+    rivals = defaultdict(list)
+    for path in _files(folder):
+        if path.suffix.lower() in SUFFIXES:
+            rivals[frame_name(path)].append(path)
+    return {name: _box_file_among(paths) for name, paths in rivals.items()}
 
 
 def frame_name(path: Path) -> str:
@@ -60,12 +65,36 @@ def has_boxes(folder: Path) -> bool:
 
 
 def may_label(path: Path, cloud: Path) -> bool:
-    """Whether the file may hold the cloud's true boxes. Our own JSON results have `input_path`."""
-    if path.suffix.lower() not in SUFFIXES or frame_name(path) != frame_name(cloud):
+    """Whether a file of this name would be read as true boxes, the cloud's or KITTI's."""
+    if path.suffix.lower() not in SUFFIXES:
         return False
-    home, place = cloud.resolve().parent, path.resolve().parent
-    apart = place.name.lower() in (*_BOX_FOLDERS, LABELS) and place.parent in (home, home.parent)
-    return (place == home or apart) and path.is_file() and '"input_path"' not in read_text(path)
+    if LABELS in (path.absolute().parent.name, path.resolve().parent.name):
+        return True
+    return frame_name(path) == frame_name(cloud) and any(
+        place == home
+        or (place.name.lower() in _BOX_FOLDERS and place.parent in (home, home.parent))
+        for home, place in [
+            (cloud.resolve().parent, path.resolve().parent),
+            (cloud.absolute().parent, path.absolute().parent),  # either folder may be a link
+        ]
+    )
+
+
+def is_result(path: Path) -> bool:
+    """Whether pointmill wrote the file, though it may have been edited since."""
+    if (path.parent / RECORDS / f"{path.name}.sha256").is_file():
+        return True
+    return path.suffix.lower() == ".json" and '"input_path"' in read_text(path)
+
+
+def _box_file_among(paths: list[Path]) -> Path:
+    """Labels come before results. Of a table and a cloud in text, the smaller has the boxes."""
+    if len(paths) == 1:
+        return paths[0]
+    sizes = {path: path.stat().st_size for path in paths}
+    small = [path for path in paths if sizes[path] < _LARGEST_BOX_FILE]
+    labels = [p for p in small if not is_result(p) and (not sizes[p] or resembles_boxes(p))]
+    return min(labels or paths, key=sizes.__getitem__)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -68,6 +68,20 @@ class Tables:
                 rows.append([*pose[:3, 3], length, width, height, yaw])
             return Boxes.of(rows, (box["name"] for box in objects))
 
+    def have_points(self, scan: Record) -> np.ndarray:
+        """For each of `boxes`, whether the lidar or a radar has a point in it."""
+        with self._explaining():
+            objects = self._objects[scan["sample_token"]]
+            counts = [box.get("num_lidar_pts", 1) + box.get("num_radar_pts", 0) for box in objects]
+            return np.array(counts) != 0
+
+    def from_vehicle(self, scan: Record) -> np.ndarray:
+        """2 x 4, from the lidar's frame to the offset from the vehicle along the map's x and y."""
+        with self._explaining():
+            matrix = self._to_world(scan)[:2]
+            matrix[:, 3] -= self._poses[scan["token"]]["translation"][:2]
+            return matrix
+
     def sweeps(self, key: Record, most: int) -> list[Sweep]:
         """The keyframe's own, then those before it."""
         with self._explaining():
@@ -93,6 +107,10 @@ class Tables:
                 return {record["token"]: record for record in json.loads(path.read_bytes())}
             except json.JSONDecodeError as error:
                 raise FormatError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+            except RecursionError:
+                raise FormatError(
+                    f"{path}: it is nested too deeply for a table of nuScenes. Copy it again."
+                ) from None
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -10,11 +10,13 @@ import numpy as np
 from pointmill.boxes import Boxes, edges
 from pointmill.config.data import DatasetEntry
 from pointmill.datasets.frames import frame_of
+from pointmill.errors import PointmillError
 from pointmill.networks.network import Net
 from pointmill.pictures.birds_eye import birds_eye
 from pointmill.pictures.colours import GREY, INK, distinct_colour
 from pointmill.pipelines.lesson import single_threaded_operators
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
+from pointmill.predict.detection.targets import claim_result
 from pointmill.progress import log, meter
 from pointmill.tasks.detection.detecting import LEAST_SCORE, BoxFinder
 from pointmill.tasks.detection.inputs import scan_of
@@ -60,12 +62,17 @@ def score_datasets(
         frame = frame_of(*places[index])
         return {"index": index, "frame": frame, "scan": scan_of(frame.cloud())}
 
+    outputs = [claim_result(frame_of(*place), out, False) for place in places] if out else []
+    if out and len({output.path for output in outputs}) < len(outputs):
+        raise PointmillError(
+            f"{out}: frames of one name would share a result. Test each set alone."
+        )
     network.to(team.device).eval()
     with meter("Testing", len(mine)) as bar:
         attempts = list(attempts_at(network, map(sample, mine), team, board, "test", 0).values())
-    for attempt in attempts:
-        if out and team.leads:
-            attempt.save(out)
+    if out and team.leads:
+        for attempt, output in zip(attempts, outputs, strict=True):
+            attempt.save(output)
     evaluation = BoxEvaluation.of(attempts, network.spec.classes)
     for name, curve in evaluation.headlines.items():
         if curve.ap is not None:

@@ -47,7 +47,7 @@ def box_findings(
 
 def _break_even(attempts: Sequence[Attempt]) -> float:
     scores = np.sort(np.concatenate([_upright(attempt.found).scores for attempt in attempts]))
-    objects = sum(len(_upright(attempt.true)) for attempt in attempts)
+    objects = sum((attempt.true.names != DONT_CARE).sum() for attempt in attempts)
     return float(scores[-objects:].min()) if len(scores) else 0.0
 
 
@@ -78,5 +78,6 @@ def _with_scan(attempt: Attempt, dataset: Any, index: int) -> tuple[Attempt, np.
         xyz = scan_of(frame.cloud())[:, :3]
     except PointmillError:
         return attempt, np.empty((0, 3))
-    found = frame.camera.boxes(attempt.found) if frame.camera else attempt.found
-    return Attempt(attempt.name, frame.boxes, found), xyz
+    if frame.camera:
+        attempt = Attempt(attempt.name, frame.boxes, frame.camera.boxes(attempt.found))
+    return attempt, xyz

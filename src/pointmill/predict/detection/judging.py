@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +11,10 @@ from pointmill.boxes import Boxes
 from pointmill.config.detection import class_numbers
 from pointmill.datasets.frames import Frame
 from pointmill.errors import PointmillError
-from pointmill.formats.boxes.kitti import Objects
+from pointmill.formats.boxes.kitti import DONT_CARE, Objects
 from pointmill.formats.boxes.plain import as_records
 from pointmill.metrics.precision import Curve, Curves, kitti_curves, plain_curves
-from pointmill.storage import atomic_file
+from pointmill.outputs import Output
 
 Named = TypeVar("Named", Boxes, Objects)
 Figures = dict[str, dict[str, dict[str, float | None]]]
@@ -31,17 +30,23 @@ class Attempt:
 
     @classmethod
     def at(cls, frame: Frame, found: Boxes) -> "Attempt":
-        if frame.camera is None:
+        if frame.camera is not None:
+            return cls(frame.name, frame.objects, frame.camera.objects(found))
+        if frame.scored is None:
             return cls(frame.name, frame.boxes, found)
-        return cls(frame.name, frame.objects, frame.camera.objects(found))
+        # True boxes that are left out excuse a find. They come last, so as to take no other's.
+        counts = frame.scored.true(frame.boxes)
+        true = replace(frame.boxes, names=np.where(counts, frame.boxes.names, DONT_CARE))
+        true = true[np.argsort(~counts, kind="stable")]
+        return cls(frame.name, true, found[frame.scored.found(found)])
 
-    def file_in(self, folder: Path) -> Path:
-        return folder / f"{self.name}{'.txt' if isinstance(self.found, Objects) else '.json'}"
-
-    def save(self, folder: Path) -> None:
-        in_camera = isinstance(self.found, Objects)
-        text = self.found.text() if in_camera else json.dumps({"boxes": as_records(self.found)})
-        with atomic_file(self.file_in(folder)) as stream:
+    def save(self, output: Output) -> None:
+        if isinstance(self.found, Objects):
+            text = self.found.text()
+        else:
+            scan = output.source and str(output.source)
+            text = json.dumps({"input_path": scan, "boxes": as_records(self.found)})
+        with output.open() as stream:
             stream.write(text.encode())
 
 

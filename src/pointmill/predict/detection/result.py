@@ -1,6 +1,6 @@
 """The boxes of one scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +8,22 @@ import numpy as np
 from PIL import Image
 
 from pointmill.boxes import Boxes
-from pointmill.errors import FormatError
 from pointmill.formats.boxes.folder import may_label
 from pointmill.formats.boxes.kitti import Camera, calibration_of
 from pointmill.formats.boxes.plain import as_records, as_table
 from pointmill.outputs import Output
 from pointmill.pictures.birds_eye import birds_eye
+from pointmill.predict.detection.targets import claim_among_labels
 from pointmill.predict.samples import SampleResult
 from pointmill.predict.saving import Origin, write_table
 from pointmill.predict.targets import PathLike
 
 
 class DetectionResult(SampleResult):
-    """`boxes` has the best first."""
+    """The boxes found in one scan. `boxes` has the best first.
+
+    `for_benchmark` gives the boxes that `evaluate` would score for a camera.
+    """
 
     SUFFIX, FORMS = ".json", (*SampleResult.FORMS, ".txt")
 
@@ -31,10 +34,16 @@ class DetectionResult(SampleResult):
         boxes: Boxes,
         classes: Sequence[str],
         calib: Path | None,
+        for_benchmark: Callable[[Camera], Boxes] | None = None,
     ) -> None:
         super().__init__(origin)
         self.boxes, self.classes = list(boxes), classes
         self._xyz, self._calib = xyz, calib
+        self._found, self._for_benchmark = list(self.boxes), for_benchmark
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The detector cannot pass between processes."""
+        return vars(self) | {"_for_benchmark": None}
 
     def __repr__(self) -> str:
         return f"DetectionResult({self._origin}, {len(self.boxes)} boxes)"
@@ -51,21 +60,27 @@ class DetectionResult(SampleResult):
     def save_to_kitti(
         self, save_path: PathLike, calib: PathLike | None = None, *, overwrite: bool = False
     ) -> Path:
-        """Those that the camera sees. `calib` is a file, or a folder with one for each scan."""
+        """Write a result file for KITTI's benchmark. `calib` is a file, or a folder of them.
+
+        It has what `evaluate` scores: the boxes found in the camera's view, from a score of 0.05
+        unless a threshold was given. If `boxes` was changed, it has those that the camera sees.
+        """
         scan = self.path or Path(self._origin.stem)
         camera = Camera.read(calibration_of(scan, Path(calib) if calib else self._calib))
-        objects = camera.objects(Boxes.gather(self.boxes))
         if Path(save_path).suffix.lower() != ".txt":
             save_path = Path(save_path, f"{self._origin.stem}.txt")
         output = self._output(save_path, [".txt"], overwrite)
+        boxes = Boxes.gather(self.boxes)
+        if self._for_benchmark and self.boxes == self._found:
+            boxes = self._for_benchmark(camera)
         with output.open() as stream:
-            stream.write(objects.text().encode())
+            stream.write(camera.objects(boxes).text().encode())
         return output.path
 
     def _output(self, path: PathLike, suffixes: Sequence[str], overwrite: bool) -> Output:
         target = super()._output(path, suffixes, overwrite=True).path
         if self.path and may_label(target, self.path):
-            raise FormatError(f"{target}: it may hold true boxes. Delete it, or write elsewhere.")
+            return claim_among_labels(self._origin.claim, target)
         return super()._output(target, suffixes, overwrite)
 
     def _picture(self) -> Image.Image:

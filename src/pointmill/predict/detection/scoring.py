@@ -1,22 +1,25 @@
 """Scoring a detector, or a folder of any tool's results, on a dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pointmill.config.detection import box_classes
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries
 from pointmill.datasets.folder import split_folders
-from pointmill.datasets.frames import frame_of
+from pointmill.datasets.frames import Frame, frame_of
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
-from pointmill.formats.boxes.kitti import SCORED, Objects, labelled_folder
+from pointmill.formats.boxes.kitti import DONT_CARE, SCORED, Objects, labelled_folder
+from pointmill.formats.boxes.nuscenes import tables_in
 from pointmill.formats.boxes.plain import read_boxes
+from pointmill.formats.source import Hints
 from pointmill.predict.detection.findings import box_findings
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
-from pointmill.predict.detection.predictor import DetectionPredictor
+from pointmill.predict.detection.predictor import DetectionPredictor, OpenScan, tell_about
+from pointmill.predict.detection.targets import claim_result
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log, meter
 from pointmill.report.page import Page
@@ -24,9 +27,13 @@ from pointmill.runtime.bundle import find_bundle
 from pointmill.storage import require_folder
 from pointmill.tasks.detection.detecting import LEAST_SCORE
 from pointmill.tasks.detection.inputs import scan_of
+from pointmill.tasks.detection.plausibility import require_plausible
 
+T = TypeVar("T")
 Classes = dict[str, list[str]]
 Tried = tuple[dict[int, Attempt], dict[str, str]]  # attempts by index, and errors by name
+
+_EMPTY_FILES = "A frame with no boxes needs an empty file."
 
 
 def score_boxes(
@@ -35,6 +42,7 @@ def score_boxes(
     *,
     classes: Any = None,
     save: PathLike | None = None,
+    overwrite: bool = False,
     report: Page | None = None,
     device: str | None = None,
     engine: str = "auto",
@@ -42,29 +50,32 @@ def score_boxes(
     iou: float | None = None,
     units: str | None = None,
     columns: str | Sequence[str] | None = None,
+    up: str | None = None,
+    crs: object = None,
 ) -> BoxEvaluation:
     """On the validation split, if there is one. `iou` is what a match must exceed."""
     if iou is not None and not 0 < iou < 1:
         raise ConfigError(f"iou must lie between 0 and 1, not {iou}.")
     given = box_classes(classes)
-    entry = {"path": str(data), "units": units, "columns": columns}
+    hints = Hints.of(units, columns, up=up, crs=crs)
     if Path(model).is_dir() and not find_bundle(Path(model)):
         if save is not None:
             raise PointmillError(f"{model}: these are results already. Leave out --save.")
-        dataset, least = _validation_set(entry, given), None
+        dataset, least = _validation_set(Path(data), hints, given), None
         attempts, failed = _read_results(Path(model), dataset, given)
         scored = given
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
-        is_root = bool(labelled_folder(Path(data)) or "train" in split_folders(Path(data)))
-        dataset = _validation_set(entry, scored, is_root)
+        dataset = _validation_set(Path(data), hints, scored, _is_root(Path(data)))
         out = None if save is None else Path(save)
-        attempts, failed = _detect(predictor, dataset, out, checks_names=not given)
+        attempts, failed = _detect(
+            predictor, dataset, hints, out, overwrite, checks_names=not given
+        )
         least = predictor.spec.network.score_threshold
     if not attempts:
         raise AlreadyReportedError(next(iter(failed.values())))
-    scored = scored or _classes_in(list(attempts.values()))
+    scored = scored or _classes_in(list(attempts.values()), getattr(dataset, "usual_classes", ()))
     evaluation = replace(BoxEvaluation.of(list(attempts.values()), scored, iou), failed=failed)
     if absent := [name for name, curve in evaluation.headlines.items() if not curve.objects]:
         log.warning("%s has no %s to score.", data, ", ".join(absent))
@@ -73,83 +84,128 @@ def score_boxes(
     return evaluation
 
 
-def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = False) -> Any:
+def _is_root(data: Path) -> bool:
+    """Whether it is a whole dataset, on part of which a model may have been trained."""
+    if kitti := labelled_folder(data):
+        return kitti.absolute().name == "training"
+    return bool(tables_in(data) or "train" in split_folders(data))
+
+
+def _validation_set(data: Path, hints: Hints, classes: Classes, trains_too: bool = False) -> Any:
     """Data that `trains_too` and has no split is split as training would."""
+    entry = {"path": str(data)}
     train = [entry] if trains_too else []
     cfg = Tree.of({"data": {"train": train, "val": [entry], "classes": classes}})
     if not len(dataset := build_dataset(cfg, entries(cfg, "val")[0], "val")[1]):
-        raise PointmillError(f"{entry['path']}: it has no frames to score. Check its splits.")
+        raise PointmillError(f"{data}: it has no frames to score. Check its splits.")
+    dataset.hints = hints
     return dataset
 
 
 def _detect(
-    predictor: DetectionPredictor, dataset: Any, out: Path | None, checks_names: bool
+    predictor: DetectionPredictor,
+    dataset: Any,
+    hints: Hints,
+    out: Path | None,
+    overwrite: bool,
+    checks_names: bool,
 ) -> Tried:
+    """Labels, headers and outputs are all checked before the first scan is run."""
     spec = predictor.spec
     known = [*dict.fromkeys(n for name, own in spec.classes.items() for n in (name, *own))]
-    if out:
-        require_folder(out)
-        if out.resolve().is_relative_to(Path(dataset.entry.path).resolve()) and out.is_dir():
-            raise PointmillError(f"{out}: results here could replace labels. Save them elsewhere.")
+    scans = []
 
-    def attempt(index: int) -> Attempt:
+    def checked(index: int) -> Frame:
         frame = frame_of(dataset, index)
         if checks_names:
             frame.require_known([*known, *spec.ignored])
-        scan, unannounced = scan_of(frame.cloud()), 0 if index else len(dataset)
+        if frame.scan_file:
+            scans.append(OpenScan.of(frame.scan_file, hints))
+        return frame
+
+    frames, unread = _each(checked, range(len(dataset)), dataset.names, "Reading")
+    outputs = {n: claim_result(frame, out, overwrite) for n, frame in frames.items() if out}
+    if out:
+        require_folder(out)
+    tell_about(scans)
+    first = min(frames, default=0)
+
+    def attempt(index: int) -> Attempt:
+        scan = scan_of((frame := frames[index]).cloud())
+        require_plausible(scan, spec, hints, str(frame.scan_file or frame.name))
+        unannounced = len(frames) if index == first else 0
         made = Attempt.at(frame, predictor.find(scan, LEAST_SCORE, unannounced))
         if out:
-            made.save(out)
+            made.save(outputs[index])
         return made
 
-    return _each(attempt, range(len(dataset)), dataset.names, "Detecting")
+    attempts, failed = _each(attempt, frames, dataset.names, "Detecting")
+    return attempts, unread | failed
 
 
 def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
-    """A frame with no file counts as having no boxes or, if there is no split, is left out."""
-    files = box_files_in(folder / "data" if (folder / "data").is_dir() else folder)
+    """A frame with no file fails, and its objects count as missed.
+
+    In KITTI or nuScenes with no split, the files say which frames are scored.
+    """
     in_camera = hasattr(dataset, "objects")
+    home = folder / "data" if (folder / "data").is_dir() else folder
+    files = box_files_in(home)
+    if in_camera:  # the same boxes may be there in other forms too
+        files |= {path.stem: path for path in home.glob("*.txt")}
     own = [n for names in given.values() for n in names]
     names = dataset.names if in_camera else [frame_of(dataset, n).name for n in range(len(dataset))]
     indices = [index for index, name in enumerate(names) if name in files]
     if not indices:
         raise PointmillError(f"{folder}: it is no model, and has no result such as {names[0]}.txt.")
-    if len(indices) < len(names):
-        counted = getattr(dataset, "has_split", True)
-        fate = "count as having no boxes" if counted else "are left out"
-        log.warning("%s lacks %d of the frames, which %s.", folder, len(names) - len(indices), fate)
-        indices = list(range(len(names))) if counted else indices
+    lacking = [name for name in names if name not in files]
+    if lacking and not getattr(dataset, "has_split", True):
+        log.warning(
+            "The data has no split, so only the %d of its %d frames that %s has are scored.",
+            *(len(indices), len(names), folder),
+        )
+        lacking = []
+    elif lacking:
+        log.error(
+            "%s lacks %d of the frames, such as %s, and their objects count as missed. %s",
+            *(folder, len(lacking), lacking[0], _EMPTY_FILES),
+        )
+        indices = list(range(len(names)))
 
     def attempt(index: int) -> Attempt:
         path = files.get(names[index])
         if in_camera:
             found = Objects.read(path, [*given, *own]) if path else Objects.none()
             return Attempt(names[index], dataset.objects(index), found)
-        true = frame_of(dataset, index).boxes
-        return Attempt(names[index], true, read_boxes(path) if path else true[:0])
+        frame = frame_of(dataset, index)
+        return Attempt.at(frame, read_boxes(path) if path else frame.boxes[:0])
 
-    return _each(attempt, indices, names, "Reading")
+    attempts, failed = _each(attempt, indices, names, "Reading")
+    return attempts, {
+        n: f"{folder} has no result for {n}. {_EMPTY_FILES}" for n in lacking
+    } | failed
 
 
 def _each(
-    attempt: Callable[[int], Attempt], indices: Sequence[int], names: Sequence[str], title: str
-) -> Tried:
-    attempts, failed = {}, {}
+    step: Callable[[int], T], indices: Collection[int], names: Sequence[str], title: str
+) -> tuple[dict[int, T], dict[str, str]]:
+    done, failed = {}, {}
     with meter(title, len(indices), "frames") as bar:
         for index in indices:
             try:
-                attempts[index] = attempt(index)
+                done[index] = step(index)
             except PointmillError as error:
                 log.error("%s", error)
                 failed[names[index]] = str(error)
             bar.advance(1)
-    return attempts, failed
+    return done, failed
 
 
-def _classes_in(attempts: Sequence[Attempt]) -> Classes:
-    """As in KITTI's own evaluator, only those of its classes that the results have."""
-    true = {name for attempt in attempts for name in attempt.true.names.tolist()}
+def _classes_in(attempts: Sequence[Attempt], usual: Iterable[str]) -> Classes:
+    """The benchmark's `usual` ones or else all. Of KITTI's, only those that the results have."""
+    true = {name for attempt in attempts for name in attempt.true.names.tolist()} - {DONT_CARE}
     found = {name for attempt in attempts for name in attempt.found.names.tolist()}
+    true = true.intersection(usual) or true
     names = sorted({name.casefold(): name for name in sorted(true, reverse=True)}.values())
     if isinstance(attempts[0].true, Objects):
         names = [name for name in SCORED if name in found] or list(SCORED)
