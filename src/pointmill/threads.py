@@ -1,9 +1,11 @@
 """How many threads to use, and how to keep them fed in bounded memory."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -15,6 +17,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_POLL_SECONDS = 0.05
+_ASIDE = "pointmill-aside"
+
+_interruptions: list[object] = []
 
 
 def allowed_cores() -> int:
@@ -37,15 +43,25 @@ def map_ahead(
 ) -> Generator[R, None, None]:
     """Like `pool.map`, with at most `ahead` items in flight. Closing it leaves none running."""
     pending: deque[Future[R]] = deque()
+    interrupted = False
+
+    def first_result() -> R:
+        pending[0].result()  # it stays pending, in case Ctrl-C comes meanwhile
+        return pending.popleft().result()
+
     try:
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) >= ahead:
-                yield pending.popleft().result()
+                yield first_result()
         while pending:
-            yield pending.popleft().result()
+            yield first_result()
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
     finally:
-        wait([future for future in pending if not future.cancel()])
+        with interrupting() if interrupted else nullcontext():
+            wait([future for future in pending if not future.cancel()])
 
 
 def map_in_waves(
@@ -59,3 +75,43 @@ def map_in_waves(
     items = iter(items)
     while wave := list(islice(items, size)):
         yield from pool.map(work, wave)
+
+
+def call_interruptibly(work: Callable[..., R], *arguments: object, **options: object) -> R:
+    """Call `work` on a thread of its own, so that Ctrl-C can end the wait for it.
+
+    The work itself runs on to its end, so it must leave nothing to clean up.
+    """
+    outcome: Future[R] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(work(*arguments, **options))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, name=_ASIDE, daemon=False).start()
+    while not wait([outcome], _POLL_SECONDS).done:
+        if _interruptions:
+            raise KeyboardInterrupt
+    return outcome.result()
+
+
+def interrupt_waits() -> None:
+    """Pass Ctrl-C on to all threads in `call_interruptibly`, for a process that is about to end."""
+    _interruptions.append(None)
+
+
+@contextmanager
+def interrupting() -> Iterator[None]:
+    """Like `interrupt_waits`, for the length of the block."""
+    interrupt_waits()
+    try:
+        yield
+    finally:
+        _interruptions.pop()
+
+
+def has_abandoned_calls() -> bool:
+    """Whether `call_interruptibly` has work running, which Python would wait for at its exit."""
+    return any(thread.name == _ASIDE for thread in threading.enumerate())

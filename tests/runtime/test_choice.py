@@ -62,9 +62,14 @@ def test_a_choice_is_remembered_until_its_conditions_change(adder, hamper, own_c
     assert "earlier" in chosen(adder, threads=1).reason
     assert not calls
     assert "earlier" not in chosen(adder, threads=2).reason
-    for path in own_cache.glob("engines/*.json"):
-        path.write_text("[{")
-    assert "earlier" not in chosen(adder, threads=1).reason
+    assert (
+        own_cache.stat().st_mode & 0o777 == (own_cache / "engines").stat().st_mode & 0o777 == 0o700
+    )
+    for damaged in ("", "[{", "[" * 100_000, '[{"engine": "onnxruntime", "version": ""}]'):
+        for path in own_cache.glob("engines/*.json"):
+            path.write_text(damaged)
+        assert "earlier" not in chosen(adder, threads=1).reason
+    assert "earlier" in chosen(adder, threads=1).reason
     monkeypatch.setattr(Row, "version", "99")
     assert "earlier" not in chosen(adder, threads=1).reason
 

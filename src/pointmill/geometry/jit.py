@@ -1,12 +1,15 @@
 """The one way in which kernels are compiled."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar, cast
 
 import numba
 from numba.core import event
 
+from pointmill.geometry.kernel_cache import KernelCache, kernel_folder
 from pointmill.progress import log
+from pointmill.threads import call_interruptibly
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -19,7 +22,9 @@ class _FirstCompilation(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if not self.told and started.data["dispatcher"].py_func.__module__.startswith("pointmill"):
             self.told = True
-            log.info("Compiling kernels for this machine. Later runs skip this.")
+            remedy = "To do it only once, set POINTMILL_CACHE to a folder of your own."
+            later = "Later runs skip this." if kernel_folder() else remedy
+            log.info("Compiling kernels for this machine. %s", later)
 
     def on_end(self, ended: event.Event) -> None:
         pass
@@ -33,4 +38,11 @@ def kernel(function: F) -> F:
 
     The cache notices changes to a kernel's own file only, so kernels call none in other files.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    if dispatcher is function:  # NUMBA_DISABLE_JIT is set
+        return function
+    if kernel_folder():
+        dispatcher._cache = KernelCache(function)
+    # A compiler cannot be stopped, and its callbacks swallow KeyboardInterrupt.
+    dispatcher._compile_for_args = partial(call_interruptibly, dispatcher._compile_for_args)
+    return cast(F, dispatcher)

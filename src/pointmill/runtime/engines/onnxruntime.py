@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from pointmill.private import private_folder
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup
 from pointmill.runtime.forms import Form
@@ -68,8 +69,9 @@ class TensorRT(OnnxRuntime):
                 "tensorrt needs a GPU, TensorRT, and onnxruntime-gpu in place of onnxruntime. "
                 "Install them, or choose another engine."
             )
-        (plans := cache_root() / "tensorrt").mkdir(parents=True, exist_ok=True)
-        settings = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(plans)}
+        settings = {}
+        if plans := private_folder(cache_root() / "tensorrt"):
+            settings = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(plans)}
         cuda = super()._gpu_providers(Device("cuda", device.index))
         return [(_TENSORRT, {"device_id": device.index, **settings}), *cuda]
 
