@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pointmill.runtime.device import Device
+from pointmill.runtime.engines.early_stopping import stop_at_best_iteration
 from pointmill.runtime.engines.protocol import RefusalError, Setup
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Tensor
@@ -46,6 +47,8 @@ class Trees(_Ensemble):
             self._model = frontend.load_xgboost_model(form.file, format_choice="inspect")
         else:
             self._model = frontend.load_xgboost_model_legacy_binary(form.file)
+        if form.format is Format.XGBOOST:  # LightGBM saves only the trees up to its best round
+            stop_at_best_iteration(self._model, content)
         self._gtil = gtil
         self._threads = _allowed(setup.threads)
         self._margin = setup.margin
