@@ -13,11 +13,12 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster, get_worker
 
-from pointmill import PointmillError, Predictor
+from pointmill import PointmillError, Predictor, read
 from pointmill.datasets.simulated import simulate
+from pointmill.formats import write
 from pointmill.predict import cluster, workers
 from pointmill.predict.workers import WorkerDiedError, WorkerPool
-from tests.clouds import write_quarters
+from tests.clouds import moved, write_quarters
 from tests.processes import started, wait_for
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -163,17 +164,20 @@ def test_a_dask_worker_killed_in_the_middle_of_a_file(aerial, mosaic, tmp_path):
     assert contents(out) == contents(tmp_path / "here")
 
 
-@pytest.mark.parametrize("failures", [0, 3])
+@pytest.mark.parametrize(("failures", "adjacent"), [(0, True), (3, False)])
 def test_dask_fails_no_file_for_waiting_beside_one_that_kills(
-    failures, aerial, quarters, tmp_path, monkeypatch
+    failures, adjacent, aerial, quarters, tmp_path, monkeypatch
 ):
     """A death here is the scheduler losing its only worker, after which another joins."""
+    killer = quarters / ("1.laz" if adjacent else "0.laz")  # the first to be read
+    if not adjacent:
+        for number, path in enumerate(sorted(quarters.iterdir())):
+            write(path, moved(read(path), 5000 * number, 0))
 
     def deadly(work, path_of):
         def call(classifier, task, *arguments):
-            if path_of(task).name == "0.laz":
-                worker = get_worker().address
-                client.sync(replace_worker, worker)
+            if path_of(task) == killer:
+                client.sync(replace_worker, get_worker().address)
                 raise RuntimeError("a dead worker's reply is never read")
             return work(classifier, task, *arguments)
 
@@ -194,9 +198,9 @@ def test_dask_fails_no_file_for_waiting_beside_one_that_kills(
         patch.setattr(cluster, "run_job", deadly(cluster.run_job, lambda job: job.place.path))
         address = client.scheduler.address
         report = aerial.predict_files(quarters, tmp_path / "out", scheduler=address)
-    assert [file.input.name for file in report.failed] == ["0.laz"]
+    assert [file.input for file in report.failed] == [killer]
 
-    (quarters / "0.laz").unlink()
+    killer.unlink()
     aerial.predict_files(quarters, tmp_path / "here")
     assert contents(tmp_path / "out") == contents(tmp_path / "here")
 

@@ -1,6 +1,5 @@
 """The latency and the agreement of every engine that takes a model."""
 
-import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,11 @@ from pointmill.predict.package import Package
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.tasks import PREDICTOR_REGISTRY
 from pointmill.runtime.engines.table import AUTO
+from pointmill.runtime.limits import MIB, read_npz
 from pointmill.runtime.probes import enlarged_probe, random_inputs
 from pointmill.runtime.tensors import Arrays
+
+_UNPACKED_BYTES = 2048 * MIB
 
 
 def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
@@ -49,13 +51,14 @@ def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
 
 def _read_arrays(path: Path) -> np.ndarray | Arrays:
     try:
-        stored = np.load(path)
-        if isinstance(stored, np.ndarray):
-            return stored
-        with stored:
-            return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        cause = getattr(error, "strerror", None) or "it does not hold plain NumPy arrays"
+        if path.suffix.lower() == ".npz":
+            return read_npz(path, _UNPACKED_BYTES)
+        try:  # mapping it shows that the file has the size that its header claims
+            return np.array(np.lib.format.open_memmap(path, "r"))
+        except ValueError:
+            raise ValueError("it does not hold plain NumPy arrays") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
         raise InputError(
             f"{path}: cannot be read ({cause}). Give a .npy, or a .npz with each input by name."
         ) from None

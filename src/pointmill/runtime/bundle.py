@@ -1,16 +1,16 @@
 """A bundle: a folder with a manifest, a graph and a probe. It holds no code and can be moved."""
 
 import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from pointmill import __version__
 from pointmill.errors import ModelError, reading_path
+from pointmill.runtime.limits import METADATA_BYTES, MIB, parse_json, read_bytes, read_npz
 from pointmill.runtime.tensors import Arrays, Tensor
 from pointmill.storage import atomic_file
 
@@ -19,6 +19,9 @@ MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
 WEIGHTS = "weights.npz"  # as trained, for fine-tuning; prediction does without them
 RESTORE = "Copy the whole bundle again, or rebuild it with `pointmill export RUN --out DIR`."
 BUILT_IN = Path(__file__).parents[1] / "models"
+
+_UNPACKED_BYTES = {PROBE: 256 * MIB, WEIGHTS: 2048 * MIB}
+_MOST_VALUES = 250_000  # a confusion matrix of 256 classes has 65,536
 
 
 class Manifest(BaseModel):
@@ -32,7 +35,7 @@ class Manifest(BaseModel):
     metrics: dict[str, Any]
     inputs: list[Tensor]
     outputs: list[Tensor]
-    probe_tolerance: float
+    probe_tolerance: float = Field(allow_inf_nan=False)
     probe_norm: Literal["max", "rms"] = "max"  # a flipped rounding moves single int8 outputs far
     probe_copies: int | None = None  # how many of the probe are as much work as a real input
     sha256: dict[str, str]
@@ -52,8 +55,7 @@ class Bundle:
             cause = f"no {MANIFEST} here" if path.exists() else "no such model"
             raise ModelError(f"{path}: {cause}. Give a bundle, a run folder, or aerial.")
         with reading_path(folder):
-            text = (folder / MANIFEST).read_bytes()
-            manifest = _parse(folder / MANIFEST, text)
+            manifest, text = _read_manifest(folder / MANIFEST)
             for name in (GRAPH, PROBE):
                 _check(folder / name, manifest)
         return cls(folder, manifest, hashlib.sha256(text).hexdigest())
@@ -64,18 +66,23 @@ class Bundle:
 
     def probe(self) -> tuple[Arrays, Arrays]:
         """A small input, and the output that the trained network gave for it."""
-        with np.load(self.folder / PROBE) as arrays:
-            inputs, outputs = self.manifest.inputs, self.manifest.outputs
-            if set(arrays) != {tensor.name for tensor in inputs + outputs}:
-                raise self.damaged("its inputs and outputs are not those of the probe")
-            given = {tensor.name: arrays[tensor.name] for tensor in inputs}
-            return given, {tensor.name: arrays[tensor.name] for tensor in outputs}
+        arrays, inputs, outputs = self._arrays(PROBE), self.manifest.inputs, self.manifest.outputs
+        if set(arrays) != {tensor.name for tensor in inputs + outputs}:
+            raise self.damaged("its inputs and outputs are not those of the probe")
+        given = {tensor.name: arrays[tensor.name] for tensor in inputs}
+        return given, {tensor.name: arrays[tensor.name] for tensor in outputs}
 
     def weights(self) -> Arrays:
         with reading_path(self.folder):
             _check(self.folder / WEIGHTS, self.manifest)
-            with np.load(self.folder / WEIGHTS) as arrays:
-                return dict(arrays)
+        return self._arrays(WEIGHTS)
+
+    def _arrays(self, name: str) -> Arrays:
+        try:
+            with reading_path(path := self.folder / name):
+                return read_npz(path, _UNPACKED_BYTES[name])
+        except ValueError as error:
+            raise ModelError(f"{path}: damaged ({error}). {RESTORE}") from None
 
     def damaged(self, cause: str) -> ModelError:
         return ModelError(f"{self.folder / MANIFEST}: damaged ({cause}). {RESTORE}")
@@ -96,7 +103,10 @@ def is_bundle(path: Path) -> bool:
     manifest = folder / MANIFEST
     if (folder / PROBE).is_file():
         return manifest.is_file() or (folder / WEIGHTS).is_file()
-    return manifest.is_file() and b"pointmill" in manifest.read_bytes()
+    if not manifest.is_file():
+        return False
+    with manifest.open("rb") as stream:
+        return b"pointmill" in stream.read(METADATA_BYTES)
 
 
 def is_built_in(path: Path) -> bool:
@@ -150,20 +160,20 @@ def signature_of(one: Arrays, other: Arrays) -> list[Tensor]:
     return tensors
 
 
-def _parse(path: Path, text: bytes) -> Manifest:
+def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
     try:
-        tree = json.loads(text)
+        tree = parse_json(text := read_bytes(path, METADATA_BYTES), _MOST_VALUES)
         version = tree.get("format_version") if isinstance(tree, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise ModelError(
                 f"{path}: bundle format {version} is newer than this pointmill, which reads "
                 f"up to {FORMAT_VERSION}. Upgrade pointmill."
             )
-        return Manifest.model_validate(tree)
+        return Manifest.model_validate(tree), text
     except ValidationError as error:
         raise ModelError(f"{path}: damaged ({first_fault(error)}). {RESTORE}") from None
     except ValueError as error:
-        raise ModelError(f"{path}: damaged (not JSON: {error}). {RESTORE}") from None
+        raise ModelError(f"{path}: damaged ({error}). {RESTORE}") from None
 
 
 def first_fault(error: ValidationError) -> str:

@@ -1,20 +1,20 @@
 """The metadata file that SageMaker Neo writes beside a compiled model."""
 
-import json
 from pathlib import Path
 
 from pointmill.errors import ModelError, reading_path
+from pointmill.runtime.limits import METADATA_BYTES, parse_json, read_bytes
 
 
 def output_names(folder: Path, count: int) -> list[str] | None:
     """Compiling drops the names of outputs, and `*.meta` has them."""
-    path = next((p for p in sorted(folder.glob("*.meta")) if not p.name.startswith(".")), None)
+    path = next((p for p in sorted(folder.glob("*.meta")) if _is_plain_file(p)), None)
     if path is None:
         return None
-    with reading_path(path):
-        content = path.read_bytes()
     try:
-        names = [output["name"] for output in json.loads(content)["Model"]["Outputs"]]
+        with reading_path(path):
+            tree = parse_json(read_bytes(path, METADATA_BYTES))
+        names = [output["name"] for output in tree["Model"]["Outputs"]]
     except (ValueError, LookupError, TypeError) as error:
         raise ModelError(
             f"{path}: not Neo's metadata, which has Model.Outputs with a name for each "
@@ -28,3 +28,7 @@ def output_names(folder: Path, count: int) -> list[str] | None:
             "Copy the model's own, or remove it."
         )
     return list(map(str, names))
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.name.startswith(".")

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pointmill.errors import InputError
 from pointmill.runtime.bundle import Bundle
 from pointmill.runtime.tensors import Arrays, Tensor, size_of
 
 _REALISTIC_BYTES = 8 * 2**20  # those of a tile
+_LARGEST_BYTES = 256 * 2**20  # of an input that we make up
+_MOST_COPIES = 10_000
 _OPEN_LENGTH = 224  # for an axis other than the batch
 _LEAST_MAGNITUDE = 0.01
 _NORMS: dict[str, Callable[[np.ndarray], float]] = {
@@ -20,24 +23,41 @@ _NORMS: dict[str, Callable[[np.ndarray], float]] = {
 def enlarged_probe(bundle: Bundle) -> Arrays:
     """Copies of the bundle's own: the fastest engine on a small input may not be so on a tile."""
     inputs, _ = bundle.probe()
-    copies = bundle.manifest.probe_copies or max(1, _REALISTIC_BYTES // size_of(inputs))
+    size = max(size_of(inputs), 1)
+    copies = bundle.manifest.probe_copies or _REALISTIC_BYTES // size
+    copies = max(1, min(copies, _LARGEST_BYTES // size, _MOST_COPIES))
     return {name: np.concatenate([array] * copies) for name, array in inputs.items()}
 
 
 def is_fixed(inputs: Sequence[Tensor]) -> bool:
     """Whether random inputs are as good for timing as real ones."""
-    return all(t.shape and None not in t.shape and t.dtype.startswith("float") for t in inputs)
+    fixed = all(t.shape and None not in t.shape and t.dtype.startswith("float") for t in inputs)
+    return fixed and _fit_in_memory(inputs)
 
 
 def random_inputs(inputs: Sequence[Tensor]) -> Arrays:
     """A batch of one. Whole numbers are 0, which is a valid index."""
+    if not _fit_in_memory(inputs):
+        raise InputError(
+            f"The model takes {'; '.join(map(str, inputs))}, which is more than the limit of "
+            f"{_LARGEST_BYTES // 2**20} MiB of random numbers. Give an input."
+        )
     rng, arrays = np.random.default_rng(0), {}
     for tensor in inputs:
-        lengths = (1,) if tensor.shape is None else tensor.shape
-        shape = [n or (_OPEN_LENGTH if axis else 1) for axis, n in enumerate(lengths)]
+        shape = _made_up_shape(tensor)
         values = np.full(shape, "") if tensor.dtype == "object" else rng.random(shape)
         arrays[tensor.name] = values.astype(tensor.dtype)
     return arrays
+
+
+def _made_up_shape(tensor: Tensor) -> list[int]:
+    lengths = (1,) if tensor.shape is None else tensor.shape
+    return [n or (_OPEN_LENGTH if axis else 1) for axis, n in enumerate(lengths)]
+
+
+def _fit_in_memory(inputs: Sequence[Tensor]) -> bool:
+    sizes = (math.prod(_made_up_shape(t)) * np.dtype(t.dtype).itemsize for t in inputs)
+    return sum(sizes) <= _LARGEST_BYTES
 
 
 def tolerance_for(outputs: Arrays) -> float:

@@ -1,6 +1,5 @@
 """Paddle Inference, for `.pdmodel` files and for the JSON that Paddle 3 writes."""
 
-import json
 import math
 import struct
 import threading
@@ -17,6 +16,7 @@ from paddle.base.proto.framework_pb2 import VarType
 from pointmill.runtime.engines.protocol import RefusalError, Setup, cuda_or_cpu, require_trust
 from pointmill.runtime.engines.quiet import STDOUT, muted
 from pointmill.runtime.forms import Form, Format
+from pointmill.runtime.limits import GRAPH_BYTES, parse_json, read_bytes
 from pointmill.runtime.tensors import Tensor, shape_of
 
 _BEYOND_ARITHMETIC = {"save", "save_combine", "load", "load_combine", "py_func"}
@@ -33,7 +33,8 @@ Program = tuple[dict[str, Tensor], set[str]]  # the inputs and outputs by name, 
 class Paddle:
     def __init__(self, form: Form, setup: Setup) -> None:
         paddle.disable_signal_handler()  # it would take over SIGTERM
-        is_json, content = form.format is Format.PADDLE_JSON, form.file.read_bytes()
+        is_json = form.format is Format.PADDLE_JSON
+        content = read_bytes(form.file, GRAPH_BYTES) if is_json else form.file.read_bytes()
         tensors, operators = _read_json(content) if is_json else _read_protobuf(content)
         if found := operators & _BEYOND_ARITHMETIC:
             require_trust(setup, f"it has {', '.join(sorted(found))}, which can touch your files")
@@ -113,5 +114,5 @@ def _read_json(content: bytes) -> Program:
             tensors[name] = Tensor(name, shape_of(lengths), dtype)
         return node
 
-    json.loads(content, object_hook=note)
+    parse_json(content, object_hook=note)
     return tensors, operators

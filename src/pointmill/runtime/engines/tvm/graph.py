@@ -1,7 +1,6 @@
 """A graph-executor folder, as SageMaker Neo writes it. Current TVM cannot run these, so we do."""
 
 import ctypes
-import json
 import math
 import struct
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from pointmill.runtime.engines.protocol import RefusalError, Setup
 from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.engines.tvm.abi import CPU, Call, aligned, load_library
 from pointmill.runtime.forms import Form
+from pointmill.runtime.limits import GRAPH_BYTES, parse_json, read_bytes
 from pointmill.runtime.tensors import Tensor
 
 _LIST_MARK, _ARRAY_MARK = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
@@ -25,7 +25,7 @@ class GraphExecutor:
     def __init__(self, form: Form, setup: Setup) -> None:
         assert form.params
         assert form.library
-        graph = _Graph(json.loads(form.file.read_bytes()))
+        graph = _Graph(parse_json(read_bytes(form.file, GRAPH_BYTES)))
         params = _read_params(form.params)
         library, weights = load_library(form.library), {}
         for name, content in params.items():
