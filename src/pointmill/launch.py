@@ -6,17 +6,20 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from pointmill.errors import AlreadyReportedError, LostProcessError, PointmillError
 
-RENDEZVOUS = "POINTMILL_RENDEZVOUS"  # tells the processes where to find each other
+RENDEZVOUS = "POINTMILL_RENDEZVOUS"  # the file through which the processes find each other
 
 _GRACE_SECONDS = 3  # for the others to say what they saw, after one has failed
+_STOPPING_SECONDS = 20  # likewise after Ctrl-C, when a kill would leak their semaphores
 
 
 def launch(job: Callable[[], object], count: int) -> None:
@@ -24,14 +27,15 @@ def launch(job: Callable[[], object], count: int) -> None:
     context = multiprocessing.get_context("spawn")
     pipes = [context.Pipe(duplex=False) for _ in range(count)]
     with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
-        meeting = Path(folder, "rendezvous").as_uri()
+        meeting = str(Path(folder, "rendezvous"))
         processes = [
             context.Process(target=_serve, args=(job, rank, count, meeting, sender))
             for rank, (_, sender) in enumerate(pipes)
         ]
         try:
-            for process in processes:
-                process.start()
+            with _interrupts_held():
+                for process in processes:
+                    process.start()
             interrupted = _watch(list(processes))
             codes = [process.exitcode for process in processes]
         finally:
@@ -55,6 +59,20 @@ def launch(job: Callable[[], object], count: int) -> None:
             )
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Processes that start in the block hear of Ctrl-C only once `_serve` is ready for it."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would lift the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _watch(running: list[BaseProcess]) -> bool:
     """Wait until all have ended, or one has failed. Returns whether Ctrl-C was pressed."""
     interrupted = False
@@ -63,16 +81,19 @@ def _watch(running: list[BaseProcess]) -> bool:
             ended = wait([process.sentinel for process in running])
         except KeyboardInterrupt:
             interrupted = True
-            for process in running:
+            # On Windows the console has told them all, and `os.kill` would end them unsaved.
+            for process in running if hasattr(os, "setpgrp") else ():
                 with suppress(ProcessLookupError):
                     os.kill(process.pid or os.getpid(), signal.SIGINT)
             continue
         for process in [process for process in running if process.sentinel in ended]:
             process.join()
             running.remove(process)
-            if process.exitcode:
+            if process.exitcode or interrupted:
+                grace = _STOPPING_SECONDS if interrupted else _GRACE_SECONDS
+                deadline = time.monotonic() + grace
                 for other in running:
-                    other.join(_GRACE_SECONDS / len(running))
+                    other.join(max(deadline - time.monotonic(), 0))
                 return interrupted
     return interrupted
 
@@ -89,7 +110,12 @@ def _serve(job: Callable[[], object], rank: int, count: int, meeting: str, out: 
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
     try:
-        job()
+        try:
+            if hasattr(signal, "pthread_sigmask"):
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+            job()
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # so that the clean-up at exit finishes
     except KeyboardInterrupt as interrupt:
         out.send(interrupt)
     except PointmillError as error:

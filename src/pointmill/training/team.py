@@ -92,7 +92,7 @@ class Team:
 
 @contextmanager
 def joined(ranks: Ranks, device: torch.device) -> Iterator[Team]:
-    """Over NCCL on GPUs and gloo on CPUs. A process group that the caller has made is left be."""
+    """Over NCCL on GPUs that have it, else gloo. A process group of the caller's is left be."""
     threads = torch.get_num_threads()
     # Until this is first called, MKL picks its own number of threads, and so rounds differently.
     torch.set_num_threads(threads)
@@ -108,9 +108,13 @@ def joined(ranks: Ranks, device: torch.device) -> Iterator[Team]:
         torch.cuda.set_device(device)
     try:
         if ours:
-            backend = "nccl" if device.type == "cuda" else "gloo"
-            method = os.environ.get(RENDEZVOUS)
-            distributed.init_process_group(backend, method, _PATIENCE, ranks.size, ranks.rank)
+            backend = (
+                "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+            )
+            # As a file:// URL, a path with a space in it would not be found.
+            meeting = os.environ.get(RENDEZVOUS)
+            store = distributed.FileStore(meeting, ranks.size) if meeting else None
+            distributed.init_process_group(backend, None, _PATIENCE, ranks.size, ranks.rank, store)
         yield Team(ranks, device)
     except RuntimeError as error:
         if not any(word in str(error).lower() for word in _NETWORK_ERRORS):
