@@ -6,9 +6,11 @@ import pytest
 
 from pointmill.datasets.samples import Part
 from pointmill.datasets.simulated import simulate
+from pointmill.datasets.simulated.datasets import Simulated
 from pointmill.formats import open_cloud, write
 from pointmill.formats.source import Hints
 from pointmill.loaders import cache, supply
+from pointmill.loaders.cache_folder import prune_cache
 from pointmill.loaders.crops import choose_windows
 from pointmill.loaders.ranks import Ranks
 from pointmill.tasks.segmentation.spec import SegmentationSpec
@@ -73,10 +75,10 @@ def test_a_file_is_prepared_once_for_each_content_and_setting(tile, pool, monkey
 
 def test_entries_unused_for_a_month_are_removed(tile, pool):
     prepare(Part(open_cloud(tile)), pool)
-    cache.prune_cache()
+    prune_cache()
     assert entries() == 1
     os.utime(next(cache.cache_folder().iterdir()), (0, 0))
-    cache.prune_cache()
+    prune_cache()
     assert entries() == 0
 
 
@@ -104,3 +106,32 @@ def test_files_join_in_the_background_and_a_bad_one_is_passed_over(tile, caplog)
     wait_for(lambda: len(files.ready) == 3)
     files.close()
     assert "goes on without a file" in caplog.text
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_damaged_entry_is_rebuilt(simulated, tile, pool):
+    scenes = Simulated({"dataset": {"options": {"density": [0.05, 0.05]}}}, "train")
+    write(small := tile.with_name("small.laz"), simulate(20, 2))
+    part = scenes[0] if simulated else Part(open_cloud(small))
+    prepare(part, pool)
+    whole = {path: path.read_bytes() for path in cache.cache_folder().glob("*/*")}
+    assert len(whole) == 5
+    for path, content in whole.items():
+        damages = [b"", content[:-1], bytes(len(content))]
+        for damaged in damages[2:] if simulated else damages:
+            path.write_bytes(damaged)
+            prepare(part, pool)
+            assert {path: path.read_bytes() for path in whole} == whole
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_the_cache_is_private_whatever_the_umask(named, tile, pool, monkeypatch, request):
+    before = os.umask(0)
+    request.addfinalizer(lambda: os.umask(before))
+    (root := tile.parent / "cache").joinpath("prepared").mkdir(parents=True)
+    if not named:
+        monkeypatch.delenv("POINTMILL_CACHE")
+        monkeypatch.setattr("pointmill.storage.user_cache_path", lambda _: root)
+    prepare(Part(open_cloud(tile)), pool)
+    assert {path.stat().st_mode & 0o777 for path in root.rglob("*")} == {0o700, 0o600}
+    assert root.stat().st_mode & 0o777 == (0o777 if named else 0o700)

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -10,6 +11,7 @@ import torch
 import pointmill
 from pointmill import PointmillError
 from pointmill.datasets.simulated import simulate
+from pointmill.formats import write
 from pointmill.pipelines import BasePipeline, SemanticSegmentation
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import CLASSES, TINY
@@ -114,3 +116,23 @@ def test_tensorboard_serves_the_clouds(small_survey):
         tag = {"run": "logs", "tag": "valid/0/prediction", "sample": 0, "step": 3}
         assert len(get("data", **tag, content_type="VERTEX")) == 50 * 3 * 4
         assert len(get("data", **tag, content_type="COLOR")) == 50 * 3
+
+
+def test_a_flat_folder_is_scored_only_where_it_was_not_trained_on(tmp_path):
+    write(tmp_path / "flat/a.laz", cloud := simulate(90, 1))
+    dataset = {"dataset_path": "flat", "test_result_folder": "results"}
+    run = (trained := pipeline(dataset, steps=1)).run_train()
+    held_out = Checkpoint.load(last := run.folder / "checkpoints/last.pt").metrics["points"]
+    assert held_out < 0.3 * len(cloud)
+    assert trained.run_test().points == held_out
+    assert len(pointmill.read("results/a.laz")) == len(cloud)
+    for model in (last, trained.model):
+        assert SemanticSegmentation(model, "flat").run_test().points == held_out
+    shutil.copytree("flat", "other")
+    assert SemanticSegmentation(last, "other").run_test().points > 0.9 * len(cloud)
+
+    (tmp_path / "results/a.laz").write_text("mine")
+    with pytest.raises(PointmillError, match="changed after pointmill wrote it"):
+        trained.run_test()
+    SemanticSegmentation(last, dataset, overwrite=True).run_test()
+    assert len(pointmill.read("results/a.laz")) == len(cloud)

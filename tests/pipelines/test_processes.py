@@ -68,6 +68,7 @@ def test_a_process_that_dies_ends_the_run_with_a_message(small_survey, tmp_path)
     assert not ranks[0].is_running()
 
 
-def test_too_few_processes_is_an_error(small_survey, tmp_path):
+@pytest.mark.parametrize("count", [0, 100_000])
+def test_too_few_or_too_many_processes_is_an_error(count, small_survey, tmp_path):
     with pytest.raises(pointmill.PointmillError, match="Give 1 or more"):
-        pointmill.train(small_survey, out=tmp_path, processes=0)
+        pointmill.train(small_survey, out=tmp_path, processes=count)

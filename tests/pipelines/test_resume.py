@@ -98,14 +98,17 @@ def test_a_timed_run_goes_on_with_the_time_that_it_had_left(small_survey, tmp_pa
     assert Checkpoint.load(last).step == 3
 
 
-def test_sigterm_to_two_processes_ends_in_a_bundle(small_survey, town, tmp_path):
+def test_sigterm_to_two_processes_ends_in_a_bundle(small_survey, town, tmp_path, monkeypatch):
     options = ["--steps", 10**6, "--processes", 2, "--device", "cpu", "--out", tmp_path]
+    (scratch := tmp_path / "my scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     with started("-m", "pointmill", "train", small_survey, *TYPED, *options) as process:
         wait_for(lambda: [p for p in tmp_path.glob("logs/*") if p.stat().st_size > 100])
         process.send_signal(signal.SIGTERM)
         _, messages = process.communicate(timeout=120)
     assert process.returncode == 1
     assert "Traceback" not in messages
+    assert "leaked" not in messages
     assert messages.count("--resume") == 1
     assert Checkpoint.load(tmp_path / "checkpoints/last.pt").training["processes"] == 2
     assert len(labels(Predictor(tmp_path), town)) == len(town)

@@ -16,15 +16,18 @@ def demo(
         str, Option(metavar="NAME", help="segmentation or detection.")
     ] = "segmentation",
     device: options.Device = "auto",
+    overwrite: options.OverwriteFiles = False,
 ) -> None:
     """Simulate some data, train on it, then score and draw a result."""
     from pointmill.cli.tables import print_evaluation
     from pointmill.pipelines.demo import run_demo
+    from pointmill.progress import printable
 
-    result = run_demo(task, out, device)
+    result = run_demo(task, out, device, overwrite=overwrite)
     print_evaluation(result.evaluation)
-    print(f"\nThe data is simulated.\nResult: {result.result}\nPicture: {result.picture}")
-    print(f"Report: {result.report}")
+    print("\nThe data is simulated.")
+    for name in ("result", "picture", "report"):
+        print(printable(f"{name.title()}: {getattr(result, name)}"))
 
 
 def train(
@@ -55,6 +58,8 @@ def train(
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")] = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
+    up: options.Up = None,
+    crs: options.Crs = None,
     columns: options.Columns = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -77,6 +82,8 @@ def train(
         device=device,
         label_field=label_field,
         units=units,
+        up=up,
+        crs=crs,
         columns=columns,
         settings=parse_overrides(settings or []),
         overwrite=overwrite,
@@ -89,9 +96,13 @@ def export(
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="The weights to use, in place of the best.")
     ] = None,
+    overwrite: options.OverwriteFiles = False,
 ) -> None:
     """Write a run's weights as a bundle, which needs no PyTorch."""
-    print(f"The model is in {pointmill.export(run, out, checkpoint=checkpoint)}")
+    from pointmill.progress import printable
+
+    folder = pointmill.export(run, out, checkpoint=checkpoint, overwrite=overwrite)
+    print(printable(f"The model is in {folder}"))
 
 
 def quantize(

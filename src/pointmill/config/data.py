@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
-from pointmill.config.classes import words_in
+from pointmill.config.classes import Classes, words_in
 from pointmill.config.settings import Settings
+from pointmill.crs import parse_up
+from pointmill.formats.projection import require_crs
 from pointmill.formats.source import Hints
 
 PHASES = ("warmup", "pretrain", "train")
@@ -30,6 +32,13 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
+def crs_text(given: object) -> str | None:
+    """A CRS in any form that pyproj takes, as text that a config can hold."""
+    if given is None or isinstance(given, str):
+        return given
+    return f"EPSG:{given}" if type(given) is int else require_crs(given).wkt
+
+
 Location = Annotated[str, BeforeValidator(_as_text)]
 Codes = Annotated[list[Annotated[int, Field(ge=0, le=255)]], BeforeValidator(listed)]
 Names = Annotated[list[str], BeforeValidator(listed)]
@@ -41,18 +50,39 @@ class Files(Settings):
     path: Location | None = None
     label_field: str | None = None  # classification, or else one such as label
     units: str | None = None  # from each file's CRS
+    up: Annotated[str, BeforeValidator(parse_up)] | None = None  # the axis; z
+    crs: Annotated[str, BeforeValidator(crs_text)] | None = None  # of files that state none
     columns: Names | None = None  # of files that do not name theirs
+
+    @model_serializer(mode="wrap")
+    def _stated_only(self, serialize: Callable[[Any], dict[str, Any]]) -> Any:
+        """A config that states no axis or CRS is saved without those keys, as format 1 has it."""
+        values = serialize(self)
+        return {k: v for k, v in values.items() if v is not None or k not in ("up", "crs")}
 
     @property
     def hints(self) -> Hints:
-        return Hints.of(self.units, self.columns, self.label_field, labelled=True)
+        return Hints.of(
+            self.units, self.columns, self.label_field, labelled=True, up=self.up, crs=self.crs
+        )
 
 
 class DatasetEntry(Files):
     name: str | None = None  # in the registry; by default, what the layout at `path` says
     classes: dict[str, Codes] | None = None  # its own codes; one may stand for several classes
-    weight: PositiveFloat = 1.0  # multiplies its share of the crops
+    weight: float = Field(default=1.0, gt=0, le=1e6)  # multiplies its share of the crops
     options: dict[str, Any] = Field(default_factory=dict)  # for the dataset itself
+
+    def scheme(self, classes: Classes) -> Classes:
+        """What the codes in its files mean, in a run with these classes."""
+        if not self.classes:
+            return classes
+        return Classes(tuple(self.classes), tuple(map(tuple, self.classes.values())))
+
+    def unwanted_noise(self, classes: Classes) -> tuple[int, ...]:
+        """The codes in its files that mark noise, and that no class takes."""
+        members = classes.members(self.classes)
+        return tuple(code for code in self.scheme(classes).noise_codes if not members[code].any())
 
     @model_validator(mode="before")
     @classmethod

@@ -9,7 +9,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
 )
@@ -17,6 +16,7 @@ from pydantic import (
 from pointmill.config.data import Data, listed
 from pointmill.config.detector import DETECTORS, Detector
 from pointmill.config.experiment import Experiment, Wrappers
+from pointmill.config.limits import Metres
 from pointmill.config.settings import Settings, Share, validate
 from pointmill.config.training import Training
 
@@ -76,19 +76,22 @@ def box_classes(given: Any) -> dict[str, list[str]]:
     return validate(DetectionData, {"classes": given or None}).classes or {}
 
 
+_Pasted = Annotated[int, Field(ge=0, le=1000)]
+
+
 class BoxAugmentation(Settings):
-    paste: NonNegativeInt | dict[str, NonNegativeInt] = 12  # objects of each class to fill up to
+    paste: _Pasted | dict[str, _Pasted] = 12  # objects of each class to fill up to
     paste_points: PositiveInt = 5  # the fewest that an object needs to be pasted
     scatter: bool = True  # whether pasted objects move around and away from the sensor
     occlusion: Share = 0.3  # the chance that a pasted object loses a side or its lower part
     object_turn: NonNegativeFloat = 0.1  # the most
-    object_shift: NonNegativeFloat = 0.0  # the spread
+    object_shift: Metres = 0.0  # the spread
     object_scale: Share = 0.1  # the most that each side changes
     mirror: bool = True  # left and right
     reverse: bool = False  # front and back
     turn: NonNegativeFloat = 0.5  # the most
     scale: Share = 0.05  # the most
-    shift: NonNegativeFloat = 0.2  # the spread
+    shift: Metres = 0.2  # the spread
     thinning: Share = 0.7  # the least share of its points that a scan keeps
     brightness: NonNegativeFloat = 0.5  # spread of each object's offset, in doublings
     field_dropout: Share = 0.2  # the chance that a scan loses its intensity

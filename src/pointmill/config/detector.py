@@ -4,10 +4,16 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
+from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Width
 from pointmill.config.network import with_preset
 from pointmill.config.settings import Settings, Share
+
+_LONGEST_PERIOD = 1024
+_Blocks = Annotated[int, Field(ge=0, le=MOST_BLOCKS)]
+_Stride = Annotated[int, Field(ge=1, le=64)]
+_Boxes = Annotated[int, Field(ge=1, le=1_000_000)]
 
 _CPU = {
     "pillar_size": 0.32,
@@ -45,19 +51,21 @@ class Detector(Settings):
 
     name: str = "CenterPoint"
     pillar_size: Annotated[float, Field(ge=0.02, le=10)]  # metres
-    pillar_points: PositiveInt
-    encoder: tuple[Annotated[int, Field(ge=2)], ...] = Field(min_length=1)
-    widths: tuple[PositiveInt, ...] = Field(min_length=1, max_length=6)
-    blocks: tuple[NonNegativeInt, ...]  # convolutions after the one that strides
-    strides: tuple[PositiveInt, ...]
-    neck: tuple[PositiveInt, ...]
-    output_stride: PositiveInt = 2  # pillars along the side of a cell of the head
-    head_width: NonNegativeInt = 0  # of a convolution before the outputs
+    pillar_points: int = Field(ge=1, le=1024)
+    encoder: tuple[Annotated[int, Field(ge=2, le=MOST_WIDTH)], ...] = Field(
+        min_length=1, max_length=16
+    )
+    widths: tuple[Width, ...] = Field(min_length=1, max_length=6)
+    blocks: tuple[_Blocks, ...]  # convolutions after the one that strides
+    strides: tuple[_Stride, ...]
+    neck: tuple[Width, ...]
+    output_stride: _Stride = 2  # pillars along the side of a cell of the head
+    head_width: int = Field(default=0, ge=0, le=MOST_WIDTH)  # of a convolution before the outputs
     branches: bool = False  # whether each part of a centre's box has convolutions of its own
     refinements: Annotated[int, Field(ge=0, le=5)] = 0  # passes of the second stage
-    candidates: PositiveInt = 1000  # the best boxes that enter suppression
+    candidates: _Boxes = 1000  # the best boxes that enter suppression
     nms_iou: Share = 0.1
-    most_boxes: PositiveInt = 300
+    most_boxes: _Boxes = 300
     score_threshold: Share = 0.3  # of what `predict` gives
     preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
 
@@ -72,6 +80,8 @@ class Detector(Settings):
             raise ValueError("give widths, blocks, strides and neck the same number of levels")
         if any(max(s, self.output_stride) % min(s, self.output_stride) for s in self.scales):
             raise ValueError("each level's stride must divide output_stride, or be a multiple")
+        if self.period > _LONGEST_PERIOD:
+            raise ValueError(f"the strides must multiply to at most {_LONGEST_PERIOD}")
         return self
 
     @property

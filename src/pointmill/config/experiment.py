@@ -2,9 +2,10 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, field_validator
 
 from pointmill.config.data import Data
+from pointmill.config.limits import Batch
 from pointmill.config.quantization import Quantization
 from pointmill.config.settings import Settings
 from pointmill.config.training import Training
@@ -16,9 +17,9 @@ Wrappers = str | dict[Literal["warmup", "pretrain", "train", "val", "test"], str
 
 
 class Loading(Settings):
-    batchsize: PositiveInt = 6  # samples in a step, for each process
-    batchsize_eval: PositiveInt | None = None
-    num_workers: NonNegativeInt = 0  # processes; with none, threads make the crops
+    batchsize: Batch = 6  # samples in a step, for each process
+    batchsize_eval: Batch | None = None
+    num_workers: int = Field(default=0, ge=0, le=256)  # with none, threads make the crops
 
 
 class Experiment(Settings):

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
+from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Width
 from pointmill.config.settings import Settings
 
 # For each network, its sizes by name. The first is the default.
@@ -38,11 +39,13 @@ class Network(Settings):
     """
 
     name: str = "DeLA"
-    widths: tuple[Annotated[int, Field(ge=2)], ...] = Field(min_length=1, max_length=6)
-    blocks: tuple[PositiveInt, ...]
-    subsampling: tuple[PositiveInt, ...] | None = None
+    widths: tuple[Annotated[int, Field(ge=2, le=MOST_WIDTH)], ...] = Field(
+        min_length=1, max_length=6
+    )
+    blocks: tuple[Annotated[int, Field(ge=1, le=MOST_BLOCKS)], ...]
+    subsampling: tuple[Annotated[int, Field(ge=1, le=1024)], ...] | None = None
     neighbours: int = Field(ge=2, le=64)
-    head_width: PositiveInt = 32
+    head_width: Width = 32
     preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
 
     @model_validator(mode="before")

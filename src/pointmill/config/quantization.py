@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 
 from pointmill.config.settings import Settings, Share
 
@@ -21,7 +21,7 @@ class Rounding(Settings):
 class Quantization(Rounding):
     mode: Literal["ptq", "qat"] = "ptq"
     layers: list[LayerKind] = Field(default=["Linear", "Conv2D", "Conv2DTranspose"], min_length=1)
-    batches: PositiveInt = 8  # to calibrate on
+    batches: int = Field(default=8, ge=1, le=4096)  # to calibrate on
     tolerance: NonNegativeFloat = 0.03  # of the discrepancy that the int8 layers add up to
 
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 from pointmill.config.classes import Classes
 from pointmill.config.data import Codes, Data, listed
 from pointmill.config.experiment import Experiment, Wrappers
+from pointmill.config.limits import Metres
 from pointmill.config.network import DEFAULT_NETWORK, PRESETS, Network
 from pointmill.config.settings import Settings, Share
 from pointmill.config.training import Training
@@ -50,8 +51,8 @@ class Augmentation(Settings):
     rotate: bool = True
     mirror: bool = True
     scale: Share = 0.2  # the most that widths change
-    tilt: NonNegativeFloat = 0.3  # the steepest gradient added
-    jitter: NonNegativeFloat = 0  # spread of the noise on each coordinate, in metres
+    tilt: float = Field(default=0.3, ge=0, le=100)  # the steepest gradient added
+    jitter: Metres = 0  # spread of the noise on each coordinate, in metres
     brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
     mixed_sensors: Share = 0.0  # the chance that some points get another scale of brightness
     field_dropout: Share = 0.2  # the chance that a crop loses an optional field
@@ -64,10 +65,11 @@ NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
 
 
 class SegmentationTraining(Training):
-    crop_cells: PositiveInt = 2  # along the side of a crop; a cell is 16 voxels wide
-    crop_points: PositiveInt | None = None  # keeps only so many, around the middle
+    crop_cells: int = Field(default=2, ge=1, le=4096)  # along a side; a cell is 16 voxels wide
+    crop_points: int | None = Field(default=None, ge=1, le=10**8)  # only so many, from the middle
     scored_points: PositiveInt = 3000  # per crop; neighbouring points teach much the same
-    crops_per_file: PositiveInt | None = None  # in an epoch; by default, enough to cover it
+    # In an epoch; by default, enough to cover it.
+    crops_per_file: int | None = Field(default=None, ge=1, le=10**7)
     class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
     augmentation: Augmentation = Augmentation()
     class_weights: list[PositiveFloat] | None = None  # in the cross-entropy

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from pointmill.config.data import Location
+from pointmill.config.limits import Length
 from pointmill.config.schedules import (
     Moment,
     OneCycle,
@@ -77,9 +78,9 @@ class Summary(Settings):
 
 class Training(Settings):
     time: Seconds | None = None
-    steps: PositiveInt | None = None
-    epochs: PositiveInt | None = None
-    seed: NonNegativeInt = 0
+    steps: Length | None = None
+    epochs: Length | None = None
+    seed: int = Field(default=0, ge=0, lt=2**64)
     init: Location | None = None  # a bundle, run or checkpoint to start from
     learning_rate: PositiveFloat | None = None  # the peak of the default schedule
     schedule: Schedule | None = None

@@ -60,6 +60,10 @@ class Folder:
         return Part(open_cloud(self._paths[index], self.entry.hints), *self._ends)
 
     @property
+    def paths(self) -> list[Path]:
+        return list(self._paths)
+
+    @property
     def names(self) -> list[str]:
         strip = " ({:.0%} to {:.0%})".format(*self._ends) if self._ends != (0, 1) else ""
         return [f"{path}{strip}" for path in self._paths]

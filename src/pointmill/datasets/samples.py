@@ -17,6 +17,7 @@ from pointmill.progress import log
 
 POINT_KEYS = ("point", "points", "xyz", "coord")
 
+_PLAINLY_NUMBERED = 9
 _FEATURES = {1: ["intensity"], 3: ["red", "green", "blue"]}  # by the number of columns
 
 
@@ -31,6 +32,15 @@ class Part:
     def read(self) -> PointCloud:
         """The whole file."""
         return read(self.file.path, columns=self.file.hints.columns)
+
+
+def has_las_codes(file: Source, codes: np.ndarray) -> bool:
+    """Whether its labels mean what LAS says, given the points that have each of the 256 codes.
+
+    Outside LAS files, `class` may simply count the classes. No survey uses all of 0 to 8.
+    """
+    numbered = codes[:_PLAINLY_NUMBERED].all() and file.path.suffix.lower() not in (".las", ".laz")
+    return file.has_las_codes and not numbered
 
 
 def as_part(sample: Any, hints: Hints, name: str) -> Part:

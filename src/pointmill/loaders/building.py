@@ -1,6 +1,7 @@
 """The datasets and loaders that a config describes."""
 
 import os
+import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from pointmill.config.data import PHASES
 from pointmill.config.experiment import Loading
+from pointmill.config.limits import MOST_EPOCH_SAMPLES
 from pointmill.config.settings import validate
 from pointmill.config.stacking import DEFAULT_TASK, experiment_kind
 from pointmill.config.tree import Tree
@@ -60,6 +62,11 @@ def get_dataset(cfg: Any, split: str) -> Any:
         if tree.at("data.use_voxel"):
             dataset = DATASETWRAPPER_REGISTRY.get("VoxelDatasetWrapper")(own, dataset)
         wrapped.append(dataset)
+    if split in PHASES and (samples := sum(map(len, wrapped))) > MOST_EPOCH_SAMPLES:
+        raise PointmillError(
+            f"An epoch of {split} would have {samples:,} samples, and the limit is "
+            f"{MOST_EPOCH_SAMPLES:,}. Lower training.crops_per_file or the datasets' weights."
+        )
     if _ranks(tree).rank == 0:
         _log_sizes(split, list(map(title, listed)), list(map(len, wrapped)))
     return Mixture(wrapped, _ranks(tree).threads) if split in PHASES else wrapped
@@ -82,7 +89,7 @@ def build_dataloader(cfg: Any, split: str = "train") -> Any:
             persistent_workers=loading.num_workers > 0,
             worker_init_fn=_leave_process_group,
             pin_memory=tree.at("runtime.on_gpu", torch.cuda.is_available()),
-            generator=torch.Generator().manual_seed(seed + ranks.rank),
+            generator=torch.Generator().manual_seed((seed + ranks.rank) % 2**64),
             **order,
         )
 
@@ -108,6 +115,8 @@ def _leave_process_group(worker: int) -> None:
     """Ctrl-C must reach only the trainer, which needs its workers to finish the step."""
     if hasattr(os, "setpgrp"):
         os.setpgrp()
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _log_sizes(split: str, titles: Sequence[str], sizes: Sequence[int]) -> None:

@@ -3,11 +3,9 @@
 import hashlib
 import json
 import os
-import shutil
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +13,9 @@ import numpy as np
 from pointmill.datasets.samples import Part
 from pointmill.errors import PointmillError
 from pointmill.geometry.squares import Square, group_by_square
+from pointmill.loaders.cache_folder import cache_folder, is_intact, new_entry
 from pointmill.predict.scale import spec_for
-from pointmill.storage import atomic_folder, cache_root, require_scratch, require_space
+from pointmill.storage import require_scratch, require_space
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch, Survey, fields_to_read
@@ -24,25 +23,12 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 5  # of what is stored, including every step from a file to a `Patch`
-_DAYS_KEPT = 30
+_VERSION = 6  # of what is stored, including every step from a file to a `Patch`
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 
 # A run is the points of one cell. A tally is the number of them that have one code.
 _RUN = np.dtype([("x", "<i8"), ("y", "<i8"), ("start", "<i8"), ("count", "<i8")])
 _TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")])
-
-
-def cache_folder() -> Path:
-    return cache_root() / "prepared"
-
-
-def prune_cache() -> None:
-    """Remove what no run has used for a month."""
-    for entry in cache_folder().glob("*"):
-        with suppress(OSError):  # another run may be pruning too
-            if time.time() - entry.stat().st_mtime > _DAYS_KEPT * 86400:
-                shutil.rmtree(entry)
 
 
 def _record(spec: SegmentationSpec) -> np.dtype:
@@ -67,6 +53,11 @@ class Prepared:
         self._east = ends[int(part.stop * len(columns))]
         tallies = self.tallies()
         self.cells = len(np.unique(tallies["x"] + 1j * tallies["y"]))
+
+    @property
+    def west(self) -> float:
+        """Where the part begins, in metres."""
+        return float(self._west) * CELL_VOXELS * self.spec.voxel_size
 
     def class_points(self, members: np.ndarray) -> np.ndarray:
         """`members` marks the classes of each code."""
@@ -93,7 +84,9 @@ class Prepared:
                 stream.seek(start * records.itemsize)
                 rest = rest[stream.readinto(rest[: count * records.itemsize]) :]
         if len(rest):
-            raise PointmillError(f"{self._folder}: this cache entry is cut short. Delete it.")
+            raise PointmillError(
+                f"{self._folder}: this cache entry was cut while in use. Resume, to rebuild it."
+            )
 
         xyz = np.ascontiguousarray(records["xyz"])
         for axis, steps in enumerate((x, y)):
@@ -119,9 +112,11 @@ def prepare(
     """
     file = part.file
     settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
-    key = json.dumps([_VERSION, file.reader.identity(), repr(file.hints), settings, sorted(skip)])
+    key = json.dumps(
+        [_VERSION, file.reader.identity(), repr((file.hints, file.crs)), settings, sorted(skip)]
+    )
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
-    if folder.exists():
+    if is_intact(folder):
         os.utime(folder)
         advance(1)
         return Prepared(folder, spec, part)
@@ -134,7 +129,7 @@ def prepare(
         for points in survey.load(file.chunks(fields_to_read(spec), threads), skip, pool, threads):
             advance(points / max(file.count, 1))
         survey.require_fields(file.name)
-        with atomic_folder(folder, replace=False) as draft:
+        with new_entry(folder) as draft:
             _store(survey, draft, pool, threads, lambda: advance(0))
     return Prepared(folder, spec, part)
 

@@ -16,8 +16,9 @@ from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 from pointmill.datasets.census import Census, take_census
 from pointmill.datasets.entries import build_dataset, entries, own_entry
+from pointmill.datasets.samples import has_las_codes
 from pointmill.errors import PointmillError
-from pointmill.formats.source import tell_assumptions
+from pointmill.formats.source import Source, tell_assumptions
 from pointmill.loaders.defaults import spelt_out_request
 from pointmill.loaders.supply import sample_of, seeded_order
 from pointmill.progress import log, meter
@@ -30,6 +31,7 @@ class _Survey:
     entry: DatasetEntry
     dataset: Any
     censuses: dict[int, Census]  # of the samples that were read
+    las: set[bool]  # whether their labels are LAS codes
 
     @property
     def codes(self) -> np.ndarray:
@@ -79,12 +81,20 @@ def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadlin
     for split in reversed(PHASES):
         for listed in entries(tree, split):
             cfg, dataset = build_dataset(tree, listed, split)
-            censuses = _survey(tree, entry := own_entry(cfg), dataset, given, threads, deadline)
-            surveys.append(_Survey(entry, dataset, censuses))
+            surveys.append(_survey(tree, own_entry(cfg), dataset, given, threads, deadline))
     codes = sum((s.codes for s in surveys if not s.entry.classes), np.zeros(256, np.int64))
-    classes = given or classes_in(codes)
+    root = str(surveys[0].entry.path or surveys[0].entry.name)
+    kinds = set[bool]().union(*(survey.las for survey in surveys))
+    if given is None and len(kinds) > 1:
+        raise PointmillError(
+            f"{root}: some training files have LAS codes, and others a numbering of their own. If "
+            "a code means the same in all, name the classes with --class. If not, list the "
+            "datasets apart, each with its own `classes`."
+        )
+    las = given.follows_las if given else False not in kinds
+    classes = given or classes_in(codes, las)
     points = np.sum([s.codes @ classes.members(s.entry.classes) for s in surveys], axis=0)
-    _check_classes(str(surveys[0].entry.path or surveys[0].entry.name), given, codes, points)
+    _check_classes(root, given, codes, points, las)
 
     for survey in (s for s in surveys if hasattr(s.dataset, "settle")):
         members = classes.members(survey.entry.classes)
@@ -96,6 +106,8 @@ def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadlin
     tree.data.density = tree.data.density or max(round(_typical_density(last_phase), 2), 0.01)
     read = sum(len(s.censuses) for s in surveys)
     files = sum(len(s.dataset) for s in surveys)
+    if not (given or las):
+        log.info("The labels are not LAS codes, so each is a class. Name them with --class.")
     _report(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
 
 
@@ -106,7 +118,7 @@ def _survey(
     given: Classes | None,
     threads: int,
     deadline: float,
-) -> dict[int, Census]:
+) -> _Survey:
     if not len(dataset):
         raise PointmillError(f"The dataset {entry.name} is empty. Give it labelled samples.")
     layout = FieldLayout(SegmentationExperiment.model_validate(tree).data.fields)
@@ -115,6 +127,7 @@ def _survey(
     codes = np.zeros(256, np.int64)
     assumptions = []
     fields = None
+    labelled: dict[tuple[str, bool], Source] = {}  # one file of each kind
     with meter("Reading", len(dataset)) as bar:
         for index in seeded_order(dataset, tree.training.seed):
             file = sample_of(dataset, index, entry.hints).file
@@ -124,8 +137,11 @@ def _survey(
             codes += censuses[index].codes
             assumptions += file.assumptions()
             fields = file.fields if fields is None and not file.label_field else fields
+            if file.label_field:
+                labelled.setdefault((file.path.suffix, file.has_las_codes), file)
+            las = {has_las_codes(own, codes) for own in labelled.values()}
             seen = (
-                len(label_codes(codes)) > 1
+                len(label_codes(codes, all(las))) > 1
                 if members is None
                 else (codes @ members)[members.any(axis=0)].all()
             )
@@ -137,12 +153,14 @@ def _survey(
             f"these is it, name it with --label-field: {', '.join(fields) or 'there are none'}."
         )
     tell_assumptions(assumptions)
-    return censuses
+    return _Survey(entry, dataset, censuses, las)
 
 
-def _check_classes(root: str, given: Classes | None, codes: np.ndarray, points: np.ndarray) -> None:
+def _check_classes(
+    root: str, given: Classes | None, codes: np.ndarray, points: np.ndarray, las: bool
+) -> None:
     found = ", ".join(map(str, np.flatnonzero(codes))) or "none"
-    labels = label_codes(codes)
+    labels = label_codes(codes, las)
     if given is not None and points.all():
         return
     if not labels and (given is None or codes.any()):
@@ -159,8 +177,9 @@ def _check_classes(root: str, given: Classes | None, codes: np.ndarray, points: 
         )
     if len(labels) < 2:
         raise PointmillError(
-            f"{root}: every training point has code {labels[0]}, which leaves nothing to tell "
-            "apart. Add files with other classes."
+            f"{root}: every labelled training point has code {labels[0]} (codes found: {found}), "
+            "which leaves nothing to tell apart. Add files with other classes, or name the "
+            "classes with --class."
         )
 
 

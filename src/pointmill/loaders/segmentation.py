@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pointmill.cloud import NOISE_CODES
-from pointmill.config.classes import BUILDING
+from pointmill.config.classes import BUILDING, code_name, label_codes
 from pointmill.config.data import PHASES
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import own_entry
@@ -46,11 +45,11 @@ class SegmentationWrapper:
         experiment = make_plan(tree, ranks.threads)
         self.dataset, self.spec = dataset, SegmentationSpec.for_experiment(experiment)
         self._settings, self._layout = experiment.training, FieldLayout(self.spec.fields)
-        self.members = self.spec.scheme.members(entry.classes)
-        roofs = [BUILDING in codes for codes in self.spec.scheme.codes]
+        self.members = (scheme := self.spec.scheme).members(entry.classes)
+        roofs = [scheme.follows_las and BUILDING in codes for codes in scheme.codes]
         self._buildings = (self.members == roofs).all(axis=1) & any(roofs)
 
-        skip = [code for code in NOISE_CODES if not self.members[code].any()]
+        skip = list(entry.unwanted_noise(scheme))
         self._supply = Supply(dataset, entry.hints, self.spec, skip, self._settings.seed)
         self._crops = Crops(self._supply.ready, self.members, self._settings)
         ready_by = tree.at("runtime.ready_by", math.inf)
@@ -105,6 +104,16 @@ class SegmentationWrapper:
     def class_counts(self) -> np.ndarray:
         """In the files that are ready. A point counts for each class that it may be."""
         return np.asarray(self._crops.class_points().sum(axis=0))
+
+    def unlearnt_codes(self) -> list[int]:
+        """If the classes were found in a sample of the files, the labels that only others have."""
+        scheme, las = self.spec.scheme, self.spec.scheme.follows_las
+        if scheme.names != tuple(code_name(codes[0], las) for codes in scheme.codes):
+            return []
+        points = np.zeros(256, np.int64)
+        for file in self._supply.ready:
+            points[file.tallies()["code"]] = 1
+        return [code for code in label_codes(points, las) if not self.members[code].any()]
 
     def close(self) -> None:
         self._supply.close()

@@ -1,11 +1,13 @@
 """From a checkpoint to a bundle that has been shown to match PyTorch."""
 
 import copy
+import shutil
 from pathlib import Path
 
 from pointmill.networks.graph import write_graph
 from pointmill.networks.int8 import enable
 from pointmill.networks.network import Net
+from pointmill.pipelines.bundle_folder import BUNDLE_FILES, record_manifest
 from pointmill.pipelines.task import Probes, task_named
 from pointmill.pipelines.weights import restored
 from pointmill.progress import log
@@ -29,7 +31,7 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
     outputs = network.run(probes.small)
     larger_outputs = network.run(probes.larger)
     inputs = signature_of(probes.small, probes.larger)
-    with atomic_folder(out) as draft:
+    with atomic_folder(out, replace=False) as draft:
         write_graph(network, probes.larger, inputs, draft / GRAPH)
         seal_bundle(
             draft,
@@ -46,6 +48,9 @@ def write_bundle(checkpoint_path: Path, out: Path) -> None:
         )
         exported = Runner(Artifact.open(draft), "onnxruntime", Setup(Device("cpu"), threads=1))
         exported.session.verify(probes.larger, larger_outputs)
+        for name in BUNDLE_FILES if out.exists() else ():  # other files there are the user's
+            shutil.move(draft / name, out / name)
+    record_manifest(out)
 
 
 def _rounding_tolerance(network: Net, probes: Probes) -> float:

@@ -1,14 +1,25 @@
 """The whole job on simulated data, with nothing to download."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pointmill import extras
-from pointmill.config.loading import read_request
-from pointmill.config.stacking import experiment_kind
-from pointmill.pipelines.run import CONFIG, require_free
+from pointmill.config.stacking import EXPERIMENTS, experiment_kind
+from pointmill.errors import OverwriteError, explaining_os_errors
+from pointmill.outputs import RECORDS
+from pointmill.pipelines.bundle_folder import checksum
+from pointmill.pipelines.run import read_record, require_free, run_files
+from pointmill.pipelines.run_lock import run_lock
+from pointmill.storage import WRITE_REMEDY, atomic_file
+
+DATA = "simulated"
+
+_RECORD = f"{RECORDS}/demo.json"
 
 
 @dataclass(frozen=True)
@@ -19,13 +30,50 @@ class Demo:
     report: Path
 
 
-def run_demo(task: str, folder: Path, device: str | None) -> Demo:
-    """It may replace an earlier demo of the same task, and no other run."""
+def run_demo(task: str, folder: Path, device: str | None, *, overwrite: bool = False) -> Demo:
+    """Run a task's demo in `folder`. Without `overwrite`, it replaces only an untouched demo."""
     extras.require("train", "The demo")
     experiment_kind(task)
-    data, config = folder / "simulated", folder / CONFIG
-    earlier = read_request(config, {}, ()) if config.is_file() else None
-    ours = earlier and (earlier.task, earlier.at("data.path")) == (task, str(data.resolve()))
-    require_free(folder, overwrite=bool(ours))
-    demo: Demo = import_module(f"{__package__}.{task}.demo").run_demo(data, folder, device)
-    return demo
+    names = [
+        name
+        for own in EXPERIMENTS
+        for name in _demo_of(own).output_names()
+        if own == task or name.startswith(DATA)
+    ]
+    outputs = [folder / name for name in names]  # another task's data must make way too
+    with run_lock(folder):
+        require_free(folder, overwrite=True)
+        recorded = {} if overwrite else read_record(folder / _RECORD, "Give --overwrite.")
+        before = _checksums(folder, outputs)
+        foreign = {name: own for name, own in before.items() if recorded.get(name) != own}
+        if foreign and not overwrite:
+            raise OverwriteError(
+                f"{folder / min(foreign)} is left as it is, since it was changed or is not from "
+                "an earlier demo. Choose another --out, or give --overwrite to replace it."
+            )
+        if stray := next((p for p in (folder / DATA).glob("*/[!.]*") if p not in outputs), None):
+            raise OverwriteError(
+                f"{stray}: it would be taken for the demo's data. Move it, or choose another --out."
+            )
+        try:
+            for path in outputs:
+                with explaining_os_errors(path, "be replaced", WRITE_REMEDY):
+                    path.unlink(missing_ok=True)
+                foreign.pop(path.relative_to(folder).as_posix(), None)
+            demo: Demo = _demo_of(task).run_demo(folder / DATA, folder, device)
+            foreign = {}
+            return demo
+        finally:  # a demo that was stopped may be run again too
+            ours = dict(_checksums(folder, outputs).items() - foreign.items())
+            with atomic_file(folder / _RECORD) as stream:
+                stream.write(json.dumps(ours).encode())
+
+
+def _demo_of(task: str) -> ModuleType:
+    return import_module(f"{__package__}.{task}.demo")
+
+
+def _checksums(folder: Path, outputs: Iterable[Path]) -> dict[str, str]:
+    """Of all that a demo would replace."""
+    present = (path for path in (*outputs, *run_files(folder)) if path.is_file())
+    return {path.relative_to(folder).as_posix(): checksum(path) for path in present}

@@ -4,7 +4,12 @@ import os
 from pathlib import Path
 
 from pointmill import extras
-from pointmill.pipelines.run import CHECKPOINTS, best_checkpoint, require_only_bundle
+from pointmill.errors import OverwriteError
+from pointmill.pipelines.bundle_folder import require_replaceable
+from pointmill.pipelines.run import CHECKPOINTS, best_checkpoint
+from pointmill.runtime.bundle import MANIFEST
+
+_REMEDY = "Choose another --out, or give --overwrite."
 
 
 def export(
@@ -12,17 +17,21 @@ def export(
     out: str | os.PathLike[str],
     *,
     checkpoint: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write the run's best weights, or those of `checkpoint`, as a bundle in `out`.
 
-    A bundle that is already there is replaced; any other content is refused.
+    An intact bundle that is there is replaced. Any other content needs `overwrite`, and even then
+    only files with the names of a bundle's are replaced.
     """
     extras.require("train", "Exporting")
     folder, source = Path(out), best_checkpoint(Path(run))
     if checkpoint is not None:
         places = (Path(checkpoint), Path(run) / checkpoint, Path(run, CHECKPOINTS, checkpoint))
         source = next((path for path in places if path.exists()), places[0])
-    require_only_bundle(folder)
+    require_replaceable(folder, overwrite, _REMEDY)
+    if not (overwrite or (folder / MANIFEST).exists()) and any(folder.glob("[!.]*")):
+        raise OverwriteError(f"{folder}: it holds other files than a bundle. {_REMEDY}")
 
     from pointmill.pipelines.bundling import write_bundle
 

@@ -1,6 +1,6 @@
 """The loaders of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,7 +12,7 @@ from pointmill.config.training import Training
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import entries, title
 from pointmill.loaders import VoxelDatasetWrapper, build_dataloader
-from pointmill.loaders.cache import prune_cache
+from pointmill.loaders.cache_folder import prune_cache
 from pointmill.progress import log
 from pointmill.training.loop import Phase
 from pointmill.training.team import Team
@@ -40,10 +40,26 @@ def open_loaders(
     return loaders
 
 
+def warn_of_unlearnt_codes(loaders: Sequence[Any]) -> None:
+    """For a timed run that had to find its classes before it had read all files."""
+    found = {code for w in _wrappers(loaders) for code in getattr(w, "unlearnt_codes", list)()}
+    if found:
+        log.warning(
+            "The codes %s are only in files that were read after training began, so the model has "
+            "no class for them. To learn them, train again with --steps or --class.",
+            ", ".join(map(str, sorted(found))),
+        )
+
+
 def phases_of(settings: Training, loaders: dict[str, list[Any]]) -> list[Phase]:
     early = [name for name in PHASES if name in loaders and name != "train"]
     phases = [Phase(name, loaders[name][0], getattr(settings.phases, name)) for name in early]
     return [*phases, Phase("train", loaders["train"][0], 1 - sum(p.share for p in phases))]
+
+
+def datasets_of(loaders: Mapping[str, Sequence[Any]]) -> list[Any]:
+    """Those of all splits, in the order of the loaders."""
+    return [getattr(w, "dataset", w) for own in loaders.values() for w in _wrappers(own)]
 
 
 def sample_names(experiment: Experiment, split: str, loaders: Sequence[Any]) -> list[str]:

@@ -14,8 +14,10 @@ from pointmill.config.stacking import Layer, stack
 from pointmill.config.training import LENGTHS
 from pointmill.config.tree import INHERITED, leaves
 from pointmill.errors import PointmillError
-from pointmill.pipelines.orders import fulfil
+from pointmill.pipelines.bundle_folder import record_manifest
+from pointmill.pipelines.orders import fulfil, launcher_lock
 from pointmill.pipelines.run import CONFIG, MODEL, Order, Run
+from pointmill.pipelines.run_lock import run_lock
 from pointmill.predict.tradeoff import record_tradeoff
 from pointmill.runtime.bundle import Bundle
 
@@ -66,9 +68,14 @@ def quantize(
     else:
         base = _settings_from(source, home, stated)
     request = stack([*base, *own], given | {"training.init": str(source.folder)})
-    result = fulfil(Order(request, folder, device, resume, overwrite, began), processes)
-    if int(os.environ.get("RANK", 0)) == 0:
-        record_tradeoff(source.folder, result.model_dir)
+    with launcher_lock(folder):
+        result = fulfil(Order(request, folder, device, resume, overwrite, began, processes))
+        if int(os.environ.get("RANK", 0)) == 0:
+            with run_lock(folder):
+                try:
+                    record_tradeoff(source.folder, result.model_dir)
+                finally:
+                    record_manifest(result.model_dir)
     return result
 
 

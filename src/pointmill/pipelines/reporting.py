@@ -1,12 +1,15 @@
 """The report of a run."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pointmill.config.experiment import Experiment
 from pointmill.pipelines.run import Run
 from pointmill.progress import log
 from pointmill.report.page import Page
+from pointmill.storage import atomic_file
 from pointmill.training.budget import Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.loop import Outcome, Validation
@@ -18,6 +21,7 @@ def write_report(
     outcome: Outcome,
     validation: Validation,
     progress: Progress,
+    sources: Sequence[Path],
 ) -> None:
     step, ending = Checkpoint.load(outcome.checkpoint).step, "Trained for"
     if outcome.interrupted:
@@ -29,6 +33,11 @@ def write_report(
     )
     title = f"Run {folder.absolute().name}"
     settings = experiment.model_dump(mode="json")
-    page = Page(Run(folder).report, title, subject, settings, progress.history)
-    page.write(validation.findings())
-    log.info("The report is in %s", page.path)
+    # The page has pictures of the data, so it is drawn where no one else can look.
+    path = Run(folder).report
+    with TemporaryDirectory(prefix="pointmill-") as scratch:
+        page = Page(Path(scratch, path.name), title, subject, settings, progress.history)
+        page.write(validation.findings())
+        with atomic_file(path, no_more_open_than=sources) as stream:
+            stream.write(page.path.read_bytes())
+    log.info("The report is in %s", path)

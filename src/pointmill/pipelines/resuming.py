@@ -7,10 +7,13 @@ from typing import Any
 from pointmill.config.experiment import Experiment
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree, leaves
-from pointmill.errors import ModelError, PointmillError
-from pointmill.pipelines.run import BEST, LAST
+from pointmill.errors import ModelError, OverwriteError, PointmillError
+from pointmill.pipelines.data_files import first_change
+from pointmill.pipelines.run import BEST, FINGERPRINTS, LAST, MODEL, SPLIT, read_record
 from pointmill.progress import log
 from pointmill.training.checkpoint import Checkpoint
+
+DELETE = "Delete it, and the run can be resumed without it."
 
 _LENGTHS = ("training.time", "training.steps", "training.epochs")
 # None of these changes the weights.
@@ -43,13 +46,15 @@ def continued(
     """The run's own settings. A request may repeat them, and may change only the run's length."""
     saved = experiment_of(checkpoint.experiment)
     before = dict(leaves(first_request))
-    resolved = dict(leaves(checkpoint.experiment))
+    resolved = dict(leaves(saved.model_dump(mode="json")))
     typed = dict(leaves(experiment_of(request).model_dump(mode="json")))
     changes: dict[str, Any] = {"training.stop_at": None}
     for key, value in leaves(request):
         if key.startswith((*_LENGTHS, *_FREE)):
             stop_behind = key == "training.stop_at" and value and value <= checkpoint.step
             changes[key] = None if stop_behind else value
+        elif key == "data.up" and typed.get(key) == "z" and key not in resolved:
+            changes[key] = "z"  # as the run has assumed
         elif value is not None and not (
             _same(key, value, before.get(key))
             or _same(key, typed.get(key, value), resolved.get(key))
@@ -67,6 +72,35 @@ def continued(
             new,
         )
     return experiment
+
+
+def require_something_to_gain(folder: Path, last: Checkpoint, experiment: Experiment) -> None:
+    """Raise if all that resuming would do is put the last weights in place of the best."""
+    same_length = _length(experiment) == _length(experiment_of(last.experiment))
+    finished = last.training["progress"]["share"] >= 1 and same_length
+    if finished and (folder / MODEL).exists() and not (folder / BEST).exists():
+        raise OverwriteError(
+            f"{folder}: the run is finished and best.pt is gone, so only its model has the best "
+            "weights. To train them further, give the run to --init with another --out."
+        )
+
+
+def require_same_data(
+    folder: Path, split: Mapping[str, list[str]], fingerprints: Mapping[str, str]
+) -> None:
+    """On other data, validation might score what was trained on, or compare unlike scores."""
+    before = read_record(folder / SPLIT, DELETE) or split
+    if not all(isinstance(own, list) and {*map(type, own)} <= {str} for own in before.values()):
+        raise PointmillError(f"{folder / SPLIT}: damaged. {DELETE}")
+    saved = read_record(folder / FINGERPRINTS, DELETE)
+    edited = (
+        f"{name} has changed" for name, own in fingerprints.items() if saved.get(name, own) != own
+    )
+    if change := first_change(before, split) or next(edited, ""):
+        raise PointmillError(
+            f"{folder}: the data is not what the run started with ({change}). Put it back, or go "
+            f"on from the run's weights with --init {folder} and another --out."
+        )
 
 
 def _same(key: str, value: Any, other: Any) -> bool:

@@ -1,8 +1,8 @@
 """The layout of a run folder."""
 
 import json
-import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,17 @@ from typing import Any
 from pointmill.config.documents import to_yaml
 from pointmill.config.experiment import Experiment
 from pointmill.config.tree import Tree
-from pointmill.errors import PointmillError
-from pointmill.progress import log
+from pointmill.errors import OverwriteError, PointmillError, explaining_os_errors, reading_path
+from pointmill.pipelines.bundle_folder import BUNDLE_FILES, require_replaceable
 from pointmill.report.page import REPORT
-from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE, WEIGHTS, Bundle
-from pointmill.storage import atomic_file, remove_drafts, require_folder
+from pointmill.runtime.bundle import PROBE, Bundle
+from pointmill.storage import WRITE_REMEDY, atomic_file, remove_drafts, require_folder
 
 CONFIG, SPLIT = "config.yaml", "split.json"
 MODEL, LOGS, CHECKPOINTS = "model", "logs", "checkpoints"
 BEST, LAST = f"{CHECKPOINTS}/best.pt", f"{CHECKPOINTS}/last.pt"
+REQUEST, FINGERPRINTS = f"{CHECKPOINTS}/request.json", f"{CHECKPOINTS}/data.json"
 
-_REQUEST = f"{CHECKPOINTS}/request.json"
 _ENTRIES = (CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS, REPORT)
 
 
@@ -56,6 +56,7 @@ class Order:
     resume: bool
     overwrite: bool
     began: float  # on the monotonic clock, which the processes of a machine share
+    processes: int = 1  # that pointmill starts; the one that starts them holds the folder
 
 
 def best_checkpoint(folder: Path) -> Path:
@@ -64,61 +65,82 @@ def best_checkpoint(folder: Path) -> Path:
 
 
 def begin(
-    order: Order, experiment: Experiment, split: Mapping[str, list[str]], afresh: bool
+    order: Order,
+    experiment: Experiment,
+    split: Mapping[str, list[str]],
+    fingerprints: Mapping[str, str],
+    afresh: bool,
 ) -> None:
-    """Save the settings and the names of the samples in each split."""
+    """Save the settings, the names of the samples in each split, and what marks their files."""
     folder, config = order.folder, Tree.of(experiment)
     config.training.stop_at = None  # it belongs to one sitting, not to the run
-    texts = {SPLIT: json.dumps(split, indent=2), CONFIG: to_yaml(config)}
+    texts = {
+        SPLIT: json.dumps(split, indent=2),
+        CONFIG: to_yaml(config),
+        FINGERPRINTS: json.dumps(fingerprints),
+    }
     if afresh:
         _clear(folder)
-        texts[_REQUEST] = json.dumps(order.request, default=str)
-    elif _read(folder / SPLIT) != split:
-        log.warning("The data is not what the run started with, so its batches will now differ.")
-    for name in (*texts, BEST, LAST, MODEL, REPORT):
-        remove_drafts(folder / name)
+        texts = {REQUEST: json.dumps(order.request, default=str), **texts}
+    remove_drafts(*(folder / name for name in (*texts, BEST, LAST, MODEL, REPORT)))
     for name, text in texts.items():
         with atomic_file(folder / name) as stream:
             stream.write(text.encode())
 
 
-def first_request(folder: Path) -> dict[str, Any]:
-    return _read(folder / _REQUEST)
+def run_files(folder: Path) -> list[Path]:
+    """Every file that a run writes. Any other in its folder is the user's."""
+    names = [BEST, LAST, REPORT, FINGERPRINTS, REQUEST, CONFIG, SPLIT]
+    names += [f"{MODEL}/{name}" for name in BUNDLE_FILES]
+    return [*(folder / name for name in names), *folder.glob(f"{LOGS}/events.out.tfevents.*")]
 
 
-def require_free(folder: Path, overwrite: bool) -> None:
+def require_free(folder: Path, overwrite: bool = False, resume: bool = False) -> None:
     """Raise unless a run can go here and replace nothing but, if asked, an earlier run."""
     require_folder(folder)
     taken = [name for name in _ENTRIES if (folder / name).exists()]
-    if taken and not (folder / SPLIT).exists():
-        raise PointmillError(f"{folder}: a run would replace its {taken[0]}. Choose another --out.")
-    if taken and not overwrite:
-        raise PointmillError(
+    if taken and not is_run(folder):
+        raise OverwriteError(f"{folder}: a run would replace its {taken[0]}. Choose another --out.")
+    if taken and not (overwrite or resume):
+        raise OverwriteError(
             f"{folder}: there is a run here already. Add --resume or --overwrite, or choose "
             "another --out."
         )
-    require_only_bundle(folder / MODEL)
+    require_replaceable(folder / MODEL, overwrite, "Move it out of the run folder first.")
+    finished = [folder / name for name in (MODEL, REPORT) if name in taken]
+    if resume and finished and not best_checkpoint(folder).exists():
+        raise OverwriteError(
+            f"{folder}: the run has no checkpoint to resume from, and starting again would replace "
+            f"{finished[0]}. To train its model further, give it to --init with another --out; to "
+            "start again, give --overwrite in place of --resume."
+        )
 
 
-def require_only_bundle(folder: Path) -> None:
-    """Raise unless replacing `folder` would lose nothing but a bundle."""
-    require_folder(folder)
-    own = MANIFEST, GRAPH, PROBE, WEIGHTS
-    if folder.exists() and any(path.name not in own for path in folder.iterdir()):
-        raise PointmillError(f"{folder}: it holds other files than a bundle. Choose another --out.")
+def is_run(folder: Path) -> bool:
+    """Other tools have files named split.json and config.yaml too."""
+    if (folder / SPLIT).exists():
+        with suppress(OSError):
+            if (folder / MODEL / PROBE).exists() or b"\ndata_wrapper:" in (
+                folder / CONFIG
+            ).read_bytes():
+                return True
+    return (folder / REQUEST).exists()
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
+def read_record(path: Path, remedy: str) -> dict[str, Any]:
+    """A JSON object that a run has saved; empty if the file is not there."""
+    if not path.exists():
         return {}
+    try:
+        with reading_path(path):
+            return dict(Tree.of(dict(json.loads(path.read_bytes()))))
+    except (ValueError, TypeError, RecursionError):
+        raise PointmillError(f"{path}: damaged, or nested too deeply. {remedy}") from None
 
 
 def _clear(folder: Path) -> None:
-    """Remove an earlier run, but for what stays until the new one replaces it."""
-    for path in (folder / name for name in _ENTRIES if name not in (MODEL, SPLIT)):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+    """Remove an earlier run's files, but for those that stay until the new one replaces them."""
+    for path in run_files(folder):
+        if path.parent != folder / MODEL and path not in (folder / SPLIT, folder / REQUEST):
+            with explaining_os_errors(path, "be replaced", WRITE_REMEDY):
+                path.unlink(missing_ok=True)

@@ -28,11 +28,11 @@ class Start:
 
 def decide_start(order: layout.Order, origin: Net | None, team: Team) -> Start:
     if team.leads:
-        layout.require_free(order.folder, order.overwrite or order.resume)
+        layout.require_free(order.folder, order.overwrite, order.resume)
     if order.resume and (checkpoint := resuming.latest_checkpoint(order.folder)):
-        experiment = resuming.continued(
-            checkpoint, order.request, layout.first_request(order.folder)
-        )
+        first = layout.read_record(order.folder / layout.REQUEST, resuming.DELETE)
+        experiment = resuming.continued(checkpoint, order.request, first)
+        resuming.require_something_to_gain(order.folder, checkpoint, experiment)
         log.info("Resuming after step %d", checkpoint.step)
         if (before := checkpoint.training["processes"]) != team.ranks.size:
             log.warning("The run had %d processes, so its batches will now differ.", before)

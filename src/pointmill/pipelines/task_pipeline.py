@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from pointmill.config.data import HELD_OUT, DatasetEntry
 from pointmill.config.loading import read_request
@@ -19,6 +20,7 @@ from pointmill.datasets.entries import build_dataset, entries, own_entry
 from pointmill.errors import PointmillError
 from pointmill.networks.network import Net
 from pointmill.pipelines import run as layout
+from pointmill.pipelines.data_files import least_open
 from pointmill.pipelines.interface import BasePipeline
 from pointmill.pipelines.session import train_with
 from pointmill.pipelines.task import task_named
@@ -28,8 +30,10 @@ from pointmill.training.board import Board
 from pointmill.training.team import Team, joined
 
 # Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
-_OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "settings", "classes"}
+_OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "overwrite", "settings", "classes"}
 _OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
+# The settings of the run that made each network, where it is known.
+_TRAINED_WITH: WeakKeyDictionary[Net, Tree] = WeakKeyDictionary()
 
 
 class TaskPipeline(BasePipeline):
@@ -51,25 +55,28 @@ class TaskPipeline(BasePipeline):
         if self.dataset is None:
             raise PointmillError("The pipeline has no dataset to train on. Give it one.")
         with self._datasets() as request, joined(self._ranks, self.device) as team:
-            earlier = self._runs() if resume else []
+            earlier = list(filter(layout.is_run, self._runs())) if resume else []
             folder = team.decide(lambda: earlier[-1] if earlier else self._new_run())
             order = layout.Order(request, folder, str(self.device), resume, False, began)
             self.model, experiment = train_with(
                 team, order, self.model if isinstance(self.model, Net) else None
             )
         self.run, self._settled = layout.Run(folder), Tree.of(experiment)
+        _TRAINED_WITH[self.model] = self._settled
         return self.run
 
     def run_test(self) -> Any:
         """Score the test split or, if there is none, `val`.
 
-        Results are saved if the dataset's mapping has a `test_result_folder`.
+        Results are saved if the dataset's mapping has a `test_result_folder`. Of a folder with no
+        splits, points that the network's run trained on are not scored.
         """
         if self.dataset is None:
             raise PointmillError("The pipeline has no dataset to test on. Give it one.")
         network = self._network()
         out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
         with self._datasets() as request, joined(self._ranks, self.device) as team:
+            self._settled = self._settled or _as_trained(network, request)
             request = self._settled or request
             for split in ("test", "val"):
                 built = [build_dataset(request, entry, split) for entry in entries(request, split)]
@@ -83,7 +90,8 @@ class TaskPipeline(BasePipeline):
             logs = None
             if team.leads and "test" in summary.record_for:
                 logs = (self.run.folder if self.run else self._new_run()) / layout.LOGS
-            with closing(Board(logs, summary)) as board:
+            sources = least_open(dataset for _, dataset in datasets) if logs else []
+            with closing(Board(logs, summary, sources=sources)) as board:
                 return self._score(network, datasets, team, board, out and Path(out))
 
     @abstractmethod
@@ -108,6 +116,8 @@ class TaskPipeline(BasePipeline):
         with self._datasets() as request:
             if init := request.at("training.init"):
                 self.model = load_network(Path(init))
+                if settings := _settings_of_run(Path(init)):
+                    _TRAINED_WITH[self.model] = settings
                 return self._network()
             task = task_named(self._TASK)
             if self.dataset is None:
@@ -164,6 +174,27 @@ class TaskPipeline(BasePipeline):
         if count < 2 and split == "train":
             raise PointmillError("One sample cannot both train and validate. Give two or more.")
         return _Samples(self.dataset.__getitem__, indices.get(split, range(cut)))
+
+
+def _settings_of_run(model: Path) -> Tree | None:
+    """For a run, or for the bundle or a checkpoint in one."""
+    folders = [model, *model.absolute().parents[:2]]
+    run = next((f for f in folders if layout.is_run(f) and (f / layout.CONFIG).is_file()), None)
+    return read_request(run / layout.CONFIG, {}, ()) if run else None
+
+
+def _as_trained(network: Net, request: Tree) -> Tree | None:
+    """The request with the split that the network was trained with, if that was of this data."""
+
+    def folders(settings: Tree, split: str) -> set[Path]:
+        return {Path(e.path).expanduser().resolve() for e in entries(settings, split) if e.path}
+
+    trained = _TRAINED_WITH.get(network)
+    if not (trained and (own := folders(request, "train")) and own <= folders(trained, "train")):
+        return None
+    if any(folders(request, split) - own for split in ("val", "test")):
+        return None
+    return Tree({**request, "data": trained.data})
 
 
 class _Samples(Sequence[Any]):

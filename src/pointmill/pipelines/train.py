@@ -8,6 +8,7 @@ from typing import Any
 
 from pointmill import extras
 from pointmill.config.classes import ClassesLike
+from pointmill.config.data import crs_text
 from pointmill.config.documents import CONFIG_SUFFIXES
 from pointmill.config.loading import read_request
 from pointmill.datasets import DATASET_REGISTRY
@@ -30,6 +31,8 @@ def train(
     processes: int = 1,
     label_field: str | None = None,
     units: str | None = None,
+    up: str | None = None,
+    crs: object = None,
     columns: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     resume: bool = False,
@@ -43,6 +46,7 @@ def train(
     it maps each to its names in the data, or is a list of names. `time`, such as
     `"5m"` or a number of seconds, includes reading the data; a run given in `steps` or `epochs`
     repeats exactly. `settings` changes any key of the config, as in `{"data.voxel_size": 0.5}`.
+    `up` is the axis that points up, and `crs` the CRS of files that state none.
     """
     began = monotonic()
     extras.require("train", "Training")
@@ -50,6 +54,8 @@ def train(
         "data.classes": classes or None,
         "data.label_field": label_field,
         "data.units": units,
+        "data.up": up,
+        "data.crs": crs_text(crs),
         "data.columns": columns,
         "training.time": time,
         "training.steps": steps,
@@ -59,8 +65,7 @@ def train(
     }
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
     request = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
-    order = Order(request, Path(out), device, resume, overwrite, began)
-    return fulfil(order, processes)
+    return fulfil(Order(request, Path(out), device, resume, overwrite, began, processes))
 
 
 def _as_config(data: str | os.PathLike[str] | Mapping[str, Any]) -> Path | Mapping[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from pointmill.errors import ModelError
+from pointmill.config.limits import MOST_WEIGHTS
+from pointmill.errors import ModelError, PointmillError
 from pointmill.networks.network import Net
-from pointmill.networks.table import build_network
+from pointmill.networks.table import NETWORKS, build_network
 from pointmill.pipelines.run import best_checkpoint
 from pointmill.runtime.bundle import Bundle, find_bundle
 from pointmill.tasks.table import SPECS
@@ -28,9 +29,21 @@ def load_network(path: Path) -> Net:
     return restored(checkpoint.task, checkpoint.spec, checkpoint.weights, path)
 
 
+def new_network(spec: Any, seed: int = 0) -> Net:
+    """An untrained one. Its weights are counted before any memory is taken for them."""
+    with torch.device("meta"):
+        count = sum(weights.numel() for weights in NETWORKS[spec.network.name](spec).parameters())
+    if count > MOST_WEIGHTS:
+        raise PointmillError(
+            f"The network would have {count:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower "
+            "network.widths or network.blocks."
+        )
+    return build_network(spec, seed)
+
+
 def restored(task: str, spec: dict[str, Any], weights: dict[str, torch.Tensor], owner: Path) -> Net:
     try:
-        network = build_network(SPECS[task].model_validate(spec))
+        network = new_network(SPECS[task].model_validate(spec))
         network.load_state_dict(weights)
     except (KeyError, ValidationError, RuntimeError) as error:
         raise ModelError(

@@ -1,6 +1,8 @@
 """Curves and point clouds for TensorBoard."""
 
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,6 +12,7 @@ import torch
 from PIL import Image
 
 from pointmill.config.training import Summary
+from pointmill.storage import atomic_file
 
 _POINT_SIZE = 0.004  # of a cloud's width
 
@@ -22,11 +25,32 @@ def _open_writer(folder: Path, purge: int | None) -> Any:
     return SummaryWriter(str(folder), purge_step=purge)
 
 
+def _restrict(folder: Path, sources: Sequence[Path]) -> None:
+    """TensorBoard makes its own files, so the folder keeps out those whom a source keeps out."""
+    with atomic_file(model := folder / ".mode", no_more_open_than=sources, sync=False):
+        pass
+    readers = model.stat().st_mode & 0o044
+    model.unlink()
+    with suppress(OSError):  # some file systems have no permissions
+        folder.chmod(folder.stat().st_mode & (0o7700 | readers | readers >> 1 | readers >> 2))
+
+
 class Board:
     """With no folder, it writes nothing."""
 
-    def __init__(self, folder: Path | None, summary: Summary, after_step: int = 0) -> None:
-        """Whatever an interrupted run logged beyond `after_step` is hidden."""
+    def __init__(
+        self,
+        folder: Path | None,
+        summary: Summary,
+        after_step: int = 0,
+        sources: Sequence[Path] = (),
+    ) -> None:
+        """Whatever an interrupted run logged beyond `after_step` is hidden.
+
+        Logs that have clouds are no more open than the `sources` of those.
+        """
+        if folder and summary.record_for:
+            _restrict(folder, sources)
         purge = after_step + 1 if after_step else None
         self._writer = _open_writer(folder, purge) if folder else None
         self._summary = summary

@@ -70,6 +70,7 @@ class Outputs:
     best: Path
     last: Path
     logs: Path
+    sources: Sequence[Path] = ()  # the data, which clouds in the logs are no more open than
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,10 @@ class Trainer:
         """Train until the budget is spent or a stop is asked for. `validate_at` has shares."""
         now, settings, team = self.progress, self._settings, self._team
         now.share, stopping = budget.share_before_any_step(), False
-        network, logs = team.averaging(self._lesson.network), self._outputs.logs
+        network = team.averaging(self._lesson.network)
+        logs = self._outputs.logs if team.leads else None
         with (
-            closing(Board(logs if team.leads else None, settings.summary, now.step)) as board,
+            closing(Board(logs, settings.summary, now.step, self._outputs.sources)) as board,
             meter("Training", 1.0, start=now.share) as bar,
             stop_requests() as stop,
             torch.random.fork_rng([team.device] if team.device.type == "cuda" else []),

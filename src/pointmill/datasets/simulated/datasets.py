@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
 from pointmill.cloud import PointCloud, finite_points
-from pointmill.config.classes import BUILDING
+from pointmill.config.classes import BUILDING, Classes
 from pointmill.config.data import PHASES, SPLITS
+from pointmill.config.segmentation import SegmentationData
 from pointmill.config.settings import Settings, Share, validate
 from pointmill.config.tree import Tree
 from pointmill.crs import Crs, Units
@@ -34,19 +35,23 @@ _FIELDS = ("intensity", "return_number", "number_of_returns", "classification")
 _PULSES, _WIDEST_SCENE = 110_000, 450
 _MOST_POINTS = 250_000  # that a copy of a real file keeps
 
+_Density = Annotated[float, Field(ge=0.001, le=1000)]
+
 
 class _Simulation(Settings):
-    scenes: PositiveInt = 50
-    density: tuple[PositiveFloat, PositiveFloat] = (0.15, 30)  # pulses per square metre
+    scenes: int = Field(default=50, ge=1, le=100_000)
+    density: tuple[_Density, _Density] = (0.15, 30)  # pulses per square metre
     rugged: bool = False
-    plan_error: PositiveFloat | None = None  # the most, in metres
+    plan_error: float | None = Field(default=None, gt=0, le=100)  # the most, in metres
     strays: Share = 0.004  # the most noise, as a share of the points
 
 
 class _Variation(Settings):
-    copies: PositiveInt = 1
+    copies: int = Field(default=1, ge=1, le=10_000)
     density: tuple[PositiveFloat, PositiveFloat] | None = None  # to thin to
-    relief: NonNegativeFloat = 0  # the steepest usual gradient of the terrain that is added
+    relief: float = Field(
+        default=0, ge=0, le=100
+    )  # the steepest usual gradient of the terrain that is added
     strays: Share = 0.004
 
 
@@ -56,6 +61,11 @@ class Simulated:
     def __init__(self, cfg: Any, split: str) -> None:
         self._options = validate(_Simulation, own_entry(cfg).options)
         self._seed = _seed(split)
+        if _follows_las(cfg) is False:
+            raise PointmillError(
+                "Simulated scenes have LAS codes, and data.classes has others. Give the dataset "
+                "its own `classes`, as in {ground: [2], building: [6]}."
+            )
 
     def __len__(self) -> int:
         return self._options.scenes
@@ -87,6 +97,8 @@ class Varied:
         self._options = validate(_Variation, entry.options)
         plain = Tree({**cfg, "dataset": Tree.of(entry.model_dump() | {"options": {}})})
         self._files = Folder(plain, split)
+        self.paths = self._files.paths
+        self._las = _follows_las(cfg)
 
     def __len__(self) -> int:
         return len(self._files) * self._options.copies
@@ -98,6 +110,14 @@ class Varied:
             raise PointmillError(
                 f"{part.file.path.parent}: Varied needs a train/ and a val/ folder."
             )
+        adds_las = self._options.strays or self._options.relief
+        if self._las is False and adds_las:
+            raise PointmillError(
+                f"{part.file.path.parent}: Varied adds noise and terrain by LAS codes, and the "
+                "classes have others. Set its options strays and relief to 0."
+            )
+        if self._las is None and part.file.label_field and not part.file.has_las_codes:
+            raise PointmillError(f"{part.file.name}: its codes are its own. Name data.classes.")
         recipe = [
             self._options.model_dump(exclude={"copies"}),
             part.file.path.name,
@@ -169,6 +189,12 @@ def _made(name: str, recipe: object, make: Callable[[Rng], PointCloud], source: 
 def _code_digest() -> str:
     modules = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in modules)).hexdigest()
+
+
+def _follows_las(cfg: Any) -> bool | None:
+    """Whether the run takes this dataset's codes as LAS does; None while it has no classes."""
+    classes = validate(SegmentationData, {"classes": Tree.of(cfg).at("data.classes")}).classes
+    return own_entry(cfg).scheme(Classes.of(classes)).follows_las if classes else None
 
 
 def _seed(split: str) -> int:

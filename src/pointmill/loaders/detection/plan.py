@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.config.data import PHASES
+from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.detection import DetectionExperiment, class_numbers
+from pointmill.config.detector import Detector
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries, title
@@ -32,8 +33,16 @@ def plan_detection(
     asked, defaults = spelt_out_request({**request, "task": "detection"})
     first: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
     data, tree = first.data, Tree.of(first)
+    if any(entry.up not in (None, "z") for split in SPLITS for entry in getattr(data, split)):
+        raise PointmillError("Boxes turn about z, so detection needs z up. Leave out --up.")
+    if (first.training.crop / first.network.pillar_size) > math.sqrt(MOST_PILLARS):
+        raise PointmillError(
+            f"training.crop={first.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
+            f"pillars wide, and these are {first.network.pillar_size:g} m. Give a smaller one."
+        )
     has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
     if has_shapes and data.ignored is not None and data.range:
+        _require_room(data.range, first.network, "data.range")
         return first
 
     frames, usual = _read(tree, PHASES)
@@ -69,7 +78,8 @@ def plan_detection(
     if ignored := seen[class_numbers(seen, classes) < 0].tolist():
         log.info("  ignored: %s", ", ".join(ignored))
     bounds = data.range or _range_around(values[numbers >= 0])
-    _require_room(bounds, first.network.pillar_size, owner)
+    _require_room(bounds, first.network, owner)
+    log.info("Range: x %g to %g, y %g to %g, z %g to %g m", *np.reshape(bounds, (2, 3)).T.ravel())
     tree.data.update(classes=classes, ignored=ignored, shapes=shapes, range=bounds)
     return DetectionExperiment.model_validate(tree)
 
@@ -109,12 +119,13 @@ def _range_around(values: np.ndarray) -> tuple[float, ...]:
     return 0 if values[:, 0].min() > 0 else -x, -y, bottom, x, y, top
 
 
-def _require_room(bounds: Sequence[float], pillar: float, owner: str) -> None:
+def _require_room(bounds: Sequence[float], network: Detector, owner: str) -> None:
     length, width = bounds[3] - bounds[0], bounds[4] - bounds[1]
-    if length * width / pillar**2 > 0.9 * MOST_PILLARS:
+    pillar, period = network.pillar_size, network.period
+    columns, rows = (period * np.ceil(side / pillar / period - 1e-6) for side in (length, width))
+    if float(columns) * float(rows) > MOST_PILLARS:
         raise PointmillError(
             f"{owner}: a range of {length:,.0f} by {width:,.0f} m has too many pillars of "
             f"{pillar:g} m. Give clouds and boxes in metres from their sensor, or set data.range "
             "or network.pillar_size."
         )
-    log.info("Range: x %g to %g, y %g to %g, z %g to %g m", *np.reshape(bounds, (2, 3)).T.ravel())

@@ -6,7 +6,7 @@ from pointmill.datasets.simulated.drives import simulate_drive
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
 from pointmill.outputs import Output
-from pointmill.pipelines.demo import Demo
+from pointmill.pipelines.demo import DATA, Demo
 from pointmill.pipelines.train import train
 from pointmill.predict.evaluation import evaluate
 from pointmill.predict.predictor import Predictor
@@ -15,6 +15,12 @@ from pointmill.progress import log
 
 _SPLITS = ["train"] * 40 + ["val"] * 8 + ["test"] * 16
 _STEPS = 150
+
+
+def output_names() -> list[str]:
+    """The files that the demo writes, beside those of a run."""
+    scans = [f"{DATA}/{split}/scan_{number:02}" for number, split in enumerate(_SPLITS)]
+    return [*(scan + end for scan in scans for end in (".pcd", ".csv")), "boxes.json", "boxes.png"]
 
 
 def run_demo(data: Path, folder: Path, device: str | None) -> Demo:

@@ -10,9 +10,9 @@ from pointmill.datasets.simulated.drives import simulate_drive
 from pointmill.errors import PointmillError
 from pointmill.loaders.detection.plan import plan_detection
 from pointmill.networks.network import Net
-from pointmill.networks.table import build_network
 from pointmill.pipelines.detection.lesson import DetectionLesson
 from pointmill.pipelines.task import Probes, Task
+from pointmill.pipelines.weights import new_network
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays
 from pointmill.tasks.detection.closeups import closeup_inputs
@@ -27,7 +27,7 @@ def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
 
 
 def _start(experiment: DetectionExperiment, origin: Net | None) -> Net:
-    network = build_network(DetectionSpec.for_experiment(experiment), experiment.training.seed)
+    network = new_network(DetectionSpec.for_experiment(experiment), experiment.training.seed)
     if origin is None:
         return network
     weights, fresh = origin.state_dict(), network.state_dict()

@@ -9,7 +9,7 @@ from pointmill.crs import Crs
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import read, write
 from pointmill.pictures.top_view import top_view
-from pointmill.pipelines.demo import Demo
+from pointmill.pipelines.demo import DATA, Demo
 from pointmill.pipelines.train import train
 from pointmill.predict.evaluation import evaluate
 from pointmill.progress import log
@@ -20,6 +20,12 @@ _TILES = (("train", 120), ("train", 120), ("train", 120), ("val", 90), ("test", 
 _CRS = Crs(wkt='LOCAL_CS["Simulated",LOCAL_DATUM["None",0],UNIT["metre",1]]')
 _STEPS = 120
 _SETTINGS = {"training.consistency": 0}  # a run this short has no time for the finer points
+
+
+def output_names() -> list[str]:
+    """The files that the demo writes, beside those of a run."""
+    tiles = [f"{DATA}/{split}/tile_{number}.laz" for number, (split, _) in enumerate(_TILES)]
+    return [*tiles, f"classified/{Path(tiles[-1]).name}", "classified.png"]
 
 
 def run_demo(data: Path, folder: Path, device: str | None) -> Demo:

@@ -14,7 +14,6 @@ from pointmill.pipelines.task_pipeline import TaskPipeline
 
 class SemanticSegmentation(TaskPipeline):
     _TASK, _OPEN3D_NAME = "segmentation", "SemanticSegmentation"
-    _score = staticmethod(score_datasets)
 
     def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """For `point` (N x 3) and any `feat`, `predict_scores` (N x classes) and its argmax."""
@@ -24,6 +23,10 @@ class SemanticSegmentation(TaskPipeline):
             labeller.check(source)
             scores = labeller.scores(source)
         return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
+
+    def _score(self, *arguments: Any) -> Any:
+        strips, overwrite = self._settled is not None, bool(self.cfg.at("overwrite"))
+        return score_datasets(*arguments, strips=strips, overwrite=overwrite)
 
     def _without_data(self) -> dict[str, Any]:
         count = self.model.get("num_classes", 19)  # as in Open3D-ML

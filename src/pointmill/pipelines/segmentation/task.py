@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from pointmill.config.classes import IGNORED
 from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.datasets.simulated import simulate
 from pointmill.errors import PointmillError
 from pointmill.loaders.plan import make_plan
 from pointmill.networks.network import Net
-from pointmill.networks.table import build_network
 from pointmill.pipelines.segmentation.lesson import SegmentationLesson
 from pointmill.pipelines.task import Probes, Task
+from pointmill.pipelines.weights import new_network
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays
 from pointmill.tasks.segmentation.inputs import network_inputs
@@ -29,7 +30,7 @@ def _start(experiment: SegmentationExperiment, origin: Net | None) -> Net:
         raise PointmillError(
             f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
         )
-    network = build_network(spec, experiment.training.seed)
+    network = new_network(spec, experiment.training.seed)
     if origin:
         _transfer(origin, network)
     log.info("Voxels of %g m", spec.voxel_size)
@@ -43,7 +44,7 @@ def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
 
 
 def _transfer(source: Net, target: Net) -> None:
-    """Copy all weights. A class takes those of the class with its name or, failing that, a code."""
+    """Copy all weights. A class takes those of the class with its name, or else its LAS code."""
     old, new = source.spec, target.spec
     weights, fresh = source.state_dict(), target.state_dict()
     used = [{name for name, use in spec.fields if use != "unused"} for spec in (old, new)]
@@ -54,14 +55,12 @@ def _transfer(source: Net, target: Net) -> None:
             f"for {old.sensor} scans, with {', '.join(sorted(used[0])) or 'no fields'}. Leave "
             "network, data.sensor, data.scales and data.fields as it has them, or leave out --init."
         )
-    names, scheme = [name.casefold() for name in old.classes], old.scheme
+    names = [name.casefold() for name in old.classes]
+    both_las = old.scheme.follows_las and new.scheme.follows_las
+    by_code = old.scheme.index_of_code if both_las else np.full(256, IGNORED)
     unseen = []
     for row, (name, codes) in enumerate(new.classes.items()):
-        known = (
-            names.index(name.casefold())
-            if name.casefold() in names
-            else scheme.index_of_code[codes[0]]
-        )
+        known = names.index(name.casefold()) if name.casefold() in names else by_code[codes[0]]
         if known < 0:
             unseen.append(name)
             continue

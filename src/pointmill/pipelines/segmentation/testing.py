@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pointmill.cloud import NOISE_CODES, class_codes, finite_points
+from pointmill.cloud import class_codes, finite_points
 from pointmill.config.data import DatasetEntry
 from pointmill.errors import PointmillError
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source
 from pointmill.formats.table import result_name
+from pointmill.loaders.cache import prepare
 from pointmill.loaders.supply import sample_of
 from pointmill.metrics.confusion import Scores
 from pointmill.networks.network import Net
+from pointmill.outputs import Output
 from pointmill.pictures.colours import colours_of
 from pointmill.pipelines.lesson import single_threaded_operators
 from pointmill.predict.adjacency import Lender, find_places
-from pointmill.predict.classifier import Labeller, Options
+from pointmill.predict.classifier import Answer, Classification, Labeller, Options
 from pointmill.predict.job import FileReport, Job, run_job
 from pointmill.predict.scoring import Evaluation
 from pointmill.predict.targets import Claims
@@ -29,12 +32,28 @@ from pointmill.training.board import Board
 from pointmill.training.team import Team
 
 
+class StripLabeller(Labeller):
+    """Classifies whole clouds, but lets only the points from `west` on count in the score."""
+
+    west: float | None = None  # in metres
+
+    @contextmanager
+    def classify(self, source: Source, *args: Any, **options: Any) -> Iterator[Classification]:
+        def narrowed(answers: Iterator[Answer]) -> Iterator[Answer]:
+            for answer, chunk in zip(answers, source.chunks((), 1), strict=True):
+                east = chunk.xyz[answer.classified, 0] >= self.west
+                yield replace(answer, classified=answer.classified[east])
+
+        with super().classify(source, *args, **options) as whole:
+            yield whole if self.west is None else replace(whole, answers=narrowed(whole.answers))
+
+
 @contextmanager
 def labelling(
     network: Net, device: torch.device, threads: int, keep: tuple[int, ...]
-) -> Iterator[Labeller]:
+) -> Iterator[StripLabeller]:
     network.to(device).eval()
-    labeller = Labeller(network.spec, network.run, Options(threads=threads, keep=keep))
+    labeller = StripLabeller(network.spec, network.run, Options(threads=threads, keep=keep))
     with single_threaded_operators(), labeller.pool:
         yield labeller
 
@@ -45,15 +64,21 @@ def score_datasets(
     team: Team,
     board: Board,
     out: Path | None,
+    *,
+    strips: bool,
+    overwrite: bool,
 ) -> Evaluation:
-    """Each cloud goes to one rank. A code that may be one of several classes is not scored."""
+    """Each cloud goes to one rank. A code that may be one of several classes is not scored.
+
+    With `strips`, the network was trained on the rest of any file that is split.
+    """
     classes, files, failed = network.spec.scheme, {}, {}
     total = np.zeros((256, 256), np.int64)
     for entry, dataset in datasets:
         members = classes.members(entry.classes)
-        keep = tuple(code for code in NOISE_CODES if not members[code].any())
+        keep = entry.unwanted_noise(classes)
         with labelling(network, team.device, team.ranks.threads, keep) as labeller:
-            mine = list(_reports(labeller, entry, dataset, team, out))
+            mine = list(_reports(labeller, entry, dataset, team, out, strips, overwrite))
             for number in range(len(dataset)):
                 if board.wants("test", number):
                     _show(labeller, sample_of(dataset, number, entry.hints).file, board, number)
@@ -77,36 +102,51 @@ def score_datasets(
 
 
 def _reports(
-    labeller: Labeller, entry: DatasetEntry, dataset: Any, team: Team, out: Path | None
+    labeller: StripLabeller,
+    entry: DatasetEntry,
+    dataset: Any,
+    team: Team,
+    out: Path | None,
+    strips: bool,
+    overwrite: bool,
 ) -> Iterator[FileReport]:
     """Files lend each other context, as in `predict`. Clouds in memory are taken one by one."""
-
-    def source(index: int) -> Source:
-        return sample_of(dataset, index, entry.hints).file
-
-    if (first := sample_of(dataset, 0, entry.hints)).start:
-        log.warning(
-            "%s has no split of its own, so the score includes any points that were trained on.",
-            first.file.path.parent,
-        )
-    in_memory = isinstance(source(0).reader, MemoryReader)
-    files = [] if in_memory else list(map(source, range(len(dataset))))
+    in_memory = isinstance(sample_of(dataset, 0, entry.hints).file.reader, MemoryReader)
+    parts = [] if in_memory else [sample_of(dataset, i, entry.hints) for i in range(len(dataset))]
+    files = [part.file for part in parts]
+    targets = out and _targets(files, len(dataset), out, overwrite)
     places = find_places(files, labeller.spec)
-    claims = Claims(file.path for file in files)
     mine = range(team.ranks.turn, len(dataset), team.ranks.size)
     with (
         closing(Lender(labeller, places, [files[i].path for i in mine if files])) as lender,
         meter("Testing", len(mine)) as bar,
     ):
         for index in mine:
-            file = source(index) if in_memory else files[index]
+            part = sample_of(dataset, index, entry.hints) if in_memory else parts[index]
+            file, labeller.west = part.file, None
+            if strips and part.start:
+                skip, threads = entry.unwanted_noise(labeller.spec.scheme), labeller.threads
+                prepared = prepare(
+                    part, labeller.spec, skip, labeller.pool, threads, lambda _: None
+                )
+                labeller.west = prepared.west
             place = places.get(file.path) or find_places([file], labeller.spec)[file.path]
-            target = out and out / (f"{index:06}.ply" if in_memory else result_name(file.path))
-            if target:
-                claims.claim(file.path, target)
             loans = lender.loans(None if in_memory else file.path, lambda _: None)
-            yield run_job(labeller, Job(place, target), loans, lambda _: None)
+            job = Job(place, targets[index] if targets else None)
+            yield run_job(labeller, job, loans, lambda _: None)
             bar.advance(1)
+    labeller.west = None
+
+
+def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) -> list[Output]:
+    """Claimed before any work. With no `files`, the clouds are in memory, and are numbered."""
+    if not files:
+        return [Output.claim(out / f"{n:06}.ply", overwrite=overwrite) for n in range(count)]
+    claims, targets = Claims(file.path for file in files), []
+    for file in files:
+        claims.claim(file.path, path := out / result_name(file.path))
+        targets.append(Output.claim(path, overwrite=overwrite, source=file.path, folder=out))
+    return targets
 
 
 def _show(labeller: Labeller, source: Source, board: Board, number: int) -> None:
