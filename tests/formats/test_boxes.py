@@ -12,6 +12,13 @@ TABLES = {
     "a comment that names the columns": f"# format: x y z l w h yaw class\n{ROW}",
     "units in the header": f"X (m),Y (m),Z (m),L [m],W [m],H [m],Yaw (rad),Class\n{ROW}",
     "an empty last column": f"{HEADER},note\n{ROW},",
+    "a row of units": f"{HEADER}\nm,m,m,m,m,m,rad,-\n{ROW}",
+    "a line break in a note": f'note,{HEADER}\r\n"parked,\r\nhalf hidden",{ROW}',
+    "the index of pandas": f",{HEADER}\n0,{ROW}".replace(",", "\t"),
+    "indented": "\t" + ROW.replace(",", "\t"),
+    "bars": ROW.replace(",", "|"),
+    "the header again": f"{HEADER}\n{ROW}\n{HEADER}\n",
+    "an accent stored apart": ROW.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
     "a typographic minus": ROW.replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -29,6 +36,9 @@ def test_columns_are_found_by_their_header(tmp_path, content):
         (f"{HEADER}\n{ROW}".replace("yaw", "yaw (deg)"), "line 1: its header lacks yaw.*radians"),
         ("x,y,z,l,w,h,class\n1,2,3,4,5,6,Car", "line 1: its header lacks yaw"),
         (f"{HEADER}\n{ROW}", "line 2: its class is unreadable.*UTF-8"),
+        (f"{HEADER}\nft,ft,ft,ft,ft,ft,rad,\n{ROW}", "line 2: it has 'ft' for x"),
+        (f"{ROW}\n{HEADER}\n{ROW}", "line 1: it seems to be a box"),
+        (f"cx,{HEADER}\n1,{ROW}", "line 1: two columns may be x"),
         ("class,x,y,z,l,w,h,yaw\nCar,1,2,3,4,5,6,0\nTotal,1,2,3,4,5,6,0", "line 3: 'Total' seems"),
     ],
 )
@@ -42,6 +52,16 @@ def test_json_in_another_encoding_is_refused(tmp_path):
     box = '{"center": [1, 2, 3], "size": [4, 5, 6], "yaw": 0, "class": "Café"}'
     (path := tmp_path / "a.json").write_bytes(f"[\n{box}]".encode("cp1252"))
     with pytest.raises(PointmillError, match="line 2: its class is unreadable"):
+        read_boxes(path)
+
+
+@pytest.mark.parametrize(
+    ("opening", "times", "message"),
+    [("[", 10**6, "nested too deeply"), ("1", 10**4, "too long"), (" ", 2**24 + 1, "of 16 MiB")],
+)
+def test_json_past_the_limits_is_refused(tmp_path, opening, times, message):
+    (path := tmp_path / "a.json").write_text(opening * times)
+    with pytest.raises(PointmillError, match=message):
         read_boxes(path)
 
 

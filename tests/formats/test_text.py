@@ -1,3 +1,6 @@
+import csv
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -30,6 +33,11 @@ SPELLINGS = {
     "aligned": text("  ", form="{:14.2f}"),
     "a space after each comma": text(", "),
     "quoted decimal commas": text(",", ",", names=[f'"{n}"' for n in NAMES], form='"{:.2f}"'),
+    "thousands commas": text(",", form='"{:,.2f}"'),
+    "thousands points": text(";", form="{:,.2f}").translate(str.maketrans(",.", ".,")),
+    "thousands spaces": text("\t", ",", form="{:_.2f}").replace("_", " "),
+    "a line break in the title": text(above=['"Survey of', 'the quay",,,']),
+    "a line break in the header": text(names=["X", "Y", '"Z\n(m)"', "Intensity"]),
     "exponents": text(form="{:.10e}"),
     "CRLF": text(end="\r\n"),
     "CR": text(end="\r"),
@@ -60,12 +68,39 @@ def test_text_as_people_save_it(tmp_path, small_chunks, content):
         assert_same(pointmill.read(path), TABLE[:, :3], {"intensity": TABLE[:, 3], **results})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_the_encoding_and_every_other_cell_are_kept(tmp_path, encoding):
     lines = ["Relevé", "x;y;z;Class;note", '1,50;2;3;{};"a;b ""é"""', "", "4;5;6e0;{};=1+1", ""]
     path = saved(tmp_path, "\r\n".join(lines).format(77, 88), encoding=encoding)
     codes = save_with_classes(path, tmp_path / "b.csv")["classification"]
     assert (tmp_path / "b.csv").read_bytes() == "\r\n".join(lines).format(*codes).encode(encoding)
+
+
+@pytest.mark.parametrize("separator", [",", ";", " "])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [3, 0, 1, 2, 4]])
+def test_a_quoted_line_break_stays_in_its_cell(tmp_path, small_chunks, separator, order):
+    notes = ["a\nb", "peg", 'c "d"\r\n\r\n# e\n', "set\non 12 05 2024", '5" pipe', "\nf,g;h"] * 2
+    xyz = [[row + 0.5, 2, 3] for row in range(len(notes))]
+
+    def table(codes):
+        rows = [["x", "y", "z", "note", "class"], *map(list, zip(*zip(*xyz), notes, codes))]  # noqa: B905
+        out = io.StringIO()
+        csv.writer(out, delimiter=separator).writerows([row[n] for n in order] for row in rows)
+        return out.getvalue()
+
+    path = saved(tmp_path, table([0] * len(notes)))
+    assert_same(pointmill.read(path), xyz, {"note": notes, "classification": [0] * len(notes)})
+    codes = save_with_classes(path, tmp_path / "b.csv")["classification"]
+    assert (tmp_path / "b.csv").read_bytes() == table(codes).encode()
+
+
+def test_a_stray_quote_takes_in_no_rows(tmp_path):
+    notes = ['5" pipe', '"peg', "wall", '3" pipe at 6"x', "tree"]
+    path = saved(tmp_path, "x,y,z,note\n" + "".join(f"1,2,3,{note}\n" for note in notes))
+    with pytest.raises(PointmillError, match="opens on line 3 and closes on line 5"):
+        pointmill.read(path)
+    path = saved(tmp_path, path.read_text().replace('3" pipe at 6"x', "post"))
+    assert pointmill.read(path).fields["note"].tolist() == [*notes[:3], "post", "tree"]
 
 
 def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
@@ -79,7 +114,10 @@ def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
     ("content", "message"),
     [
         (text(",", ","), "names 4 columns, but its rows have 8.*semicolons"),
-        (text(";", form="{:,.2f}"), "line 2 has '289,814.15' for X.*thousands"),
+        ('x,y,z,i,note\n1.5,2,3,4,"a\nb"\n1,2,?,4,c\n', "line 4 has '.' for z"),
+        ('x,y,z,note\n1,2,3,"\n4,5,6,peg\n7,8,9,"\n', "opens on line 2 and closes on line 4"),
+        ('note x y z\n" 1 2 3\n" 4 5 6\n', "takes in what seem to be other rows"),
+        ('x,y,z,note\n1,2,3,"a\n' + '",b,"\n' * 9, "do not pair up"),
         (text(";", ",").replace("100,00", "1.000"), "line 3 has '1.000' for Intensity"),
         (text().replace("289814.15", "#VALUE!"), "line 2 has '#VALUE!' for X"),
         (text().replace(",300.00", ""), "line 5 has 3 values, not 4"),
@@ -97,6 +135,7 @@ def test_text_stays_text_in_a_new_spreadsheet(tmp_path):
         (text(" ", names=[], form="{:_.2f}").replace("_", " "), "spaces may stand inside numbers"),
         ("ncols 3\nnrows 1\n1 2 3\n", "Esri grid"),
         (text(above=["8"]), "cut short, with 7 of the 8"),
+        (text(above=["6"]), "7 points, but its count line gives 6"),
         ("Dear reader\n", "no row of three"),
         ("1" * 2**21, "a line of over"),
     ],
@@ -122,6 +161,16 @@ def test_rows_may_leave_out_the_note_at_their_end(tmp_path, small_chunks, separa
 def test_the_first_fraction_may_come_late(tmp_path, mark):
     path = saved(tmp_path, "x;y;z\n" + "1;2;0\n" * 400 + f"1;2;-3{mark}25\n")
     assert pointmill.read(path).xyz[-1].tolist() == [1, 2, -3.25]
+
+
+def test_a_late_cell_settles_the_marks_above_it(tmp_path):
+    path = saved(tmp_path, "x\ty\tz\n" + "12,000\t2\t3\n" * 400 + "1\t2\t0,125\n")
+    assert pointmill.read(path).xyz[[0, -1]].tolist() == [[12, 2, 3], [1, 2, 0.125]]
+
+
+def test_three_decimals_after_commas_are_not_cut_at_them(tmp_path):
+    path = saved(tmp_path, "10,125 200,250 30,500\n11,125 201,250 0,500\n")
+    assert pointmill.read(path).xyz[0].tolist() == [10.125, 200.25, 30.5]
 
 
 def test_columns_settle_it_and_the_result_says_so_itself(tmp_path):
@@ -158,7 +207,6 @@ def test_the_column_numbers_of_pandas_are_no_point(tmp_path, index):
         ("X (ft),Y (ft),Z (mm)\n1,2,3\n", "foot, millimetre", None),
         ("x,y,z\n[cm],[cm],[m]\n1,2,3\n", "centimetre, metre", None),
         ("x,y,Z (ft)\n1,2,3\n", "foot", "only its heights have a unit"),
-        ("x (m)\ty\tz\n12,000\t13,500\t7\n", "metre", "commas are taken as decimal marks"),
     ],
 )
 def test_units_come_from_the_head_and_guesses_are_told(tmp_path, content, units, notice):
@@ -207,5 +255,6 @@ def test_ptx_scans_are_moved_by_their_poses(tmp_path):
     named=st.booleans(),
 )
 def test_every_digit_is_read_in_every_dialect(tmp_path_factory, rows, dialect, named):
+    rows = [*rows, (0.5, 0.5, 0.5)]  # 1,125 alone would be ambiguous
     content = text(*dialect, names=["x", "y", "z"] if named else [], form="{!r}", table=rows)
     assert_same(pointmill.read(saved(tmp_path_factory.mktemp("text"), content)), rows, {})

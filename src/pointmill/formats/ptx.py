@@ -6,10 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from pointmill.cloud import PointCloud
+from pointmill.decoding import open_text
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, check_claims
 from pointmill.formats.records import count_values
-from pointmill.formats.rows import Dialect, Lines, as_text
+from pointmill.formats.rows import Dialect, Lines
 from pointmill.formats.schema import Schema
 
 _COLUMNS = ("x", "y", "z", "intensity", "red", "green", "blue", "nx", "ny", "nz")
@@ -54,7 +55,7 @@ class PtxFile(Reader):
     @contextmanager
     def _lines(self) -> Iterator[Lines]:
         with self._original.open() as stream:
-            yield Lines(as_text(stream, "utf-8-sig"))
+            yield Lines(open_text(stream))
 
 
 def _next_row(lines: Lines) -> list[str] | None:

@@ -1,34 +1,34 @@
 """Points as lines of text, in delimited files and in the ASCII forms of PLY and PCD."""
 
-import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, filterfalse, islice
-from typing import BinaryIO, TextIO
+from itertools import chain, islice
+from typing import TextIO
 
 import numpy as np
 
+from pointmill.decoding import as_text as as_text
+from pointmill.formats.numbers import (
+    SWAP_MARKS,
+    AmbiguousNumberError,
+    check_thousands,
+    parse_number,
+)
 from pointmill.formats.protocol import LONGEST_LINE, DamageError, Update, chunk_points
+from pointmill.formats.quoting import line_count, may_open_quote, whole_rows
 from pointmill.formats.schema import Schema
 from pointmill.progress import counted
 
 # An empty row or a comment. A spreadsheet's `#N/A` is neither.
-is_filler = re.compile(r'[\s,;|"\x1a]*$|\s*(?:#\s|//)').match
+is_filler = re.compile(r'[\s,;|"\x1a]*+$|\s*+(?:#\s|//)').match
 
 _is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum):?", re.IGNORECASE).fullmatch
 _is_average = re.compile(r"(?:average|mean):?", re.IGNORECASE).fullmatch
-_is_missing = re.compile(r"(?:#?n/?a|null|none|-?nan\(ind\)|-?1\.#(?:qnan|ind)0*)?", re.I).fullmatch
-_SWAP_MARKS = str.maketrans(",.", ".,")
 _CELL_BYTES = 40  # in memory, as text and as a number
 _SKIPPED = "U1"  # takes any cell; unlike `usecols`, it still checks the width of each row
-
-
-def as_text(stream: BinaryIO, encoding: str) -> io.TextIOWrapper:
-    """Bytes of some other encoding, as in a title, pass through unharmed."""
-    return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
 
 
 def summary_label(cells: Sequence[str]) -> str | None:
@@ -40,30 +40,58 @@ class RowError(DamageError):
     """A line that does not fit the table."""
 
 
-class WordError(RowError):
-    def __init__(self, line: int, cell: str, column: str) -> None:
-        super().__init__(f"line {line} has {cell[:40]!r} for {column}, not a number")
+class CellError(RowError):
+    """A cell that gives no number, in a column of numbers."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
         self.column = column
+
+
+class AmbiguousCellError(CellError):
+    """A cell that gives two. The message has the remedy."""
 
 
 @dataclass(frozen=True)
 class Block:
     first: int  # the number of its first line in the file
-    lines: list[str]  # with their ends
+    lines: list[str]  # with their ends; a row with a quoted line break is one of them
     rows: list[str]  # those of them that hold a point
 
     def numbered_rows(self) -> Iterator[tuple[int, str]]:
-        return ((n, line) for n, line in enumerate(self.lines, self.first) if not is_filler(line))
+        number = self.first
+        for line in self.lines:
+            if not is_filler(line):
+                yield number, line
+            number += line_count(line)
+
+    def line_of(self, row: int) -> int:
+        return next(islice(self.numbered_rows(), row, None))[0]
 
 
 class Lines:
-    """A stream, opened with `newline=""`, that knows its line number and refuses endless lines."""
+    """A stream, opened with `newline=""`, that knows its line number and refuses endless lines.
 
-    def __init__(self, stream: TextIO, taken: int = 0) -> None:
-        self._lines, self.taken = iter(partial(stream.readline, LONGEST_LINE + 1), ""), taken
-        self.encoding = stream.encoding
+    With `quoted`, a cell in quotes may hold line breaks.
+    """
+
+    def __init__(self, stream: TextIO, taken: int = 0, *, quoted: bool = False) -> None:
+        self._lines: Iterator[str] = iter(partial(stream.readline, LONGEST_LINE + 1), "")
+        self.taken, self.encoding = taken, stream.encoding
+        self._quoted, self._joining = quoted, False
 
     def take(self, count: int) -> Block:
+        lines, first = self._read(count), self.taken + 1
+        if self._quoted and not self._joining and may_open_quote(lines):
+            # Joining is slow, so it starts only once a line needs it.
+            self._lines, self._joining = whole_rows(chain(lines, self._lines), first), True
+            lines = self._read(count)
+        self.taken += sum(map(line_count, lines)) if self._joining else len(lines)
+        # The pattern is slow too, and a line that starts as a number is no filler.
+        rows = [line for line in lines if line[0] in "-0123456789" or not is_filler(line)]
+        return Block(first, lines, rows)
+
+    def _read(self, count: int) -> list[str]:
         lines = []
         try:
             for line in islice(self._lines, count):
@@ -72,8 +100,7 @@ class Lines:
                 lines.append(line)
         except UnicodeError as error:
             raise DamageError(f"its text cannot be decoded ({error})") from error
-        self.taken += len(lines)
-        return Block(self.taken - len(lines) + 1, lines, list(filterfalse(is_filler, lines)))
+        return lines
 
     def blocks(self, columns: int, rows: int | None = None) -> Iterator[Block]:
         """Exactly so many rows, or else all that are left. There is at least one block."""
@@ -97,6 +124,7 @@ class Lines:
 class Dialect:
     separator: str | None = None  # None for any run of spaces and tabs
     decimal: str = "."
+    thousands: bool = False  # whether numbers may have separators between them
 
     def __str__(self) -> str:
         gap = {None: "spaces", "\t": "tabs"}.get(self.separator, repr(self.separator))
@@ -112,14 +140,11 @@ class Dialect:
 
     def number(self, cell: str) -> float | None:
         """NaN for a cell that is empty or says so, and None for one that is no number."""
-        if _is_missing(cell):
-            return np.nan
-        with suppress(ValueError):
-            if "_" not in cell:
-                return float(self._with_points(cell).replace("\N{MINUS SIGN}", "-"))
-        return None
+        return parse_number(cell, self.decimal, self.thousands)
 
-    def parse(self, block: Block, dtype: np.dtype, needed: Collection[str]) -> np.ndarray:
+    def parse(
+        self, block: Block, dtype: np.dtype, needed: Collection[str], axes: Collection[str] = ()
+    ) -> np.ndarray:
         """Records of the needed columns, whose numbers are float64. Every row must fit `dtype`."""
         names = dtype.names or ()
         kinds = [_parsed_kind(dtype[name]) if name in needed else _SKIPPED for name in names]
@@ -136,7 +161,7 @@ class Dialect:
                 )
                 if len(records) == len(block.rows):
                     return records
-        return self._parse_by_cell(block, layout)
+        return self._parse_by_cell(block, layout, axes)
 
     def rewrite(self, block: Block, update: Update, schema: Schema, dtype: np.dtype) -> list[str]:
         """The block's lines with the update's cells replaced, or added at the end."""
@@ -171,7 +196,7 @@ class Dialect:
 
     def _with_points(self, text: str) -> str:
         """The marks are swapped, so that a point among decimal commas stays an error."""
-        return text if self.decimal == "." else text.translate(_SWAP_MARKS)
+        return text if self.decimal == "." else text.translate(SWAP_MARKS)
 
     def _spell(self, values: np.ndarray) -> list[str]:
         if values.dtype.kind != "f":
@@ -189,25 +214,32 @@ class Dialect:
             changed.append(f"{row[: found.start(1)]}{cell}{row[found.end(1) :]}")
         return changed
 
-    def _parse_by_cell(self, block: Block, layout: np.dtype) -> np.ndarray:
+    def _parse_by_cell(self, block: Block, layout: np.dtype, axes: Collection[str]) -> np.ndarray:
         columns, table = column_names(layout), []
         for number, row in block.numbered_rows():
             table.append(cells := self.cells(row))
             if len(cells) != len(columns):
                 found = counted(len(cells), "value")
                 raise RowError(f"line {number} has {found}, not {len(columns)}")
-        records = np.zeros(len(table), layout)
+        records, numeric = np.zeros(len(table), layout), {}
         for column, name in enumerate(columns):
-            kind, cells = layout[name].base.kind, [row[column] for row in table]
-            if kind == "U":
+            if (kind := layout[name].base.kind) == "U":
                 continue
+            cells = [row[column] for row in table]
             values: Sequence[object] = cells if kind == "O" else list(map(self.number, cells))
             if None in values:
                 at = values.index(None)
-                line, _ = next(islice(block.numbered_rows(), at, None))
-                raise WordError(line, cells[at], name)
+                fault = f"line {block.line_of(at)} has {cells[at][:40]!r} for {name}, not a number"
+                raise CellError(fault, name)
+            if kind != "O" and self.thousands:
+                numeric[name] = cells
             place = (..., column - columns.index(name)) if layout[name].shape else ...
             records[name][place] = values
+        try:
+            check_thousands(numeric, self.decimal, axes)
+        except AmbiguousNumberError as error:
+            fault = f"line {block.line_of(error.row)} {error}"
+            raise AmbiguousCellError(fault, error.column) from None
         return records
 
 

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,8 +20,10 @@ from pydantic import (
 )
 
 from pointmill.boxes import Box, Boxes
+from pointmill.decoding import find_undecoded, read_text
 from pointmill.errors import FormatError
-from pointmill.formats.boxes.lines import is_comment, number_of, numbers_in, read_lines, read_text
+from pointmill.formats.boxes.lines import is_comment, read_lines, table_numbers
+from pointmill.formats.numbers import is_number
 from pointmill.formats.rows import Dialect, summary_label
 from pointmill.progress import counted
 
@@ -39,11 +43,16 @@ _SYNONYMS = {
 }
 _COLUMN_OF = {word: name for name, words in _SYNONYMS.items() for word in [name, *words.split()]}
 _FORM = "Write x y z length width height yaw class on each line"
+_JSON_FORM = "Give a list of boxes, each with center, size, yaw (in radians) and class_name"
 _USUAL_MOST = 200  # lines; more with only numbers are likelier to be points
+_MOST_BYTES = 16 * 2**20
+_HEADER_WITHIN = 300  # lines
 _NUMBERS = 7  # in a row, before its class
-_REQUIRED = COLUMNS[:-1]
+_GEOMETRY, _REQUIRED = COLUMNS[:_NUMBERS], COLUMNS[:-1]
 _MOST_YAW = 4 * math.pi  # beyond this, it is surely in degrees
-_OUR_UNITS = r"\s*[(\[](m|rad|radians)[)\]]"
+_UNITS = "(?:m|metres?|meters?|rad|radians?)"
+_OUR_UNITS = rf"\s*[(\[]{_UNITS}[)\]]"
+_is_our_unit = re.compile(f"{_UNITS}?", re.IGNORECASE).fullmatch
 
 
 class _Record(BaseModel):
@@ -64,12 +73,8 @@ _RECORDS = TypeAdapter(list[_Record])
 
 
 def read_boxes(path: Path) -> Boxes:
-    boxes = _from_json(path) if path.suffix.lower() == ".json" else _from_table(path)
-    for name in (box.class_name for box in boxes):
-        if "\N{REPLACEMENT CHARACTER}" in name:
-            raise FormatError(
-                f"{place_of(name, path)}: its class is unreadable. Save the file as UTF-8."
-            )
+    text = read_text(path, _MOST_BYTES)
+    boxes = _from_json(text, path) if path.suffix.lower() == ".json" else _from_table(path)
     return Boxes.gather(boxes)
 
 
@@ -79,7 +84,7 @@ def resembles_boxes(path: Path) -> bool:
         return bool(re.search(r'"(?:boxes|yaw)"\s*:', read_text(path)))
     lines = read_lines(path)
     rows = [_cells(line) for _, line in lines[:5]]
-    counts = [sum(not math.isnan(number_of(cell)) for cell in cells) for cells in rows]
+    counts = [sum(map(is_number, cells)) for cells in rows]
     named = any(_NUMBERS <= count < len(cells) for count, cells in zip(counts, rows, strict=True))
     return named or (len(lines) <= _USUAL_MOST and any(count in (7, 8) for count in counts))
 
@@ -104,44 +109,71 @@ def place_of(name: str, path: Path) -> str:
     return f"{path}, line {line}" if line else str(path)
 
 
-def _from_json(path: Path) -> list[Box]:
+def _from_json(text: str, path: Path) -> list[Box]:
     try:
-        tree = json.loads(read_text(path).rstrip() or "[]")
+        tree = json.loads(text.rstrip() or "[]")
         records = _RECORDS.validate_python(tree.get("boxes") if isinstance(tree, dict) else tree)
     except json.JSONDecodeError as error:
         raise FormatError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
+    except RecursionError:
+        raise FormatError(f"{path}: it is nested too deeply. {_JSON_FORM}.") from None
     except ValidationError as error:
         fault = error.errors()[0]
+        if fault["type"] == "string_unicode":
+            raise _unreadable(place_of(fault["input"], path)) from None
         place = f", box {int(fault['loc'][0]) + 1}" if fault["loc"] else ""
         raise FormatError(
             f"{path}{place}: {' '.join(map(str, fault['loc'][1:2])) or 'boxes'}: {fault['msg']}. "
-            "Give a list of boxes, each with center, size, yaw (in radians) and class_name."
+            f"{_JSON_FORM}."
         ) from None
-    return [Box(**vars(record)) for record in records]
+    except ValueError:  # Python takes no integer of thousands of digits
+        raise FormatError(f"{path}: it has a number that is far too long. Correct it.") from None
+    return [Box(**vars(r) | {"class_name": _class_name(r.class_name, path)}) for r in records]
 
 
 def _from_table(path: Path) -> list[Box]:
-    header_line, header = _find_header(path)
-    rows = [(number, _cells(line)) for number, line in read_lines(path) if number > header_line]
-    boxes = []
-    for number, cells in rows:
-        place = f"{path}, line {number}"
+    lines = read_lines(path, comments=True)
+    header_line, header = _find_header(lines, path)
+    header_cells = next((_cells(line) for number, line in lines if number == header_line), None)
+    rows, names, separators = {}, [], Counter[str | None]()
+    for number, line in lines:
+        cells, place = _cells(line if header else line.lstrip()), f"{path}, line {number}"
+        if is_comment(line.lstrip()) or cells == header_cells:  # joined files repeat the header
+            continue
+        if number < header_line:
+            if sum(map(is_number, cells)) < _NUMBERS:
+                continue
+            raise FormatError(f"{place}: it seems to be a box. Move the header above it.")
+        if header and not rows and not any(map(is_number, cells)):
+            _check_units(cells, header, place)
+            continue
         if label := summary_label(cells):
             raise FormatError(f"{place}: {label!r} seems to sum up the other rows. Delete it.")
-        boxes.append(_box(_in_order(cells, header, place), path, number))
-    return boxes
+        cells = _in_order(cells, header, place)
+        names.append(cells.pop(_NUMBERS).removeprefix("'"))  # it keeps a spreadsheet's cell as text
+        rows[number] = cells if len(cells) > _NUMBERS else [*cells, "1"]
+        separators[_separator(line)] += 1
+    if not rows:
+        return []
+    separator = separators.most_common(1)[0][0]
+    values = table_numbers(rows, [*_GEOMETRY, "score"], path, separator, _GEOMETRY)
+    return [_box(*row, path) for row in zip(values, names, rows, strict=True)]
 
 
-def _find_header(path: Path) -> tuple[int, list[str]]:
+def _find_header(lines: Sequence[tuple[int, str]], path: Path) -> tuple[int, list[str]]:
     """Its line number and its columns, or 0 and none. NumPy writes a header as a comment."""
     partial = None
-    for number, line in read_lines(path, comments=True):
+    for number, line in lines[:_HEADER_WITHIN]:
         names = _cells(re.sub(_OUR_UNITS, "", line.casefold()).lstrip("# "))
         columns = [_COLUMN_OF.get(re.sub(r"[\s_-]+", "_", name), "") for name in names]
         missing = [name for name in _REQUIRED if name not in columns]
         if is_comment(line) and (missing or not all(columns)):
             continue
         if not missing:
+            if twice := [n for n in _GEOMETRY if columns.count(n) > 1]:
+                raise FormatError(
+                    f"{path}, line {number}: two columns may be {twice[0]}. Rename one of them."
+                )
             return number, columns
         if len(missing) <= len(_REQUIRED) // 2:
             partial = f"line {number}: its header lacks {', '.join(missing)}"
@@ -152,6 +184,15 @@ def _find_header(path: Path) -> tuple[int, list[str]]:
     return 0, []
 
 
+def _check_units(cells: Sequence[str], header: Sequence[str], place: str) -> None:
+    """Refuse a row of words under the header, unless it gives the units that we take."""
+    for column, cell in zip(header, cells, strict=False):
+        if column in _GEOMETRY and not _is_our_unit(cell.strip("()[]-")):
+            raise FormatError(
+                f"{place}: it has {cell[:40]!r} for {column}. Give numbers, in metres and radians."
+            )
+
+
 def _in_order(cells: list[str], header: list[str], place: str) -> list[str]:
     """A row's cells in the order of `COLUMNS`. With no header, the class may also come first."""
     if header:
@@ -159,7 +200,7 @@ def _in_order(cells: list[str], header: list[str], place: str) -> list[str]:
         if max(used) < len(cells) <= len(header):
             return [cells[index] for index in used]
     elif len(cells) in (len(_REQUIRED), len(COLUMNS)):
-        if math.isnan(number_of(cells[0])) and not math.isnan(number_of(cells[_NUMBERS])):
+        if not is_number(cells[0]) and is_number(cells[_NUMBERS]):
             cells.insert(_NUMBERS, cells.pop(0))
         return cells
     raise FormatError(
@@ -168,20 +209,35 @@ def _in_order(cells: list[str], header: list[str], place: str) -> list[str]:
     )
 
 
-def _box(cells: list[str], path: Path, line: int) -> Box:
-    name = cells.pop(_NUMBERS).removeprefix("'")  # the mark that keeps a spreadsheet's cell as text
-    x, y, z, length, width, height, yaw, *score = numbers_in(cells, path, line)
+def _box(values: Sequence[float], name: str, line: int, path: Path) -> Box:
+    x, y, z, length, width, height, yaw, score = values
     if min(length, width, height) <= 0 or abs(yaw) > _MOST_YAW or not name:
         raise FormatError(
             f"{path}, line {line}: a box needs a size above 0, a yaw in radians and a class. "
             f"{_FORM}."
         )
-    return Box((x, y, z), (length, width, height), yaw, name, *score)
+    return Box((x, y, z), (length, width, height), yaw, _class_name(name, path), score)
+
+
+def _class_name(name: str, path: Path) -> str:
+    """With its accents composed, since macOS may store them apart."""
+    if find_undecoded(name):
+        raise _unreadable(place_of(name, path))
+    return unicodedata.normalize("NFC", name)
+
+
+def _unreadable(place: str) -> FormatError:
+    return FormatError(f"{place}: its class is unreadable. Save the file as UTF-8.")
+
+
+def _separator(line: str) -> str | None:
+    separator = next((mark for mark in ";\t|," if line.count(mark) >= _NUMBERS - 1), None)
+    if separator == "," and len(line.split()) >= _NUMBERS and not re.search(r"\D,|,\D", line):
+        return None  # the commas are decimal
+    return separator
 
 
 def _cells(line: str) -> list[str]:
     """Without empty ones at the end."""
-    separator = next((mark for mark in ";\t," if line.count(mark) >= _NUMBERS - 1), None)
-    if separator == "," and len(line.split()) >= _NUMBERS and not re.search(r"\D,|,\D", line):
-        separator = None  # the commas are decimal
-    return Dialect(separator).cells(line.rstrip(separator))
+    separator = _separator(line)
+    return Dialect(separator).cells(line.rstrip().rstrip(separator))

@@ -1,11 +1,11 @@
 """What the columns of a text table hold, judged by the cells of its first rows."""
 
-import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from pointmill.formats.numbers import is_number, parse_number
 from pointmill.formats.rows import Dialect
 from pointmill.formats.schema import is_known, plain
 
@@ -56,18 +56,18 @@ def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[s
     return _XYZ + [""] * (width - 3)
 
 
-def kind_of(name: str, cells: Cells, dialect: Dialect, axes: Sequence[str]) -> str:
-    """A column is text if it has some, unless it is one that we rely on and has numbers too."""
-    numbers = list(map(dialect.number, cells))
-    some = any(value is not None and not math.isnan(value) for value in numbers)
-    relied_on = name in axes or (is_known(name) and (some or plain(name) == "intensity"))
-    return "O" if (None in numbers or any(map(_is_identifier, cells))) and not relied_on else "f8"
+def is_relied_on(name: str, cells: Cells, axes: Sequence[str]) -> bool:
+    """Whether a column must hold numbers: a coordinate, or a known field that has some."""
+    some = is_known(name) and (plain(name) == "intensity" or any(map(is_number, cells)))
+    return name in axes or some
 
 
-def may_be_thousands(columns: Sequence[Cells]) -> bool:
-    """Whether every comma is placed as in `12,000`."""
-    cells = [cell for column in columns for cell in column if "," in cell]
-    return bool(cells) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in cells)
+def holds_text(cells: Cells, decimal: str) -> bool:
+    """Whether a column that is only carried along has more than plain numbers."""
+    return any(
+        _is_identifier(cell) or parse_number(cell, decimal, thousands=False) is None
+        for cell in cells
+    )
 
 
 def _may_count(first: np.ndarray, second: np.ndarray, second_whole: bool) -> bool:

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 
 from pointmill.cloud import FARTHEST
+from pointmill.decoding import as_text
 from pointmill.formats.conversion import Table
-from pointmill.formats.rows import as_text
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _ROWS_AT_ONCE = 20_000  # as Python objects, which are large

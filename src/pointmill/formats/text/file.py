@@ -1,6 +1,5 @@
 """Reading a text table in blocks, and writing it back with only the class cells changed."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,11 +11,13 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import METRE, Crs
+from pointmill.decoding import as_text, open_text
 from pointmill.errors import FormatError
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import DamageError, Reader, Update, peek
+from pointmill.formats.quoting import QuoteError
 from pointmill.formats.records import added
-from pointmill.formats.rows import Block, Lines, RowError, WordError, as_text
+from pointmill.formats.rows import AmbiguousCellError, Block, CellError, Lines, RowError
 from pointmill.formats.schema import Schema, is_known
 from pointmill.formats.text.columns import LayoutError
 from pointmill.formats.text.irregular import padded, refuse_summary
@@ -28,7 +29,6 @@ from pointmill.formats.text.layout import (
     looks_like_points,
 )
 from pointmill.outputs import Output
-from pointmill.progress import log
 
 _HEIGHT_UNIT = (
     "only its heights have a unit, so x and y are taken to share it. If not, give --units."
@@ -52,7 +52,6 @@ class TextFile(Reader):
             except LayoutError as error:
                 raise original.refusal(str(error)) from error
             self._schema = Schema.of(self._layout.dtype, self._layout.hidden)
-        self._warned = False
         self.fields = tuple(self._schema.fields)
         self.rewrites = () if self._pts else (original.suffix,)
         self.format = f"text {self._layout.dialect}"
@@ -78,16 +77,17 @@ class TextFile(Reader):
                 if (points := self._points_in(block)) is not block:
                     counted = sum((int(n[1]) for n in map(is_count, block.rows) if n), counted or 0)
                 found += len(points.rows)
-                yield self._schema.cloud(layout.dialect.parse(points, dtype, needed), fields)
+                records = layout.dialect.parse(points, dtype, needed, self._schema.axes)
+                yield self._schema.cloud(records, fields)
         self._check_count(counted, found)
 
     def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         layout, (first, updates) = self._layout, peek(updates)
         with _open_lines(self._original) as lines, output.open() as stream:
             out = as_text(stream, lines.encoding)
-            head = lines.take(layout.start).lines
+            head, start = lines.take(layout.start).lines, lines.taken + 1
             for block, update in zip(self._blocks(lines), updates, strict=True):
-                if block.first == len(head) + 1:
+                if block.first == start:
                     out.writelines(self._head(head, block, list(added(first, self._schema))))
                 rewritten = layout.dialect.rewrite(block, update, self._schema, layout.dtype)
                 out.write("".join(rewritten))
@@ -115,22 +115,25 @@ class TextFile(Reader):
                 f"it is cut short, with {found:,} of the {counted:,} points that its count line "
                 "gives. Copy or export the file again, or correct that line."
             )
-        if counted is not None and found > counted and not self._warned:
-            log.warning("%s counts %d points but has %d; all are read.", self.name, counted, found)
-            self._warned = True
+        if counted is not None and found > counted:
+            raise self._original.refusal(
+                f"it has {found:,} points, but its count line gives {counted:,}. Delete the rows "
+                "that do not belong, or correct or delete that line."
+            )
 
     @cached_property
     def _settled_dtype(self) -> np.dtype:
         """Takes a pass, since a column of notes may have its first word anywhere."""
         dtype, numeric = self._layout.dtype, set(self._maybe_words)
+        strict = replace(self._layout.dialect, thousands=False)
         with _open_lines(self._original) as lines:
             lines.take(self._layout.start)
             for block in self._blocks(lines):
                 while numeric:
                     try:
-                        self._layout.dialect.parse(self._points_in(block), dtype, numeric)
+                        strict.parse(self._points_in(block), dtype, numeric)
                         break
-                    except WordError as error:
+                    except CellError as error:
                         numeric.remove(error.column)
         words = self._maybe_words - numeric
         return np.dtype(
@@ -156,15 +159,15 @@ class TextFile(Reader):
 @contextmanager
 def _open_lines(original: Original) -> Iterator[Lines]:
     with original.open() as stream:
-        encoding = json.detect_encoding(stream.read(4))
-        stream.seek(0)
         try:
-            yield Lines(as_text(stream, encoding))
+            yield Lines(open_text(stream), quoted=True)
+        except (AmbiguousCellError, QuoteError) as error:
+            raise original.refusal(f"{error}.") from error
         except RowError as error:
             raise original.refusal(
-                f"{error}. Correct that line, or delete it if it is no point: a row is one line "
-                "with one value for each column, and numbers have one kind of decimal mark and no "
-                "thousands separators. If the columns are mistaken, name them with --columns."
+                f"{error}. Correct that line, or delete it if it is no point: a row has one value "
+                "for each column, and all numbers have the same decimal mark. If the columns are "
+                "mistaken, name them with --columns."
             ) from error
         except DamageError as error:
             raise original.refusal(f"{error}. Save it as plain text.") from error

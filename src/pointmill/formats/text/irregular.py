@@ -22,7 +22,7 @@ def padded(block: Block, dialect: Dialect, short: range) -> Block:
 
 def refuse_summary(block: Block, dialect: Dialect) -> None:
     """A spreadsheet's row of totals would pass for a point if its label is beside x, y and z."""
-    for row in block.rows[-_SUMMARY_ROWS:]:
-        if label := summary_label(dialect.cells(row)):
-            line = block.first + block.lines.index(row)
+    for row in range(len(block.rows))[-_SUMMARY_ROWS:]:
+        if label := summary_label(dialect.cells(block.rows[row])):
+            line = block.line_of(row)
             raise RowError(f"line {line} has {label!r}, so it seems to sum up the other rows")

@@ -2,42 +2,43 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, islice
 
 import numpy as np
 
+from pointmill.formats.numbers import AmbiguousNumberError, decimal_mark, shown_mark
 from pointmill.formats.protocol import check_claims
-from pointmill.formats.rows import Dialect, Lines, is_filler
+from pointmill.formats.quoting import SEPARATORS, line_count
+from pointmill.formats.rows import Block, Dialect, Lines, is_filler
 from pointmill.formats.schema import distinct, find_axes
 from pointmill.formats.text.columns import (
     NAME_THEM,
     LayoutError,
     fit_names,
     guess_names,
-    kind_of,
-    may_be_thousands,
+    holds_text,
+    is_relied_on,
 )
 
 SAMPLE_LINES = 300
 
-_LINES_FOR_MARK = 100_000  # more, if the sample has whole numbers only
-_SEPARATORS = (";", "\t", ",", "|", None)
-_DIALECTS = [Dialect(separator, mark) for separator in _SEPARATORS for mark in ".,"]
+_LINES_FOR_MARK = 100_000  # more, if the sample does not show the decimal mark
+_DIALECTS = [Dialect(separator, mark, thousands=True) for separator in SEPARATORS for mark in ".,"]
 _WORDS_ALLOWED = 0.25  # of the cells in a row that ends the search for a header
 _UNNAMED = (
     "no header, so the first three columns are taken as x, y and z, and the others go unused. "
     "Name them with --columns."
 )
-_DECIMAL_COMMAS = "its commas are taken as decimal marks. If they mark thousands, remove them."
 
 # Three numbers in a row, after two other cells at most.
 _starts_with_figures = re.compile(
     r'(?:[^\s,;|]*+[\s,;|]++){0,2}(?:"?[-+\N{MINUS SIGN}.]*\d[\d.eE+-]*+"?(?:[\s,;|]++|$)){3}'
 ).match
-# A cell such as 1.5 or 1,5, but not 1,500, which may be a whole number.
-_find_fraction = re.compile(r"(?<![^\s;])-?\d+(\.|,(?!\d{3}\b))\d+(?![^\s;])").search
+# A mark that cannot stand between thousands, as in 1.5, 0,125 and 1204.125, or a second one.
+_find_fraction = re.compile(r"[.,](?:(?<=\d{4}.)|(?<=\b0.)|(?!\d{3}(?![\d.,])))\d").search
+_find_mark = re.compile("[.,]").search
 is_count = re.compile(r"\s*(\d{1,15})[\s,;]*$").match
 
 
@@ -65,7 +66,7 @@ class Layout:
         if dialect is None:
             raise LayoutError(
                 f"its first {SAMPLE_LINES} lines have no header with x, y and z, and no row of "
-                "three plain numbers. Give one point in each row, without thousands separators."
+                "three numbers. Give one point in each row."
             )
         start = _first_row(lines, below, dialect, named=header is not None)
         pandas_index = None if names else _numbered_header(lines[start:], dialect)
@@ -87,17 +88,22 @@ class Layout:
         assumptions = []
         if guessed and names.count("") > sum(blank):
             assumptions.append(_UNNAMED)
-        if dialect.decimal == "," and may_be_thousands(cells):
-            assumptions.append(_DECIMAL_COMMAS)
         names = distinct(names)
         if (axes := find_axes(names)) is None:
             raise LayoutError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {NAME_THEM}")
-        kinds = [kind_of(n, column, dialect, axes) for n, column in zip(names, cells, strict=True)]
+        table = dict(zip(names, cells, strict=True))
+        relied_on = [name for name in names if is_relied_on(name, table[name], axes)]
+        rows = Block(1 + sum(map(line_count, lines[:start])), lines[start:], [])
+        dialect = _with_decimal_mark(dialect, rows, text, names, relied_on, axes)
+        kinds = [
+            "O" if name not in relied_on and holds_text(table[name], dialect.decimal) else "f8"
+            for name in names
+        ]
         between = [] if header is None else lines[header + 1 : start]
         remarks = next((header_cells(line, dialect) for line in between if line.strip()), [])
         counts = [int(found[1]) for line in lines[:start] if (found := is_count(line))]
         return cls(
-            dialect=_with_later_mark(dialect, lines[start:], text),
+            dialect=dialect,
             dtype=np.dtype(list(zip(names, kinds, strict=True))),
             hidden=list(compress(names, blank)),
             start=start,
@@ -125,7 +131,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int | None, list[str], Dialect |
     """The last line to name x, y and z before any row follows; a title may name them too."""
     found: tuple[int | None, list[str], Dialect | None] = None, [], None
     for index, line in enumerate(lines):
-        for dialect in map(Dialect, _SEPARATORS):
+        for dialect in _DIALECTS[::2]:
             names = header_cells(line, dialect)
             if find_axes(names) and not _numbers_in(names, dialect):
                 found = index, names, dialect
@@ -154,24 +160,50 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> int:
 def _best_dialect(lines: Sequence[str], named: int) -> Dialect | None:
     """The one that finds the most rows of one width, fits the header, and leaves the least text."""
 
-    def merit(dialect: Dialect) -> tuple[int, bool, int]:
+    def merit(dialect: Dialect) -> tuple[int, bool, int, bool]:
         rows = [dialect.cells(line) for line in lines if not is_filler(line)]
         rows = [row for row in rows if _is_row(row, dialect)]
         width = _usual_width(rows)
         numbers = [_numbers_in(row, dialect) for row in rows if len(row) == width]
-        return len(numbers), width == named, sum(numbers) - width * len(numbers)
+        # Cut at its commas, `10,125 200,250 30,500` would give numbers too, with spaces in them.
+        miscut = dialect.separator == "," and any(" " in cell for row in rows for cell in row[:3])
+        return len(numbers), width == named, sum(numbers) - width * len(numbers), not miscut
 
     best = max(_DIALECTS, key=merit)
     return best if merit(best)[0] else None
 
 
-def _with_later_mark(dialect: Dialect, rows: Sequence[str], rest: Lines) -> Dialect:
-    """Spreadsheets write whole numbers bare, so the first rows may show no decimal mark."""
-    if dialect not in (Dialect(";"), Dialect("\t")) or "." in "".join(rows):
-        return dialect
-    later = "".join(rest.take(_LINES_FOR_MARK).rows)
-    fraction = _find_fraction(later) if "," in later else None
-    return replace(dialect, decimal=fraction[1]) if fraction else dialect
+def _with_decimal_mark(
+    dialect: Dialect,
+    sample: Block,
+    rest: Lines,
+    names: Sequence[str],
+    relied_on: Sequence[str],
+    axes: Sequence[str],
+) -> Dialect:
+    """The dialect with the mark of the columns that we rely on. It may first show far down."""
+
+    def columns(rows: Iterable[tuple[int, str]]) -> tuple[list[int], dict[str, list[str]]]:
+        split = {line: dialect.cells(row) + [""] * len(names) for line, row in rows}
+        return list(split), {n: [row[at] for row in split.values()] for at, n in enumerate(names)}
+
+    rows = [(line, row) for line, row in sample.numbered_rows() if not is_count(row)]
+    lines, table = columns(rows)
+    if shown := shown_mark(table[name] for name in relied_on):
+        return replace(dialect, decimal=shown)
+    if dialect.separator not in (",", None) or any("," in "".join(table[n]) for n in relied_on):
+        later = [row for row in rest.take(_LINES_FOR_MARK).numbered_rows() if _find_mark(row[1])]
+        fractions = islice((row for row in later if _find_fraction(row[1])), SAMPLE_LINES)
+        lines, table = columns([*rows, *later[:SAMPLE_LINES], *fractions])
+    needed = {name: table[name] for name in relied_on}
+    if not any(_find_mark("".join(cells)) for cells in needed.values()):
+        return replace(dialect, decimal=shown_mark(table.values()) or ".")
+    try:
+        return replace(dialect, decimal=decimal_mark(needed, dialect.separator, axes))
+    except AmbiguousNumberError as error:
+        if shown_mark(table.values()) == error.mark:
+            return replace(dialect, decimal=error.mark)
+        raise LayoutError(f"line {lines[error.row]} {error}.") from None
 
 
 def _first_row(lines: Sequence[str], start: int, dialect: Dialect, named: bool) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pointmill.errors import InputError
-from pointmill.predict.series.numbers import numbers
+from pointmill.formats.numbers import is_missing
 from pointmill.predict.series.spec import SeriesSpec
 from pointmill.predict.series.tables import Table, table_of
 from pointmill.predict.series.times import Step, gaps, parse_times, step_for
@@ -44,12 +44,13 @@ def _latest(
         times = parse_times(cells.pop(table.time), step, date_format)
     else:
         times = pd.RangeIndex(len(cells)) * (step if isinstance(step, int) else 1)
-    values = numbers(cells, table.separator)
+    values = table.numbers(cells)
     order = _order(times, values)
     times, cells, values = times[order], cells.iloc[order], values.iloc[order]
 
     # The history ends at the last row with a target. Later rows give what is known in advance.
-    has_target = (cells[targets].notna() & cells[targets].ne("")).any(axis=1)
+    absent = cells[targets].isna() | cells[targets].map(lambda cell: bool(is_missing(str(cell))))
+    has_target = ~absent.all(axis=1)
     end = int(np.flatnonzero(has_target).max(initial=-1)) + 1
     _require_length(end, length)
     past = slice(end - length, end)

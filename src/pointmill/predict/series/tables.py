@@ -1,7 +1,9 @@
 """A table of readings, from a file as people save it, a DataFrame or an array."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -10,7 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pointmill.errors import InputError, reading_path
+from pointmill.decoding import find_undecoded, read_text
+from pointmill.errors import InputError
+from pointmill.formats.numbers import AmbiguousNumberError, is_number, parse_columns
 from pointmill.formats.rows import is_filler
 from pointmill.predict.series.spec import Info
 
@@ -41,10 +45,23 @@ class Table:
                 count = f"{len(alike)} columns" if alike else "no column"
                 raise InputError(
                     f"it has {count} named {name}. The model needs {', '.join(names)}, "
-                    f"and it has {', '.join(map(str, columns[:20]))}."
+                    f"and it has {', '.join(map(str, columns[:20]))}.{_encoding_hint(columns)}"
                 )
             places += alike
         return self.cells.iloc[:, places].set_axis(names, axis=1)
+
+    def numbers(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """The values of some of its columns, with NaN for a cell that holds none."""
+        text = cells.select_dtypes(exclude=["number", "bool"])
+        columns = {name: [str(cell).strip() for cell in text[name]] for name in text.columns}
+        try:
+            parsed = parse_columns(columns, self.separator)
+        except AmbiguousNumberError as error:
+            raise InputError(f"{cells.index.name} {cells.index[error.row]} {error}.") from None
+        values = cells.copy()
+        for name, column in parsed.items():
+            values[name] = np.array(column, float)
+        return values.astype(float).replace([np.inf, -np.inf], np.nan)
 
 
 def table_of(given: Any, info: Info) -> Table:
@@ -75,10 +92,8 @@ def _from_frame(frame: pd.DataFrame, time: str | None) -> Table:
 
 def _from_file(path: Path, info: Info) -> Table:
     """The text under the line that names the model's columns."""
-    with reading_path(path):
-        text = path.read_text("utf-8-sig", "replace")
-    if "\0" in text[:16]:
-        raise InputError("it is a workbook, or not in UTF-8. Save it as CSV, in UTF-8.")
+    if "\0" in (text := read_text(path))[:16]:
+        raise InputError("it is a workbook, or no text at all. Save it as CSV.")
     lines = [f"{line.strip(' ')}\n" for line in text.split("\n")]
     needed = [info.time_col, *info.columns] if info.time_col else info.columns
     try:
@@ -90,6 +105,8 @@ def _from_file(path: Path, info: Info) -> Table:
     for number, cells in records:
         if is_filler(lines[number - 1]) or cells == header:
             continue
+        if number == records[0][0] and _are_units(cells):
+            continue
         if any(cells[width:]):
             raise InputError(
                 f"line {number} has {len(cells)} cells under a header of {width}. "
@@ -98,6 +115,11 @@ def _from_file(path: Path, info: Info) -> Table:
         rows[number] = (cells + [""] * width)[:width]
     frame = pd.DataFrame(rows.values(), pd.Index(rows, name="line"), header, dtype=object)
     return Table(frame, info.time_col, separator)
+
+
+def _are_units(cells: Sequence[str]) -> bool:
+    """Whether a row holds only words such as `kW` or `m3/h`: neither a number nor a time."""
+    return not any(is_number(cell) or re.search(r"\d\d", cell) for cell in cells)
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -127,9 +149,16 @@ def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str]:
 
     best = max(product(range(len(lines)), _SEPARATORS), key=fit)
     if wanted and not fit(best)[0]:
-        raise InputError(f"no line names the columns that the model needs: {', '.join(needed)}.")
+        raise InputError(
+            f"no line names the columns that the model needs: {', '.join(needed)}."
+            + _encoding_hint(lines)
+        )
     return best
 
 
+def _encoding_hint(texts: Iterable[object]) -> str:
+    return " Save it as UTF-8." if any(find_undecoded(str(text)) for text in texts) else ""
+
+
 def _plain(name: object) -> str:
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFC", str(name)).strip().casefold()
