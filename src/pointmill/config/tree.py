@@ -1,13 +1,17 @@
 """Settings as nested mappings, before they are typed."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel
 
-from pointmill.errors import PointmillError
+from pointmill.errors import ConfigError, PointmillError
 
 INHERITED = "_inherited_"
+
+MOST_LEVELS = 50
+MOST_VALUES = 100_000  # keys included; ImageNet's longest list of labels has 21,843
 
 
 class Tree(dict[str, Any]):
@@ -16,7 +20,7 @@ class Tree(dict[str, Any]):
     @classmethod
     def of(cls, config: Any) -> "Tree":
         """A deep copy of a mapping, typed settings or an OmegaConf object."""
-        if not isinstance(tree := _copy(config, cls), Tree):
+        if not isinstance(tree := _copy(config, cls, count()), Tree):
             raise PointmillError(f"A config must be a mapping, not a {type(config).__name__}.")
         return tree
 
@@ -39,10 +43,14 @@ class Tree(dict[str, Any]):
 
 def plain(node: Any) -> Any:
     """A deep copy made of dicts and lists."""
-    return _copy(node, dict)
+    return _copy(node, dict, count())
 
 
-def _copy(node: Any, mapping: type[dict[str, Any]]) -> Any:
+def _copy(node: Any, mapping: type[dict[str, Any]], copied: Iterator[int], level: int = 0) -> Any:
+    if level > MOST_LEVELS:
+        raise ConfigError(f"A config is nested over {MOST_LEVELS} levels deep. Flatten it.")
+    if next(copied) > MOST_VALUES:
+        raise ConfigError(f"A config has over {MOST_VALUES:,} values. Leave some out.")
     if isinstance(node, BaseModel):
         node = node.model_dump(mode="json")
     elif type(node).__module__.startswith("omegaconf"):
@@ -50,19 +58,24 @@ def _copy(node: Any, mapping: type[dict[str, Any]]) -> Any:
 
         node = OmegaConf.to_container(node, resolve=True)
     if isinstance(node, Mapping):
-        return mapping({key: _copy(value, mapping) for key, value in node.items()})
-    return [_copy(item, mapping) for item in node] if isinstance(node, list | tuple) else node
+        return mapping({k: _copy(value, mapping, copied, level + 1) for k, value in node.items()})
+    if isinstance(node, list | tuple):
+        return [_copy(item, mapping, copied, level + 1) for item in node]
+    return node
 
 
 def merge(base: Any, over: Any) -> Any:
     """Mappings merge, unless the later one says `_inherited_: false`. All else is replaced."""
-    if not isinstance(over, Mapping):
-        return plain(over)
-    inherits = isinstance(base, Mapping) and over.get(INHERITED, True)
-    merged = plain(base) if inherits else {}
+    return _merge_into(plain(base), plain(over))
+
+
+def _merge_into(base: Any, over: Any) -> Any:
+    if not isinstance(over, dict):
+        return over
+    merged = base if isinstance(base, dict) and over.get(INHERITED, True) else {}
     for key, value in over.items():
         if key != INHERITED:
-            merged[key] = merge(merged.get(key), value)
+            merged[key] = _merge_into(merged.get(key), value)
     return merged
 
 
@@ -70,6 +83,8 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set the value at a dotted key, where a number picks from a list."""
     node: Any = tree
     *sections, last = names = key.split(".")
+    if len(names) > MOST_LEVELS:
+        raise ConfigError(f"{key[:40]}...: a key may have {MOST_LEVELS} parts at most. Shorten it.")
     for depth, name in enumerate(names):
         place: Any = name
         if isinstance(node, list):

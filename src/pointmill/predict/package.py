@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.documents import parse_yaml
+from pointmill.config.documents import read_yaml
 from pointmill.config.tree import Tree
-from pointmill.errors import ModelError, reading_path
+from pointmill.errors import ModelError
 from pointmill.predict.targets import PathLike
 from pointmill.predict.tasks import FORECASTS, IMAGES, PREDICTOR_REGISTRY
 from pointmill.runtime.artifact import Artifact
@@ -31,8 +31,7 @@ class Package:
             config = artifact.folder / CONFIG
         if not isinstance(config, str | os.PathLike):
             return cls(artifact, Tree.of({} if config is None else config), "config")
-        with reading_path(file := Path(config)):
-            document = parse_yaml(file.read_bytes(), file)
+        document = read_yaml(file := Path(config))
         if not isinstance(document, dict):
             raise ModelError(f"{file}: it is not a mapping. Copy the model's own {CONFIG} again.")
         return cls(artifact, Tree.of(document), str(file))
