@@ -103,6 +103,7 @@ PAST_THE_LIMITS = {
     "aliases": (multiplying("[{}]"), "over 100,000 values"),
     "merges": (multiplying("{{<<: [{}]}}", "{k: v}"), "over 100,000 values"),
     "long text": (multiplying("[{}]", "x" * 5000), "2,097,152 characters"),
+    "one long value": ("a: " + "x" * 20_001, "over 20,000 characters"),
     "a loop": ("a: &a [*a]", "inside its own anchor"),
     "lists": ("[" * 60, "over 50 levels"),
     "depth by aliases": (

@@ -18,6 +18,7 @@ CONFIG_SUFFIXES = (".yaml", ".yml")
 _BASE = "_base_"
 _MOST_BYTES = 2 * 2**20
 _MOST_FILES = 32  # in one config; a base counts each time that it is named
+_LONGEST_VALUE = 20_000  # characters; a CRS as WKT has a few thousand
 _MOST_DIGITS = 100
 _TRAPS = {
     "\t": "has a tab; indent with spaces",
@@ -56,7 +57,7 @@ class _Loader(yaml.SafeLoader):
         self._size, self._level, self._deepest = size, 0, 0
         self._anchored: dict[str, tuple[int, int, int]] = {}  # values, characters and levels
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """Measures each node, so that an alias can count as what it stands for."""
         event, size = self.peek_event(), self._size
         if isinstance(event, yaml.AliasEvent):
@@ -68,7 +69,10 @@ class _Loader(yaml.SafeLoader):
             self._reach(self._level + levels)
             return node
         values, characters, outer = size.values, size.characters, self._deepest
-        size.add(1, len(event.value) if isinstance(event, yaml.ScalarEvent) else 0)
+        length = len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
+        if length > _LONGEST_VALUE:
+            raise _LimitError(f"it has a value of over {_LONGEST_VALUE:,} characters. Shorten it")
+        size.add(1, length)
         self._level, self._deepest = self._level + 1, 0
         self._reach(self._level)
         node = super().compose_node(parent, index)

@@ -76,6 +76,7 @@ def _continuation(lines: Iterator[str], ahead: deque[str], room: int) -> list[st
 
 def _hold_two_rows(lines: Sequence[str]) -> bool:
     """Whether two of the lines have their first three numbers in the same columns."""
+    lines = [line for line in lines if len(line) >= len("1 2 3")]
     for separator in SEPARATORS:
         seen = set()
         for line in lines:

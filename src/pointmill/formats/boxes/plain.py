@@ -128,14 +128,15 @@ def _from_json(text: str, path: Path) -> list[Box]:
         ) from None
     except ValueError:  # Python takes no integer of thousands of digits
         raise FormatError(f"{path}: it has a number that is far too long. Correct it.") from None
-    return [Box(**vars(r) | {"class_name": _class_name(r.class_name, path)}) for r in records]
+    return [Box(r.center, r.size, r.yaw, _class_name(r.class_name, path), r.score) for r in records]
 
 
 def _from_table(path: Path) -> list[Box]:
     lines = read_lines(path, comments=True)
     header_line, header = _find_header(lines, path)
     header_cells = next((_cells(line) for number, line in lines if number == header_line), None)
-    rows, names, separators = {}, [], Counter[str | None]()
+    rows: dict[int, list[str]] = {}
+    names, separators = [], Counter[str | None]()
     for number, line in lines:
         cells, place = _cells(line if header else line.lstrip()), f"{path}, line {number}"
         if is_comment(line.lstrip()) or cells == header_cells:  # joined files repeat the header
