@@ -15,14 +15,12 @@ def private_folder(path: Path) -> Path | None:
             return None
         if os.name != "posix":
             return path
-        status, real = path.lstat(), path.resolve()
-        if status.st_uid != os.geteuid() or not all(map(_keeps_its_entries, real.parents)):
-            return None
-        if real.stat().st_mode & 0o022 or real.stat().st_uid != os.geteuid():
-            return None
+        real = path.resolve()
+        is_ours = path.lstat().st_uid == real.stat().st_uid == os.geteuid()
+        is_closed = not real.stat().st_mode & 0o022 and all(map(_keeps_its_entries, real.parents))
     except OSError:
         return None
-    return real
+    return real if is_ours and is_closed else None
 
 
 def _keeps_its_entries(folder: Path) -> bool:

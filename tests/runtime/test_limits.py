@@ -10,6 +10,7 @@ import tarfile
 import tracemalloc
 import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,3 +191,26 @@ def test_the_json_of_a_compiled_model_is_bounded(name, zoo, tmp_path):
     path.write_text(f'{{"{key}": {DEEP}}}')
     with refused("100 levels", megabytes=100):
         Model(folder, trust=True)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (b'{"learner":{"attributes":{"b":"' + b"]" * 200_000 + b'","a":', "100 levels"),
+        (b"{L\0\0\0\0\0\0\0\x07learner{U\x0aattributes{U\x01a", "100 levels"),
+        (b"{L\0\0\0\0\0\0\0\x07learner{U\x0aattributes{U\x01a[$Z#L\x7f\0\0\0\0\0\0\0", "damaged"),
+    ],
+    ids=["JSON", "UBJSON", "endless nulls"],
+)
+def test_an_xgboost_file_is_bounded(start, message, tmp_path):
+    (tmp_path / "model").write_bytes(start + b"[" * 200_000)
+    with pytest.raises(PointmillError, match=message):
+        Model(tmp_path / "model")
+
+
+def test_a_tree_model_cannot_claim_billions_of_features(tmp_path):
+    content = bytearray((Path(__file__).parent / "stored/xgboost-1.7.6.model").read_bytes())
+    content[8:12] = (2 * 10**9).to_bytes(4, "little")  # after `binf` and the base score
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(PointmillError, match="features"):
+        Model(tmp_path / "model")

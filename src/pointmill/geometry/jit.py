@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -38,7 +38,7 @@ def kernel(function: F) -> F:
 
     The cache notices changes to a kernel's own file only, so kernels call none in other files.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
     if dispatcher is function:  # NUMBA_DISABLE_JIT is set
         return function
     if kernel_folder():

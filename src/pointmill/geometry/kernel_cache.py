@@ -57,7 +57,7 @@ class _Locator(caching._CacheLocator):
 
 
 class _Storage(caching.CompileResultCacheImpl):
-    _locator_classes = (_Locator,)
+    _locator_classes = [_Locator]  # noqa: RUF012
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):

@@ -70,7 +70,8 @@ def run_on_cluster(
     with closing(finished):
         for job, report in finished:
             (bar.advance if report.status == "done" else bar.skip)(job.place.file.count)
-            yield replace(report, output=report.output and job.target and job.target.path)
+            output = job.target.path if report.output and job.target else None  # as it was given
+            yield replace(report, output=output)
 
 
 def _run_on_processes(

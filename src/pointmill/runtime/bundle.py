@@ -33,8 +33,8 @@ class Manifest(BaseModel):
     task: str
     spec: dict[str, Any]
     metrics: dict[str, Any]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[Tensor] = Field(max_length=1000)
+    outputs: list[Tensor] = Field(max_length=1000)
     probe_tolerance: float = Field(allow_inf_nan=False)
     probe_norm: Literal["max", "rms"] = "max"  # a flipped rounding moves single int8 outputs far
     probe_copies: int | None = None  # how many of the probe are as much work as a real input

@@ -13,6 +13,7 @@ import numpy as np
 MIB = 2**20
 METADATA_BYTES, GRAPH_BYTES = 8 * MIB, 64 * MIB
 DEEPEST = 100
+TOO_DEEP = f"it is nested deeper than the limit of {DEEPEST} levels"
 MOST_ARRAYS = 100_000
 
 
@@ -30,11 +31,10 @@ def parse_json(
     object_hook: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Any:
     """Raises ValueError for what is not JSON, or is nested too deeply, or has too many values."""
-    too_deep = ValueError(f"it is nested deeper than the limit of {DEEPEST} levels")
     try:
         tree = json.loads(content, object_hook=object_hook)
     except RecursionError:
-        raise too_deep from None
+        raise ValueError(TOO_DEEP) from None
     except ValueError as error:
         raise ValueError(f"not JSON: {error}") from None
     level, count = [[tree]], 0
@@ -44,7 +44,7 @@ def parse_json(
         values = (node.values() if isinstance(node, dict) else node for node in level)
         level = [child for children in values for child in children if type(child) in (dict, list)]
     if level:
-        raise too_deep
+        raise ValueError(TOO_DEEP)
     return tree
 
 

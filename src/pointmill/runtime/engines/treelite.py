@@ -9,9 +9,12 @@ import numpy as np
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.early_stopping import stop_at_best_iteration
 from pointmill.runtime.engines.protocol import RefusalError, Setup
+from pointmill.runtime.engines.xgboost_nesting import check_nesting
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Tensor
 from pointmill.threads import allowed_cores
+
+_MOST_FEATURES = 2**26
 
 
 class _Ensemble:
@@ -21,6 +24,8 @@ class _Ensemble:
 
     def _describe(self, features: int, dtype: str) -> None:
         """`dtype` is that of the thresholds, at which features must be compared."""
+        if features > _MOST_FEATURES:
+            raise RefusalError(f"it claims more than the limit of {_MOST_FEATURES:,} features.")
         self.inputs = [Tensor("data", (None, features), dtype)]
         scores = self._predict(np.zeros((1, features), dtype))
         self._columns, self._dtype = scores.size, scores.dtype
@@ -44,6 +49,7 @@ class Trees(_Ensemble):
                 raise RefusalError("it is cut short: it has no `end of trees`. Copy it again.")
             self._model = frontend.load_lightgbm_model(form.file)
         elif content.lstrip().startswith(b"{"):  # JSON, or its binary form
+            check_nesting(content)
             self._model = frontend.load_xgboost_model(form.file, format_choice="inspect")
         else:
             self._model = frontend.load_xgboost_model_legacy_binary(form.file)
