@@ -20,7 +20,6 @@ class BoxFolder:
 
     def __init__(self, cfg: Any, split: str) -> None:
         self.entry = own_entry(cfg)
-        self.hints = self.entry.hints
         root, side = root_of(self.entry), "train" if split in PHASES else split
         folders = split_folders(root)
         self._boxes = boxed_clouds(folders.get(side, folders.get("train", root)))
@@ -49,5 +48,5 @@ class BoxFolder:
             raise FormatError(
                 f"{path}: it has no box file. Add {name}.txt, which is empty if it has no objects."
             )
-        cloud = partial(read_scan, path, self.hints)
+        cloud = partial(read_scan, path, self.entry.hints)
         return Frame(name, cloud, read_boxes(box_file), box_file, scan_file=path)

@@ -34,7 +34,6 @@ class KITTI:
 
     def __init__(self, cfg: Any, split: str) -> None:
         self.entry = own_entry(cfg)
-        self.hints = self.entry.hints
         if (folder := labelled_folder(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no training/{LABELS} here. Give KITTI's root.")
         self._folder, self._scans = folder, scans_folder(folder)
@@ -74,7 +73,7 @@ class KITTI:
         path = (self._scans or self._folder / "velodyne") / f"{name}.bin"
 
         def cloud() -> PointCloud:
-            scan = read_scan(path, self.hints)
+            scan = read_scan(path, self.entry.hints)
             return scan[camera.sees(scan.xyz)]
 
         return Frame(name, cloud, camera.boxes(objects), None, camera, objects, path)

@@ -90,7 +90,6 @@ class NuScenes:
 
     def __init__(self, cfg: Any, split: str) -> None:
         self.entry = own_entry(cfg)
-        self.hints = self.entry.hints
         if (folder := tables_in(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no v1.0-trainval here. Give nuScenes' root.")
         options = validate(_Options, self.entry.options)
@@ -122,7 +121,7 @@ class NuScenes:
         for sweep in sweeps:
             if sweep.lag and not sweep.path.exists():
                 continue  # the keyframes come as a download of their own
-            scan = read_scan(sweep.path, self.hints)
+            scan = read_scan(sweep.path, self.entry.hints)
             scan = scan[(np.abs(scan.xyz[:, :2]) >= _OWN_ROOF).any(axis=1) | (not sweep.lag)]
             xyz = scan.xyz @ sweep.to_key[:3, :3].T + sweep.to_key[:3, 3]
             extra = scan.fields.get("intensity", np.zeros(len(xyz))), np.full(len(xyz), sweep.lag)

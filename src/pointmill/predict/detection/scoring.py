@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pointmill.config.data import crs_text
 from pointmill.config.detection import box_classes
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries
@@ -15,7 +16,6 @@ from pointmill.formats.boxes.folder import box_files_in
 from pointmill.formats.boxes.kitti import DONT_CARE, SCORED, Objects, labelled_folder
 from pointmill.formats.boxes.nuscenes import tables_in
 from pointmill.formats.boxes.plain import read_boxes
-from pointmill.formats.source import Hints
 from pointmill.predict.detection.findings import box_findings
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
 from pointmill.predict.detection.predictor import DetectionPredictor, OpenScan, tell_about
@@ -57,21 +57,19 @@ def score_boxes(
     if iou is not None and not 0 < iou < 1:
         raise ConfigError(f"iou must lie between 0 and 1, not {iou}.")
     given = box_classes(classes)
-    hints = Hints.of(units, columns, up=up, crs=crs)
+    entry = {"path": str(data), "units": units, "columns": columns, "up": up, "crs": crs_text(crs)}
     if Path(model).is_dir() and not find_bundle(Path(model)):
         if save is not None:
             raise PointmillError(f"{model}: these are results already. Leave out --save.")
-        dataset, least = _validation_set(Path(data), hints, given), None
+        dataset, least = _validation_set(entry, given), None
         attempts, failed = _read_results(Path(model), dataset, given)
         scored = given
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
-        dataset = _validation_set(Path(data), hints, scored, _is_root(Path(data)))
+        dataset = _validation_set(entry, scored, _is_root(Path(data)))
         out = None if save is None else Path(save)
-        attempts, failed = _detect(
-            predictor, dataset, hints, out, overwrite, checks_names=not given
-        )
+        attempts, failed = _detect(predictor, dataset, out, overwrite, checks_names=not given)
         least = predictor.spec.network.score_threshold
     if not attempts:
         raise AlreadyReportedError(next(iter(failed.values())))
@@ -91,27 +89,24 @@ def _is_root(data: Path) -> bool:
     return bool(tables_in(data) or "train" in split_folders(data))
 
 
-def _validation_set(data: Path, hints: Hints, classes: Classes, trains_too: bool = False) -> Any:
+def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = False) -> Any:
     """Data that `trains_too` and has no split is split as training would."""
-    entry = {"path": str(data)}
     train = [entry] if trains_too else []
     cfg = Tree.of({"data": {"train": train, "val": [entry], "classes": classes}})
     if not len(dataset := build_dataset(cfg, entries(cfg, "val")[0], "val")[1]):
-        raise PointmillError(f"{data}: it has no frames to score. Check its splits.")
-    dataset.hints = hints
+        raise PointmillError(f"{entry['path']}: it has no frames to score. Check its splits.")
     return dataset
 
 
 def _detect(
     predictor: DetectionPredictor,
     dataset: Any,
-    hints: Hints,
     out: Path | None,
     overwrite: bool,
     checks_names: bool,
 ) -> Tried:
     """Labels, headers and outputs are all checked before the first scan is run."""
-    spec = predictor.spec
+    spec, hints = predictor.spec, dataset.entry.hints
     known = [*dict.fromkeys(n for name, own in spec.classes.items() for n in (name, *own))]
     scans = []
 
