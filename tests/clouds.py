@@ -30,6 +30,14 @@ def labels(predictor, cloud):
     return next(predictor(cloud)).labels
 
 
+def miou(found, truth):
+    """Over ground, vegetation and buildings, in percent."""
+    truth = np.where(np.isin(truth, (3, 4)), 5, truth)
+    scored = np.isin(truth, (2, 5, 6))
+    pairs = [(found[scored] == code, truth[scored] == code) for code in (2, 5, 6)]
+    return 100 * np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs])
+
+
 def codes_in(path):
     return np.array(laspy.read(path).classification)
 

@@ -54,6 +54,17 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def cases(shared):
+    """One real village, saved in many ways."""
+    return shared / "data/cases"
+
+
+@pytest.fixture(scope="session")
+def aerial():
+    return pointmill.Predictor("aerial", engine="onnxruntime")
+
+
+@pytest.fixture(scope="session")
 def zoo(shared):
     return shared / "data/models"
 

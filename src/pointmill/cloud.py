@@ -10,6 +10,7 @@ from pointmill.errors import PointmillError
 
 NOISE_CODES = (7, 18)
 CONFIDENCE, HEIGHT = "class_confidence", "height_above_ground"  # fields that results may have
+RESULT_FIELDS = ("classification", CONFIDENCE, HEIGHT)
 NO_LABEL = 255  # stands for a label that is negative or missing
 FARTHEST = 1e12  # beyond this a coordinate is a no-data marker
 

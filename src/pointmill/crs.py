@@ -79,3 +79,6 @@ class Crs:
     name: str | None = None
     wkt: str | None = None
     units: Units | None = None
+    up: str | None = None  # `z` or, for depths, `-z`, if it has a vertical axis
+    distorting: str | None = None  # the WKT of a projection whose lengths may be far from true
+    unreadable: bool = False  # whether it has a description that could not be understood

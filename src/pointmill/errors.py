@@ -19,6 +19,10 @@ class LabelError(FormatError):
     """A label field that is missing, or that holds something other than class codes."""
 
 
+class AssumptionError(FormatError):
+    """A file whose units or axes are in doubt, until an option settles them."""
+
+
 class ModelError(PointmillError):
     """A model or checkpoint that is missing, damaged or cannot run here."""
 

@@ -53,6 +53,13 @@ class Output:
         """For a folder that is guarded as a whole, such as a run's."""
         return cls(path, None, None, overwrite=True)
 
+    def beside(self, path: Path) -> "Output":
+        """Claim another file of the same folder, on the same terms."""
+        record = self.record and self.record.with_name(f"{path.name}.sha256")
+        output = Output(path, record, self.source, self.overwrite)
+        output._require_replaceable()
+        return output
+
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
@@ -102,4 +109,4 @@ class Output:
 
 
 def _checksum(stream: BinaryIO) -> str:
-    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload, no-any-return]

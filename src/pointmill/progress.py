@@ -38,7 +38,41 @@ class _ConsoleHandler(logging.Handler):
             console.print(f"{record.levelname.lower()}: {message}", style=style)
 
 
+class _Collector(logging.Handler):
+    """Adds each warning and notice to the open lists, which are for one thread or for all."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lists: dict[object, tuple[int | None, list[str]]] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING or getattr(record, "is_notice", False):
+            for thread, messages in list(self.lists.values()):
+                if thread in (None, threading.get_ident()):
+                    messages.append(record.getMessage())
+
+
+_collector = _Collector()
+
+
+def notice(message: str, *values: object) -> None:
+    """Tell of an assumption. Unlike news of progress, it is listed with the warnings."""
+    log.info(message, *values, extra={"is_notice": True})
+
+
+@contextmanager
+def collecting_warnings(*, this_thread_only: bool = False) -> Iterator[list[str]]:
+    """A list that gains each warning and notice which is logged during the block."""
+    key, messages = object(), list[str]()
+    _collector.lists[key] = threading.get_ident() if this_thread_only else None, messages
+    try:
+        yield messages
+    finally:
+        del _collector.lists[key]
+
+
 log.addHandler(_ConsoleHandler())
+log.addHandler(_collector)
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 

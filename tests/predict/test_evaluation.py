@@ -86,3 +86,34 @@ def test_ten_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path
         for copies in (5, 50)
     )
     assert large < 1.3 * small
+
+
+@pytest.mark.parametrize("receipts", [True, False])
+def test_results_score_as_their_model_does(aerial, cases, tmp_path, receipts):
+    aerial.predict_files(cases / "clean.laz", tmp_path / "truth.laz")
+    if not receipts:
+        shutil.rmtree(tmp_path / ".pointmill")
+    direct = pointmill.evaluate("aerial", cases / "truth.laz", engine="onnxruntime")
+    assert pointmill.evaluate(tmp_path, cases / "truth.laz").miou == pytest.approx(direct.miou)
+
+
+@pytest.mark.parametrize("inner", ["", "sequences/08", "sequences/08/predictions"])
+def test_label_results_are_scored(shared, tmp_path, inner):
+    data, results = tmp_path / "data/sequences/08", tmp_path / "results"
+    original = next((shared / "data/semantickitti").rglob("08/velodyne/*.bin"))
+    labels = np.fromfile(original.parents[1] / f"labels/{original.stem}.label", "<u4")
+    for path in (data / "velodyne", data / "labels", results / "sequences/08/predictions"):
+        path.mkdir(parents=True)
+    shutil.copy(original, data / "velodyne/0.bin")
+    labels.tofile(data / "labels/0.label")
+    found = np.where(labels & 0xFFFF == 50, 51, labels).astype("<u4")
+    found.tofile(results / "sequences/08/predictions/0.label")
+    scores = pointmill.evaluate(results / inner, tmp_path / "data")
+    assert (scores.iou["road"], scores.iou["building"], scores.terrain) == (100, 0, None)
+
+
+def test_codes_of_another_scheme_get_no_las_meaning(tmp_path):
+    xyz = np.random.default_rng(0).uniform(0, 5, (400, 3))
+    write(tmp_path / "a.ply", pointmill.PointCloud(xyz, {"label": np.uint8([0, 2, 3, 7] * 100)}))
+    scores = pointmill.evaluate(tmp_path, tmp_path)
+    assert (list(scores.iou), scores.terrain) == ([f"class_{c}" for c in (0, 2, 3, 7)], None)

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the Python API."""
 
+import io
 import signal
 import sys
 
@@ -11,11 +12,15 @@ def main() -> None:
     from pointmill.cli.commands import app
 
     _treat_termination_as_interrupt()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="pointmill")
     except PointmillError as error:
         if not isinstance(error, AlreadyReportedError):
-            print(f"error: {error}", file=sys.stderr)
+            from pointmill.progress import printable
+
+            print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(error.exit_status)
     except SystemExit as ending:
         if ending.code != 130:  # how Typer ends on Ctrl-C

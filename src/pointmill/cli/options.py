@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 Calib = Annotated[
     Path | None, Option(metavar="PATH", help="For KITTI's label files: a calibration or folder.")
@@ -25,11 +25,11 @@ Engine = Annotated[
     str | None,
     Option(metavar="NAME", help="What runs the network: auto, onnxruntime, openvino, paddle, ..."),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Keep = Annotated[
     str | None,
     Option(
-        metavar="CODE,...", help="Leave points with these codes as they are: 7,18 or, say, none."
+        metavar="CODE,...",
+        help="Codes to leave as they are, besides noise and those that the model lacks; or none.",
     ),
 ]
 Scheduler = Annotated[
@@ -85,14 +85,25 @@ OverwriteFiles = Annotated[
 ]
 
 
-def codes_of(keep: str | None) -> tuple[int, ...] | None:
-    from pointmill.config.classes import parse_codes
+_warnings: list[str] = []
 
-    if keep is None:
-        return None
-    return () if keep.strip().lower() == "none" else parse_codes(keep, "--keep")
+
+def _collect_warnings(context: Context, as_json: bool) -> bool:
+    global _warnings
+    if as_json:
+        from pointmill.progress import collecting_warnings
+
+        _warnings = context.with_resource(collecting_warnings())
+    return as_json
+
+
+Json = Annotated[
+    bool,
+    Option("--json", callback=_collect_warnings, help="Print one JSON object instead of text."),
+]
 
 
 def print_json(content: dict[str, Any]) -> None:
-    """What `--json` asks for."""
-    print(json.dumps(content, indent=2, allow_nan=False))
+    """What `--json` asks for, with every warning of the command."""
+    warnings = dict.fromkeys([*_warnings, *content.get("warnings", ())])
+    print(json.dumps(content | {"warnings": list(warnings)}, indent=2, allow_nan=False))

@@ -36,6 +36,8 @@ def predict(
         Option(metavar="LOW,MEDIUM", help="Split it at these heights in metres, not at 0.5,1.5."),
     ] = None,
     units: options.Units = None,
+    up: options.Up = None,
+    crs: options.Crs = None,
     columns: options.Columns = None,
     score_threshold: Annotated[
         float | None,
@@ -61,12 +63,17 @@ def predict(
     threads: options.Threads = None,
     tile_size: options.TileSize = None,
     scheduler: options.Scheduler = None,
+    overwrite: options.OverwriteFiles = False,
     as_json: options.Json = False,
 ) -> None:
     """Classify clouds, find boxes in scans, or run a PaddleX model."""
+    from pointmill.progress import printable
+
     settings: dict[str, Any] = {
         "tile_size": tile_size,
-        "keep": options.codes_of(keep),
+        "keep": keep,
+        "up": up,
+        "crs": crs,
         "units": units,
         "columns": columns,
         "confidence": confidence or None,
@@ -86,10 +93,12 @@ def predict(
         trust=trust,
         **{name: value for name, value in settings.items() if value is not None},
     )
-    report = predictor.predict_files(inputs, out, scheduler=scheduler, suffix=suffix)
+    report = predictor.predict_files(
+        inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
+    )
     if as_json:
         print_json(report.to_dict())
-    elif summary := report.summary(out):
+    elif summary := report.summary(printable(out)):
         print(summary)
     raise Exit(2 if report.failed else 0)
 
@@ -111,12 +120,15 @@ def evaluate(
     keep: options.Keep = None,
     label_field: options.LabelField = None,
     units: options.Units = None,
+    up: options.Up = None,
+    crs: options.Crs = None,
     columns: options.Columns = None,
     engine: options.Engine = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     tile_size: options.TileSize = None,
     scheduler: options.Scheduler = None,
+    overwrite: options.OverwriteFiles = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a model on labelled files."""
@@ -133,7 +145,10 @@ def evaluate(
         engine=engine,
         threads=threads,
         tile_size=tile_size,
-        keep=options.codes_of(keep),
+        keep=keep,
+        up=up,
+        crs=crs,
+        overwrite=overwrite,
         iou=iou,
         scheduler=scheduler,
         label_field=label_field,

@@ -14,7 +14,7 @@ from pointmill.metrics.precision import OVERLAPS
 from pointmill.predict.detection.judging import BoxEvaluation
 from pointmill.predict.findings import worst_first
 from pointmill.predict.scoring import Evaluation
-from pointmill.progress import counted
+from pointmill.progress import counted, printable
 from pointmill.runtime.tensors import Tensor
 
 _MOST_FILES_LISTED = 20
@@ -38,13 +38,14 @@ def print_bench(bench: Mapping[str, Any]) -> None:
     ]
     shapes = [f"{name} {' x '.join(map(str, shape))}" for name, shape in bench["shapes"].items()]
     shown = ", ".join(shapes[:2]) + (", ..." if len(shapes) > 2 else "")
-    print(f"Input: {bench['input']} ({shown}), on {counted(bench['threads'], 'thread')} a call.\n")
+    given = printable(f"{bench['input']} ({shown})")
+    print(f"Input: {given}, on {counted(bench['threads'], 'thread')} a call.\n")
     _print_table(
         ["Engine", "Version", "Device", "Start, s", "Call, ms", "Difference", "Agrees"], rows
     )
     for trial in bench["engines"]:
         if trial["fault"]:
-            print(f"Left out: {trial['fault']}")
+            print(f"Left out: {printable(trial['fault'])}")
     print(f"Best: {bench['engine']}")
 
 
@@ -91,7 +92,7 @@ def _print_scores(evaluation: Evaluation) -> None:
         for name, counts in zip(names, evaluation.confusion, strict=True)
     ]
     rows += [
-        [f"ignored: {code} {code_name(code)}", "", *shares(counts)]
+        [f"ignored: {code} {code_name(code, evaluation.classes.follows_las)}", "", *shares(counts)]
         for code, counts in evaluation.ignored.items()
     ]
     _print_table(["Class", "IoU", "Points", *(f"% {name}" for name in [*names, *other])], rows)
@@ -125,20 +126,21 @@ def _print_precision(evaluation: BoxEvaluation) -> None:
         print("By KITTI's rules, each of 40 objects or fewer can add at most 2.5 to AP.")
 
 
-def print_description(description: Mapping[str, Any], indent: str = "") -> None:
+def print_description(description: Mapping[str, Any], indent: str = "", las: bool = True) -> None:
+    las = description.get("las_codes", las)
     for key, value in description.items():
         if key == "codes":
-            value = {f"{code} {code_name(int(code))}": points for code, points in value.items()}
+            value = {f"{c} {code_name(int(c))}" if las else c: n for c, n in value.items()}
         if key in ("inputs", "outputs"):
             value = dict(str(Tensor(**tensor)).rsplit(": ", 1) for tensor in value)
         nested = isinstance(value, list) and value and isinstance(value[0], Mapping)
         if nested or key == "confusion":
             value = dict(enumerate(value))
         if not isinstance(value, Mapping):
-            print(f"{indent}{key}: {_plain(value)}")
+            print(printable(f"{indent}{key}: {_plain(value)}"))
         elif value:
-            print(f"{indent}{key}:")
-            print_description(value, indent + "  ")
+            print(printable(f"{indent}{key}:"))
+            print_description(value, indent + "  ", las)
 
 
 def _plain(value: object) -> str:
@@ -161,9 +163,9 @@ def _plain(value: object) -> str:
 def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, title in enumerate(header):
-        table.add_column(title, justify="right" if column else "left")
+        table.add_column(printable(title), justify="right" if column else "left")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     # Wide enough that no figure is ever cut off.
     Console(markup=False, emoji=False, highlight=False, width=1000).print(table, "")
 

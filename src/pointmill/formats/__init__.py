@@ -39,15 +39,16 @@ def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = 
 
     `columns` names those of text, `.bin` or `.npy` that does not name them itself.
     """
-    reader = open_cloud(Path(path), Hints.of(columns=columns)).reader
+    source = open_cloud(Path(path), Hints.of(columns=columns))
+    reader = source.reader
     cloud = joined(reader.chunks(reader.fields, allowed_cores()))
     fields = {name: cloud.fields[name] for name in reader.fields}
     codes = fields.get("classification")
     if codes is not None and codes.dtype.kind == "f" and np.isin(codes, np.arange(256)).all():
         fields["classification"] = codes.astype(np.uint8)
-    return PointCloud(cloud.xyz, fields, reader.crs())
+    return PointCloud(cloud.xyz, fields, source.crs)
 
 
 def write(path: Path, cloud: PointCloud) -> None:
     """A file of our own, such as simulated data, in the format that its suffix names."""
-    convert(MemoryReader(cloud), creator_for(path), Output.unrecorded(path), None, 1)
+    convert(MemoryReader(cloud), creator_for(path), Output.unrecorded(path), None, 1, cloud.crs.wkt)

@@ -10,7 +10,6 @@ from typing import BinaryIO, Literal
 import numpy as np
 
 from pointmill.cloud import FARTHEST, PointCloud, finite_points
-from pointmill.crs import Crs, Units
 from pointmill.formats.protocol import Reader, Update, peek
 from pointmill.formats.schema import WHOLE_FIELDS, distinct
 from pointmill.outputs import Output
@@ -91,7 +90,12 @@ class _Survey:
 
 
 def convert(
-    reader: Reader, creator: Creator, output: Output, updates: Iterator[Update] | None, threads: int
+    reader: Reader,
+    creator: Creator,
+    output: Output,
+    updates: Iterator[Update] | None,
+    threads: int,
+    wkt: str | None,
 ) -> None:
     """One pass finds the narrowest types that lose nothing, and a second writes."""
     first, updates = peek(updates) if updates else ({}, None)
@@ -115,8 +119,8 @@ def convert(
         if name in survey.ranges or "text" in creator.holds
     }
     types |= {name: values.dtype for name, values in first.items()}
-    dtype, crs = np.dtype(list(types.items())), reader.crs()
-    _warn_of_losses(reader, crs, creator, output.path, survey)
+    dtype = np.dtype(list(types.items()))
+    _warn_of_losses(reader, creator, output.path, survey)
 
     table = Table(
         name=str(output),
@@ -125,27 +129,21 @@ def convert(
         dtype=dtype,
         ranges=survey.ranges,
         decimals=survey.decimals if survey.decimals <= _MOST_DECIMALS else None,
-        wkt=crs.wkt,
+        wkt=wkt,
         chunks=(_records(columns, dtype) for columns, _ in one_pass(updates)),
     )
     with output.open() as stream:
         creator.create(stream, table)
 
 
-def _warn_of_losses(
-    reader: Reader, crs: Crs, creator: Creator, path: Path, survey: _Survey
-) -> None:
-    lost, keeps_crs = list(reader.besides), crs.wkt and "crs" in creator.holds
+def _warn_of_losses(reader: Reader, creator: Creator, path: Path, survey: _Survey) -> None:
+    lost = []
     if "text" not in creator.holds:
         lost += [f"the text field {name}" for name in survey.types if name not in survey.ranges]
     if survey.dropped:
         lost.append(f"{survey.dropped:,} points without coordinates")
-    if crs.name and not keeps_crs:
-        lost.append("the CRS")
     if lost:
         log.warning("%s has no room for %s of %s.", path, ", ".join(lost), reader.name)
-    if crs.units not in (None, Units()) and not keeps_crs:
-        log.warning("%s cannot state its units (%s). Use it with --units.", path, crs.units)
 
 
 def _columns(cloud: PointCloud, any_name: bool) -> Columns:

@@ -73,7 +73,9 @@ class E57File(Reader):
     def crs(self) -> Crs:
         """The standard has all lengths in metres, whatever the system named."""
         named = parse_crs(self._crs)
-        return Crs(named.name, named.wkt if named.units == Units() else None, Units())
+        if named.units == Units():
+            return named
+        return Crs(None if named.unreadable else named.name, None, Units(), named.up)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         wanted = {name: t for name, t in self._types.items() if _NAMES.get(name, name) in fields}

@@ -8,9 +8,12 @@ from pathlib import Path
 from pointmill.errors import PointmillError, reading_path
 from pointmill.formats.semantic_kitti import scans_of, sequences_in
 from pointmill.formats.table import FORMATS
-from pointmill.progress import log
+from pointmill.outputs import RECORDS
+from pointmill.progress import log, notice
 
 KNOWN = " ".join(FORMATS)
+
+_PACKED = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".zlas")
 
 
 def is_cloud(path: Path) -> bool:
@@ -38,14 +41,15 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
         paths, others = [given], list[Path]()
         if os.path.isdir(given):  # noqa: PTH112 (pathlib raises on a name that is too long)
             paths, others = _sift(_named_as_clouds(given))
+            if paths:
+                _warn_of_unread(given)
             paths = paths or _scans_in(given)
         elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
-            matches = map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
+            matches = list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
+            _warn_of_archives(matches)
             paths, others = _sift(sorted(filter(is_cloud, matches)))
         if others:
-            names = ", ".join(path.name for path in others[:5])
-            more = " and more" if len(others) > 5 else ""
-            log.info("Passing over text with no table of points: %s%s", names, more)
+            notice("Passing over text with no table of points: %s", _some_names(others))
         if not paths:
             raise _nothing_in(given)
         for path in paths:
@@ -53,10 +57,48 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(found.values())
 
 
+def _warn_of_unread(folder: Path) -> None:
+    """Name what lies beside a folder's clouds and may hold more. Our own results do not count."""
+    entries = _visible(folder)
+    _warn_of_archives(entries)
+    inner = [path for path in entries if path.is_dir() and not (path / RECORDS).is_dir()]
+    if nested := list(filter(_holds_clouds, inner)):
+        log.warning(
+            "%s has clouds in subfolders, which are not read: %s. Name those folders too, or give "
+            'the pattern "%s".',
+            folder,
+            _some_names(nested),
+            folder / "**" / "*",
+        )
+
+
+def _warn_of_archives(paths: list[Path]) -> None:
+    if packed := [path for path in paths if path.suffix.lower() in _PACKED]:
+        log.warning(
+            "Packed files are not read: %s. If they hold clouds, unpack them first.",
+            _some_names(packed),
+        )
+
+
+def _holds_clouds(folder: Path) -> bool:
+    files = (Path(home, name) for home, _, names in os.walk(folder) for name in names)
+    visible = (path for path in files if not path.name.startswith("."))
+    return any(p.suffix.lower() in _PACKED or (is_cloud(p) and holds_points(p)) for p in visible)
+
+
+def _some_names(paths: list[Path]) -> str:
+    more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+    return ", ".join(path.name for path in paths[:5]) + more
+
+
+def _visible(folder: Path) -> list[Path]:
+    with reading_path(folder):
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
 def _named_as_clouds(folder: Path) -> list[Path]:
     with reading_path(folder):
-        paths = (path for path in folder.iterdir() if not path.name.startswith("."))
-        return sorted(path for path in paths if is_cloud(path) and not path.is_dir())
+        return [path for path in _visible(folder) if is_cloud(path) and not path.is_dir()]
 
 
 def _scans_in(folder: Path) -> list[Path]:
@@ -76,6 +118,9 @@ def _sift(paths: list[Path]) -> tuple[list[Path], list[Path]]:
 def _nothing_in(given: Path) -> PointmillError:
     if not given.is_dir():
         return PointmillError(f"{given}: no point cloud file matches. Check the pattern.")
-    inner = [str(path) for path in sorted(given.iterdir()) if path.is_dir() and clouds_in(path)]
-    remedy = f"Name a folder inside it: {', '.join(inner[:5])}." if inner else "Check the path."
+    entries, remedy = _visible(given), "Check the path."
+    if inner := [path for path in entries if path.is_dir() and _holds_clouds(path)]:
+        remedy = f"Name a folder inside it: {', '.join(map(str, inner[:5]))}."
+    elif packed := [path for path in entries if path.suffix.lower() in _PACKED]:
+        remedy = f"Unpack {_some_names(packed)} first."
     return PointmillError(f"{given}: the folder has no point cloud files ({KNOWN}). {remedy}")

@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from pointmill.cloud import PointCloud
-from pointmill.crs import Crs, Units
+from pointmill.crs import Crs
+from pointmill.formats.projection import parse_crs
 from pointmill.formats.protocol import CHUNK_POINTS, Reader
 
 
 class MemoryReader(Reader):
-    format = "points in memory"
+    format, in_memory = "points in memory", True
 
     def __init__(self, cloud: PointCloud, name: str = "the cloud") -> None:
         self.name = name
@@ -19,10 +19,11 @@ class MemoryReader(Reader):
         self.fields = tuple(cloud.fields)
 
     def crs(self) -> Crs:
-        return replace(self._cloud.crs, units=self._cloud.crs.units or Units())
+        crs = self._cloud.crs
+        return parse_crs(crs.wkt) if crs.wkt and not crs.units else crs
 
     def identity(self) -> str:
-        digest = hashlib.sha256(repr(self._cloud.crs.units).encode())
+        digest = hashlib.sha256(repr(self._cloud.crs).encode())
         for name, values in {"": self._cloud.xyz, **self._cloud.fields}.items():
             digest.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
         return digest.hexdigest()

@@ -1,7 +1,9 @@
-"""From a coordinate system's description to its units, and from those units to metres."""
+"""From a coordinate system's description to its units and axes, and from those to metres."""
 
 import math
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,10 +15,23 @@ if TYPE_CHECKING:
     import pyproj
 
 GEOCENTRIC = Unit("geocentric metre", 1.0)  # no axis points up
+UNREADABLE = Crs("unreadable", unreadable=True)
 
 _ZONE_SPACING = 1e6  # metres between the planes of two adjacent meridians
+_MOST_DISTORTION = 0.05  # of lengths; training varies the scale by more
+_ZONE_METHODS = "Transverse|Oblique|Conic Conformal|Krovak|Cassini|New Zealand"  # true where used
+# The stored axes that become x, y and z, and their signs. Depths leave the plan as it is.
+_TURNS = {
+    "z": ([0, 1, 2], [1, 1, 1]),
+    "-z": ([0, 1, 2], [1, 1, -1]),
+    "y": ([0, 2, 1], [1, -1, 1]),
+    "-y": ([0, 2, 1], [1, 1, -1]),
+    "x": ([1, 2, 0], [1, 1, 1]),
+    "-x": ([1, 2, 0], [1, -1, -1]),
+}
 
 
+@lru_cache(maxsize=64)  # the files of a batch share a few
 def parse_system(text: str) -> "pyproj.CRS | None":
     """From WKT or a code such as `EPSG:2154`."""
     if not text.strip():
@@ -25,15 +40,17 @@ def parse_system(text: str) -> "pyproj.CRS | None":
 
     try:
         return pyproj.CRS.from_user_input(text)
-    except (pyproj.exceptions.CRSError, UnicodeError):
+    except (pyproj.exceptions.CRSError, UnicodeError, RecursionError):
         return None
 
 
+@lru_cache(maxsize=64)
 def parse_crs(text: str) -> Crs:
     if (system := parse_system(text)) is None:
-        return Crs()
+        return UNREADABLE if text.strip("\0 \r\n'\"") else Crs()
     horizontal, vertical = axis_units(system)
-    return Crs(system.name, system.to_wkt(), Units.of(horizontal, vertical) if horizontal else None)
+    units = Units.of(horizontal, vertical) if horizontal else None
+    return Crs(system.name, system.to_wkt(), units, up_axis(system), _distorting(system))
 
 
 def require_crs(given: object) -> Crs:
@@ -56,9 +73,22 @@ def as_wkt1(wkt: str) -> str:
     import pyproj
 
     try:
-        return pyproj.CRS(wkt).to_wkt("WKT1_GDAL") or wkt
+        older = pyproj.CRS(wkt).to_wkt("WKT1_GDAL") or wkt
     except pyproj.exceptions.CRSError:
         return wkt
+    before, after = parse_crs(wkt), parse_crs(older)
+    return older if (before.units, before.up) == (after.units, after.up) else wkt
+
+
+def local_wkt(units: Units, up: str | None) -> str:
+    """A system that says nothing but these units, and whether z is a depth."""
+    plan, height = (
+        f'LENGTHUNIT["{unit.name}",{unit.metres!r}]' for unit in (units.horizontal, units.vertical)
+    )
+    return (
+        f'ENGCRS["local",EDATUM["unknown"],CS[Cartesian,3],AXIS["x",east,{plan}],'
+        f'AXIS["y",north,{plan}],AXIS["z",{"down" if up == "-z" else "up"},{height}]]'
+    )
 
 
 def axis_units(system: "pyproj.CRS | None") -> tuple[Unit | None, Unit | None]:
@@ -69,10 +99,26 @@ def axis_units(system: "pyproj.CRS | None") -> tuple[Unit | None, Unit | None]:
         return GEOCENTRIC, None
     found: dict[bool, Unit] = {}
     for axis in system.axis_info:
-        vertical = axis.direction == "up"
+        vertical = axis.direction in ("up", "down")
         angular = system.is_geographic and not vertical
         found[vertical] = DEGREE if angular else linear(axis.unit_name, axis.unit_conversion_factor)
     return found.get(False), found.get(True)
+
+
+def up_axis(system: "pyproj.CRS | None") -> str | None:
+    directions = [axis.direction for axis in system.axis_info] if system else []
+    return "-z" if "down" in directions else "z" if "up" in directions else None
+
+
+def _distorting(system: "pyproj.CRS") -> str | None:
+    """The horizontal part of a system that is made for a continent or for the world."""
+    plan = system.sub_crs_list[0] if system.sub_crs_list else system
+    plan = plan.source_crs or plan if plan.is_bound else plan
+    if not (plan.is_projected and plan.coordinate_operation):
+        return None
+    return (
+        None if re.search(_ZONE_METHODS, plan.coordinate_operation.method_name) else plan.to_wkt()
+    )
 
 
 def linear(name: str, metres: float) -> Unit:
@@ -80,32 +126,71 @@ def linear(name: str, metres: float) -> Unit:
     return next(usual, Unit(name, metres))
 
 
+def distorts_at(wkt: str, x: float, y: float) -> bool:
+    """Whether lengths there are too far from true, as Web Mercator's are away from the equator."""
+    import pyproj
+
+    system, step = parse_system(wkt), 100.0
+    assert system is not None
+    longitudes, latitudes = to_degrees(wkt, np.array([x, x + step, x]), np.array([y, y, y + step]))
+    starts = np.repeat(longitudes[0], 2), np.repeat(latitudes[0], 2)
+    true = pyproj.Geod(ellps="WGS84").inv(*starts, longitudes[1:], latitudes[1:])[2]
+    scales = true / (step * system.axis_info[0].unit_conversion_factor)
+    return bool(np.isfinite(scales).all() and np.abs(scales - 1).max() > _MOST_DISTORTION)
+
+
+def to_degrees(wkt: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Longitudes and latitudes on the projection's own datum, so that no grid is ever needed."""
+    return _inverse(wkt).transform(x, y)
+
+
+@lru_cache(maxsize=16)
+def _inverse(wkt: str) -> "pyproj.Transformer":
+    import pyproj
+
+    system = pyproj.CRS(wkt)
+    return pyproj.Transformer.from_crs(system, system.geodetic_crs, always_xy=True)
+
+
 @dataclass(frozen=True)
 class ToMetres:
-    """Degrees go through a transverse Mercator on a whole meridian, which is true to 0.004%.
+    """Stored coordinates as true metres, with z up.
 
-    Adjacent files then share one plane, while those of other meridians are moved far off.
+    Degrees and the coordinates of a distorting `projection` go through a transverse Mercator on a
+    whole meridian, which is true to 0.004%. Adjacent files then share one plane, while those of
+    other meridians are moved far off.
     """
 
     units: Units
+    up: str = "z"
     meridian: int = 0
+    projection: str | None = None  # as WKT
 
     def __call__(self, xyz: np.ndarray) -> np.ndarray:
         horizontal, vertical = self.units.horizontal, self.units.vertical
-        if horizontal == vertical == METRE:
+        if horizontal == vertical == METRE and self.up == "z" and not self.projection:
             return xyz
-        with np.errstate(over="ignore"):
-            metres = xyz * [horizontal.metres, horizontal.metres, vertical.metres]
-        if horizontal == DEGREE:
+        axes, signs = _TURNS[self.up]
+        metres = xyz.take(axes, axis=1)
+        if horizontal == DEGREE or self.projection:
             from pyproj import Proj
 
+            plan = metres[:, 0], metres[:, 1]
+            degrees = to_degrees(self.projection, *plan) if self.projection else plan
             east = self.meridian * _ZONE_SPACING
             plane = Proj(proj="tmerc", lon_0=self.meridian, x_0=east, ellps="WGS84")
-            metres[:, 0], metres[:, 1] = plane(xyz[:, 0], xyz[:, 1])
+            metres[:, 0], metres[:, 1] = plane(*degrees)
+            horizontal = METRE
+        with np.errstate(over="ignore"):
+            metres *= np.multiply(signs, [horizontal.metres, horizontal.metres, vertical.metres])
         return metres
 
     def bounds(self, stored: np.ndarray) -> np.ndarray:
-        (left, front, low), (right, back, high) = stored
-        corners = self(np.array([[x, y, 0] for x in (left, right) for y in (front, back)]))
-        heights = np.array([[low], [high]]) * self.units.vertical.metres
-        return np.hstack([[corners[:, :2].min(axis=0), corners[:, :2].max(axis=0)], heights])
+        """From one 2 x 3 array of least and greatest coordinates to another."""
+        corners = self(np.stack(np.meshgrid(*stored.T), axis=-1).reshape(-1, 3))
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+def plan_of(xyz: np.ndarray, up: str) -> np.ndarray:
+    """The two stored coordinates that are level."""
+    return xyz[..., _TURNS[up][0][:2]]

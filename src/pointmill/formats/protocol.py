@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -52,9 +53,15 @@ class Reader(ABC):
     rewrites: Collection[str] = ()  # the suffixes that its own writer takes
     besides: Sequence[str] = ()  # what else it holds, which only its own writer keeps
     assumptions: Sequence[str] = ()  # what had to be guessed, with the option that settles it
+    created: date | None = None
+    in_memory = False
+    has_high_noise = True  # whether code 18 has that meaning, or is reserved
 
     def crs(self) -> Crs:
         return Crs()
+
+    def embed_crs(self, wkt: str) -> None:  # noqa: B027
+        """Have its own writer state this system, if the format has room for one."""
 
     def identity(self) -> str:
         """Differs once the points do."""

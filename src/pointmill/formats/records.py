@@ -41,5 +41,13 @@ def updated(records: np.ndarray, update: Update, schema: Schema, order: str = "<
     result = np.empty(len(records), [*((name, records.dtype[name]) for name in old), *new])
     result[old] = records
     for name, values in update.items():
-        result[schema.fields.get(name, name)] = values
+        stored = schema.fields.get(name, name)
+        result[stored] = as_stored(values, result.dtype[stored])
     return result
+
+
+def as_stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest values that a field can hold. An integer has no NaN, and gets 0 for it."""
+    if values.dtype.kind == "f" and dtype.kind in "iu":
+        values = np.nan_to_num(values).round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)

@@ -1,10 +1,12 @@
 """SemanticKITTI's layout: `sequences/08/velodyne/000000.bin`, with a `.label` for each scan."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 LABEL = np.dtype("<u4")  # the class in the low half, and the instance in the high one
+LABEL_SUFFIX = ".label"
 
 _FIRST_MOVING = 252
 _STILL = [10, 31, 30, 32, 16, 13, 18, 20]  # the code that each moving thing has when it stands
@@ -39,6 +41,29 @@ def submission_name(scan: Path) -> str | None:
     """Where the benchmark looks for the scan's result."""
     sequence = sequence_of(scan)
     return f"sequences/{sequence.name}/predictions/{scan.stem}.label" if sequence else None
+
+
+def label_results_in(folder: Path) -> dict[tuple[str | None, str], Path]:
+    """The `.label` results in a submission or any folder of it, by sequence, if known, and stem."""
+    found = {}
+    for home in (
+        "",
+        "predictions/",
+        "*/predictions/",
+        "sequences/*/predictions/",
+        "dataset/sequences/*/predictions/",
+    ):
+        for path in folder.glob(f"{home}[!.]*{LABEL_SUFFIX}"):
+            sequence = path.absolute().parent.parent.name
+            in_layout = path.absolute().parent.name == "predictions" and sequence.isdecimal()
+            found[sequence if in_layout else None, path.stem] = path
+    return found
+
+
+def label_result_of(scan: Path, results: Mapping[tuple[str | None, str], Path]) -> Path | None:
+    sequence = sequence_of(scan)
+    own = results.get((sequence.name if sequence else None, scan.stem))
+    return own or results.get((None, scan.stem)) if scan.suffix.lower() == ".bin" else None
 
 
 def semantic_codes(labels: np.ndarray) -> np.ndarray:

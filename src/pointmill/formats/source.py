@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,17 +10,28 @@ import numpy as np
 
 from pointmill.cloud import PointCloud, class_codes, finite_points
 from pointmill.crs import DEGREE, Crs, Units, parse_up
-from pointmill.errors import FormatError, LabelError, PointmillError
+from pointmill.errors import AssumptionError, FormatError, LabelError, PointmillError
 from pointmill.formats.conversion import convert
-from pointmill.formats.projection import GEOCENTRIC, ToMetres, require_crs
+from pointmill.formats.georeferencing import Georeference
+from pointmill.formats.measures import Measures, measure
+from pointmill.formats.projection import (
+    GEOCENTRIC,
+    ToMetres,
+    distorts_at,
+    plan_of,
+    require_crs,
+    to_degrees,
+)
 from pointmill.formats.protocol import Reader, Reading, Update
 from pointmill.formats.schema import plain
-from pointmill.formats.table import creator_for
+from pointmill.formats.semantic_kitti import LABEL_SUFFIX
+from pointmill.formats.sidecars import WAVEFORMS, Sidecar, find_sidecar
+from pointmill.formats.table import creator_for, is_copc_name, result_name
 from pointmill.outputs import Output
-from pointmill.progress import log
+from pointmill.progress import log, notice
+from pointmill.storage import stamp
 
 _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
-_SLOW_SCAN = 5_000_000  # points
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,7 @@ class Source:
 
     def __init__(self, reader: Reader, hints: Hints) -> None:
         self.reader, self.hints, self.name = reader, hints, reader.name
+        self._home = self.path.absolute()  # a worker has another working folder
         self.label_field = _label_field(reader, hints)
         self.fields = reader.fields
         if self.label_field and "classification" not in reader.fields:
@@ -73,17 +85,47 @@ class Source:
         return self.label_field == "classification"
 
     @cached_property
+    def georeference(self) -> Georeference:
+        return Georeference.of(self.reader, self.hints.crs)
+
+    @property
     def crs(self) -> Crs:
-        return self.reader.crs()
+        return self.georeference.crs
 
     @property
     def units(self) -> Units:
         return self.hints.units or self.crs.units or Units()
 
     @property
+    def has_units(self) -> bool:
+        """Whether the file or the user has said what they are."""
+        return bool(self.hints.units or self.crs.units)
+
+    @property
+    def up(self) -> str:
+        return self.hints.up or self.crs.up or "z"
+
+    def require_known_units(self) -> None:
+        """A description that we cannot read may well say feet."""
+        if self.crs.unreadable and not self.has_units:
+            raise AssumptionError(
+                f"{self.name}: its CRS is unreadable, so its units are unknown. Give the CRS with "
+                "--crs, or the units with --units."
+            )
+
+    def identity(self) -> str:
+        """Differs once the points do, or what is said of them."""
+        beside = self.georeference.file
+        return self.reader.identity() + (f" {stamp(beside)}" if beside else "")
+
+    def fields_named(self, name: str) -> list[str]:
+        """Those that are some spelling of it, as `GpsTime` is of `gps_time`."""
+        return [field for field in self.reader.fields if plain(field) == plain(name)]
+
+    @property
     def count(self) -> int:
         """Takes a pass over a file whose header does not have it."""
-        return self._measures[0] if self.reader.count is None else self.reader.count
+        return self._measures.count if self.reader.count is None else self.reader.count
 
     @cached_property
     def claimed_bounds(self) -> np.ndarray:
@@ -97,17 +139,21 @@ class Source:
                 f"{self.name}: its coordinates are geocentric, so z does not point up. Project it "
                 "first or, if its CRS is wrong, give --units."
             )
-        if self.units.horizontal != DEGREE:
-            return ToMetres(self.units)
-        clouds = (cloud[finite_points(cloud.xyz)] for cloud in self.reader.chunks((), 1))
-        first = next(filter(len, clouds), None)
-        longitude, latitude = np.median(first.xyz[:, :2], axis=0) if first else (0.0, 0.0)
+        units, projection = self.units, self.crs.distorting
+        if projection and self.crs.units and self.crs.units.horizontal == units.horizontal:
+            x, y = plan_of(self._middle(), self.up)
+            if distorts_at(projection, x, y):
+                longitude = to_degrees(projection, x, y)[0]
+                return ToMetres(units, self.up, round(float(longitude)), projection)
+        if units.horizontal != DEGREE:
+            return ToMetres(units, self.up)
+        longitude, latitude = plan_of(self._middle(), self.up)
         if abs(longitude) > 360 or abs(latitude) > 90:
             raise FormatError(
                 f"{self.name}: x = {longitude:.10g}, y = {latitude:.10g} is no longitude and "
                 "latitude, though it is said to be in degrees. Give its true units with --units."
             )
-        return ToMetres(self.units, round((longitude + 180) % 360 - 180))
+        return ToMetres(units, self.up, round((longitude + 180) % 360 - 180))
 
     def stored_chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         """In the file's units. `classification`, if asked for and there, is uint8."""
@@ -121,46 +167,80 @@ class Source:
         reading = self.reader.reading(self._stored(fields), threads)
 
         def write(output: Output, updates: Iterator[Update]) -> None:
+            wkt = self.georeference.wkt
             if output.suffix in self.reader.rewrites:
+                if wkt and self.georeference.given:
+                    self.reader.embed_crs(wkt)
                 reading.write(output, updates)
             else:
-                convert(self.reader, creator_for(output.path), output, updates, threads)
+                convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
+            for sidecar in self._sidecars(output):
+                sidecar.write(output)
 
         return Reading((self._metric(self._coded(c, fields)) for c in reading.chunks), write)
 
-    def check_output(self, path: Path, codes: Collection[int]) -> None:
-        """Raise if `path` could not be written with these class codes."""
-        if path.suffix.lower() in self.reader.rewrites:
+    def check_output(self, output: Output, codes: Collection[int]) -> None:
+        """Raise if it could not be written with these class codes, and warn of what it drops."""
+        if is_copc_name(output.path):
+            raise FormatError(
+                f"{output}: pointmill does not write COPC, and other programs would take a file "
+                f"of this name for it. Name it {result_name(output.path)}."
+            )
+        rewritten = output.suffix in self.reader.rewrites
+        if rewritten:
             self.reader.check_rewrite(codes)
         else:
-            creator_for(path)
+            creator_for(output.path)
+        sidecars = self._sidecars(output)
+        for sidecar in sidecars:
+            sidecar.claim(output)
+        if rewritten:
+            return
+        lost = [*self.reader.besides, *([self._waveforms.name] if self._waveforms else [])]
+        stated = sidecars or "crs" in creator_for(output.path).holds
+        if self.crs.name and not (stated and self.crs.wkt):
+            lost.append("the CRS")
+        if lost:
+            log.warning("%s has no room for %s of %s.", output, ", ".join(lost), self.name)
 
     def assumptions(self) -> list[tuple[str, str]]:
         """What had to be guessed, each with the cloud's name, for `tell_assumptions`."""
         found = list(self.reader.assumptions)
-        if not (self.hints.units or self.crs.units):
-            degrees = _looks_geographic(self._stored_bounds)
-            remedy = "They look like degrees; if so," if degrees else "If they are not,"
-            option = "--units degree" if degrees else "--units"
-            found.append(f"no CRS, so coordinates are taken as metres. {remedy} give {option}.")
+        if not (self.has_units or self.reader.in_memory):
+            found.append(
+                "no CRS, so coordinates are taken as metres. If they are not, give --units."
+            )
         return [(self.name, assumption) for assumption in found]
+
+    def _sidecars(self, output: Output) -> list[Sidecar]:
+        rewritten = output.suffix in self.reader.rewrites
+        if output.suffix == LABEL_SUFFIX:
+            return []
+        holds_crs = "crs" in creator_for(output.path).holds
+        found = [self.georeference.sidecar(rewritten=rewritten, holds_crs=holds_crs)]
+        if rewritten and self._waveforms:
+            found.append(Sidecar(WAVEFORMS, self._waveforms))
+        return list(filter(None, found))
+
+    @cached_property
+    def _waveforms(self) -> Path | None:
+        is_las = ".las" in self.reader.rewrites
+        return find_sidecar(self._home, WAVEFORMS) if is_las else None
+
+    def _middle(self) -> np.ndarray:
+        """A stored position among the points, which a header may not have."""
+        clouds = (cloud[finite_points(cloud.xyz)] for cloud in self.reader.chunks((), 1))
+        first = next(filter(len, clouds), None)
+        return np.median(first.xyz, axis=0) if first else np.zeros(3)
 
     @property
     def _stored_bounds(self) -> np.ndarray:
         claimed = self.reader.claimed_bounds
-        return self._measures[1] if claimed is None else claimed
+        return self._measures.bounds if claimed is None else claimed
 
     @cached_property
-    def _measures(self) -> tuple[int, np.ndarray]:
-        count, bounds = 0, np.full((2, 3), np.nan)
-        for cloud in self.reader.chunks((), 1):
-            if count <= _SLOW_SCAN < count + len(cloud):
-                log.info("Measuring %s, whose header does not give its extent", self.name)
-            count += len(cloud)
-            if len(xyz := cloud.xyz[finite_points(cloud.xyz)]):
-                bounds[0] = np.fmin(bounds[0], [axis.min() for axis in xyz.T])
-                bounds[1] = np.fmax(bounds[1], [axis.max() for axis in xyz.T])
-        return count, bounds
+    def _measures(self) -> Measures:
+        return measure(self.reader)
 
     def _stored(self, fields: Collection[str]) -> list[str]:
         labels = [self.label_field] if self.label_field and "classification" in fields else []
@@ -176,7 +256,10 @@ class Source:
         return PointCloud(cloud.xyz, {**cloud.fields, "classification": codes})
 
     def _metric(self, cloud: PointCloud) -> PointCloud:
-        return replace(cloud, xyz=self.to_metres(cloud.xyz))
+        fields = dict(cloud.fields)
+        if "intensity" in fields and self.reader.claimed_bounds is None:  # LAS's has no sign
+            fields["intensity"] = self._measures.positive(fields["intensity"])
+        return PointCloud(self.to_metres(cloud.xyz), fields)
 
 
 def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
@@ -186,12 +269,7 @@ def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
         owners[assumption].append(name)
     for assumption, names in owners.items():
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        log.info("%s%s: %s", names[0], more, assumption)
-
-
-def _looks_geographic(bounds: np.ndarray) -> bool:
-    width, depth, height = bounds[1] - bounds[0]
-    return bool(np.abs(bounds[:, :2]).max() <= 360 and max(width, depth) < 0.5 and height > 5)
+        notice("%s%s: %s", names[0], more, assumption)
 
 
 def _label_field(reader: Reader, hints: Hints) -> str | None:

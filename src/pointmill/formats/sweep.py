@@ -25,13 +25,16 @@ _FEWEST_TO_COMPARE = 200  # values
 class SweepFile(Reader):
     """The file does not say how wide its rows are, so the values must show it.
 
-    In SemanticKITTI's layout, the `.label` file of a scan gives the field `label`.
+    In SemanticKITTI's layout, the `.label` file of a scan gives the field `label`. `labels`
+    names another in its place.
     """
 
     rewrites = (".label",)
     count: int
 
-    def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, original: Original, columns: Sequence[str] | None, labels: Path | None = None
+    ) -> None:
         self._original, self.name = original, original.name
         with original.open() as stream:
             data = stream.read(_SAMPLE_BYTES)
@@ -48,7 +51,7 @@ class SweepFile(Reader):
                 "it is cut short, or its rows are neither KITTI's x, y, z, intensity nor nuScenes' "
                 "x, y, z, intensity, ring in float32. Name the values of a row with --columns."
             )
-        labels = semantic_kitti.labels_of(Path(self.name))
+        labels = labels or semantic_kitti.labels_of(Path(self.name))
         self._labels = Original(labels) if labels else None
         self.fields = (*self._schema.fields, "label") if labels else tuple(self._schema.fields)
         self.format = {_KITTI: "KITTI scan", _NUSCENES: "nuScenes scan"}.get(names, "float32 rows")

@@ -30,6 +30,7 @@ class Format:
     holds_points: Callable[[Path], bool] = lambda path: True  # for a suffix that other files share
 
 
+_COPC = ".copc.laz"
 _LAS = Format(LasFile, Creator(create_las, ["crs"]))
 _TEXT = Format(TextFile, Creator(create_text, ["nan", "text"]), holds_table)
 
@@ -51,10 +52,16 @@ FORMATS = {
 }
 
 
+def is_copc_name(path: Path) -> bool:
+    return path.name.lower().endswith(_COPC)
+
+
 def result_name(path: Path) -> str:
     """The path that a file's result has within a folder."""
     if name := submission_name(path):
         return name
+    if is_copc_name(path):
+        return path.name[: -len(_COPC)] + path.suffix
     known = FORMATS.get(path.suffix.lower())
     return path.stem + known.result if known and isinstance(known.result, str) else path.name
 

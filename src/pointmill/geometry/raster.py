@@ -31,8 +31,8 @@ def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
     groups = group_by_square(xyz, cell * BLOCK)
     if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 3):
         raise PointmillError(
-            f"The points lie {cell * BLOCK:g} m or more apart, too far to classify. Check that "
-            "their coordinates are in metres, and that the file is not damaged."
+            f"The points lie {cell * BLOCK:g} m or more apart, too far to classify. Give their "
+            "true --units, or check that the file is not damaged."
         )
     cells = np.tile(_EMPTY, (len(groups.counts), 1, BLOCK, BLOCK))
     _splat(xyz, brightness, cell, groups.squares, groups.counts, groups.order, cells)

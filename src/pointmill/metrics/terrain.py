@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import NOISE_CODES
+from pointmill.config.classes import GROUND
 from pointmill.geometry.ground import Ground
 from pointmill.geometry.squares import Square
 
@@ -33,7 +34,8 @@ class TerrainComparison:
 
     def __init__(self, reference: Collection[int], predicted: Collection[int]) -> None:
         self._codes = list(reference), list(predicted)
-        self._left_out = [code for code in _LEFT_OUT if code not in reference]
+        is_las = GROUND in reference
+        self._left_out = [code for code in _LEFT_OUT if is_las and code not in reference]
         self._truth, self._found = Ground(_SQUARE), Ground(_SQUARE)
 
     def add(self, xyz: np.ndarray, reference: np.ndarray, predicted: np.ndarray) -> None:

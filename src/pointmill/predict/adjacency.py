@@ -7,18 +7,22 @@ import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import FARTHEST, PointCloud
 from pointmill.errors import PointmillError, explaining_os_errors
 from pointmill.formats.source import Source
 from pointmill.geometry.context import context_reach
 from pointmill.geometry.raster import BLOCK, Blocks, Raster, rasterize
+from pointmill.geometry.rectangles import touching_pairs, within
 from pointmill.predict.classifier import Advance, Labeller
+from pointmill.predict.flight_lines import FlightLog
+from pointmill.progress import meter
 from pointmill.storage import SCRATCH_REMEDY
+from pointmill.tasks.segmentation.assumptions import vetted
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Loan, fields_to_read, pack
 from pointmill.threads import map_in_waves
@@ -28,28 +32,48 @@ _MOST_OVERLAP = 0.3  # of the smaller file; more means another scan of the same 
 
 @dataclass(frozen=True)
 class Place:
-    """A file, its 2 x 2 bounds in plan, and the files of its batch that lie next to it."""
+    """A file, its 2 x 2 bounds in plan, and the files of its batch that are context for it.
+
+    `neighbours` lie next to it. `lines` overlap it, and are other flight lines of its survey.
+    """
 
     file: Source
     box: np.ndarray
-    neighbours: dict[Path, np.ndarray]
+    neighbours: dict[Path, np.ndarray] = field(default_factory=dict)
+    lines: list[Source] = field(default_factory=list)
 
     @property
     def path(self) -> Path:
         return self.file.path
 
 
-def find_places(files: Sequence[Source], spec: SegmentationSpec) -> dict[Path, Place]:
+def find_places(
+    files: Sequence[Source], spec: SegmentationSpec, threads: int = 1
+) -> dict[Path, Place]:
     """By the headers' bounds. Where those are wrong, a file only goes without the help."""
-    boxes = np.array([file.claimed_bounds[:, :2] for file in files]).reshape(-1, 2, 2)
-    with np.errstate(all="ignore"):
-        areas = (boxes[:, 1] - boxes[:, 0]).prod(axis=1) * [file.count > 0 for file in files]
-        places = {}
-        for file, box, area in zip(files, boxes, areas, strict=True):
-            shared = np.minimum(boxes[:, 1], box[1]) - np.maximum(boxes[:, 0], box[0])
-            apart = shared.clip(min=0).prod(axis=1) < _MOST_OVERLAP * np.minimum(areas, area)
-            near = np.flatnonzero(apart & (shared > -spec.widest_margin).all(axis=1)).tolist()
-            places[file.path] = Place(file, box, {files[i].path: boxes[i] for i in near})
+    places = {file.path: Place(file, file.claimed_bounds[:, :2]) for file in files}
+    located = [p for p in places.values() if p.file.count and (np.abs(p.box) < FARTHEST).all()]
+    located = [place for place in located if (place.box[1] > place.box[0]).all()]
+    boxes = np.array([place.box for place in located]).reshape(-1, 2, 2)
+    areas = np.ptp(boxes, axis=1).prod(axis=1)
+    flights, reach = FlightLog(threads), np.array([[-0.5], [0.5]]) * spec.widest_margin
+    with meter("Finding neighbours", len(located)) as bar:
+        for index, others in touching_pairs(boxes + reach):
+            place, (low, high) = located[index], boxes[index]
+            sides = np.minimum(boxes[others, 1], high) - np.maximum(boxes[others, 0], low)
+            shares = sides.clip(min=0).prod(axis=1) / np.minimum(areas[others], areas[index])
+            overlapping = (sides.min(axis=1) > spec.margin) & (spec.sensor == "aerial")
+            for other, share, overlaps in zip(others, shares, overlapping, strict=True):
+                partner = located[other]
+                if overlaps and flights.complementary(place.file, partner.file):
+                    place.lines.append(partner.file)
+                    partner.lines.append(place.file)
+                elif share < _MOST_OVERLAP:
+                    place.neighbours[partner.path] = partner.box
+                    partner.neighbours[place.path] = place.box
+            bar.advance(1)
+    for place in located:  # a line and its copy count once
+        place.lines[:] = {flights.flight(line): line for line in place.lines}.values()
     return places
 
 
@@ -59,15 +83,15 @@ def lend(classifier: Labeller, place: Place, advance: Advance) -> dict[Path, Loa
     boxes = list(place.neighbours.values())
 
     def pick(cloud: PointCloud) -> tuple[Blocks, list[tuple[np.ndarray, np.ndarray]]]:
-        packed = pack(cloud, layout, classifier.options.keep)
+        packed = pack(cloud, layout, classifier.kept.hidden)
         xyz, values = packed.xyz, packed.values
-        rims = [_within(xyz, box, spec.widest_margin) & ~_within(xyz, box, -1e-3) for box in boxes]
+        rims = [within(xyz, box, spec.widest_margin) & ~within(xyz, box, -1e-3) for box in boxes]
         blocks = rasterize(xyz, layout.brightness(values), spec.context_cell)
         return blocks, [(xyz[rim], values[rim]) for rim in rims]
 
     raster, picked = Raster(spec.context_cell), []
     try:
-        chunks = place.file.chunks(fields_to_read(spec), threads)
+        chunks = vetted(place.file.chunks(fields_to_read(spec), threads), place.file, spec)
         for blocks, rims in map_in_waves(classifier.pool, pick, chunks, threads):
             raster.merge(blocks)
             picked.append(rims)
@@ -80,16 +104,10 @@ def lend(classifier: Labeller, place: Place, advance: Advance) -> dict[Path, Loa
     reach += spec.widest_margin + side / 2
     loans = {}
     for (path, box), rim in zip(place.neighbours.items(), zip(*picked, strict=True), strict=True):
-        near = _within((blocks.squares + 0.5) * side, box, reach)
+        near = within((blocks.squares + 0.5) * side, box, reach)
         xyz, values = map(np.concatenate, zip(*rim, strict=True))
         loans[path] = Loan(xyz, values, Blocks(blocks.squares[near], blocks.cells[near]))
     return loans
-
-
-def _within(points: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
-    x, y = points[:, 0], points[:, 1]
-    (left, front), (right, back) = box[0] - reach, box[1] + reach
-    return (x >= left) & (x <= right) & (y >= front) & (y <= back)
 
 
 class Lender:

@@ -1,19 +1,21 @@
 """Many files: check them all, skip what is done, run the rest, and account for each."""
 
 import time
-from collections.abc import Collection, Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pointmill import extras
-from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes
+from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes, code_name
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
-from pointmill.formats.source import tell_assumptions
+from pointmill.formats.finding import find_clouds
+from pointmill.formats.source import Source, tell_assumptions
 from pointmill.formats.table import result_name
 from pointmill.outputs import Output
 from pointmill.predict.adjacency import Place, find_places
@@ -22,9 +24,8 @@ from pointmill.predict.job import FileReport, Job
 from pointmill.predict.local import run_locally
 from pointmill.predict.outcomes import Report
 from pointmill.predict.receipts import Receipt
-from pointmill.predict.targets import PathLike, names_folder, plan_targets
-from pointmill.progress import Meter, counted, log, meter
-from pointmill.storage import remove_drafts, require_folder
+from pointmill.predict.targets import PathLike, folder_of, names_folder, plan_targets, reserving
+from pointmill.progress import Meter, collecting_warnings, counted, log, meter
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,16 @@ class BatchReport(Report):
         points = sum(file.points for file in self.files)
         return super().to_dict() | {"points": points, "files": [*map(self._describe, self.files)]}
 
+    def summary(self, out: object) -> str:
+        kept = Counter[int]()
+        for file in self.files:
+            kept.update(dict(file.kept) if file.status == "done" else {})
+        if not kept:
+            return super().summary(out)
+        las = self.classes.follows_las
+        parts = (f"{points:,} {code_name(c, las)} ({c})" for c, points in sorted(kept.items()))
+        return f"{super().summary(out)}\nKept as they were: {', '.join(parts)}."
+
     def _work(self, files: str, out: object) -> str:
         points = sum(file.points for file in self.files if file.status == "done")
         return (
@@ -43,101 +54,114 @@ class BatchReport(Report):
         )
 
     def _describe(self, file: FileReport) -> dict[str, Any]:
-        pairs = file.pairs
-        after = pairs.sum(axis=0)
+        before, after = np.zeros((2, 256), np.int64)
+        for old, new, points in file.changes:
+            before[old] += points
+            after[new] += points
         counts = self.classes.totals(after).tolist()
+        before[self.classes.index_of_code != IGNORED] = before[list(UNLABELLED_CODES)] = 0
         return {
             **file.to_dict(),
             "points": file.points,
             "class_counts": dict(zip(self.classes.names, counts, strict=True)),
-            "code_counts": {str(code): int(after[code]) for code in np.flatnonzero(after)},
+            "code_counts": _by_code(after),
             "kept": file.points - int(after.sum()),
-            "lost_codes": {str(c): n for c, n in lost_codes(pairs, self.classes).items()},
+            "kept_codes": {str(code): points for code, points in file.kept},
+            "lost_codes": _by_code(before),
         }
 
 
-def lost_codes(pairs: np.ndarray, classes: Classes) -> dict[int, int]:
-    """The points that had a real label which the model does not know, by that label."""
-    before = pairs.sum(axis=1) * (classes.index_of_code == IGNORED)
-    return {int(c): int(before[c]) for c in np.flatnonzero(before) if c not in UNLABELLED_CODES}
-
-
-def warn_of_lost_codes(pairs: np.ndarray, classes: Classes) -> None:
-    if lost := lost_codes(pairs, classes):
-        log.warning(
-            "%s points lost a code that the model does not know (%s). "
-            "To leave them as they are, add those codes to --keep.",
-            f"{sum(lost.values()):,}",
-            ", ".join(f"{points:,} of code {code}" for code, points in lost.items()),
-        )
-
-
-def warn_of_input(
-    classifier: Classifier, name: str, filled_fields: Collection[str], oddity: str | None
-) -> None:
-    classifier.layout.warn_of_missing(filled_fields, name)
-    if oddity:
-        log.warning(
-            "%s %s. Check its units and the result, or fine-tune with --init.", name, oddity
-        )
+def _by_code(points: np.ndarray) -> dict[str, int]:
+    return {str(code): int(points[code]) for code in np.flatnonzero(points)}
 
 
 def run_batch(
-    classifier: Classifier, paths: Sequence[Path], out: PathLike | None, scheduler: str | None
+    classifier: Classifier,
+    inputs: Iterable[PathLike],
+    out: PathLike | None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
 ) -> BatchReport:
     """With no `out`, the files are classified for their reports alone."""
     started = time.monotonic()
-    if scheduler:
+    if scheduler not in (None, "", "local"):
         extras.require("dask", "A batch on a scheduler")
-    targets = {} if out is None else plan_targets(paths, out, result_name)
-    reports: dict[Path, FileReport] = {}
+    with collecting_warnings() as warnings:
+        paths = find_clouds(inputs)
+        batch = _Batch(classifier, paths, out)
+        with nullcontext() if out is None else reserving(out, batch.targets.values()):
+            places = find_places(batch.open_files(), classifier.spec, classifier.threads)
+            if jobs := batch.plan_jobs(places, overwrite):
+                with (
+                    meter("Classifying", sum(j.place.file.count for j in jobs), "points") as bar,
+                    closing(_run(classifier, jobs, places, bar, scheduler)) as finished,
+                ):
+                    for report in finished:
+                        for warning in report.warnings if scheduler else ():
+                            log.warning("%s", warning)
+                        batch.finish(report)
+    seconds, reports = time.monotonic() - started, [batch.reports[path] for path in paths]
+    warnings += [w for file in reports if file.status == "skipped" for w in file.warnings]
+    return BatchReport.of(classifier.model, seconds, reports, warnings, classifier.spec.scheme)
 
-    def record(report: FileReport) -> None:
-        reports[report.input] = report
+
+class _Batch:
+    """The account of each file, from its opening to its receipt."""
+
+    def __init__(self, classifier: Classifier, paths: list[Path], out: PathLike | None) -> None:
+        self._classifier, self._paths, self._out = classifier, paths, out
+        self.targets = {} if out is None else plan_targets(paths, out, result_name)
+        self.reports: dict[Path, FileReport] = {}
+        self._receipts: dict[Path, Receipt] = {}
+        self._warnings: dict[Path, list[str]] = defaultdict(list)
+
+    def open_files(self) -> list[Source]:
+        files = []
+        with meter("Opening", len(self._paths)) as bar:
+            for path in self._paths:
+                with self._attempting(path):
+                    file = open_cloud(path, self._classifier.options.hints)
+                    self._classifier.check(file)
+                    self._warnings[path] += [f"{n}: {text}" for n, text in file.assumptions()]
+                    files.append(file)
+                bar.advance(1)
+        tell_assumptions(assumption for file in files for assumption in file.assumptions())
+        return files
+
+    def plan_jobs(self, places: dict[Path, Place], overwrite: bool) -> list[Job]:
+        """For the files that are neither up to date nor refused."""
+        if self._out is None:
+            return [Job(place, None) for place in places.values()]
+        jobs, folder, may_skip = [], folder_of(self._out), names_folder(self._out)
+        for path, place in places.items():
+            with self._attempting(path):
+                target = self.targets[path]
+                self._receipts[path] = Receipt.of(self._classifier, place, target, folder)
+                if may_skip and (earlier := self._receipts[path].redeem()):
+                    self.reports[path] = earlier
+                    continue
+                output = Output.claim(target, overwrite=overwrite, source=path, folder=folder)
+                self._classifier.check(place.file, output)
+                jobs.append(Job(place, output))
+        return jobs
+
+    def finish(self, report: FileReport) -> None:
+        report = replace(report, warnings=[*self._warnings[report.input], *report.warnings])
+        self.reports[report.input] = report
         if report.error:
             log.error("%s", report.error)
-        elif report.status == "done" and report.changes:
-            warn_of_input(classifier, str(report.input), report.filled_fields, report.oddity)
+        elif report.input in self._receipts:
+            self._receipts[report.input].issue(report)
 
-    files = []
-    for path in paths:
+    @contextmanager
+    def _attempting(self, path: Path) -> Iterator[None]:
+        """Bad input fails this file alone."""
         try:
-            classifier.check(file := open_cloud(path, classifier.options.hints), targets.get(path))
-            files.append(file)
+            with collecting_warnings(this_thread_only=True) as warnings:
+                yield
+            self._warnings[path] += warnings
         except PointmillError as error:
-            record(FileReport.failure(path, error))
-
-    tell_assumptions(assumption for file in files for assumption in file.assumptions())
-    places = find_places(files, classifier.spec)
-    jobs = []
-    receipts = {}
-    for file in files:
-        target = targets.get(file.path)
-        job = Job(places[file.path], target and Output.claim(target, overwrite=True))
-        if out is not None and job.target and names_folder(out):
-            receipts[file.path] = Receipt(classifier, job.place, job.target.path, Path(out))
-        if file.path in receipts and (earlier := receipts[file.path].redeem()):
-            record(earlier)
-        else:
-            jobs.append(job)
-
-    if jobs:
-        if jobs[0].target:
-            require_folder(jobs[0].target.path.parent)
-        with (
-            meter("Classifying", sum(job.place.file.count for job in jobs), "points") as bar,
-            closing(_run(classifier, jobs, places, bar, scheduler)) as finished,
-        ):
-            for report in finished:
-                if report.status == "done" and report.input in receipts:
-                    receipts[report.input].issue(report)
-                if report.input in targets:
-                    remove_drafts(targets[report.input])
-                record(report)
-
-    seconds = time.monotonic() - started
-    in_order = [reports[path] for path in paths]
-    return BatchReport.of(classifier.model, seconds, in_order, classifier.spec.scheme)
+            self.finish(FileReport.failure(path, error))
 
 
 def _run(

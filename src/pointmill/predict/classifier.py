@@ -1,29 +1,32 @@
 """Classifying one cloud of any size: read it into tiles, run them, and put the answers in order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from pointmill.cloud import CONFIDENCE, HEIGHT, NOISE_CODES
-from pointmill.errors import PointmillError
+from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
 from pointmill.geometry.squares import Square
 from pointmill.metrics.confusion import count_pairs
 from pointmill.metrics.terrain import TerrainComparison, TerrainError
+from pointmill.outputs import Output
 from pointmill.predict import heights
+from pointmill.predict.keeping import Keep, KeptCodes, close_ground
 from pointmill.predict.scale import spec_for
+from pointmill.progress import log
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
 from pointmill.storage import Spill, require_scratch
+from pointmill.tasks.segmentation.assumptions import vetted
 from pointmill.tasks.segmentation.familiarity import unfamiliar
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.inputs import OUTPUT, check_graph, feature_widths, network_inputs
@@ -47,16 +50,23 @@ class Options:
     device: str | None = None
     threads: int | None = None
     tile_size: float | None = None
-    keep: tuple[int, ...] = NOISE_CODES
+    keep: Keep = field(default_factory=Keep)
     hints: Hints = field(default_factory=Hints)
     confidence: bool = False
     height: bool = False
     vegetation_limits: tuple[float, float] | None = None
     reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
 
-    @property
-    def adds_fields(self) -> bool:
-        return self.confidence or self.height
+
+@dataclass(frozen=True)
+class AddedFields:
+    """The names under which one file gets each of these. There may be none."""
+
+    confidence: list[str]
+    height: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.confidence or self.height)
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Answer:
 
     before: np.ndarray  # the codes that the points came with
     codes: np.ndarray
-    classified: np.ndarray  # indices of the points that went through the network
+    classified: np.ndarray  # indices of the points that were given a class
     scores: np.ndarray | None  # one row for each of `classified`
     added: Update  # the fields that the options ask for
 
@@ -80,8 +90,6 @@ class Answer:
 class Classification:
     answers: Iterator[Answer]  # each comes as soon as its tiles are done
     write: Writer
-    filled_fields: set[str]
-    oddity: str | None  # how the cloud is unlike the training data
     terrain_error: Callable[[], TerrainError | None]  # once the answers have run out
 
 
@@ -103,34 +111,65 @@ class Labeller:
         self.options, self.threads = options, thread_count(options.threads)
         self.spec, self._run = spec, run
         self.layout = FieldLayout(self.spec.fields)
+        self.kept = KeptCodes.of(options.keep, spec.scheme)
         spec.tile_size(options.tile_size)  # refuses one that does not suit
         if options.height or options.vegetation_limits:
             heights.require_classes(spec.scheme, bool(options.vegetation_limits))
         self.pool = ThreadPoolExecutor(self.threads, "pointmill-tile")
 
-    def check(self, source: Source, target: Path | None = None) -> None:
+    def check(self, source: Source, target: Output | None = None) -> None:
         """Refuse what the header shows to be hopeless. A file with no extent in it is measured."""
         self.layout.require(self.layout.available(source.fields), source.name)
+        source.require_known_units()
+        source.claimed_bounds  # noqa: B018 (raises if the file cannot be measured)
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
-        source.claimed_bounds  # noqa: B018 (raises if the file cannot be measured)
+
+    def added_fields(self, source: Source) -> AddedFields:
+        """Those that the options ask for, and those of an earlier result, which would be stale."""
+
+        def names(ours: str, asked: bool) -> list[str]:
+            if asked:
+                return source.fields_named(ours) or [ours]
+            return [name for name in source.fields if name == ours]
+
+        height = names(HEIGHT, self.options.height) if self.spec.scheme.ground is not None else []
+        return AddedFields(names(CONFIDENCE, self.options.confidence), height)
 
     @contextmanager
     def classify(
-        self, source: Source, loans: Iterable[Loan], advance: Advance, *, scores: bool = False
+        self,
+        source: Source,
+        loans: Iterable[Loan],
+        advance: Advance,
+        *,
+        lines: Sequence[Source] = (),
+        scores: bool = False,
     ) -> Iterator[Classification]:
-        """`advance` hears of `source.count` points in all, and may raise to stop the work."""
-        scores |= self.options.confidence
-        spec = spec_for(source, self.spec, self.threads)
+        """`advance` hears of `source.count` points in all, and may raise to stop the work.
+
+        `loans` come from adjacent files, and `lines` are the flight lines that overlap this one.
+        """
+        fields, hidden = fields_to_read(self.spec), self.kept.hidden
+        reading = source.reading(fields, self.threads)
+        chunks = vetted(reading.chunks, source, self.spec)
+        added = self.added_fields(source)
+        scores |= bool(added.confidence)
+        spec = spec_for(source, self.spec, self.threads, lines)
         survey = Survey(spec, self._tile_size_for(source, spec), spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
         size = survey.scratch_bytes(source.count) + source.reader.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
         with closing(survey), closing(results):
-            reading = source.reading(fields_to_read(self.spec), self.threads)
-            for points in survey.load(reading.chunks, self.options.keep, self.pool, self.threads):
+            for points in survey.load(chunks, hidden, self.pool, self.threads):
                 advance(points * _READING_SHARE)
             survey.require_fields(source.name)
+            for line in lines:
+                with suppress(FormatError):  # reported when that file's own turn comes
+                    theirs, box = line.chunks(fields, self.threads), source.claimed_bounds[:, :2]
+                    for _ in survey.borrow_overlap(theirs, hidden, box):
+                        advance(0)
+            self._warn_of_input(source, survey)
             for loan in loans:
                 survey.borrow(loan)
             advance((source.count - len(survey.positions)) * (1 - _READING_SHARE))
@@ -139,12 +178,16 @@ class Labeller:
             ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
             with closing(map_ahead(self.pool, work, survey.tiles(), ahead)) as done:
                 yield Classification(
-                    self._in_order(survey, results, done, source.units.vertical.metres, advance),
+                    self._in_order(source, added, survey, results, done, advance),
                     reading.write,
-                    survey.filled_fields,
-                    unfamiliar(survey),
                     partial(self._terrain_error, survey, results),
                 )
+
+    def _warn_of_input(self, source: Source, survey: Survey) -> None:
+        if len(survey.positions):
+            self.layout.warn_of_missing(survey.filled_fields, source.name)
+        if oddity := unfamiliar(survey):
+            log.warning("%s %s. Check the result, or fine-tune with --init.", source.name, oddity)
 
     def scores(self, source: Source) -> np.ndarray:
         """For a cloud with no neighbours."""
@@ -174,52 +217,73 @@ class Labeller:
             logits = self._run(network_inputs(patch, survey.spec))[OUTPUT]
             if (noise := self.spec.scheme.low_noise) is not None:
                 logits[survey.clumped(patch, origin), noise] = _CERTAIN
+            if survey.code_counts[list(self.kept.closed_ground)].any():
+                close_ground(logits, self.spec.scheme)
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_SHARE))
         results.scatter(runs, rows)
 
     def _in_order(
-        self, survey: Survey, results: Spill, done: Iterator[None], unit: float, advance: Advance
+        self,
+        source: Source,
+        added: AddedFields,
+        survey: Survey,
+        results: Spill,
+        done: Iterator[None],
+        advance: Advance,
     ) -> Iterator[Answer]:
         """Tiles run in order of their first point, so early chunks are complete early.
 
-        Heights must wait for all of the ground. `unit` is the one to give them in, in metres.
+        Heights must wait for all of the ground.
         """
         first_slots = [runs[0, 0] for runs in survey.store.cores.runs.values()]
         finished = 0
         with closing(Spill(np.float32)) as above:
-            if self.options.height or self.options.vegetation_limits:
-                finished = len(list(done))
-                heights.measure_heights(survey, results, above, self.pool, partial(advance, 0))
+            if added.height or self.options.vegetation_limits:
+                finished, tick = len(list(done)), partial(advance, 0)
+                heights.measure_heights(survey, results, self.kept, above, self.pool, tick)
             for chunk in survey.chunks:
                 needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
                 for _ in range(finished, needed):
                     next(done)
                 finished = max(finished, needed)
-                yield self._answer(survey, results, above, chunk, unit)
+                yield self._answer(source, added, survey, results, above, chunk)
 
     def _answer(
-        self, survey: Survey, results: Spill, above: Spill, chunk: Chunk, unit: float
+        self,
+        source: Source,
+        added: AddedFields,
+        survey: Survey,
+        results: Spill,
+        above: Spill,
+        chunk: Chunk,
     ) -> Answer:
-        options, slots = self.options, (chunk.first_slot, chunk.slots)
+        scheme, slots = self.spec.scheme, (chunk.first_slot, chunk.slots)
         before = survey.codes.read(chunk.first_point, chunk.points)
-        positions, rows = survey.positions.read(*slots), results.read(*slots)
+        seen, rows = survey.positions.read(*slots), results.read(*slots)
+        stays = self.kept.stays[before[seen]]
+        free = np.flatnonzero(~stays) if stays.any() else slice(None)
+        positions, rows = seen[free], rows[free]
 
-        def everywhere(values: np.ndarray, rest: float) -> np.ndarray:
+        def everywhere(places: np.ndarray, values: np.ndarray, rest: float) -> np.ndarray:
             field = np.full(chunk.points, rest, np.float32)
-            field[positions] = values
+            field[places] = values
             return field
 
-        found, added = self.spec.scheme.written[heights.class_indices(rows)], {}
-        if options.vegetation_limits:
-            found = heights.split_vegetation(found, above.read(*slots), options.vegetation_limits)
-        if options.confidence:
-            added[CONFIDENCE] = everywhere(rows.max(axis=1), 0)
-        if options.height:
-            added[HEIGHT] = everywhere(above.read(*slots) / unit, np.nan)
+        written, (low_noise, high_noise) = scheme.written, NOISE_CODES
+        if scheme.follows_las and not source.reader.has_high_noise:
+            written[written == high_noise] = low_noise
+        found, fields = written[heights.class_indices(rows)], {}
+        if limits := self.options.vegetation_limits:
+            found = heights.split_vegetation(found, above.read(*slots)[free], limits)
+        for name in added.confidence:
+            fields[name] = everywhere(positions, rows.max(axis=1, initial=0), 0)
+        for name in added.height:
+            unit = source.units.vertical.metres
+            fields[name] = everywhere(seen, above.read(*slots) / unit, np.nan)
         codes = before.copy()
         codes[positions] = found
-        return Answer(before, codes, positions, rows if rows.ndim > 1 else None, added)
+        return Answer(before, codes, positions, rows if rows.ndim > 1 else None, fields)
 
     def _terrain_error(self, survey: Survey, results: Spill) -> TerrainError | None:
         if not self.options.reference_ground or (ground := self.spec.scheme.ground) is None:

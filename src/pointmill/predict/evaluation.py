@@ -11,6 +11,8 @@ from pointmill.config.classes import ClassesLike
 from pointmill.config.stacking import DEFAULT_TASK
 from pointmill.datasets.entries import task_at
 from pointmill.errors import ConfigError, PointmillError
+from pointmill.formats.finding import is_cloud
+from pointmill.outputs import Output
 from pointmill.predict.detection.scoring import score_boxes
 from pointmill.predict.saving import require_suffix
 from pointmill.predict.scoring import score_points
@@ -38,17 +40,21 @@ def evaluate(
     units: str | None = None,
     columns: str | Sequence[str] | None = None,
     label_field: str | None = None,
-    keep: Iterable[int] | None = None,
+    keep: str | Iterable[int] | None = None,
     tile_size: float | None = None,
     scheduler: str | None = None,
     iou: float | None = None,
+    up: str | None = None,
+    crs: object = None,
+    overwrite: bool = False,
 ) -> Any:
     """Score a model, or a folder of results by any tool, on labelled data.
 
     `classes` gives the codes or names that `data` has for each class. `save` is a folder for the
     results, and `report` an HTML file for the scores and pictures. `iou` is for boxes only, and
     the four before it for points only. A bad file is logged and listed in the result's `failed`,
-    and the others are still scored.
+    and the others are still scored. Without `overwrite`, only untouched outputs of ours are
+    replaced.
     """
     arguments = {
         "classes": classes or None,
@@ -63,6 +69,9 @@ def evaluate(
         "tile_size": tile_size,
         "scheduler": scheduler,
         "iou": iou,
+        "up": up,
+        "crs": crs,
+        "overwrite": overwrite or None,
     }
     given = {name: value for name, value in arguments.items() if value is not None}
     task = _task_for(Path(model), Path(data))
@@ -95,4 +104,11 @@ def _page(report: PathLike, model: PathLike, data: PathLike, given: dict[str, An
     require_folder(path.parent)
     settings = json.loads(json.dumps({"model": model, "data": data, **given}, default=str))
     title = f"Evaluation of {Path(model).absolute().name}"
-    return Page(path, title, f"The scores are for the labels in {data}.", settings)
+    output = Output.claim(path, overwrite="overwrite" in given, source=_most_private(Path(data)))
+    return Page(output, title, f"The scores are for the labels in {data}.", settings)
+
+
+def _most_private(data: Path) -> Path:
+    """The report has pictures of the data, so it is no more open than any file of it."""
+    files = (path for path in data.rglob("*") if is_cloud(path) and path.is_file())
+    return min(files, key=lambda path: path.stat().st_mode & 0o044, default=data)

@@ -47,7 +47,9 @@ def classify_again(classifier: Classifier, chosen: list[Path], among: list[Path]
         for path in chosen:
             found.append(codes := Spill(np.uint8))
             loans = lender.loans(path, bar.advance)
-            with classifier.classify(files[path], loans, bar.advance) as classification:
+            with classifier.classify(
+                files[path], loans, bar.advance, lines=places[path].lines
+            ) as classification:
                 for answer in classification.answers:
                     codes.append(answer.codes)
     return found

@@ -11,6 +11,7 @@ from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Clas
 from pointmill.errors import PointmillError
 from pointmill.geometry.ground import Ground
 from pointmill.geometry.squares import Square
+from pointmill.predict.keeping import KeptCodes
 from pointmill.storage import Spill
 from pointmill.tasks.segmentation.survey import Survey
 from pointmill.threads import map_ahead
@@ -36,7 +37,9 @@ def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float
 def require_classes(classes: Classes, split: bool) -> None:
     if classes.ground is None:
         raise PointmillError("Heights need a model with a class for ground (code 2). Use another.")
-    standard = classes.written[classes.ground] == GROUND  # else 3, 4 and 5 may be anything
+    standard = (
+        classes.follows_las and classes.written[classes.ground] == GROUND
+    )  # else 3, 4 and 5 may be anything
     if split and not (standard and np.isin(classes.written, VEGETATION_LAYERS).any()):
         raise PointmillError(
             f"Splitting needs a model that writes ground as {GROUND} and plants as {VEGETATION}."
@@ -44,7 +47,12 @@ def require_classes(classes: Classes, split: bool) -> None:
 
 
 def measure_heights(
-    survey: Survey, labels: Spill, heights: Spill, pool: Executor, tick: Callable[[], None]
+    survey: Survey,
+    labels: Spill,
+    kept: KeptCodes,
+    heights: Spill,
+    pool: Executor,
+    tick: Callable[[], None],
 ) -> None:
     """Fills `heights`, in metres. Both it and the class indices in `labels` go by slot.
 
@@ -58,7 +66,9 @@ def measure_heights(
 
     with closing(Ground(survey.store.size)) as ground:
         for runs in cores.pieces():
-            ground.add(cores.xyz.gather(runs)[class_indices(labels.gather(runs)) == index])
+            codes, found = cores.values.gather(runs)[:, -1], class_indices(labels.gather(runs))
+            is_ground = np.where(kept.stays[codes], kept.is_ground[codes], found == index)
+            ground.add(cores.xyz.gather(runs)[is_ground])
         ground.squares()
         with closing(map_ahead(pool, measure, survey.tiles(), _TILES_AHEAD)) as done:
             for _ in done:

@@ -15,6 +15,7 @@ from pointmill.outputs import Output
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Advance, Labeller
 from pointmill.predict.outcomes import Outcome
+from pointmill.progress import collecting_warnings
 from pointmill.storage import require_space
 from pointmill.tasks.segmentation.survey import Loan
 
@@ -29,17 +30,13 @@ class Job:
 class FileReport(Outcome):
     points: int = 0
     changes: list[list[int]] = field(default_factory=list)  # code before, code after, points
-    filled_fields: list[str] = field(default_factory=list)
-    oddity: str | None = None
+    kept: list[list[int]] = field(default_factory=list)  # code, points
     terrain: TerrainError | None = None
 
     @property
     def pairs(self) -> np.ndarray:
         """256 x 256 counts of the classified points, by code before and after."""
-        pairs = np.zeros((256, 256), np.int64)
-        for before, after, points in self.changes:
-            pairs[before, after] = points
-        return pairs
+        return pool_pairs([self])
 
 
 def list_changes(pairs: np.ndarray) -> list[list[int]]:
@@ -47,18 +44,23 @@ def list_changes(pairs: np.ndarray) -> list[list[int]]:
 
 
 def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
-    return sum((report.pairs for report in reports), np.zeros((256, 256), np.int64))
+    pairs = np.zeros((256, 256), np.int64)
+    for report in reports:
+        for before, after, points in report.changes:
+            pairs[before, after] += points
+    return pairs
 
 
 def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Advance) -> FileReport:
     """Bad input comes back as a failed report."""
     file = job.place.file
     started = time.monotonic()
-    pairs = np.zeros((256, 256), np.int64)
+    pairs, before = np.zeros((256, 256), np.int64), np.zeros(256, np.int64)
 
     def counted() -> Iterator[Update]:
         for answer in classification.answers:
             pairs[:] += answer.count_changes()
+            before[:] += np.bincount(answer.before, minlength=256)
             advance(0)
             yield answer.update()
 
@@ -66,7 +68,10 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
         if job.target is not None:
             path = job.target.path
             require_space(path.parent, _least_bytes(file, path), f"Writing {path}")
-        with classifier.classify(file, loans, advance) as classification:
+        with (
+            collecting_warnings(this_thread_only=True) as warnings,
+            classifier.classify(file, loans, advance, lines=job.place.lines) as classification,
+        ):
             if job.target is not None:
                 classification.write(job.target, counted())
             else:
@@ -79,11 +84,17 @@ def run_job(classifier: Labeller, job: Job, loans: Iterable[Loan], advance: Adva
         return FileReport.failure(
             file.path, "out of memory. Use fewer --threads or a lower --tile-size."
         )
-    seconds = time.monotonic() - started
-    filled = sorted(classification.filled_fields)
-    found = list_changes(pairs), filled, classification.oddity, terrain
+    left = before - pairs.sum(axis=1)
     return FileReport(
-        file.path, job.target and job.target.path, "done", seconds, file.count, *found
+        file.path,
+        job.target.path if job.target else None,
+        "done",
+        time.monotonic() - started,
+        points=file.count,
+        changes=list_changes(pairs),
+        kept=[[int(code), int(left[code])] for code in np.flatnonzero(left)],
+        terrain=terrain,
+        warnings=warnings,
     )
 
 

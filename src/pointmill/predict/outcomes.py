@@ -17,6 +17,7 @@ class Outcome:
     status: Literal["done", "skipped", "failed"]
     seconds: float = 0.0
     error: str | None = field(default=None, kw_only=True)
+    warnings: Sequence[str] = field(default=(), kw_only=True)
 
     @classmethod
     def failure(cls, path: Path, error: object) -> Self:
@@ -29,6 +30,7 @@ class Outcome:
             "output": self.output and str(self.output),
             "status": self.status,
             "error": self.error,
+            "warnings": list(self.warnings),
             "seconds": round(self.seconds, 3),
         }
 
@@ -42,11 +44,27 @@ class Report:
     reason: str  # for that engine
     seconds: float
     files: Sequence[Any]  # an `Outcome` for each, in the order given
+    warnings: Sequence[str]  # with notices and assumptions
 
     @classmethod
-    def of(cls, runner: Runner, seconds: float, files: Sequence[Outcome], *more: Any) -> Self:
+    def of(
+        cls,
+        runner: Runner,
+        seconds: float,
+        files: Sequence[Outcome],
+        warnings: Sequence[str],
+        *more: Any,
+    ) -> Self:
         artifact, where = runner.artifact, (runner.engine, runner.device, runner.reason)
-        return cls(artifact.home, artifact.digest, *where, seconds, files, *more)
+        return cls(
+            artifact.home,
+            artifact.digest,
+            *where,
+            seconds,
+            files,
+            list(dict.fromkeys(warnings)),
+            *more,
+        )
 
     @property
     def failed(self) -> list[Any]:
@@ -60,6 +78,7 @@ class Report:
             "device": self.device,
             "reason": self.reason,
             "seconds": round(self.seconds, 3),
+            "warnings": list(self.warnings),
             "files": [file.to_dict() for file in self.files],
         }
 

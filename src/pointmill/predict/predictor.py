@@ -80,7 +80,13 @@ class Predictor:
         return self(input, *rest, **named)
 
     def predict_files(
-        self, inputs: Any, out: PathLike, *, scheduler: str | None = None, suffix: str | None = None
+        self,
+        inputs: Any,
+        out: PathLike,
+        *,
+        scheduler: str | None = None,
+        suffix: str | None = None,
+        overwrite: bool = False,
     ) -> Report:
         """Save each file's result in `out`, going on past bad files, as the command does."""
         raise PointmillError(f"The task {self._package.task} can be run from Python only.")

@@ -6,61 +6,103 @@ worst outcome is that a file is classified again.
 
 import hashlib
 import json
-from dataclasses import astuple, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from pointmill import __version__
+from pointmill.config.classes import Classes
 from pointmill.errors import PointmillError
 from pointmill.metrics.terrain import TerrainError
+from pointmill.outputs import RECORDS
 from pointmill.predict.adjacency import Place
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport
 from pointmill.progress import log
 from pointmill.storage import atomic_file, stamp
 
-_FOLDER = ".pointmill"
+_LONGEST = 4 * 2**20  # bytes
+_Code = Annotated[int, Field(ge=0, le=255)]
 
 
+class _Saved(BaseModel):
+    causes: str
+    output: str  # its stamp
+    classes: dict[str, list[int]]
+    points: int
+    changes: list[tuple[_Code, _Code, int]]
+    kept: list[tuple[_Code, int]]
+    warnings: list[str]
+    terrain: TerrainError | None
+
+
+@dataclass(frozen=True)
 class Receipt:
     """Make it before the work, so that an input which changes meanwhile does not match."""
 
-    def __init__(self, classifier: Classifier, place: Place, target: Path, folder: Path) -> None:
-        self._input, self._target = place.path, target
-        self._path = folder / _FOLDER / f"{target.relative_to(folder)}.json"
+    input: Path
+    target: Path
+    path: Path
+    causes: str
+    classes: Classes
+
+    @classmethod
+    def of(cls, classifier: Classifier, place: Place, target: Path, folder: Path) -> "Receipt":
         causes = [
             __version__,
             classifier.bundle.digest,
             classifier.options.engine,  # `auto` may choose another for the rest of a job
             classifier.model.device,
             repr(replace(classifier.options, engine="", device=None, threads=None)),
-            place.file.reader.identity(),
-            sorted(map(stamp, place.neighbours)),
+            place.file.identity(),
+            sorted(map(stamp, [*place.neighbours, *(line.path for line in place.lines)])),
         ]
-        self._causes = hashlib.sha256(json.dumps(causes).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(causes).encode()).hexdigest()
+        return cls(place.path, target, _path_for(target, folder), digest, classifier.spec.scheme)
 
     def redeem(self) -> FileReport | None:
         """The report of the earlier run, if its output still stands and would not differ."""
-        try:
-            saved = json.loads(self._path.read_bytes())
-            if saved["causes"] == self._causes and saved["output"] == stamp(self._target):
-                terrain = TerrainError(*saved["terrain"]) if saved["terrain"] else None
-                return FileReport(
-                    self._input, self._target, "skipped", terrain=terrain, **saved["report"]
-                )
-        except (OSError, ValueError, KeyError, TypeError, PointmillError):
-            pass  # a receipt that cannot be read proves nothing
-        return None
+        saved = _read(self.path)
+        if not (saved and saved.causes == self.causes and self.target.exists()):
+            return None
+        if saved.output != stamp(self.target):
+            return None
+        counts = saved.model_dump(mode="json", include={"points", "changes", "kept"})
+        counts |= {"terrain": saved.terrain, "warnings": saved.warnings}
+        return FileReport(self.input, self.target, "skipped", **counts)
 
     def issue(self, report: FileReport) -> None:
-        kept = {name: vars(report)[name] for name in ("points", "changes", "filled_fields")}
-        saved = {
-            "causes": self._causes,
-            "output": stamp(self._target),
-            "report": kept,
-            "terrain": astuple(report.terrain) if report.terrain else (),
-        }
         try:
-            with atomic_file(self._path) as stream:
+            saved = {name: getattr(report, name, None) for name in _Saved.model_fields}
+            saved |= {"causes": self.causes, "classes": self.classes.as_dict()}
+            saved |= {
+                "output": stamp(self.target),
+                "terrain": report.terrain and vars(report.terrain),
+            }
+            with atomic_file(self.path, no_more_open_than=[self.target], sync=False) as stream:
                 stream.write(json.dumps(saved).encode())
         except PointmillError as error:
-            log.warning("A rerun will classify %s again. %s", self._input, error)
+            log.warning("A rerun will classify %s again. %s", self.input, error)
+
+
+def classes_behind(result: Path) -> Classes | None:
+    """Those of the model that wrote a result, if its receipt lies beside it."""
+    with suppress(PointmillError):
+        for folder in result.absolute().parents[:4]:  # a `.label` lies deep in its folder
+            if saved := _read(_path_for(result.absolute(), folder)):
+                return Classes.of(saved.classes)
+    return None
+
+
+def _path_for(target: Path, folder: Path) -> Path:
+    return folder / RECORDS / f"{target.relative_to(folder)}.json"
+
+
+def _read(path: Path) -> _Saved | None:
+    """A receipt that cannot be read proves nothing."""
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as stream:
+        return _Saved.model_validate(json.loads(stream.read(_LONGEST)))
+    return None

@@ -16,7 +16,6 @@ from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
 from pointmill.outputs import Output
 from pointmill.pictures.top_view import top_view
-from pointmill.predict.batch import warn_of_input, warn_of_lost_codes
 from pointmill.predict.classifier import Advance, Answer, Classification, Classifier, gather_scores
 from pointmill.predict.findings import with_field
 from pointmill.predict.saving import Origin, Saveable
@@ -37,12 +36,13 @@ class Result(Saveable):
         source: Source,
         origin: Origin,
         loans: Callable[[Advance], Iterable[Loan]],
+        lines: Sequence[Source],
     ) -> None:
         super().__init__(origin)
         self.classes: Sequence[str] = classifier.spec.scheme.names
         self._classifier, self._source, self._loans = classifier, source, loans
         self._labels: Spill | None = None
-        self._pairs = np.zeros((0, 0), np.int64)
+        self._lines = lines
 
     def __repr__(self) -> str:
         return f"Result({self._source.name}, {self._source.count:,} points)"
@@ -62,15 +62,16 @@ class Result(Saveable):
         """Write the input with its new classes, in bounded memory, and return the file written.
 
         The suffix chooses the format. In a folder it has the input's name, if that format will do.
+        Without `overwrite`, only an untouched result of ours is replaced.
         """
         target = Path(path)
         if names_folder(path):
             if self.path is None:
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
             target /= result_name(self.path)
-        self._classifier.check(self._source, target)
         output = self._origin.claim(target, overwrite, Path(path) if names_folder(path) else None)
-        if self._labels is None or self._classifier.options.adds_fields:
+        self._classifier.check(self._source, output)
+        if self._labels is None or self._classifier.added_fields(self._source):
             with self._classify() as classification:
                 classification.write(output, (a.update() for a in classification.answers))
         else:
@@ -78,7 +79,6 @@ class Result(Saveable):
             counts = [len(chunk) for chunk in reading.chunks]
             codes = map(self._labels.read, np.cumsum(counts) - counts, counts)
             reading.write(output, ({"classification": chunk} for chunk in codes))
-        warn_of_lost_codes(self._pairs, self._classifier.spec.scheme)
         return target
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,19 +115,18 @@ class Result(Saveable):
     def _classify(self, scores: bool = False) -> Iterator[Classification]:
         """Notes the labels as they pass, so that no later use needs the network for them."""
         classifier, source = self._classifier, self._source
-        labels, pairs = Spill(np.uint8), np.zeros((256, 256), np.int64)
+        labels = Spill(np.uint8)
 
         def noting(answers: Iterator[Answer]) -> Iterator[Answer]:
             for answer in answers:
                 labels.append(answer.codes)
-                pairs[:] += answer.count_changes()
                 yield answer
 
         with (
             meter("Classifying", source.count, "points") as bar,
-            classifier.classify(source, self._loans(bar.advance), bar.advance, scores=scores) as c,
+            classifier.classify(
+                source, self._loans(bar.advance), bar.advance, lines=self._lines, scores=scores
+            ) as c,
         ):
             yield replace(c, answers=noting(c.answers))
-        if self._labels is None and pairs.any():
-            warn_of_input(classifier, source.name, c.filled_fields, c.oddity)
-        self._labels, self._pairs = labels, pairs
+        self._labels = labels

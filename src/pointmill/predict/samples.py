@@ -2,20 +2,21 @@
 
 import glob
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pointmill.errors import FormatError, InputError, PointmillError, reading_path
+from pointmill.errors import FormatError, InputError, OverwriteError, PointmillError, reading_path
+from pointmill.outputs import Output
 from pointmill.predict.outcomes import Outcome, Report
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.saving import PICTURE_FORMATS, Origin, Saveable, require_suffix
-from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets
-from pointmill.progress import log, meter
-from pointmill.storage import require_folder
+from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets, reserving
+from pointmill.progress import Meter, collecting_warnings, log, meter
 
 
 class SampleResult(Saveable):
@@ -58,43 +59,62 @@ class SamplePredictor(Predictor):
         return self._run(self._samples(inputs, self._accept), batch_size)
 
     def predict_files(
-        self, inputs: Any, out: PathLike, *, scheduler: str | None = None, suffix: str | None = None
+        self,
+        inputs: Any,
+        out: PathLike,
+        *,
+        scheduler: str | None = None,
+        suffix: str | None = None,
+        overwrite: bool = False,
     ) -> Report:
         """`suffix` chooses the form of the results in a folder."""
         if scheduler:
             raise PointmillError(f"A scheduler is for segmentation, not {self.NOUN}. Leave it out.")
         ending = f".{suffix.lstrip('.')}" if suffix else self.RESULT.SUFFIX
-        started, outcomes = time.monotonic(), {}
-        paths = list(dict.fromkeys(self._expand(inputs)))
-        targets = plan_targets(paths, out, lambda path: path.stem + ending)
-        for target in islice(targets.values(), 1):
-            require_suffix(target, self.RESULT.FORMS)
-            require_folder(target.parent)
+        started = time.monotonic()
+        with collecting_warnings() as warnings:
+            paths = list(dict.fromkeys(self._expand(inputs)))
+            targets = plan_targets(paths, out, lambda path: path.stem + ending)
+            for target in islice(targets.values(), 1):
+                require_suffix(target, self.RESULT.FORMS)
+            with reserving(out, targets.values()), meter("Predicting", len(paths), "files") as bar:
+                outcomes = self._save_all(targets, overwrite, bar)
+        # Several files share a pass of the network, so a warning goes to the file that it names.
+        named = {path: list[str]() for path in map(str, paths)}
+        for warning in warnings:
+            for end in re.finditer("[: ]", warning):
+                named.get(warning[: end.start()], []).append(warning)
+        files = [replace(outcomes[path], warnings=named[str(path)]) for path in paths]
+        return Report.of(self.model, time.monotonic() - started, files, warnings)
+
+    def _save_all(
+        self, targets: dict[Path, Path], overwrite: bool, bar: Meter
+    ) -> dict[Path, Outcome]:
+        outcomes = {}
 
         def fail(path: Path, error: PointmillError) -> None:
             outcomes[path] = outcome = Outcome.failure(path, error)
             log.error("%s", outcome.error)
             bar.advance(1)
 
-        with meter("Predicting", len(paths), "files") as bar:
-            samples, claims, last = [], Claims(paths), time.monotonic()
-            for number, path in enumerate(paths, 1):
-                try:
-                    samples.append(
-                        Sample(Origin(path, number, claims), self._accept(path, str(path)))
-                    )
-                except PointmillError as error:
-                    fail(path, error)
-            for result in self._run(samples, self.batch_size, fail):
-                assert result.path
-                try:
-                    saved, now = result.save(targets[result.path]), time.monotonic()
-                except FormatError as error:
-                    fail(result.path, error)
-                    continue
-                outcomes[result.path], last = Outcome(result.path, saved, "done", now - last), now
-                bar.advance(1)
-        return Report.of(self.model, time.monotonic() - started, [outcomes[p] for p in paths])
+        samples, claims, last = [], Claims(targets), time.monotonic()
+        for number, (path, target) in enumerate(targets.items(), 1):
+            try:
+                Output.claim(target, overwrite=overwrite)
+                samples.append(Sample(Origin(path, number, claims), self._accept(path, str(path))))
+            except PointmillError as error:
+                fail(path, error)
+        for result in self._run(samples, self.batch_size, fail):
+            assert result.path
+            try:
+                saved = result.save(targets[result.path], overwrite=overwrite)
+            except (FormatError, OverwriteError) as error:
+                fail(result.path, error)
+                continue
+            now = time.monotonic()
+            outcomes[result.path], last = Outcome(result.path, saved, "done", now - last), now
+            bar.advance(1)
+        return outcomes
 
     def _samples(self, inputs: Any, accept: Callable[[Any, str], Any]) -> list[Sample]:
         items = self._expand(inputs)

@@ -9,27 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES, class_codes
+from pointmill.cloud import class_codes
 from pointmill.config.classes import (
     GROUND,
     Classes,
     ClassesLike,
-    check_codes,
-    classes_in,
     label_codes,
 )
 from pointmill.datasets.layouts import evaluation_files
 from pointmill.errors import AlreadyReportedError, PointmillError
 from pointmill.formats import open_cloud
-from pointmill.formats.finding import clouds_in, is_cloud
 from pointmill.formats.source import Hints
 from pointmill.metrics.confusion import Scores
 from pointmill.metrics.terrain import TerrainError
 from pointmill.predict.batch import run_batch
 from pointmill.predict.classifier import Classifier, Options
-from pointmill.predict.comparison import compare_folder, open_answers, partners
+from pointmill.predict.comparison import (
+    classes_for,
+    classes_in_pairs,
+    compare_folder,
+    holds_results,
+    open_answers,
+    partners,
+)
 from pointmill.predict.findings import classify_again, codes_in, tile_of, worst_first
 from pointmill.predict.job import FileReport, pool_pairs
+from pointmill.predict.keeping import Keep
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
 from pointmill.report.page import MOST_PICTURED, Page
@@ -48,6 +53,7 @@ class Evaluation(Scores):
     files: dict[Path, Scores]
     failed: dict[Path, str]
     terrains: dict[Path, TerrainError] = field(default_factory=dict)
+    warnings: dict[Path, Sequence[str]] = field(default_factory=dict)
 
     @property
     def terrain(self) -> TerrainError | None:
@@ -57,7 +63,10 @@ class Evaluation(Scores):
     def to_dict(self) -> dict[str, Any]:
         files = {
             str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
-            | {"terrain": _plain(self.terrains.get(path))}
+            | {
+                "terrain": _plain(self.terrains.get(path)),
+                "warnings": list(self.warnings.get(path, ())),
+            }
             for path, scores in self.files.items()
         }
         failed = {str(path): error for path, error in self.failed.items()}
@@ -80,11 +89,14 @@ def score_points(
     engine: str = "auto",
     threads: int | None = None,
     tile_size: float | None = None,
-    keep: Iterable[int] = NOISE_CODES,
+    keep: str | Iterable[int] | None = None,
     scheduler: str | None = None,
     label_field: str | None = None,
     units: str | None = None,
     columns: str | Sequence[str] | None = None,
+    up: str | None = None,
+    crs: object = None,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score every labelled point of `data` that is not withheld.
 
@@ -95,29 +107,31 @@ def score_points(
     path, paths = Path(model), evaluation_files(Path(data))
     given = Classes.of(classes) if classes else None
     required = [name.casefold() for name in given.names] if given else []
-    hints = Hints.of(units, columns, label_field, labelled=True)
+    hints = Hints.of(units, columns, label_field, labelled=True, up=up, crs=crs)
     cores = threads or allowed_cores()
     on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
-    if on_disk and (is_cloud(path) or (path.is_dir() and clouds_in(path))):
+    if on_disk and holds_results(path):
         if save is not None:
             raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
-        reports = compare_folder(
-            path, paths, hints, cores, _ground_codes(given) if given else [GROUND]
-        )
-        reference = predicted = given or classes_in(pool_pairs(reports).sum(axis=1))
         classifier, answers = None, partners(path, paths)
+        known, las = given or classes_for(answers), _has_las_codes(paths[0], hints)
+        ground = _ground_codes(known) if known else [GROUND] if las else []
+        reports = compare_folder(path, answers, hints, cores, ground)
+        reference = predicted = known or classes_in_pairs(pool_pairs(reports), las)
     else:
         artifact = Artifact.open(path)
         predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
         reference = _align(given, predicted) if given else predicted
         _check_labels_first(data, paths, hints, cores, reference, required)
         # Keeping a code that is scored would hand the model its answers.
-        kept = tuple(c for c in check_codes(keep, "keep") if reference.index_of_code[c] < 0)
+        asked = Keep.of(keep)
+        codes = {*asked.codes, *(reference.noise_codes if asked.usual else ())}
+        kept = Keep(tuple(sorted(c for c in codes if reference.index_of_code[c] < 0)), usual=False)
         ground = () if predicted.ground is None else reference.codes[predicted.ground]
         where = engine_name(engine), device, threads
-        options = Options(*where, tile_size, kept, hints, reference_ground=ground)
+        options = Options(*where, tile_size, kept, hints, reference_ground=tuple(ground))
         classifier = Classifier(artifact, options)
-        reports = list(run_batch(classifier, paths, save, scheduler).files)
+        reports = list(run_batch(classifier, paths, save, scheduler, overwrite).files)
         answers = {file.input: file.output for file in reports}
 
     evaluation = _evaluation(data, reports, reference, predicted, required)
@@ -139,7 +153,7 @@ def _evaluation(
     pairs = pool_pairs(reports)
     found = pairs.sum(axis=1)
     _require_labels(data, found, _lack(found, reference, required))
-    expected = [bool(set(codes) - set(NOISE_CODES)) for codes in reference.codes]
+    expected = [bool(set(codes) - set(reference.noise_codes)) for codes in reference.codes]
     if absent := ", ".join(np.array(reference.names)[(reference.totals(found) == 0) & expected]):
         log.warning("%s has no %s, which the mean leaves out.", data, absent)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
@@ -149,7 +163,13 @@ def _evaluation(
         if row is not None and counts[row].any() and not counts[:, row].any():
             log.warning("%s: no ground was found, so the terrain error leaves it out.", name)
     pooled = Scores.of(pairs, reference, predicted)
-    return Evaluation(**vars(pooled), files=files, failed=failed, terrains=terrains)
+    return Evaluation(
+        **vars(pooled),
+        files=files,
+        failed=failed,
+        terrains=terrains,
+        warnings={r.input: r.warnings for r in reports},
+    )
 
 
 def _findings(
@@ -163,11 +183,13 @@ def _findings(
     """`answers` has the classified copy of each file, unless the `classifier` saved none."""
     files = worst_first(evaluation.files)
     worst = {path: scores for path, scores in files[:MOST_PICTURED] if scores.points}
-    copies = [copy for path in worst if (copy := answers[path])]
+    copies = {path: copy for path in worst if (copy := answers[path])}
     if classifier and not copies:
         codes = classify_again(classifier, list(worst), list(evaluation.files))
     else:
-        codes = [codes_in(open_answers(copy, hints), threads) for copy in copies]
+        codes = [
+            codes_in(open_answers(copy, path, hints), threads) for path, copy in copies.items()
+        ]
     tiles = [
         tile_of(open_cloud(path, hints), scores, own, predicted, threads)
         for (path, scores), own in zip(worst.items(), codes, strict=True)
@@ -177,6 +199,12 @@ def _findings(
     return PointFindings(evaluation, tiles, named, evaluation.terrain, failed)
 
 
+def _has_las_codes(path: Path, hints: Hints) -> bool:
+    with suppress(PointmillError):  # the comparison reports it
+        return open_cloud(path, hints).has_las_codes
+    return True
+
+
 def _ground_codes(classes: Classes) -> Sequence[int]:
     return () if classes.ground is None else classes.codes[classes.ground]
 
@@ -184,7 +212,9 @@ def _ground_codes(classes: Classes) -> Sequence[int]:
 def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
     """What data with these points by code lacks for being scored, if anything."""
     totals = dict(zip(classes.names, classes.totals(found), strict=True))
-    if not any(totals.values()) or not (label_codes(found) or all(totals.values())):
+    if not any(totals.values()) or not (
+        label_codes(found, classes.follows_las) or all(totals.values())
+    ):
         return "no point has a label to score"
     absent = (name for name in totals if name.casefold() in required and not totals[name])
     return next((f"no point is in class {name}" for name in absent), None)

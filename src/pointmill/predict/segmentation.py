@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES, PointCloud
-from pointmill.config.classes import check_codes
+from pointmill.cloud import PointCloud
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
@@ -16,10 +15,10 @@ from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.adjacency import Lender, find_places
 from pointmill.predict.arrays import cloud_of
-from pointmill.predict.batch import BatchReport, run_batch, warn_of_lost_codes
+from pointmill.predict.batch import BatchReport, run_batch
 from pointmill.predict.classifier import Classifier, Options
 from pointmill.predict.heights import vegetation_limits
-from pointmill.predict.job import pool_pairs
+from pointmill.predict.keeping import Keep
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.result import Result
 from pointmill.predict.saving import Origin
@@ -35,24 +34,27 @@ class SegmentationPredictor(Predictor):
     def load(
         self,
         tile_size: float | None = None,
-        keep: Iterable[int] = NOISE_CODES,
+        keep: str | Iterable[int] | None = None,
         units: str | None = None,
         columns: str | Sequence[str] | None = None,
         confidence: bool = False,
         height: bool = False,
         split_vegetation: bool | str | Sequence[float] = False,
+        up: str | None = None,
+        crs: object = None,
     ) -> None:
-        """`tile_size`, in metres, defaults to what suits the model. Points whose code is in `keep`
-        are left as they are, as are withheld points.
+        """`tile_size`, in metres, defaults to what suits the model. Withheld points, noise and
+        codes that the model cannot write are left as they are. `keep` adds codes to those, and
+        `"none"` leaves only the withheld.
 
-        `units` overrules what the inputs say of theirs, and `columns` names the columns of files
-        that do not. With `confidence`, saved files also get the probability of each point's class,
-        and with `height` its height above the ground found. `split_vegetation` writes codes 3, 4
+        `units` and `up` overrule what the inputs say of theirs. `crs` and `columns` are for files
+        that do not say. With `confidence`, saved files also get the probability of each point's
+        class, and with `height` its height above the ground. `split_vegetation` writes codes 3, 4
         and 5; it is True, or the tops of the lower two layers in metres.
         """
         deployment = self._deployment
         where = deployment.engine, str(deployment.device), deployment.total_threads
-        codes, hints = check_codes(keep, "keep"), Hints.of(units, columns)
+        codes, hints = Keep.of(keep), Hints.of(units, columns, up=up, crs=crs)
         added = confidence, height, vegetation_limits(split_vegetation)
         options = Options(*where, tile_size, codes, hints, *added)
         self._classifier = Classifier(deployment.artifact, options)
@@ -67,7 +69,9 @@ class SegmentationPredictor(Predictor):
         classifier, hints = self._classifier, self._classifier.options.hints
         items = [item for given in _listed(inputs) for item in _expand(given)]
         files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
-        places = find_places(list(files.values()), classifier.spec)
+        for file in files.values():
+            classifier.check(file)
+        places = find_places(list(files.values()), classifier.spec, classifier.threads)
         tell_assumptions(item for file in files.values() for item in file.assumptions())
         lender, claims = Lender(classifier, places, files), Claims(files)
         results, points = [], 0
@@ -76,7 +80,8 @@ class SegmentationPredictor(Predictor):
             source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
             classifier.check(source)
             origin, points = Origin(path, number, claims), points + source.count
-            results.append(Result(classifier, source, origin, partial(lender.loans, path)))
+            lines = places[path].lines if path else []
+            results.append(Result(classifier, source, origin, partial(lender.loans, path), lines))
         classifier.expect(points)
         results.reverse()
         return (results.pop() for _ in items)  # so that each is freed once the caller is done
@@ -88,19 +93,17 @@ class SegmentationPredictor(Predictor):
         *,
         scheduler: str | None = None,
         suffix: str | None = None,
+        overwrite: bool = False,
     ) -> BatchReport:
         """In a folder, outputs that are already up to date are skipped.
 
-        `scheduler` is a Dask address, or `local`.
+        `scheduler` is a Dask address, or `local`. Without `overwrite`, a file fails if its output
+        is there and is not an untouched one of ours.
         """
         if suffix:
             raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
-        paths = find_clouds([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-        report = run_batch(self._classifier, paths, out, scheduler)
-        warn_of_lost_codes(
-            pool_pairs(f for f in report.files if f.status == "done"), report.classes
-        )
-        return report
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        return run_batch(self._classifier, given, out, scheduler, overwrite)
 
     def _sample(self, path: Path) -> Arrays:
         return self._classifier.sample(open_cloud(path, self._classifier.options.hints))

@@ -1,10 +1,14 @@
 """Where results go, and the guard that keeps them off the inputs."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from pointmill.errors import PointmillError
+from pointmill.outputs import RECORDS
+from pointmill.storage import exclusive, remove_drafts, require_folder
 
 PathLike = str | os.PathLike[str]
 
@@ -35,6 +39,33 @@ def plan_targets(
     for source, target in targets.items():
         claims.claim(source, target)
     return targets
+
+
+def folder_of(out: PathLike) -> Path:
+    return Path(out) if names_folder(out) else Path(out).parent
+
+
+@contextmanager
+def reserving(out: PathLike, targets: Collection[Path]) -> Iterator[None]:
+    """Keep other batches away from `out`, and clear away the drafts that killed ones left.
+
+    A batch that writes nothing leaves nothing.
+    """
+    records = folder_of(out) / RECORDS
+    new_folders = list(takewhile(lambda path: not path.exists(), [records, *records.parents]))
+    require_folder(folder_of(out))
+    lock = records / ("lock" if names_folder(out) else f"{Path(out).name}.lock")
+    refusal = f"{out}: another pointmill is writing there. Wait for it, or write elsewhere."
+    with exclusive(lock, refusal):
+        try:
+            remove_drafts(*targets)
+            yield
+        finally:
+            with suppress(OSError):
+                if all(path == lock for path in records.iterdir()):
+                    lock.unlink()
+                    for folder in new_folders:
+                        folder.rmdir()
 
 
 class Claims:

@@ -12,9 +12,9 @@ from PIL import Image
 
 import pointmill
 from pointmill.config.documents import to_yaml
+from pointmill.outputs import Output
 from pointmill.pictures.colours import Colour, css
 from pointmill.report.charts import History, learning_curves
-from pointmill.storage import atomic_file
 
 REPORT = "report.html"
 MOST_PICTURED = 4  # tiles or frames
@@ -37,11 +37,15 @@ class Findings(Protocol):
 
 @dataclass(frozen=True)
 class Page:
-    path: Path
+    output: Output
     title: str
     subject: str  # a sentence on what was scored
     settings: Mapping[str, Any]
     history: History = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self.output.path
 
     def write(self, findings: Findings) -> None:
         import jinja2
@@ -64,7 +68,7 @@ class Page:
             version=pointmill.__version__,
             now=datetime.now(),
         )
-        with atomic_file(self.path) as stream:
+        with self.output.open() as stream:
             stream.write(text.encode(errors="backslashreplace"))
 
 

@@ -61,10 +61,12 @@ def _cloud(path: Path, hints: Hints) -> Description:
         "format": file.reader.format,
         "crs": file.crs.name,
         "units": {"horizontal": file.units.horizontal.name, "vertical": file.units.vertical.name},
+        "up": file.up,
         **_totals([census]),
         "density": round(census.density, 2),
         "fields": list(file.reader.fields),
         "label_field": file.label_field,
+        "las_codes": file.has_las_codes,
     }
 
 
@@ -81,12 +83,13 @@ def _count(file: Source, advance: Callable[[int], None]) -> Census:
 def _dataset(root: Path, hints: Hints) -> Description:
     splits = files_by_split(root) or {"all": find_clouds([root])}
     censuses: dict[str, list[Census]] = {name: [] for name in splits}
-    failed = {}
+    failed, schemes = {}, set()
     with meter("Reading", sum(map(len, splits.values()))) as bar:
         for name, paths in splits.items():
             for path in paths:
                 try:
-                    censuses[name].append(_count(open_cloud(path, hints), lambda _: None))
+                    censuses[name].append(_count(file := open_cloud(path, hints), lambda _: None))
+                    schemes.add(file.has_las_codes if file.label_field else None)
                 except PointmillError as error:
                     log.error("%s", error)
                     failed[str(path)] = str(error)
@@ -95,7 +98,7 @@ def _dataset(root: Path, hints: Hints) -> Description:
     description = {"kind": "dataset", "files": len(everything), **_totals(everything)}
     if "all" not in splits:
         description["splits"] = {n: {"files": len(c), **_totals(c)} for n, c in censuses.items()}
-    return {**description, "failed": failed}
+    return {**description, "las_codes": schemes - {None} == {True}, "failed": failed}
 
 
 def _totals(censuses: list[Census]) -> Description:

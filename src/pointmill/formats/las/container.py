@@ -1,7 +1,7 @@
 """The bytes around the point records of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7)."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -19,7 +19,8 @@ _COMPRESSED = 0xC0  # bits of the point format byte
 
 # Offsets into the header.
 _MINOR_VERSION, _HEADER_SIZE, _POINT_START, _POINT_FORMAT, _RECORD_SIZE = 25, 94, 96, 104, 105
-_WAVEFORM_START, _EVLR_START = 227, 235
+_ENCODING, _LEGACY_COUNTS, _WAVEFORM_START, _EVLR_START, _COUNTS = 6, 107, 227, 235, 247
+_WKT_RULES = 0x10  # a bit of the encoding
 
 _SMALLEST_HEADER, _SMALLEST_HEADER_1_4 = 227, 375
 
@@ -62,6 +63,7 @@ class Container:
         if not smallest <= header_size <= point_start:
             raise DamageError(f"its header claims an impossible size of {header_size} bytes")
         head = header + stream.read(point_start - len(header))
+        head = _with_extended_counts(head) if minor >= 4 else head
         vlrs = _records(stream, _VLR, header_size, vlr_count, point_start)
 
         evlr_start, evlr_count = (
@@ -113,17 +115,18 @@ class Container:
         points_end: int,
         laszip: bytes | None,
         widening: Widening,
+        crs: Mapping[tuple[bytes, int], bytes],
     ) -> Iterator[None]:
         """Copy everything but the points, which the block writes.
 
-        `laszip` describes their compression, if any. The records of a COPC index are left out,
-        since the offsets in them no longer hold.
+        `laszip` describes their compression, if any, and `crs` has the VLRs of a new coordinate
+        system. The records of a COPC index are left out, since their offsets no longer hold.
         """
-        head = self._head_for(laszip, widening)
+        head = self._head_for(laszip, widening, crs)
         out.write(head)
         yield
         shift = out.seek(0, 2) - points_end
-        dropped = [evlr for evlr in self.evlrs if evlr.key[0] == _COPC]
+        dropped = [evlr for evlr in self.evlrs if evlr.key[0] == _COPC or evlr.key in crs]
         position = points_end
         for evlr in dropped:
             copy_bytes(source, out, position, evlr.start)
@@ -142,9 +145,12 @@ class Container:
         out.seek(0)
         out.write(head)
 
-    def _head_for(self, laszip: bytes | None, widening: Widening) -> bytearray:
+    def _head_for(
+        self, laszip: bytes | None, widening: Widening, crs: Mapping[tuple[bytes, int], bytes]
+    ) -> bytearray:
         (header_size,) = struct.unpack_from("<H", self.head, _HEADER_SIZE)
         new = {EXTRA_BYTES: widening.descriptors} if widening.descriptors else {}
+        new |= crs
         if laszip != self.laszip:
             new[_LASZIP] = laszip or b""  # an empty payload removes the record
         vlrs = [
@@ -158,7 +164,17 @@ class Container:
         struct.pack_into("<II", head, _POINT_START, len(head), len(vlrs))
         struct.pack_into("<H", head, _RECORD_SIZE, widening.record_size)
         head[_POINT_FORMAT] = head[_POINT_FORMAT] & ~_COMPRESSED | (0x80 if laszip else 0)
+        if crs and head[_MINOR_VERSION] >= 4:
+            head[_ENCODING] |= _WKT_RULES
         return head
+
+
+def _with_extended_counts(head: bytes) -> bytes:
+    """Some programs write LAS 1.4 with only the 32-bit counts of earlier versions."""
+    if any(head[_COUNTS : _COUNTS + 8]) or not any(head[_LEGACY_COUNTS : _LEGACY_COUNTS + 4]):
+        return head
+    counts = struct.pack("<6Q", *struct.unpack_from("<6I", head, _LEGACY_COUNTS))
+    return head[:_COUNTS] + counts + head[_COUNTS + len(counts) :]
 
 
 def _records(

@@ -12,11 +12,13 @@ from pointmill.formats.conversion import Range, Table
 from pointmill.formats.las import laz
 from pointmill.formats.las.extra import MOST_EXTRA_FIELDS
 from pointmill.formats.projection import as_wkt1
+from pointmill.formats.records import as_stored
 from pointmill.formats.schema import distinct
 
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 9
 _LONGEST_NAME = 28  # leaves room, within 32 bytes, to tell equal ones apart
 _BRIGHTEST = 65535
+_COLOURS = ("red", "green", "blue", "nir")
 
 
 def create_las(stream: BinaryIO, table: Table) -> None:
@@ -41,6 +43,11 @@ def create_las(stream: BinaryIO, table: Table) -> None:
     places = dict(zip(standard + others, standard + extra, strict=True))
     header.add_extra_dims([laspy.ExtraBytesParams(places[n], table.dtype[n]) for n in others])
 
+    colours = [n for n in _COLOURS if n in table.ranges and table.dtype[n] != np.uint16]
+    brightest = max((table.ranges[name].high for name in colours), default=0)
+    if all(table.dtype[name].kind in "iu" for name in colours):
+        brightest = max(brightest, 255)
+
     compress = table.suffix == ".laz"
     with laz.writing(), laspy.open(stream, "w", False, header=header, do_compress=compress) as out:
         for records in filter(len, table.chunks):
@@ -52,6 +59,10 @@ def create_las(stream: BinaryIO, table: Table) -> None:
                 points[place] = records[name].astype(np.int64) if integer else records[name]
             if "intensity" in others:
                 points["intensity"] = _stretched(records["intensity"], table.ranges["intensity"])
+            for name in colours:
+                points[name] = _sixteen_bits(records[name], brightest)
+            if not {"return_number", "number_of_returns"} & {*names}:  # LAS counts returns from 1
+                points["return_number"] = points["number_of_returns"] = np.ones(len(records), "u1")
             out.write_points(points)
 
 
@@ -69,6 +80,12 @@ def _grid(found: Range, table: Table) -> tuple[float, float]:
 def _fits(found: Range | None, dimension: laspy.DimensionInfo) -> bool:
     floating = dimension.kind == laspy.DimensionKind.FloatingPoint
     return found is None or floating or found.within(dimension.min, dimension.max)
+
+
+def _sixteen_bits(colours: np.ndarray, brightest: float) -> np.ndarray:
+    """LAS wants 16 bits, where other formats have 8, or fractions of 1."""
+    factor = _BRIGHTEST if brightest <= 1 else 256 if brightest <= 255 else 1
+    return as_stored(colours.astype(np.float64) * factor, np.dtype(np.uint16))
 
 
 def _stretched(values: np.ndarray, found: Range) -> np.ndarray:

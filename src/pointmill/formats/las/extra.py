@@ -11,6 +11,7 @@ import numpy as np
 from laspy.vlrs.known import ExtraBytesStruct
 
 from pointmill.formats.protocol import DamageError, Update
+from pointmill.formats.records import as_stored
 
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")  # type, options, name
 _UNDOCUMENTED, _FLOAT = 0, 9
@@ -22,10 +23,25 @@ MOST_EXTRA_FIELDS = 0xFFFF // _DESCRIPTOR.size
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where a field lies in a record, and how it is stored."""
+
+    start: int
+    dtype: str = "<f4"
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        return as_stored(
+            (values.astype(np.float64) - self.offset) / self.scale, np.dtype(self.dtype)
+        )
+
+
+@dataclass(frozen=True)
 class Widening:
     """Where float fields go: over those of their name, or else at the end of the record."""
 
-    starts: dict[str, int]
+    places: dict[str, Place]
     record_size: int
     descriptors: bytes | None  # the whole payload of the VLR, if any field is new
 
@@ -36,29 +52,33 @@ class Widening:
         """`vlrs` has the payload of each that describes extra bytes."""
         dtype = point_format.dtype()
         size = point_format.size
-        starts = {}
+        places = {}
         new = b""
         for name in names:
             if name not in dtype.names:
-                starts[name], size = size, size + 4
+                places[name], size = Place(size), size + 4
                 new += _DESCRIPTOR.pack(_FLOAT, 0, name.encode())
-            elif dtype[name] == np.float32 and not point_format.dimension_by_name(name).is_scaled:
-                starts[name] = dtype.fields[name][1]
+            elif dtype[name].shape:
+                raise DamageError(f"it has a field {name} already, with several values a point")
             else:
-                raise DamageError(f"it has a field {name} already, of another type than float")
+                field = point_format.dimension_by_name(name)
+                scale = 1.0 if field.scales is None else field.scales[0]
+                offset = 0.0 if field.offsets is None else field.offsets[0]
+                places[name] = Place(dtype.fields[name][1], dtype[name].str, scale or 1.0, offset)
         if not new:
-            return cls(starts, size, None)
+            return cls(places, size, None)
         descriptors = _describe_all(point_format, b"".join(vlrs), names) + new
         if len(descriptors) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
             raise DamageError("it has no room for another extra field")
-        return cls(starts, size, descriptors)
+        return cls(places, size, descriptors)
 
     def apply(self, records: np.ndarray, update: Update) -> np.ndarray:
         """For N x size uint8 records."""
         if self.record_size > records.shape[1]:
             records = np.pad(records, [(0, 0), (0, self.record_size - records.shape[1])])
-        for name, start in self.starts.items():
-            records[:, start : start + 4] = update[name].astype("<f4")[:, None].view(np.uint8)
+        for name, place in self.places.items():
+            data = place.stored(update[name])[:, None].view(np.uint8)
+            records[:, place.start : place.start + data.shape[1]] = data
         return records
 
 

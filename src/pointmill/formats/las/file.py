@@ -1,5 +1,6 @@
 """Reading a LAS or LAZ file in chunks, and writing it back with only its classes changed."""
 
+import io
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,13 @@ from pointmill.crs import Crs
 from pointmill.formats.las import laz, splice
 from pointmill.formats.las.container import EXTRA_BYTES, Container
 from pointmill.formats.las.extra import Widening
-from pointmill.formats.las.georeference import GEO_KEYS, WKT, read_crs
+from pointmill.formats.las.georeference import (
+    GEO_DOUBLES,
+    GEO_KEYS,
+    WKT_RECORDS,
+    crs_records,
+    read_crs,
+)
 from pointmill.formats.original import Original
 from pointmill.formats.protocol import (
     DamageError,
@@ -42,8 +49,7 @@ class LasFile(Reader):
         self._original, self.name = original, original.name
         with original.open() as stream, _parsing():
             self._container = container = Container.read(stream)
-            stream.seek(0)
-            self._header = header = laspy.LasHeader.read_from(stream)
+            self._header = header = laspy.LasHeader.read_from(io.BytesIO(container.head))
             self.count, self._size, self._laz = header.point_count, header.point_format.size, None
             check_claims(self.count, 0)
             if self._size > _LONGEST_RECORD:
@@ -58,13 +64,20 @@ class LasFile(Reader):
         self.fields = tuple(header.point_format.dimension_names)[3:]
         self.claimed_bounds = np.array([header.mins, header.maxs])
         self.besides = ["the waveforms"] if container.waveform_start else []
+        self.created = header.creation_date
+        self.has_high_noise = header.point_format.id >= 6
+        self._new_records: dict[tuple[bytes, int], bytes] = {}
         kind = "LAZ" if self._laz else "LAS"
         self.format = f"{kind} {header.version}, point format {header.point_format.id}"
 
     def crs(self) -> Crs:
         with self._original.open() as stream:
-            wkt, keys = (self._container.payload(key, stream) for key in (WKT, GEO_KEYS))
-        return read_crs(wkt, keys, self._header.global_encoding.wkt)
+            wanted = (*WKT_RECORDS, GEO_KEYS, GEO_DOUBLES)
+            *texts, keys, doubles = (self._container.payload(key, stream) for key in wanted)
+        return read_crs(texts, keys, doubles, self._header.global_encoding.wkt)
+
+    def embed_crs(self, wkt: str) -> None:
+        self._new_records = crs_records(wkt, tuple(self._header.version))
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         return (self._cloud(records, fields) for records in self._records(fields, threads))
@@ -168,7 +181,9 @@ class LasFile(Reader):
             floats = [name for name in first if name != "classification"]
             widening = Widening.plan(floats, point_format, container.payloads(EXTRA_BYTES))
             if compress and self._laz and self._laz.layered and not floats:
-                with container.copy(source, out, end, self._laz.description, widening):
+                with container.copy(
+                    source, out, end, self._laz.description, widening, self._new_records
+                ):
                     source.seek(container.points_start)
                     column = splice.CLASS_BYTE - splice.CODED_FROM.start
                     blocks: Iterator[np.ndarray] = (
@@ -189,7 +204,7 @@ class LasFile(Reader):
             if point_format.id >= 9 and (compress or self._laz):
                 blocks = self._with_one_channel(blocks)
             description = laz.describe(point_format, widening.record_size) if compress else None
-            with container.copy(source, out, end, description, widening):
+            with container.copy(source, out, end, description, widening, self._new_records):
                 if description:
                     laz.encode(out, description, blocks, threads)
                 else:

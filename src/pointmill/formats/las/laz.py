@@ -27,6 +27,8 @@ _LAYERS = {
     "classification": _Layer.CLASSIFICATION,
     "withheld": _Layer.FLAGS,
     "intensity": _Layer.INTENSITY,
+    "point_source_id": _Layer.POINT_SOURCE_ID,
+    "gps_time": _Layer.GPS_TIME,
     "red": _Layer.RGB,
     "green": _Layer.RGB,
     "blue": _Layer.RGB,

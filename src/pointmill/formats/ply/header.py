@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from pointmill.cloud import RESULT_FIELDS
 from pointmill.formats.protocol import LONGEST_HEADER, DamageError, check_claims
 from pointmill.formats.schema import distinct
 
@@ -17,7 +18,9 @@ _TYPES |= {np.dtype(code).name: code for code in (*_NAMES, "i8", "u8")}
 
 
 def declare(name: str, dtype: np.dtype) -> str:
-    return f"property {_NAMES[dtype.str[1:]]} {name}"
+    """CloudCompare loads a property unasked only if its name has `scalar_`."""
+    prefix = "scalar_" if name in RESULT_FIELDS else ""
+    return f"property {_NAMES[dtype.str[1:]]} {prefix}{name}"
 
 
 @dataclass(frozen=True)

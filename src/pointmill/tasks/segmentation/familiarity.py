@@ -17,7 +17,7 @@ def unfamiliar(survey: Survey) -> str | None:
     counts = np.sort(group_by_square(survey.sample, survey.raster.cell).counts)[::-1]
     if np.searchsorted(counts.cumsum(), counts.sum() / 2) < _CROWDED * len(counts):
         return "looks like a scan from the ground, and the model is for aerial surveys"
-    (least, most), density = spec.densities, points / survey.raster.area()
+    (least, most), density = spec.densities, (points + survey.borrowed) / survey.raster.area()
     if not least <= density <= most:
         return f"has {density:.3g} points per m², and the model is for {least:.2g} to {most:.0f}"
     return None

@@ -9,6 +9,7 @@ import numpy as np
 from pointmill.cloud import PointCloud, class_codes, finite_points, numbers
 from pointmill.geometry.context import wide_context
 from pointmill.geometry.raster import CLUMP_GAP, Blocks, Raster, rasterize
+from pointmill.geometry.rectangles import within
 from pointmill.geometry.squares import Square
 from pointmill.geometry.tiles import Sorted, TileStore
 from pointmill.storage import Spill
@@ -94,6 +95,8 @@ class Survey:
         self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
         self.sample, self._stride = np.empty((0, 3)), _SAMPLE_STRIDE  # an even share of the points
         self.filled_fields: set[str] = set()
+        self.code_counts = np.zeros(256, np.int64)  # of the points that were taken in
+        self.borrowed = 0
 
     def scratch_bytes(self, points: int) -> int:
         copies = (1 + 2 * self.store.margin / self.store.size) ** 2
@@ -122,6 +125,7 @@ class Survey:
             self.store.cores.add(cores)
             self.store.margins.add(margins)
             self.raster.merge(blocks)
+            self.code_counts += np.bincount(packed.values[:, -1], minlength=256)
             self.sample = np.vstack([self.sample, packed.xyz[:: self._stride]])
             if len(self.sample) > _MOST_SAMPLED:
                 self.sample, self._stride = self.sample[::2], 2 * self._stride
@@ -137,6 +141,18 @@ class Survey:
     def borrow(self, loan: Loan) -> None:
         self.store.margins.add(self.store.sort_margins(loan.xyz, loan.values, borrowed=True))
         self.raster.merge(loan.blocks)
+        self.borrowed += len(loan.xyz)
+
+    def borrow_overlap(
+        self, chunks: Iterator[PointCloud], keep: Collection[int], box: np.ndarray
+    ) -> Iterator[None]:
+        """Take another flight line's points in the 2 x 2 `box` as context, chunk by chunk."""
+        for cloud in chunks:
+            packed = pack(cloud, self.layout, keep)
+            blocks = rasterize(packed.xyz, self.layout.brightness(packed.values), self.raster.cell)
+            near = within(packed.xyz, box, self.store.margin)
+            self.borrow(Loan(packed.xyz[near], packed.values[near], blocks))
+            yield
 
     def tiles(self) -> list[Square]:
         """In order of their first point. Call it, once all is loaded, before using threads."""

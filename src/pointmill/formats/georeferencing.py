@@ -1,0 +1,72 @@
+"""Where a cloud's CRS comes from, and how it gets into a result."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pointmill.crs import DEGREE, Crs, Units
+from pointmill.errors import FormatError
+from pointmill.formats.projection import as_wkt1, local_wkt
+from pointmill.formats.protocol import Reader
+from pointmill.formats.sidecars import PROJECTION, Sidecar, find_sidecar, read_projection
+
+
+@dataclass(frozen=True)
+class Georeference:
+    crs: Crs
+    file: Path | None = None  # the `.prj` that it comes from
+    given: bool = False  # by the user
+
+    @classmethod
+    def of(cls, reader: Reader, given: Crs | None) -> "Georeference":
+        """The file's own system comes first, then that of a `.prj`, and then the user's."""
+        found = cls(reader.crs())
+        if not (found.is_named or reader.in_memory):
+            file = find_sidecar(Path(reader.name).absolute(), PROJECTION, ".wkt")
+            beside = read_projection(file) if file else Crs()
+            if beside.units or (beside.unreadable and not found.crs.units):
+                found = found._completed_by(cls(beside, file), reader.name)
+        if given and not found.is_named:
+            found = found._completed_by(cls(given, given=True), reader.name)
+        return found
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.crs.name and self.crs.units and not self.crs.unreadable)
+
+    @property
+    def wkt(self) -> str | None:
+        """For a new file. With no system to name, it still states units that are not metres."""
+        units = self.crs.units or Units()
+        if self.crs.wkt or units.horizontal == DEGREE or self._is_plain:
+            return self.crs.wkt
+        return local_wkt(units, self.crs.up)
+
+    def sidecar(self, *, rewritten: bool, holds_crs: bool) -> Sidecar | None:
+        """The `.prj` for a result that would otherwise be misread, or lose what its input had."""
+        if self.file and (rewritten or not holds_crs):
+            return Sidecar(PROJECTION, self.file)
+        needed = self.given or not (rewritten or self._is_plain)
+        return (
+            Sidecar(PROJECTION, as_wkt1(self.wkt))
+            if needed and self.wkt and not holds_crs
+            else None
+        )
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.crs.units in (None, Units()) and self.crs.up != "-z" and not self.crs.distorting
+
+    def _completed_by(self, other: "Georeference", name: str) -> "Georeference":
+        """Units that the file states, as in `Z (ft)`, still hold."""
+        own, theirs = self.crs.units, other.crs.units
+        if not (own and theirs) or own == theirs:
+            return other
+        if math.isclose(own.horizontal.metres, theirs.horizontal.metres, rel_tol=1e-4):
+            return replace(
+                other, crs=replace(other.crs, units=Units(theirs.horizontal, own.vertical))
+            )
+        raise FormatError(
+            f"{name}: it says that its unit is the {own.horizontal.name}, and "
+            f"{other.file or '--crs'} says the {theirs.horizontal.name}. Correct one of them."
+        )

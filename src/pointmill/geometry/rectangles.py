@@ -1,0 +1,45 @@
+"""Rectangles in plan: the pairs among many that touch, and the points in one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+_MOST_IN_CELL = 256
+
+
+def touching_pairs(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """For N x 2 x 2 finite bounds: an index, and those of some that it touches.
+
+    Each pair comes once, and the time is linear.
+    A rectangle is filed in the grid whose cells are just larger than it, and looks in that grid and
+    in the coarser ones. Hundreds in one cell are a pile, such as the scans of a drive in the
+    sensor's frame, and are passed over.
+    """
+    levels = np.ceil(np.log2(np.maximum(np.ptp(boxes, axis=1).max(axis=1), 1e-3))).astype(int)
+    used = np.unique(levels).tolist()
+
+    def cells(index: int, level: int) -> Iterator[tuple[int, ...]]:
+        (left, front), (right, back) = np.floor(boxes[index] / 2.0**level).astype(int).tolist()
+        return product([level], range(left, right + 1), range(front, back + 1))
+
+    filed = defaultdict(list)
+    for index, level in enumerate(levels.tolist()):
+        for cell in cells(index, level):
+            filed[cell].append(index)
+
+    for index, own in enumerate(levels.tolist()):
+        found = (filed.get(c, ()) for level in used if level >= own for c in cells(index, level))
+        near = {other for group in found if len(group) <= _MOST_IN_CELL for other in group}
+        others = np.array(sorted(near), np.intp)
+        others = others[(levels[others] > own) | (others > index)]
+        low, high = boxes[index]
+        yield index, others[((boxes[others, 0] < high) & (boxes[others, 1] > low)).all(axis=1)]
+
+
+def within(points: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
+    """Which points lie in the 2 x 2 bounds, once those are widened by `reach`."""
+    x, y = points[:, 0], points[:, 1]
+    (left, front), (right, back) = box[0] - reach, box[1] + reach
+    return (x >= left) & (x <= right) & (y >= front) & (y <= back)
