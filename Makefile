@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-install lint fuzz bench-accuracy bench-speed bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
+.PHONY: demo browser test test-install lint fuzz bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -34,6 +34,9 @@ bench-accuracy: $(READY)
 
 bench-speed: $(READY)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-batches: $(READY)
+	$(BIN)/python -m benchmarks.batches $(ARGS)
 
 bench-training: $(READY)
 	$(BIN)/python -m benchmarks.training $(ARGS)
