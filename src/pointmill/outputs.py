@@ -6,7 +6,7 @@ kill at any moment leaves a file that the next run can tell from the user's own 
 
 import hashlib
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ class Output:
 
     path: Path
     record: Path | None  # of its checksum
-    source: Path | None  # the input, which it must be no more open than
+    sources: tuple[Path, ...]  # the inputs, which it must be no more open than
     overwrite: bool
 
     @classmethod
@@ -35,7 +35,7 @@ class Output:
         path: Path,
         *,
         overwrite: bool = False,
-        source: Path | None = None,
+        source: Path | Sequence[Path] | None = None,
         folder: Path | None = None,
     ) -> "Output":
         """Raise if `path` holds something that would be lost.
@@ -44,19 +44,20 @@ class Output:
         """
         folder = folder or path.parent
         record = folder / RECORDS / f"{path.relative_to(folder)}.sha256"
-        output = cls(path, record, source, overwrite)
+        sources = (source,) if isinstance(source, Path) else tuple(source or ())
+        output = cls(path, record, sources, overwrite)
         output._require_replaceable()
         return output
 
     @classmethod
-    def unrecorded(cls, path: Path) -> "Output":
+    def unrecorded(cls, path: Path, sources: Sequence[Path] = ()) -> "Output":
         """For a folder that is guarded as a whole, such as a run's."""
-        return cls(path, None, None, overwrite=True)
+        return cls(path, None, tuple(sources), overwrite=True)
 
     def beside(self, path: Path) -> "Output":
         """Claim another file of the same folder, on the same terms."""
         record = self.record and self.record.with_name(f"{path.name}.sha256")
-        output = Output(path, record, self.source, self.overwrite)
+        output = Output(path, record, self.sources, self.overwrite)
         output._require_replaceable()
         return output
 
@@ -68,8 +69,8 @@ class Output:
         return str(self.path)
 
     def absolute(self) -> "Output":
-        record, source = (path and path.absolute() for path in (self.record, self.source))
-        return Output(self.path.absolute(), record, source, self.overwrite)
+        record, sources = self.record and self.record.absolute(), map(Path.absolute, self.sources)
+        return Output(self.path.absolute(), record, tuple(sources), self.overwrite)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -77,7 +78,7 @@ class Output:
 
         The file in its place is checked again then, since it may have been edited meanwhile.
         """
-        with atomic_file(self.path, no_more_open_than=[self.source, self.path]) as stream:
+        with atomic_file(self.path, no_more_open_than=[*self.sources, self.path]) as stream:
             yield stream
             replaced = self._require_replaceable()
             if self.record is not None:
@@ -109,4 +110,4 @@ class Output:
 
 
 def _checksum(stream: BinaryIO) -> str:
-    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload, no-any-return]
+    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]

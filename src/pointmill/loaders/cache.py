@@ -16,6 +16,7 @@ from pointmill.geometry.squares import Square, group_by_square
 from pointmill.loaders.cache_folder import cache_folder, is_intact, new_entry
 from pointmill.predict.scale import spec_for
 from pointmill.storage import require_scratch, require_space
+from pointmill.tasks.segmentation.assumptions import vetted
 from pointmill.tasks.segmentation.fields import FieldLayout
 from pointmill.tasks.segmentation.spec import SegmentationSpec
 from pointmill.tasks.segmentation.survey import Patch, Survey, fields_to_read
@@ -23,7 +24,7 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 6  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 7  # of what is stored, including every step from a file to a `Patch`
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 
 # A run is the points of one cell. A tally is the number of them that have one code.
@@ -112,21 +113,20 @@ def prepare(
     """
     file = part.file
     settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
-    key = json.dumps(
-        [_VERSION, file.reader.identity(), repr((file.hints, file.crs)), settings, sorted(skip)]
-    )
+    key = json.dumps([_VERSION, file.identity(), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if is_intact(folder):
         os.utime(folder)
         advance(1)
         return Prepared(folder, spec, part)
 
+    chunks = vetted(file.chunks(fields_to_read(spec), threads), file, spec, training=True)
     spec = spec_for(file, spec, threads)
     survey = Survey(spec, spec.tile_voxels * spec.voxel_size, margin=0)
     require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
     require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
     with closing(survey):
-        for points in survey.load(file.chunks(fields_to_read(spec), threads), skip, pool, threads):
+        for points in survey.load(chunks, skip, pool, threads):
             advance(points / max(file.count, 1))
         survey.require_fields(file.name)
         with new_entry(folder) as draft:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pointmill.config.experiment import Experiment
+from pointmill.outputs import Output
 from pointmill.pipelines.run import Run
 from pointmill.progress import log
 from pointmill.report.page import Page
-from pointmill.storage import atomic_file
 from pointmill.training.budget import Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.loop import Outcome, Validation
@@ -33,11 +32,6 @@ def write_report(
     )
     title = f"Run {folder.absolute().name}"
     settings = experiment.model_dump(mode="json")
-    # The page has pictures of the data, so it is drawn where no one else can look.
-    path = Run(folder).report
-    with TemporaryDirectory(prefix="pointmill-") as scratch:
-        page = Page(Path(scratch, path.name), title, subject, settings, progress.history)
-        page.write(validation.findings())
-        with atomic_file(path, no_more_open_than=sources) as stream:
-            stream.write(page.path.read_bytes())
-    log.info("The report is in %s", path)
+    output = Output.unrecorded(Run(folder).report, sources)  # it has pictures of them
+    Page(output, title, subject, settings, progress.history).write(validation.findings())
+    log.info("The report is in %s", output)

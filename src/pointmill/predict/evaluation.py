@@ -104,11 +104,6 @@ def _page(report: PathLike, model: PathLike, data: PathLike, given: dict[str, An
     require_folder(path.parent)
     settings = json.loads(json.dumps({"model": model, "data": data, **given}, default=str))
     title = f"Evaluation of {Path(model).absolute().name}"
-    output = Output.claim(path, overwrite="overwrite" in given, source=_most_private(Path(data)))
+    pictured = [Path(data), *filter(is_cloud, Path(data).rglob("*"))]
+    output = Output.claim(path, overwrite="overwrite" in given, source=pictured)
     return Page(output, title, f"The scores are for the labels in {data}.", settings)
-
-
-def _most_private(data: Path) -> Path:
-    """The report has pictures of the data, so it is no more open than any file of it."""
-    files = (path for path in data.rglob("*") if is_cloud(path) and path.is_file())
-    return min(files, key=lambda path: path.stat().st_mode & 0o044, default=data)

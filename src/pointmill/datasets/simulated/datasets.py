@@ -124,7 +124,7 @@ class Varied:
             part.file.count,
             copy,
         ]
-        identity = part.file.reader.identity() + repr(part.file.hints)
+        identity = part.file.identity() + repr(part.file.hints)
         return _made(
             f"copy {copy} of {part.file.name}", recipe, partial(self._vary, part.file), identity
         )

@@ -25,6 +25,7 @@ from pointmill.pipelines.lesson import single_threaded_operators
 from pointmill.predict.adjacency import Lender, find_places
 from pointmill.predict.classifier import Answer, Classification, Labeller, Options
 from pointmill.predict.job import FileReport, Job, run_job
+from pointmill.predict.keeping import Keep
 from pointmill.predict.scoring import Evaluation
 from pointmill.predict.targets import Claims
 from pointmill.progress import log, meter
@@ -53,7 +54,9 @@ def labelling(
     network: Net, device: torch.device, threads: int, keep: tuple[int, ...]
 ) -> Iterator[StripLabeller]:
     network.to(device).eval()
-    labeller = StripLabeller(network.spec, network.run, Options(threads=threads, keep=keep))
+    labeller = StripLabeller(
+        network.spec, network.run, Options(threads=threads, keep=Keep(keep, usual=False))
+    )
     with single_threaded_operators(), labeller.pool:
         yield labeller
 
