@@ -10,6 +10,7 @@ import pytest
 from pointmill import PointmillError, Predictor
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
+from pointmill.formats.source import Source
 from pointmill.predict import adjacency
 from tests.clouds import codes_in, labels, moved, write_quarters
 from tests.processes import python, started, wait_for
@@ -55,9 +56,11 @@ def test_a_rerun_skips_only_what_is_complete_and_current(predictor, model, tiles
 
     write(tiles / "a.laz", simulate(20, 4, seed=9))
     (out / "b.laz").write_bytes((out / "b.laz").read_bytes()[:-1])
-    assert statuses(predictor, tiles, out) == ["done", "done", "skipped"]
+    assert statuses(predictor, tiles, out) == ["done", "failed", "skipped"]
+    (out / "b.laz").unlink()
+    assert statuses(predictor, tiles, out) == ["skipped", "done", "skipped"]
     (out / "a.laz").unlink()
-    (out / ".pointmill/b.laz.json").write_text("{")
+    (out / ".pointmill/b.laz.json").write_text("[" * 100_000)
     assert statuses(predictor, tiles, out) == ["done", "done", "skipped"]
 
     other = shutil.copytree(model, tmp_path / "other")
@@ -102,6 +105,21 @@ def test_a_file_lends_once_and_its_change_redoes_its_neighbours(
     assert sorted(lenders) == list(parts)
     write(tmp_path / "in/0.laz", town[parts["0.laz"][::2]])
     assert statuses(predictor, tmp_path / "in", tmp_path / "out") == ["done"] * 4
+
+
+def test_a_rerun_mends_the_neighbours_of_a_file_that_failed(aerial, tmp_path, monkeypatch):
+    cloud, reading = simulate(30, 4), Source.reading
+    write_quarters(cloud, tmp_path / "in", *np.median(cloud.xyz, axis=0)[:2])
+
+    def short_of_memory(source, *arguments):
+        if source.path.name == "0.laz":
+            raise MemoryError
+        return reading(source, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "reading", short_of_memory)
+        assert statuses(aerial, tmp_path / "in", tmp_path / "out") == ["failed", *["done"] * 3]
+    assert statuses(aerial, tmp_path / "in", tmp_path / "out") == ["done"] * 4
 
 
 def test_two_scans_of_one_place_lend_nothing(predictor, town, town_labels, tmp_path):

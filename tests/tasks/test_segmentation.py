@@ -4,7 +4,7 @@ import pytest
 from pointmill import PointCloud, PointmillError
 from pointmill.config.segmentation import InputFields
 from pointmill.tasks.segmentation.fields import FieldLayout
-from pointmill.tasks.segmentation.spec import voxel_size_for
+from pointmill.tasks.segmentation.spec import SegmentationSpec, voxel_size_for
 
 
 def features(uses=None, **fields):
@@ -41,3 +41,13 @@ def test_a_required_field_is_named_with_the_remedy():
 
 def test_voxels_grow_as_points_thin_out():
     assert [voxel_size_for(density) for density in (80, 25, 2, 0.2)] == [0.5, 0.625, 1.25, 2.5]
+
+
+@pytest.mark.parametrize(
+    "absurd", [{"voxel_size": 1e-9}, {"margin_voxels": 10**6}, {"context_windows": [1e9]}]
+)
+def test_a_spec_of_absurd_sizes_is_refused(absurd):
+    sound = {"classes": {"a": [1]}, "density": 1, "voxel_size": 1, "context_cell": 2.5}
+    SegmentationSpec.model_validate(sound)
+    with pytest.raises(ValueError, match=r"limit|than or equal"):
+        SegmentationSpec.model_validate(sound | absurd)

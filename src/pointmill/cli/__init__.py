@@ -1,10 +1,13 @@
 """The command line: a thin layer over the Python API."""
 
+import atexit
 import io
+import os
 import signal
 import sys
 
 from pointmill.errors import AlreadyReportedError, PointmillError
+from pointmill.threads import has_abandoned_calls, interrupt_waits
 
 
 def main() -> None:
@@ -25,10 +28,20 @@ def main() -> None:
     except SystemExit as ending:
         if ending.code != 130:  # how Typer ends on Ctrl-C
             raise
+        if has_abandoned_calls():  # Python would wait for the compiler
+            print("Interrupted.", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            atexit._run_exitfuncs()
+            os._exit(1)
         sys.exit("Interrupted.")
 
 
 def _treat_termination_as_interrupt() -> None:
     """So that a scheduler's SIGTERM gets the same clean-up as Ctrl-C."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
+
+    def interrupt(*_: object) -> None:
+        interrupt_waits()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)  # a shell's `&` has it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

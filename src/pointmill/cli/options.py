@@ -34,7 +34,7 @@ Keep = Annotated[
 ]
 Scheduler = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Run on a Dask cluster; local starts one on this machine."),
+    Option(metavar="ADDRESS", help="local, for worker processes; or a Dask scheduler."),
 ]
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="Threads to use. By default, one for each core.")

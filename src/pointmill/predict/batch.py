@@ -100,6 +100,7 @@ def run_batch(
                         for warning in report.warnings if scheduler else ():
                             log.warning("%s", warning)
                         batch.finish(report)
+                batch.void_neighbours_of_failures(jobs)
     seconds, reports = time.monotonic() - started, [batch.reports[path] for path in paths]
     warnings += [w for file in reports if file.status == "skipped" for w in file.warnings]
     return BatchReport.of(classifier.model, seconds, reports, warnings, classifier.spec.scheme)
@@ -152,6 +153,13 @@ class _Batch:
             log.error("%s", report.error)
         elif report.input in self._receipts:
             self._receipts[report.input].issue(report)
+
+    def void_neighbours_of_failures(self, jobs: list[Job]) -> None:
+        """A file that failed may have lent nothing, so a rerun does its neighbours again."""
+        failed = {job.place.path for job in jobs if self.reports[job.place.path].error}
+        for place in (job.place for job in jobs if job.place.path in self._receipts):
+            if not failed.isdisjoint([*place.neighbours, *(line.path for line in place.lines)]):
+                self._receipts[place.path].void()
 
     @contextmanager
     def _attempting(self, path: Path) -> Iterator[None]:

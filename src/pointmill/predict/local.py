@@ -10,6 +10,7 @@ from pointmill.predict.adjacency import Lender, Place
 from pointmill.predict.classifier import Classifier
 from pointmill.predict.job import FileReport, Job, run_job
 from pointmill.progress import Meter
+from pointmill.threads import interrupting
 
 
 class _StoppedError(Exception):
@@ -44,6 +45,11 @@ def run_locally(
         try:
             for future in as_completed([files.submit(run, job) for job in jobs]):
                 yield future.result()
+        except KeyboardInterrupt:
+            stop.set()
+            with interrupting():
+                files.shutdown(cancel_futures=True)
+            raise
         finally:
             stop.set()
             files.shutdown(cancel_futures=True)

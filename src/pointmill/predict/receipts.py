@@ -87,6 +87,10 @@ class Receipt:
         except PointmillError as error:
             log.warning("A rerun will classify %s again. %s", self.input, error)
 
+    def void(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
 
 def classes_behind(result: Path) -> Classes | None:
     """Those of the model that wrote a result, if its receipt lies beside it."""

@@ -182,7 +182,7 @@ def _made(name: str, recipe: object, make: Callable[[Rng], PointCloud], source: 
     seed = hashlib.sha256(repr(recipe).encode()).digest()
     identity = f"{_code_digest()} {seed.hex()} {source}"
     reader = _MadeReader(name, identity, lambda: make(np.random.default_rng(list(seed))))
-    return Part(Source(reader, Hints()))
+    return Part(Source(reader, Hints.of("m", up="z")))
 
 
 @cache

@@ -44,7 +44,7 @@ class Attempt:
         if isinstance(self.found, Objects):
             text = self.found.text()
         else:
-            scan = output.source and str(output.source)
+            scan = str(output.sources[0]) if output.sources else None
             text = json.dumps({"input_path": scan, "boxes": as_records(self.found)})
         with output.open() as stream:
             stream.write(text.encode())

@@ -1,10 +1,10 @@
 """The numbers that drive preprocessing. A bundle stores them."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from pointmill.config.classes import Classes
 from pointmill.config.network import DEFAULT_NETWORK, Network
@@ -14,6 +14,7 @@ from pointmill.geometry.steps import STEP_RANKS
 from pointmill.tasks.spec import Spec
 
 _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
+_MOST_CONTEXT_CELLS = 512  # across a window, or along the reach of the steps
 # A scan is four tiles that meet at the sensor, and its ground is seen only near by.
 _SPINNING = {
     "tile_voxels": 512,
@@ -38,15 +39,23 @@ class SegmentationSpec(Spec):
     classes: dict[str, list[int]] = Field(min_length=1)
     fields: InputFields = InputFields()
     density: PositiveFloat  # points per square metre in the training data
-    voxel_size: PositiveFloat
+    voxel_size: float = Field(ge=0.01, le=20)
     scales: int = Field(default=1, ge=1, le=4)  # each after the first doubles the voxel size
     sensor: Literal["aerial", "spinning"] = "aerial"
     network: Network = DEFAULT_NETWORK
     tile_voxels: int = Field(default=128, ge=_LEAST_TILE_VOXELS, le=_MOST_TILE_VOXELS)
-    margin_voxels: int = Field(default=4, ge=0)
-    context_cell: PositiveFloat
-    context_windows: tuple[PositiveFloat, ...] = (13, 33, 83, 200)
+    margin_voxels: int = Field(default=4, ge=0, le=128)
+    context_cell: float = Field(ge=0.25, le=100)
+    context_windows: tuple[PositiveFloat, ...] = Field(
+        (13, 33, 83, 200), min_length=1, max_length=16
+    )
     step_reach: NonNegativeFloat = 150
+
+    @model_validator(mode="after")
+    def _context_fits(self) -> Self:
+        if max(*self.context_windows, self.step_reach) > _MOST_CONTEXT_CELLS * self.context_cell:
+            raise ValueError(f"its context reaches beyond the limit of {_MOST_CONTEXT_CELLS} cells")
+        return self
 
     @classmethod
     def for_experiment(cls, experiment: SegmentationExperiment) -> "SegmentationSpec":
