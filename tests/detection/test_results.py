@@ -11,7 +11,7 @@ from pointmill import PointmillError
 from pointmill.boxes import Boxes
 from pointmill.datasets.box_folder import BoxFolder
 from pointmill.formats import write
-from pointmill.predict.detection.scoring import score_boxes
+from pointmill.predict.targets import reserving
 
 ENGINE = {"device": "cpu", "engine": "onnxruntime"}
 
@@ -84,7 +84,7 @@ def test_a_frame_with_no_result_fails_and_its_objects_are_missed(drives, cli, tm
 
 def test_saved_results_are_replaced_only_if_untouched(tiny_detector, labelled, tmp_path):
     def save(**options):
-        score_boxes(tiny_detector, labelled, save=labelled / "found", **ENGINE, **options)
+        pointmill.evaluate(tiny_detector, labelled, save=labelled / "found", **ENGINE, **options)
 
     (labelled / "16.pcd").chmod(0o600)
     save()
@@ -111,7 +111,7 @@ def test_true_boxes_outlast_overwrite(tiny_detector, finder, labelled, few_kitti
         with pytest.raises(PointmillError, match="may hold true boxes"):
             result.save(path, overwrite=True)
     with pytest.raises(PointmillError, match="may hold true boxes"):
-        score_boxes(tiny_detector, few_kitti, save=labels, overwrite=True, **ENGINE)
+        pointmill.evaluate(tiny_detector, few_kitti, save=labels, overwrite=True, **ENGINE)
     assert [path.read_bytes() for path in files] == before
 
 
@@ -152,10 +152,24 @@ def test_a_scan_in_other_units_or_axes_fails_until_the_option_is_given(
 
 def test_boxes_are_in_metres_with_z_up(tiny_detector, finder, rows):
     expected = Boxes.gather(next(finder(rows[:, :3])).boxes).values
-    stored = rows[:, :3].astype(float) * 100
-    other = pointmill.Predictor(tiny_detector, units="cm", **ENGINE)
+    stored = rows[:, [0, 2, 1]].astype(float) * [100, 100, -100]
+    other = pointmill.Predictor(tiny_detector, units="cm", up="y", **ENGINE)
     assert len(expected)
     assert_allclose(Boxes.gather(next(other(stored)).boxes).values, expected, atol=0.01)
+
+
+def test_evaluate_takes_the_upward_axis(tiny_detector, labelled, cli):
+    command = "evaluate", tiny_detector, labelled, "--engine", "onnxruntime", "--json"
+    expected, cloud = cli(*command)[1], pointmill.read(scan := labelled / "16.pcd")
+    write(scan, pointmill.PointCloud(cloud.xyz[:, [0, 2, 1]] * [1, 1, -1], cloud.fields))
+    status, _, said = cli(*command)
+    assert (status, "--up" in said) == (2, True)
+    assert json.loads(cli(*command, "--up", "y")[1])["ap"] == json.loads(expected)["ap"]
+
+
+def test_results_are_not_saved_where_another_batch_writes(tiny_detector, labelled, tmp_path):
+    with reserving(tmp_path / "out", []), pytest.raises(PointmillError, match="is writing there"):
+        pointmill.evaluate(tiny_detector, labelled, save=tmp_path / "out", **ENGINE)
 
 
 def test_assumptions_are_told_once_before_the_first_result(finder, rows, tmp_path, caplog):
@@ -163,4 +177,4 @@ def test_assumptions_are_told_once_before_the_first_result(finder, rows, tmp_pat
         write(tmp_path / f"{name}.pcd", pointmill.PointCloud(rows[:, :3].astype(float)))
     next(finder(tmp_path))
     assert "a.pcd and 1 more: no CRS" in caplog.text
-    assert "like 1 more, has no intensity" in caplog.text
+    assert "(like 1 more) has no intensity" in caplog.text

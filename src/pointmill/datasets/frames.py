@@ -78,7 +78,8 @@ def frame_of(dataset: Any, index: int) -> Frame:
 
 
 def read_scan(path: Path, hints: Hints) -> PointCloud:
-    return whole(open_cloud(path, replace(hints, labelled=False)))
+    (source := open_cloud(path, replace(hints, labelled=False))).require_known_units()
+    return whole(source)
 
 
 def whole(source: Source) -> PointCloud:

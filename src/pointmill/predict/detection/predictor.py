@@ -128,14 +128,15 @@ class OpenScan:
 
     @classmethod
     def of(cls, path: Path, hints: Hints) -> "OpenScan":
-        return cls(str(path), source := open_cloud(path, hints), source.assumptions())
+        (source := open_cloud(path, hints)).require_known_units()
+        return cls(str(path), source, source.assumptions())
 
 
 def tell_about(scans: Sequence[OpenScan]) -> None:
     """Log what is assumed of the scans and what they lack, once for each kind."""
     tell_assumptions(assumption for scan in scans for assumption in scan.assumptions)
     if dark := [scan.name for scan in scans if "intensity" not in scan.source.fields]:
-        log.warning(_NO_INTENSITY, dark[0] + (f", like {len(dark) - 1} more," if dark[1:] else ""))
+        log.warning(_NO_INTENSITY, dark[0] + (f" (like {len(dark) - 1} more)" if dark[1:] else ""))
 
 
 def _checked(threshold: object, default: float | None) -> float | None:

@@ -1,6 +1,7 @@
 """Scoring a detector, or a folder of any tool's results, on a dataset."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,11 +21,10 @@ from pointmill.predict.detection.findings import box_findings
 from pointmill.predict.detection.judging import Attempt, BoxEvaluation
 from pointmill.predict.detection.predictor import DetectionPredictor, OpenScan, tell_about
 from pointmill.predict.detection.targets import claim_result
-from pointmill.predict.targets import PathLike
+from pointmill.predict.targets import PathLike, reserving
 from pointmill.progress import log, meter
 from pointmill.report.page import Page
 from pointmill.runtime.bundle import find_bundle
-from pointmill.storage import require_folder
 from pointmill.tasks.detection.detecting import LEAST_SCORE
 from pointmill.tasks.detection.inputs import scan_of
 from pointmill.tasks.detection.plausibility import require_plausible
@@ -120,8 +120,6 @@ def _detect(
 
     frames, unread = _each(checked, range(len(dataset)), dataset.names, "Reading")
     outputs = {n: claim_result(frame, out, overwrite) for n, frame in frames.items() if out}
-    if out:
-        require_folder(out)
     tell_about(scans)
     first = min(frames, default=0)
 
@@ -134,7 +132,9 @@ def _detect(
             made.save(outputs[index])
         return made
 
-    attempts, failed = _each(attempt, frames, dataset.names, "Detecting")
+    targets = [output.path for output in outputs.values()]
+    with reserving(f"{out}/", targets) if out else nullcontext():
+        attempts, failed = _each(attempt, frames, dataset.names, "Detecting")
     return attempts, unread | failed
 
 

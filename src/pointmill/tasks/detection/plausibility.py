@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointmill.errors import InputError
+from pointmill.errors import AssumptionError
 from pointmill.formats.source import Hints
 from pointmill.progress import log
 from pointmill.tasks.detection.spec import DetectionSpec
@@ -20,7 +20,7 @@ def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: Hints, name:
     if not spec.within_range(scan).any():
         cause = f"{name} has no point in the model's range, {list(spec.range)}."
         if not is_settled:
-            raise InputError(
+            raise AssumptionError(
                 f"{cause} A scan must have its sensor at the origin. If it is not in metres with "
                 "z up, give --units or --up."
             )
@@ -32,12 +32,12 @@ def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: Hints, name:
     heights = np.hstack([xyz, -xyz])  # along each of the six axes
     fractions = ((heights >= bottom) & (heights < top)).mean(axis=0)
     if not hints.up and fractions[2] < _FEW and fractions.max() >= _NEARLY_ALL:
-        raise InputError(
+        raise AssumptionError(
             f"{name}: z does not seem to point up, since only {fractions[2]:.0%} of its points are "
             f"at the model's heights, {bottom:g} to {top:g} m. Name the upward axis with --up."
         )
     if not is_settled and np.quantile(xyz[:, 2], 0.25) < bottom - _FAR_BELOW:
-        raise InputError(
+        raise AssumptionError(
             f"{name}: it does not seem to be in metres with z up, since much of it lies far below "
             f"the model's heights, {bottom:g} to {top:g} m. Give --units or --up."
         )
