@@ -238,6 +238,14 @@ def test_pts_with_two_scans(tmp_path, small_chunks):
     assert cloud.fields["intensity"].tolist() == [-5, 7, 10, 0]
 
 
+def test_pts_loses_no_rows_past_its_count(tmp_path, caplog):
+    assert pointmill.read(saved(tmp_path, "1\n1 2 3\n4 5 6\n", "a.pts")).xyz[:, 0].tolist() == [
+        1,
+        4,
+    ]
+    assert "counts 1 points but has 2" in caplog.text
+
+
 def test_ptx_scans_are_moved_by_their_poses(tmp_path):
     axes = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n"
     still = "1\n2\n" + axes + "1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1\n1 2 3 .5\n0 0 0 .5\n"

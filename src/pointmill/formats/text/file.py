@@ -29,6 +29,7 @@ from pointmill.formats.text.layout import (
     looks_like_points,
 )
 from pointmill.outputs import Output
+from pointmill.progress import log
 
 _HEIGHT_UNIT = (
     "only its heights have a unit, so x and y are taken to share it. If not, give --units."
@@ -52,6 +53,7 @@ class TextFile(Reader):
             except LayoutError as error:
                 raise original.refusal(str(error)) from error
             self._schema = Schema.of(self._layout.dtype, self._layout.hidden)
+        self._warned = False
         self.fields = tuple(self._schema.fields)
         self.rewrites = () if self._pts else (original.suffix,)
         self.format = f"text {self._layout.dialect}"
@@ -115,11 +117,16 @@ class TextFile(Reader):
                 f"it is cut short, with {found:,} of the {counted:,} points that its count line "
                 "gives. Copy or export the file again, or correct that line."
             )
-        if counted is not None and found > counted:
+        if counted is None or found == counted:
+            return
+        if not self._pts:  # a spreadsheet's row of sums needs no label
             raise self._original.refusal(
                 f"it has {found:,} points, but its count line gives {counted:,}. Delete the rows "
                 "that do not belong, or correct or delete that line."
             )
+        if not self._warned:
+            log.warning("%s counts %d points but has %d; all are read.", self.name, counted, found)
+            self._warned = True
 
     @cached_property
     def _settled_dtype(self) -> np.dtype:
