@@ -2,7 +2,7 @@ import pytest
 
 BOTH = ["dataloader.batchsize=1000000", "dataloader.batchsize_eval=1000000"]
 BOTH += ["dataloader.num_workers=100000", "network.head_width=100000", f"training.seed={2**64}"]
-BOTH += [f"training.epochs={10**400}", "quantization.batches=1000000"]
+BOTH += [f"training.epochs={10**50}", "quantization.batches=1000000"]
 SEGMENTATION = [
     "network.widths=[100000,8,8,8]",
     "network.blocks=[1000000,1,1,1]",

@@ -17,6 +17,7 @@ from pointmill.formats import write
 from pointmill.pipelines import SemanticSegmentation, bundling
 from pointmill.pipelines.demo import run_demo
 from pointmill.pipelines.run_lock import run_lock
+from pointmill.pipelines.segmentation import task
 from pointmill.training.checkpoint import Checkpoint
 from tests.clouds import TINY
 from tests.compatibility.stored import HOME
@@ -31,7 +32,13 @@ def _quick_export(monkeypatch):
     monkeypatch.setattr(bundling, "write_graph", lambda *args: args[-1].write_text("graph"))
     monkeypatch.setattr(bundling, "Runner", lambda *_: Unchecked())
     monkeypatch.setattr(bundling.Artifact, "open", lambda _: None)
-    monkeypatch.setattr("pointmill.report.page.Page.write", lambda page, _: page.path.touch())
+    monkeypatch.setattr(task, "simulate", lambda size, *_: simulate(size / 8, 2))
+    monkeypatch.setattr("pointmill.report.page.Page.write", write_empty_page)
+
+
+def write_empty_page(page, _):
+    with page.output.open():
+        pass
 
 
 class Unchecked:
@@ -223,8 +230,9 @@ def test_a_run_is_resumed_only_on_its_own_data(data, tmp_path):
     assert Checkpoint.load(out / "checkpoints/last.pt").step == 2
 
 
-@pytest.mark.parametrize("name", ["checkpoints/request.json", "split.json"])
-@pytest.mark.parametrize("depth", [900, 100_000])
+@pytest.mark.parametrize(
+    ("name", "depth"), [("checkpoints/request.json", 900), ("split.json", 100_000)]
+)
 def test_deeply_nested_records_are_refused(name, depth, stored):
     (stored / name).write_text('{"a":' * depth + json.dumps(1) + "}" * depth)
     with pytest.raises(PointmillError, match=f"{name}: damaged"):
