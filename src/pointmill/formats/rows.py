@@ -27,6 +27,7 @@ is_filler = re.compile(r'[\s,;|"\x1a]*+$|\s*+(?:#\s|//)').match
 
 _is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum):?", re.IGNORECASE).fullmatch
 _is_average = re.compile(r"(?:average|mean):?", re.IGNORECASE).fullmatch
+_NUMERIC = frozenset("-0123456789")
 _CELL_BYTES = 40  # in memory, as text and as a number
 _SKIPPED = "U1"  # takes any cell; unlike `usecols`, it still checks the width of each row
 
@@ -88,7 +89,11 @@ class Lines:
             lines = self._read(count)
         self.taken += sum(map(line_count, lines)) if self._joining else len(lines)
         # The pattern is slow too, and a line that starts as a number is no filler.
-        rows = [line for line in lines if line[0] in "-0123456789" or not is_filler(line)]
+        rows = [
+            line
+            for line in lines
+            if line[0] in _NUMERIC or line.lstrip(' "')[:1] in _NUMERIC or not is_filler(line)
+        ]
         return Block(first, lines, rows)
 
     def _read(self, count: int) -> list[str]:
