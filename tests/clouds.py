@@ -58,7 +58,9 @@ def random_update(count, rng):
 
 def save_with_classes(source, target, confidence=False, **hints):
     """Write a file as `predict` does, with random results, and return those."""
-    reading, rng = open_cloud(source, Hints.of(**hints)).reading([], 1), np.random.default_rng(0)
+    file, rng = open_cloud(source, Hints.of(**hints)), np.random.default_rng(0)
+    file.check_output(Output.unrecorded(target), [31])
+    reading = file.reading([], 1)
     names = ["classification", "class_confidence"][: 1 + confidence]
     updates = [random_update(len(chunk), rng) for chunk in reading.chunks]
     reading.write(

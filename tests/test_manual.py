@@ -17,7 +17,7 @@ from pointmill.training.checkpoint import Checkpoint
 from tests.workspace import STORED, furnish
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, *languages):
@@ -81,7 +81,7 @@ def test_the_mixed_datasets_of_the_manual_are_a_valid_config():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r'(?:\]\(|src=")([^)"]+)', page.read_text()):
+    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', page.read_text()):
         name, _, anchor = link.partition("#")
         assert (target := page.parent / name if name else page).exists(), link
         assert not anchor or anchor in anchors(target), link

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pointmill.predict.evaluation import evaluate
     from pointmill.predict.predictor import Predictor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Box",
     "PointCloud",

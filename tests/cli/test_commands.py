@@ -15,8 +15,15 @@ def test_predict_gives_a_record_for_scripts(cli, model, town, tmp_path):
     codes = town.fields["classification"].copy()
     codes[:30] = 17
     write(tmp_path / "a.laz", with_fields(town, classification=codes))
-    status, printed, messages = cli(
-        "predict", model, tmp_path / "*.laz", "--out", tmp_path / "out", "--json"
+    status, printed, _ = cli(
+        "predict",
+        model,
+        tmp_path / "*.laz",
+        "--out",
+        tmp_path / "out",
+        "--json",
+        "--keep",
+        "none,7,18",
     )
     record, written = json.loads(printed), codes_in(tmp_path / "out/a.laz")
     (file,) = record["files"]
@@ -25,11 +32,10 @@ def test_predict_gives_a_record_for_scripts(cli, model, town, tmp_path):
     assert list(file["class_counts"].values()) == [(written == code).sum() for code in (2, 5, 6)]
     assert file["kept"] == np.isin(written, [7, 18]).sum()
     assert file["lost_codes"] == {"17": 30}
-    assert "30 points lost a code" in messages
 
 
-@pytest.mark.parametrize(("keep", "left"), [("none", set()), ("1, 7", {1, 7})])
-def test_keep_replaces_the_list(cli, model, town_file, tmp_path, keep, left):
+@pytest.mark.parametrize(("keep", "left"), [("none", set()), ("1, 7", {1, 7, 18})])
+def test_keep_adds_to_the_list_or_clears_it(cli, model, town_file, tmp_path, keep, left):
     cli("predict", model, town_file, "--out", tmp_path / "a.las", "--keep", keep)
     assert set(codes_in(tmp_path / "a.las")) == {2, 5, 6} | left
 

@@ -151,6 +151,7 @@ def test_kitti_with_no_lists_is_not_split_by_name(few_kitti, cli):
     status, _, said = cli("train", few_kitti, "--steps", 1, "--out", few_kitti / "run")
     assert (status, "ImageSets/train.txt" in said, "OpenPCDet" in said) == (2, True, True)
     assert not (few_kitti / "run").exists()
+    assert json.loads(cli("inspect", few_kitti, "--json")[1])["splits"]["all"]["frames"] == 4
 
 
 def test_one_frame_does_not_both_train_and_validate(drives, shared, tmp_path):

@@ -121,13 +121,12 @@ def test_a_result_beside_a_scan_is_not_taken_for_its_labels(finder, labelled):
     assert BoxFolder({"data": {"path": str(labelled)}}, "val")[0].box_file.name == "16.csv"
 
 
-def test_no_points_give_no_boxes_and_no_bytes_are_refused(finder, tmp_path):
+def test_no_points_give_no_boxes(finder, tmp_path):
     for result in finder([np.empty((0, 4)), np.full((5, 3), np.nan)]):
         assert result.boxes == []
         assert result.save_to_img(tmp_path).is_file()
     (tmp_path / "a.bin").touch()
-    with pytest.raises(PointmillError, match="0 bytes"):
-        finder(tmp_path / "a.bin")
+    assert next(finder(tmp_path / "a.bin")).boxes == []
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def test_coordinates_with_all_their_digits(tmp_path, small_chunks, suffix):
 def test_what_a_format_has_no_room_for_is_named(shared, tmp_path, caplog):
     save_with_classes(shared / "data/formats/ply/pcl_cube.ply", tmp_path / "a.laz")
     save_with_classes(shared / "data/formats/las/laspy_autzen.las", tmp_path / "b.csv")
+    save_with_classes(shared / "data/cases/clean.laz", tmp_path / "c.npy")
     assert "no room for the face element" in caplog.text
     assert "no room for the CRS" in caplog.text
     assert (tmp_path / "b.csv").read_text().splitlines()[1].startswith("636083.3,849398.65,407.35,")
@@ -98,4 +99,5 @@ def test_reference_files_of_every_format_are_classified(reference_files, model, 
         others = {name: v for name, v in cloud.fields.items() if name != "classification"}
         assert_holds(result, cloud.xyz, others, 1e-7 if path.suffix in (".e57", ".ptx") else 0)
         placed = np.isfinite(cloud.xyz).all(axis=1) & (result.fields.get("withheld", 0) == 0)
-        assert set(result.fields["classification"][placed]) <= {2, 5, 6, 7, 18}, path
+        kept = set(cloud.fields.get("classification", [])) - {0, 1, 3, 4}
+        assert set(result.fields["classification"][placed]) <= {2, 5, 6} | kept, path

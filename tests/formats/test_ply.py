@@ -7,6 +7,7 @@ import pytest
 import pointmill
 from pointmill import PointmillError
 from pointmill.formats import open_cloud
+from pointmill.outputs import Output
 from tests.clouds import assert_same, save_with_classes
 
 ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -33,7 +34,7 @@ def mesh(form, faces_first=False, views=False, codes=None):
     if codes is None:
         head += listed + "property uint16 label\n"
     else:
-        head += "property uint16 label\nproperty uchar classification\n" + listed
+        head += "property uint16 label\nproperty uchar scalar_classification\n" + listed
     for i, xyz in enumerate(XYZ):
         layout, values = (f"B{i}h", [i, *range(i)]) if views else ("", [])
         if codes is None:
@@ -95,7 +96,7 @@ def test_points_that_the_header_does_not_count_are_refused(tmp_path, form):
 
 
 def test_a_class_field_too_narrow_for_the_codes(tmp_path):
-    content = mesh("ascii", codes=[1] * 5).replace(b"uchar classification", b"char class")
+    content = mesh("ascii", codes=[1] * 5).replace(b"uchar scalar_classification", b"char class")
     (tmp_path / "a.ply").write_bytes(content)
     with pytest.raises(PointmillError, match="too narrow for the model's code 200"):
-        open_cloud(tmp_path / "a.ply").check_output(tmp_path / "b.ply", [2, 200])
+        open_cloud(tmp_path / "a.ply").check_output(Output.claim(tmp_path / "b.ply"), [2, 200])

@@ -215,14 +215,14 @@ def test_units_come_from_the_head_and_guesses_are_told(tmp_path, content, units,
     assert [notice in told for _, told in source.assumptions()] == [True] * bool(notice)
 
 
-def test_other_columns_survive_a_conversion_as_they_were_typed(tmp_path, caplog):
+def test_other_columns_survive_a_conversion_as_they_were_typed(tmp_path):
     rows = [f"{i}.5;2;3;007;{2**60 + i};{i};{'peg' if i == 399 else 4}\n" for i in range(400)]
     path = saved(tmp_path, "x (ft);y;z;tag;uid;Höhe über;note\n" + "".join(rows), "a.txt")
     save_with_classes(path, tmp_path / "b.csv")
     lines = (tmp_path / "b.csv").read_text().splitlines()
     assert lines[0].split(",")[3:7] == ["tag", "uid", "Höhe über", "note"]
     assert lines[-1].split(",")[3:7] == ["007", str(2**60 + 399), "399", "peg"]
-    assert "cannot state its units (foot)" in caplog.text
+    assert str(pointmill.read(tmp_path / "b.csv").crs.units) == "foot"
 
 
 def test_a_header_alone_is_a_cloud_with_no_points(tmp_path):

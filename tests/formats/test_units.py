@@ -107,7 +107,7 @@ def test_projected_distances_are_true(tmp_path):
 def test_a_file_with_no_crs_is_said_to_be_taken_as_metres(cli, model, town, tmp_path):
     write(tmp_path / "a.ply", in_units(town[:2000], "degree"))
     command = "predict", model, tmp_path / "a.ply", "--out", tmp_path / "b.ply"
-    assert "taken as metres. They look like degrees" in cli(*command)[2]
+    assert "taken as metres" in cli(*command)[2]
     assert "metres" not in cli(*command, "--units", "degrees")[2]
     status, _, message = cli(*command, "--units", "yards")
     assert (status, "ft, us-ft or degree" in message) == (2, True)

@@ -111,7 +111,7 @@ def test_coordinates_alone_are_classified_with_a_warning(predictor, town, town_l
 def test_noise_and_withheld_points_stay_as_they_are(model, predictor, tmp_path):
     las = random_las(tmp_path / "a.las", 3, count=5000)
     before, withheld = np.array(las.classification), np.array(las.withheld, bool)
-    for keeper, kept in [(predictor, [7, 18]), (Predictor(model, keep=[9]), [9])]:
+    for keeper, kept in [(predictor, range(7, 32)), (Predictor(model, keep="none,9"), [9])]:
         after = pointmill.read(next(keeper(tmp_path / "a.las")).save(tmp_path / "b.las")).fields
         stays = withheld | np.isin(before, kept)
         np.testing.assert_array_equal(after["classification"][stays], before[stays])
@@ -137,7 +137,7 @@ def test_every_real_las_file_is_classified(model, shared, tmp_path):
 
 
 def test_points_far_too_scattered_are_refused(predictor):
-    with pytest.raises(PointmillError, match="in metres"):
+    with pytest.raises(PointmillError, match="--units"):
         labels(predictor, np.random.default_rng(0).uniform(0, 1e6, (30_000, 3)))
 
 

@@ -38,6 +38,7 @@ class BoxFolder:
                 read_boxes(only)  # a fault in the file is named before the want of more frames
             self._paths = list(share_for(split, self._paths, cfg))
         self.names = list(map(str, self._paths))
+        self.paths = [*self._paths, *filter(None, map(self._boxes.get, self._paths))]
 
     def __len__(self) -> int:
         return len(self._paths)

@@ -18,7 +18,9 @@ from pointmill.errors import FormatError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.boxes.kitti import Camera, Objects
 from pointmill.formats.boxes.plain import place_of
+from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source
+from pointmill.progress import log
 
 T = TypeVar("T")
 
@@ -77,9 +79,18 @@ def frame_of(dataset: Any, index: int) -> Frame:
     return Frame(f"{index:06}", lambda: cloud, boxes)
 
 
-def read_scan(path: Path, hints: Hints) -> PointCloud:
+def open_scan(path: Path, hints: Hints) -> Source:
+    """Bare rows have no header, so an empty `.bin` is a scan with no points."""
+    if path.suffix.lower() == ".bin" and path.is_file() and not path.stat().st_size:
+        log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
+        nothing = PointCloud(np.empty((0, 3)), {"intensity": np.empty(0)})
+        return Source(MemoryReader(nothing, str(path)), hints)
     (source := open_cloud(path, replace(hints, labelled=False))).require_known_units()
-    return whole(source)
+    return source
+
+
+def read_scan(path: Path, hints: Hints) -> PointCloud:
+    return whole(open_scan(path, hints))
 
 
 def whole(source: Source) -> PointCloud:

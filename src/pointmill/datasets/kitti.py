@@ -64,6 +64,10 @@ class KITTI:
         else:
             raise PointmillError(f"{root}: there is no ImageSets/{name}.txt. Add that list.")
 
+    @property
+    def paths(self) -> list[Path]:
+        return [self._folder / LABELS / f"{name}.txt" for name in self.names]
+
     def __len__(self) -> int:
         return len(self.names)
 

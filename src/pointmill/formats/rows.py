@@ -10,7 +10,6 @@ from typing import TextIO
 
 import numpy as np
 
-from pointmill.decoding import as_text as as_text
 from pointmill.formats.numbers import (
     SWAP_MARKS,
     AmbiguousNumberError,

@@ -257,8 +257,10 @@ class Source:
 
     def _metric(self, cloud: PointCloud) -> PointCloud:
         fields = dict(cloud.fields)
-        if "intensity" in fields and self.reader.claimed_bounds is None:  # LAS's has no sign
-            fields["intensity"] = self._measures.positive(fields["intensity"])
+        intensity = fields.get("intensity")
+        if intensity is not None and intensity.dtype.kind in "if":
+            is_settled = len(cloud) == self.reader.count and not (intensity < 0).any()
+            fields["intensity"] = intensity if is_settled else self._measures.positive(intensity)
         return PointCloud(self.to_metres(cloud.xyz), fields)
 
 

@@ -61,7 +61,9 @@ def result_name(path: Path) -> str:
     if name := submission_name(path):
         return name
     if is_copc_name(path):
-        return path.name[: -len(_COPC)] + path.suffix
+        stem = path.name[: -len(_COPC)]
+        has_twin = path.with_name(stem + path.suffix).exists()
+        return stem + "_copc" * has_twin + path.suffix
     known = FORMATS.get(path.suffix.lower())
     return path.stem + known.result if known and isinstance(known.result, str) else path.name
 

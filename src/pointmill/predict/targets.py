@@ -61,6 +61,7 @@ def reserving(out: PathLike, targets: Collection[Path]) -> Iterator[None]:
             remove_drafts(*targets)
             yield
         finally:
+            remove_drafts(*targets)  # of workers that died
             with suppress(OSError):
                 if all(path == lock for path in records.iterdir()):
                     lock.unlink()

@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from pointmill.decoding import read_text
 from pointmill.errors import PointmillError, reading_path
 from pointmill.formats.boxes.kitti import LABELS
-from pointmill.formats.boxes.lines import read_text
 from pointmill.formats.boxes.plain import SUFFIXES, resembles_boxes
 from pointmill.formats.finding import holds_points, is_cloud
 from pointmill.outputs import RECORDS

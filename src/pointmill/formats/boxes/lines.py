@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pointmill.decoding import read_text as read_text
+from pointmill.decoding import read_text
 from pointmill.errors import FormatError
 from pointmill.formats.numbers import AmbiguousNumberError, is_number, parse_columns, parse_number
 from pointmill.formats.quoting import QuoteError, line_count, whole_rows

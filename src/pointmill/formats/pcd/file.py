@@ -8,12 +8,13 @@ import numpy as np
 from pointmill import extras
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
+from pointmill.decoding import as_text
 from pointmill.formats.original import Original
 from pointmill.formats.pcd import compression
 from pointmill.formats.pcd.header import Header
 from pointmill.formats.protocol import DamageError, Reader, Update, chunk_points, peek
 from pointmill.formats.records import added, check_room, count_values, read_records, updated
-from pointmill.formats.rows import Block, Dialect, Lines, as_declared, as_text
+from pointmill.formats.rows import Block, Dialect, Lines, as_declared
 from pointmill.formats.schema import Schema
 from pointmill.outputs import Output
 

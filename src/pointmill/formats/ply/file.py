@@ -10,12 +10,13 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
+from pointmill.decoding import as_text
 from pointmill.formats.original import Original
 from pointmill.formats.ply.header import Element, Header
 from pointmill.formats.ply.lists import split_lines, split_records
 from pointmill.formats.protocol import DamageError, Reader, Update, chunk_counts, peek
 from pointmill.formats.records import added, check_room, read_records, updated
-from pointmill.formats.rows import Block, Dialect, Lines, as_declared, as_text
+from pointmill.formats.rows import Block, Dialect, Lines, as_declared
 from pointmill.formats.schema import Schema
 from pointmill.outputs import Output
 from pointmill.storage import copy_bytes

@@ -17,7 +17,9 @@ _CAR = (3.9, 1.6, 1.56, -1.0)
 
 class ObjectDetection(TaskPipeline):
     _TASK, _OPEN3D_NAME = "detection", "ObjectDetection"
-    _score = staticmethod(score_datasets)
+
+    def _score(self, *arguments: Any) -> Any:
+        return score_datasets(*arguments, overwrite=bool(self.cfg.at("overwrite")))
 
     def run_inference(self, data: Mapping[str, Any]) -> list[Box]:
         """For `point` (N x 3, or N x 4 with intensity) and any `feat`; the best comes first."""

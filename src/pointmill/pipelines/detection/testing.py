@@ -52,6 +52,8 @@ def score_datasets(
     team: Team,
     board: Board,
     out: Path | None,
+    *,
+    overwrite: bool,
 ) -> BoxEvaluation:
     """Several datasets are pooled if all of them have a camera, or none does."""
     places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
@@ -62,7 +64,7 @@ def score_datasets(
         frame = frame_of(*places[index])
         return {"index": index, "frame": frame, "scan": scan_of(frame.cloud())}
 
-    outputs = [claim_result(frame_of(*place), out, False) for place in places] if out else []
+    outputs = [claim_result(frame_of(*place), out, overwrite) for place in places] if out else []
     if out and len({output.path for output in outputs}) < len(outputs):
         raise PointmillError(
             f"{out}: frames of one name would share a result. Test each set alone."

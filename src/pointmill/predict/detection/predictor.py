@@ -11,9 +11,8 @@ import numpy as np
 
 from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
-from pointmill.datasets.frames import read_scan, whole
+from pointmill.datasets.frames import open_scan, read_scan, whole
 from pointmill.errors import ConfigError, InputError, PointmillError
-from pointmill.formats import open_cloud
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.boxes.kitti import Camera
 from pointmill.formats.finding import find_clouds
@@ -128,7 +127,7 @@ class OpenScan:
 
     @classmethod
     def of(cls, path: Path, hints: Hints) -> "OpenScan":
-        (source := open_cloud(path, hints)).require_known_units()
+        source = open_scan(path, hints)
         return cls(str(path), source, source.assumptions())
 
 

@@ -33,8 +33,6 @@ T = TypeVar("T")
 Classes = dict[str, list[str]]
 Tried = tuple[dict[int, Attempt], dict[str, str]]  # attempts by index, and errors by name
 
-_EMPTY_FILES = "A frame with no boxes needs an empty file."
-
 
 def score_boxes(
     model: PathLike,
@@ -139,7 +137,7 @@ def _detect(
 
 
 def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
-    """A frame with no file fails, and its objects count as missed.
+    """The objects of a frame with no file count as missed.
 
     In KITTI or nuScenes with no split, the files say which frames are scored.
     """
@@ -159,11 +157,10 @@ def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
             "The data has no split, so only the %d of its %d frames that %s has are scored.",
             *(len(indices), len(names), folder),
         )
-        lacking = []
     elif lacking:
-        log.error(
-            "%s lacks %d of the frames, such as %s, and their objects count as missed. %s",
-            *(folder, len(lacking), lacking[0], _EMPTY_FILES),
+        log.warning(
+            "%s lacks %d of the frames, such as %s, and their objects count as missed.",
+            *(folder, len(lacking), lacking[0]),
         )
         indices = list(range(len(names)))
 
@@ -175,10 +172,7 @@ def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
         frame = frame_of(dataset, index)
         return Attempt.at(frame, read_boxes(path) if path else frame.boxes[:0])
 
-    attempts, failed = _each(attempt, indices, names, "Reading")
-    return attempts, {
-        n: f"{folder} has no result for {n}. {_EMPTY_FILES}" for n in lacking
-    } | failed
+    return _each(attempt, indices, names, "Reading")
 
 
 def _each(
