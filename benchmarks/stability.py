@@ -10,7 +10,7 @@ import pointmill
 from benchmarks.measure import print_header, print_row
 from pointmill import PointCloud, Predictor
 from pointmill.runtime.bundle import Bundle
-from pointmill.tasks.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.spec import SegmentationSpec
 
 
 def agreements(model: Path, tile: Path) -> dict[str, float]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.measure import print_header, print_row
 from pointmill.formats import open_cloud
-from pointmill.predict.classifier import Classifier, Options
 from pointmill.runtime.artifact import Artifact
+from pointmill.segmentation.inference import Classifier, Options
 
 # A stage is the time in one function, less that in the stages named after it.
 _STAGES = {

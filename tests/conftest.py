@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import laspy
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -10,16 +11,16 @@ from hypothesis import settings
 import pointmill
 from pointmill.cli import main
 from pointmill.datasets.simulated import simulate
-from pointmill.datasets.simulated.drives import simulate_drive
 from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import random_scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
+from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
 from pointmill.outputs import Output
-from pointmill.pipelines.run import Run
 from pointmill.predict.saving import write_table
+from pointmill.training.run_folder import Run
 from tests import models
 from tests.clouds import CLASSES, moved
 
@@ -186,8 +187,8 @@ def detector(drives, made_once):
 @pytest.fixture
 def without_export(monkeypatch):
     """The bundle and the report take longer than a short run, and other tests cover them."""
-    monkeypatch.setattr("pointmill.pipelines.session.write_report", lambda *_: None)
-    monkeypatch.setattr("pointmill.pipelines.bundling.write_bundle", lambda *_: None)
+    monkeypatch.setattr("pointmill.training.session.write_report", lambda *_: None)
+    monkeypatch.setattr("pointmill.training.export.write_bundle", lambda *_: None)
 
 
 @pytest.fixture
@@ -204,3 +205,21 @@ def cli(monkeypatch, capsys, caplog):
         return ending.value.code, printed.out, "\n".join([*caplog.messages, printed.err]).strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mosaic(town_file):
+    """Writes copies of the test tile side by side, and returns the path."""
+
+    def write(path, copies):
+        las = laspy.read(town_file)
+        las.change_scaling([0.001] * 3)
+        x, y = las.X.copy(), las.Y.copy()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with laspy.open(path, "w", header=las.header) as writer:
+            for copy in range(copies):
+                las.X, las.Y = x + copy % 8 * 110_000, y + copy // 8 * 110_000
+                writer.write_points(las.points)
+        return path
+
+    return write

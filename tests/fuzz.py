@@ -16,7 +16,7 @@ import numpy as np
 
 import pointmill
 from benchmarks.measure import SHARED
-from pointmill.datasets.census import take_census
+from pointmill.datasets.file_stats import collect_stats
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.table import result_name
@@ -66,7 +66,7 @@ def use(path, rng):
     cloud = pointmill.read(path)
     source = open_cloud(path)
     source.assumptions()
-    assert take_census(source, 1, lambda _: None).points == source.count == len(cloud)
+    assert collect_stats(source, 1, lambda _: None).points == source.count == len(cloud)
     name = rng.choice([result_name(path), result_name(path), "b.laz", "b.ply", "b.csv", "b.npy"])
     save_with_classes(path, path.parent / "out" / name, confidence=rng.random() < 0.5)
     return len(cloud)

@@ -12,7 +12,7 @@ import yaml
 
 from pointmill.config.stacking import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
-from pointmill.pipelines import bundling
+from pointmill.training import export
 from pointmill.training.checkpoint import Checkpoint
 from tests.workspace import STORED, furnish
 
@@ -42,7 +42,7 @@ def anchors(page):
 def hurried(monkeypatch):
     """Runs end after one step, most with a ready-made bundle, and the viewer closes at once."""
 
-    def write_bundle(path, out, export=bundling.write_bundle):
+    def write_bundle(path, out, export=export.write_bundle):
         checkpoint = Checkpoint.load(path)
         if checkpoint.spec.get("sensor") == "spinning" and out.parent.name == "kitti":
             export(path, out)  # it is scored next, and no stored bundle has its classes
@@ -50,8 +50,8 @@ def hurried(monkeypatch):
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 
     monkeypatch.setattr("pointmill.training.budget.Budget.share_after", lambda *_: 1.0)
-    monkeypatch.setattr(bundling, "write_bundle", write_bundle)
-    monkeypatch.setattr("pointmill.pipelines.quantize.record_tradeoff", lambda *_: None)
+    monkeypatch.setattr(export, "write_bundle", write_bundle)
+    monkeypatch.setattr("pointmill.api.quantize.record_tradeoff", lambda *_: None)
     monkeypatch.setattr("pointmill.viewer.window.Window.wait", lambda _: None)
     monkeypatch.setattr(DATASET_REGISTRY, "register", lambda: lambda dataset: dataset)
 

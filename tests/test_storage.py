@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pointmill import PointmillError
-from pointmill.storage import Spill, atomic_file, atomic_folder, require_space, stamp
+from pointmill.spill import Spill
+from pointmill.storage import atomic_file, atomic_folder, require_space, stamp
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 
 import pointmill
 from pointmill.datasets.simulated import simulate
-from pointmill.datasets.simulated.drives import simulate_drive
+from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
 from tests import models
 from tests.clouds import moved

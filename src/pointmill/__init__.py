@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pointmill.api.evaluate import evaluate
+    from pointmill.api.export import export
+    from pointmill.api.quantize import quantize
+    from pointmill.api.train import train
     from pointmill.boxes import Box
     from pointmill.cloud import PointCloud
     from pointmill.errors import PointmillError
     from pointmill.formats import read
-    from pointmill.pipelines.export import export
-    from pointmill.pipelines.quantize import quantize
-    from pointmill.pipelines.train import train
-    from pointmill.predict.evaluation import evaluate
     from pointmill.predict.predictor import Predictor
 
 __version__ = "0.2.0"
@@ -35,11 +35,11 @@ _HOMES = {
     "PointCloud": "cloud",
     "PointmillError": "errors",
     "Predictor": "predict.predictor",
-    "evaluate": "predict.evaluation",
-    "export": "pipelines.export",
-    "quantize": "pipelines.quantize",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "quantize": "api.quantize",
     "read": "formats",
-    "train": "pipelines.train",
+    "train": "api.train",
 }
 
 

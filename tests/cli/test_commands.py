@@ -67,7 +67,7 @@ def test_export_rebuilds_the_model(cli, run, town, town_labels, tmp_path):
 
 
 def test_the_demo_ends_in_a_model_and_a_picture(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("pointmill.pipelines.segmentation.demo._STEPS", 15)
+    monkeypatch.setattr("pointmill.segmentation.train.demo._STEPS", 15)
     status, printed, _ = cli("demo", "--out", tmp_path)
     assert status == 0
     assert "mIoU" in printed

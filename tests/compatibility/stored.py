@@ -15,10 +15,10 @@ import numpy as np
 import pointmill
 from pointmill.config import experiment
 from pointmill.datasets.simulated import simulate
-from pointmill.datasets.simulated.drives import simulate_drive
+from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
 from pointmill.runtime import bundle
-from pointmill.tasks.table import SPECS
+from pointmill.tasks import TASKS, get_task
 from pointmill.training import checkpoint
 from tests.clouds import CLASSES
 
@@ -43,7 +43,7 @@ _CONFIGS = {
 
 
 def current_versions():
-    specs = (spec.model_fields["format_version"].default for spec in SPECS.values())
+    specs = (get_task(task).spec.model_fields["format_version"].default for task in TASKS)
     return (
         f"bundle{bundle.FORMAT_VERSION}-specs{'.'.join(map(str, specs))}-"
         f"checkpoint{checkpoint.FORMAT_VERSION}-config{experiment.FORMAT_VERSION}"

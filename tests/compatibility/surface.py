@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 from pointmill.cli.commands import app
-from pointmill.config.stacking import EXPERIMENTS
+from pointmill.tasks import TASKS, get_task
 
 RECORD = Path(__file__).with_suffix(".txt")
 MODULES = ["pointmill"] + [
@@ -23,19 +23,19 @@ MODULES = ["pointmill"] + [
 ]
 # What the public functions return, with the members that docs/api.md names.
 RETURNED = {
-    "pointmill.pipelines.run:Run": "folder model_dir report metrics",
-    "pointmill.predict.segmentation:SegmentationPredictor": "load predict_files",
-    "pointmill.predict.detection.predictor:DetectionPredictor": "load results",
-    "pointmill.predict.images.predictor:ImagePredictor": "load results",
-    "pointmill.predict.series.predictor:ForecastPredictor": "load results",
-    "pointmill.predict.result:Result": "labels scores save print to_dict save_to_json save_to_csv "
-    "save_to_img",
-    "pointmill.predict.detection.result:DetectionResult": "save save_to_kitti",
-    "pointmill.predict.outcomes:Report": "files failed to_dict",
-    "pointmill.predict.job:FileReport": "input output status error seconds points",
-    "pointmill.predict.scoring:Evaluation": "miou iou precision recall accuracy points confusion "
-    "ignored files terrain terrains failed to_dict",
-    "pointmill.predict.detection.judging:BoxEvaluation": "ap ap11 frames failed to_dict",
+    "pointmill.training.run_folder:Run": "folder model_dir report metrics",
+    "pointmill.segmentation.predictor:SegmentationPredictor": "load predict_files",
+    "pointmill.detection.predictor:DetectionPredictor": "load results",
+    "pointmill.compat.paddlex.images.predictor:ImagePredictor": "load results",
+    "pointmill.compat.paddlex.series.predictor:ForecastPredictor": "load results",
+    "pointmill.segmentation.result:Result": "labels scores save print to_dict save_to_json "
+    "save_to_csv save_to_img",
+    "pointmill.detection.result:DetectionResult": "save save_to_kitti",
+    "pointmill.predict.batch_report:Report": "files failed to_dict",
+    "pointmill.segmentation.batch.job:FileReport": "input output status error seconds points",
+    "pointmill.segmentation.evaluate:Evaluation": "miou iou precision recall accuracy points "
+    "confusion ignored files terrain terrains failed to_dict",
+    "pointmill.detection.evaluation:BoxEvaluation": "ap ap11 frames failed to_dict",
     "pointmill.registry:Registry": "register get names",
     "pointmill.runtime.tensors:Tensor": "name shape dtype",
     "pointmill.crs:Crs": "name wkt units",
@@ -52,7 +52,8 @@ def surface():
         assert set(members.split()) <= _members(kind), home
         for name in members.split():
             lines += _thing(f"{kind.__name__}.{name}", getattr(kind, name, None))
-    for task, experiment in EXPERIMENTS.items():
+    for task in TASKS:
+        experiment = get_task(task).experiment
         lines += (f"config of {task}: {key}" for key in _keys(experiment))
     return sorted(set(lines))
 

@@ -8,8 +8,8 @@ import yaml
 import pointmill
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import leaves
-from pointmill.pipelines.weights import load_network
 from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.weights import load_network
 from tests.compatibility.stored import HOME, INPUTS, STEPS, current_versions, outputs
 
 RUNS = [folder / name for folder in sorted(HOME.iterdir()) for name in INPUTS]

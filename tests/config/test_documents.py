@@ -4,8 +4,8 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.compat import PP3DConfig
+from pointmill.compat.dialects import read_request
 from pointmill.config.documents import parse_overrides, to_yaml
-from pointmill.config.loading import read_request
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
 from pointmill.predict.package import Package

@@ -3,7 +3,7 @@ import pytest
 
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
-from pointmill.datasets.census import take_census
+from pointmill.datasets.file_stats import collect_stats
 from pointmill.datasets.simulated import simulate
 from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import Scene, random_scene
@@ -44,7 +44,7 @@ def test_only_vegetation_lets_a_pulse_through():
 @pytest.mark.parametrize(("size", "density"), [(300, 0.2), (60, 80)])
 def test_a_census_finds_the_density_despite_strays(size, density):
     cloud = with_points(simulate(size, density), [[1e5, 0, 0], [np.nan, 0, 0]])
-    census = take_census(Source(MemoryReader(cloud), Hints()), 1, lambda _: None)
+    census = collect_stats(Source(MemoryReader(cloud), Hints()), 1, lambda _: None)
     assert census.density == pytest.approx(density, rel=0.35)
     assert census.bounds[1, 0] == 1e5
     assert census.codes.sum() == len(cloud)

@@ -8,10 +8,10 @@ from PIL import Image
 
 from pointmill import PointmillError
 from pointmill.boxes import wrapped
-from pointmill.datasets.box_folder import BoxFolder
 from pointmill.datasets.entries import dataset_at
-from pointmill.datasets.kitti import KITTI
-from pointmill.datasets.nuscenes import NuScenes
+from pointmill.detection.datasets.box_folder import BoxFolder
+from pointmill.detection.datasets.kitti import KITTI
+from pointmill.detection.datasets.nuscenes import NuScenes
 from pointmill.formats.boxes.plain import read_boxes
 from pointmill.geometry.overlap import box_of_points, paired_iou
 

@@ -5,7 +5,7 @@ import pytest
 
 import pointmill
 from pointmill.boxes import Boxes
-from pointmill.datasets.nuscenes import NuScenes
+from pointmill.detection.datasets.nuscenes import NuScenes
 from pointmill.formats.boxes.plain import as_records
 
 RANGES = {"pedestrian": 40, "bicycle": 40, "traffic_cone": 30, "barrier": 30}

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import pointmill
 from pointmill import PointmillError
 from pointmill.boxes import Boxes
-from pointmill.datasets.box_folder import BoxFolder
+from pointmill.detection.datasets.box_folder import BoxFolder
 from pointmill.formats import write
 from pointmill.predict.targets import reserving
 

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pointmill.boxes import wrapped
-from pointmill.config.detection import NO_BOX_AUGMENTATION
+from pointmill.detection.config import NO_BOX_AUGMENTATION
+from pointmill.detection.inference import CODINGS
+from pointmill.detection.roi import corrected, corrections_to
 from pointmill.geometry.overlap import footprint_iou
 from pointmill.loaders import build_dataloader, get_dataset
-from pointmill.tasks.detection.closeups import corrected, corrections_to
-from pointmill.tasks.detection.detecting import CODINGS
 
 
 def wrapper(drives, **settings):

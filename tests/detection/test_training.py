@@ -5,13 +5,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pointmill
 from pointmill import PointmillError
-from pointmill.config.loading import read_request
+from pointmill.compat.dialects import read_request
 from pointmill.config.stacking import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
-from pointmill.datasets.simulated.drives import simulate_drive
+from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.pipelines import ObjectDetection
-from pointmill.pipelines.weights import load_network
 from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.weights import load_network
 
 SMALL = {"training.crop": 10, "dataloader.batchsize": 2}
 
@@ -135,7 +135,7 @@ def test_sparse_convolutions_and_cameras_are_refused_by_name(published, name, la
 
 
 def test_the_demo_ends_in_boxes_and_a_picture(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("pointmill.pipelines.detection.demo._STEPS", 2)
-    monkeypatch.setattr("pointmill.pipelines.detection.demo._SPLITS", ["train", "val", "test"])
+    monkeypatch.setattr("pointmill.detection.train.demo._STEPS", 2)
+    monkeypatch.setattr("pointmill.detection.train.demo._SPLITS", ["train", "val", "test"])
     status, printed, _ = cli("demo", "--task", "detection", "--out", tmp_path)
     assert (status, "simulated" in printed, (tmp_path / "boxes.png").exists()) == (0, True, True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from numba.core import event
 
-from pointmill import private
+from pointmill import cache as private
 from pointmill.geometry import kernel_cache
 from pointmill.geometry.jit import kernel
 from pointmill.threads import map_ahead

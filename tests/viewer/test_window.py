@@ -9,8 +9,8 @@ import pytest
 from pointmill import PointCloud
 from pointmill.formats import write
 from pointmill.formats.source import Hints
-from pointmill.pictures.colours import INK, WRONG, class_for_each, distinct_colour, palette
 from pointmill.viewer.opening import open_window
+from pointmill.visualization.colours import INK, WRONG, class_for_each, distinct_colour, palette
 from tests.browser import open_page, pixels_of, share_of
 from tests.clouds import with_fields
 from tests.processes import started, wait_for

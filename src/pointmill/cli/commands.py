@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import pointmill
-from pointmill.cli import looking, predicting, training
+from pointmill.cli import predicting, training, viewing
 
 app = Typer(
     help="Train on labelled point clouds, then classify files of any size.",
@@ -37,8 +37,8 @@ for command in (
     training.train,
     predicting.predict,
     predicting.evaluate,
-    looking.view,
-    looking.inspect,
+    viewing.view,
+    viewing.inspect,
     training.export,
     training.quantize,
     predicting.bench,

@@ -174,8 +174,8 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Time every engine that takes a model, and check that they agree."""
+    from pointmill.api.bench import bench
     from pointmill.cli.tables import print_bench
-    from pointmill.predict.bench import bench
 
     figures = bench(model, sample, device=device, threads=threads, trust=trust)
     if as_json:

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
-from pointmill.metrics.precision import OVERLAPS
-from pointmill.predict.detection.judging import BoxEvaluation
-from pointmill.predict.findings import worst_first
-from pointmill.predict.scoring import Evaluation
+from pointmill.detection.average_precision import OVERLAPS
+from pointmill.detection.evaluation import BoxEvaluation
 from pointmill.progress import counted, printable
 from pointmill.runtime.tensors import Tensor
+from pointmill.segmentation.evaluate import Evaluation
+from pointmill.segmentation.worst_tiles import worst_first
 
 _MOST_FILES_LISTED = 20
 

@@ -19,8 +19,8 @@ def demo(
     overwrite: options.OverwriteFiles = False,
 ) -> None:
     """Simulate some data, train on it, then score and draw a result."""
+    from pointmill.api.demo import run_demo
     from pointmill.cli.tables import print_evaluation
-    from pointmill.pipelines.demo import run_demo
     from pointmill.progress import printable
 
     result = run_demo(task, out, device, overwrite=overwrite)

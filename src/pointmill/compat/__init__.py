@@ -1,6 +1,6 @@
 """The interfaces of other tools, for their users."""
 
 from pointmill.compat.dlr import DLRModel
-from pointmill.compat.paddle3d import PP3DConfig
+from pointmill.compat.paddle3d.editing import PP3DConfig
 
 __all__ = ["DLRModel", "PP3DConfig"]

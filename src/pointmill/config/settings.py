@@ -4,7 +4,13 @@ import difflib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from pointmill.errors import PointmillError
@@ -72,3 +78,13 @@ def _dotted_keys(kind: type[Settings], prefix: str = "") -> Iterator[str]:
 
 def _likeness(name: str, key: str) -> float:
     return difflib.SequenceMatcher(None, name.lower(), key.rpartition(".")[2]).ratio()
+
+
+def with_preset(given: Mapping[str, Any], presets: Mapping[str, Any]) -> dict[str, Any]:
+    name = given.get("name", next(iter(presets)))
+    if not isinstance(name, str) or name not in presets:
+        raise ValueError(f"there is no network {name}; use one of {', '.join(presets)}")
+    preset = str(given.get("preset") or next(iter(presets[name])))
+    if preset not in presets[name]:
+        raise ValueError(f"{name} has no preset {preset}; use {', '.join(presets[name])}")
+    return {"name": name, **presets[name][preset], **given, "preset": None}

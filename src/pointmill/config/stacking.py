@@ -3,19 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pointmill.config.detection import DetectionExperiment
-from pointmill.config.experiment import Experiment
-from pointmill.config.segmentation import SegmentationExperiment
 from pointmill.config.settings import validate
 from pointmill.config.training import LENGTHS
 from pointmill.config.tree import Tree, assign, leaves, merge, plain
-from pointmill.errors import PointmillError
-
-DEFAULT_TASK = "segmentation"
-EXPERIMENTS: dict[str, type[Experiment]] = {
-    DEFAULT_TASK: SegmentationExperiment,
-    "detection": DetectionExperiment,
-}
+from pointmill.tasks import DEFAULT_TASK, TASKS, get_task
 
 # A later layer that sets one of these clears the others.
 _RIVALS = (LENGTHS, ("learning_rate", "schedule"))
@@ -51,22 +42,18 @@ def stack(
         return "" if names(list(overrides)) or not (owners and owners[-1]) else f"{owners[-1]}: "
 
     network = Tree.of(tree).at("network.name")
-    by_network = next((t for t, kind in EXPERIMENTS.items() if network in kind.NETWORKS), None)
+    by_network = network and next(
+        (t for t in TASKS if network in get_task(t).experiment.NETWORKS), None
+    )
     tree["task"] = tree.get("task") or by_network or task_of(Tree.of(tree)) or DEFAULT_TASK
-    validate(experiment_kind(tree["task"]), tree, owner_of)
+    validate(get_task(tree["task"]).experiment, tree, owner_of)
     return Tree.of(tree)
 
 
 def experiment_of(*layers: Mapping[str, Any], **overrides: object) -> Any:
     """Of the kind that its task has."""
     tree = stack([("", layer) for layer in layers], overrides)
-    return experiment_kind(tree.task).model_validate(tree)
-
-
-def experiment_kind(task: object) -> type[Experiment]:
-    if not isinstance(task, str) or task not in EXPERIMENTS:
-        raise PointmillError(f"There is no task {task!r}. Use one of: {', '.join(EXPERIMENTS)}.")
-    return EXPERIMENTS[task]
+    return get_task(tree.task).experiment.model_validate(tree)
 
 
 def _making_way(tree: Mapping[str, Any], later: Mapping[str, object]) -> dict[str, Any]:

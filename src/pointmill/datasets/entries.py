@@ -1,34 +1,24 @@
 """The datasets that a config lists for a split."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pointmill.config.data import PHASES, SPLITS, DatasetEntry, Files, spelt_out
 from pointmill.config.settings import validate
-from pointmill.config.stacking import DEFAULT_TASK
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.errors import PointmillError, UnknownNameError
-from pointmill.formats.boxes.folder import has_boxes
-from pointmill.formats.boxes.kitti import labelled_folder
-from pointmill.formats.boxes.nuscenes import tables_in
-from pointmill.formats.semantic_kitti import sequences_in
-
-_LAYOUTS: dict[str, Callable[[Path], object]] = {
-    "SemanticKITTI": sequences_in,
-    "KITTI": labelled_folder,
-    "NuScenes": tables_in,
-    "BoxFolder": has_boxes,
-}
+from pointmill.tasks import DEFAULT_TASK, TASKS, get_task
 
 
 def dataset_at(root: Path) -> str:
     """The name of the dataset that has this layout."""
     with suppress(OSError):
         if (root := root.expanduser()).is_dir():
-            return next((name for name, fits in _LAYOUTS.items() if fits(root)), "Folder")
+            layouts = (item for task in TASKS for item in get_task(task).layouts.items())
+            return next((name for name, fits in layouts if fits(root)), "Folder")
     return "Folder"
 
 
@@ -105,3 +95,21 @@ def _completed(cfg: Tree, given: Any) -> Tree:
 
 def _mapping(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
+
+
+_SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """Those of `train`, `val` and `test` that `root` has as folders, in any usual spelling."""
+    inner = {p.name.lower(): p for p in root.iterdir() if p.is_dir()} if root.is_dir() else {}
+    return {
+        split: inner[name]
+        for split, names in _SPLIT_NAMES.items()
+        for name in names
+        if name in inner
+    }

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from pointmill.geometry.squares import Square, around, group_by_square
-from pointmill.geometry.tiles import Shelf, TileStore
+from pointmill.geometry.tiles import TileRuns, TileStore
 from pointmill.geometry.tin import Tin
 
 REACH = 200.0  # metres that a terrain model spans without ground points, at the least
@@ -66,5 +66,5 @@ class Ground:
         return np.asarray(xyz[cells.order[cells.starts]])
 
 
-def _read(shelf: Shelf, square: Square) -> np.ndarray:
+def _read(shelf: TileRuns, square: Square) -> np.ndarray:
     return shelf.read(square, 0, 1 + shelf.count(square) // _MOST_POINTS)[0]

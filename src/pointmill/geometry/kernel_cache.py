@@ -13,8 +13,7 @@ from typing import Any
 from numba.core import caching, config, serialize
 
 from pointmill import __version__
-from pointmill.private import private_folder
-from pointmill.storage import cache_root
+from pointmill.cache import cache_root, private_folder
 
 
 @cache

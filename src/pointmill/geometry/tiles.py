@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pointmill.geometry.squares import Grouping, Square, group_by_margin, group_by_square
-from pointmill.storage import Spill
+from pointmill.spill import Spill
 
 _PIECE = 400_000  # points
 
@@ -25,7 +25,7 @@ class Sorted:
         return cls(groups, xyz.take(groups.order, axis=0), values.take(groups.order, axis=0))
 
 
-class Shelf:
+class TileRuns:
     """Sorted chunks end to end. A tile is a list of runs, one from each chunk that touches it."""
 
     def __init__(self, columns: int) -> None:
@@ -86,7 +86,7 @@ class TileStore:
 
     def __init__(self, size: float, margin: float, columns: int) -> None:
         self.size, self.margin = size, margin
-        self.cores, self.margins = Shelf(columns), Shelf(columns)
+        self.cores, self.margins = TileRuns(columns), TileRuns(columns)
 
     def sort_cores(self, xyz: np.ndarray, values: np.ndarray) -> Sorted:
         return Sorted.by(group_by_square(xyz, self.size), xyz, values)

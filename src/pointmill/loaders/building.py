@@ -12,7 +12,6 @@ from pointmill.config.data import PHASES
 from pointmill.config.experiment import Loading
 from pointmill.config.limits import MOST_EPOCH_SAMPLES
 from pointmill.config.settings import validate
-from pointmill.config.stacking import DEFAULT_TASK, experiment_kind
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries, task_of, title
 from pointmill.errors import PointmillError
@@ -20,13 +19,14 @@ from pointmill.loaders.ranks import Ranks
 from pointmill.loaders.sampling import Mixture, ShuffledDraws, ordered_share
 from pointmill.progress import log
 from pointmill.registry import Registry
+from pointmill.tasks import DEFAULT_TASK, get_task
 
 DATASETWRAPPER_REGISTRY = Registry(
     "dataset wrapper",
     "pointmill.wrappers",
     {
-        "DetectionWrapper": "pointmill.loaders.detection.wrapper:DetectionWrapper",
-        "SegmentationWrapper": "pointmill.loaders.segmentation:SegmentationWrapper",
+        "DetectionWrapper": "pointmill.detection.train.wrapper:DetectionWrapper",
+        "SegmentationWrapper": "pointmill.segmentation.train.wrapper:SegmentationWrapper",
         "VoxelDatasetWrapper": "pointmill.loaders.voxels:VoxelDatasetWrapper",
     },
 )
@@ -40,7 +40,7 @@ def get_dataset(cfg: Any, split: str) -> Any:
     tree = Tree.of(cfg)
     if not (listed := entries(tree, split)):
         raise PointmillError(f"The split {split} has no dataset. List one under data.{split}.")
-    kind = experiment_kind(tree.at("task") or task_of(tree) or DEFAULT_TASK)
+    kind = get_task(tree.at("task") or task_of(tree) or DEFAULT_TASK).experiment
     name = tree.at("data_wrapper", kind.model_fields["data_wrapper"].default)
     if isinstance(name, Mapping) and not (name := name.get(split)):
         raise PointmillError(f"data_wrapper has no wrapper for {split}. Add one.")

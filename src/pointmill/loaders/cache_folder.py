@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from pointmill.cache import cache_root
 from pointmill.errors import PointmillError, explaining_os_errors
-from pointmill.storage import atomic_folder, cache_root, stamp
+from pointmill.storage import atomic_folder, stamp
 
 _FILES = ("points.bin", "runs.npy", "tallies.npy", "voxel.npy")
 _CHECKSUMS = "checksums.json"

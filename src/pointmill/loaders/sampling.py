@@ -108,3 +108,8 @@ def _seeded(seed: int) -> Iterator[None]:
         random.setstate(states[0])
         np.random.set_state(states[1])  # noqa: NPY002
         torch.set_rng_state(states[2])
+
+
+def seeded_order(dataset: Any, seed: int) -> list[int]:
+    """The order in which to read samples, so that the first few are a fair draw."""
+    return list(np.random.default_rng(seed).permutation(len(dataset)).tolist())

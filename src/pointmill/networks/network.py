@@ -9,7 +9,7 @@ from torch import nn
 from pointmill.runtime.tensors import Arrays
 
 
-class Net(nn.Module):
+class TaskNetwork(nn.Module):
     """It takes `inputs`, a mapping of tensors, and gives a tensor or a tuple of them."""
 
     outputs: tuple[str, ...]  # their names

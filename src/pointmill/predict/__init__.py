@@ -1,5 +1,5 @@
 """From a model and inputs to results, without PyTorch."""
 
-from pointmill.predict.tasks import PREDICTOR_REGISTRY
+from pointmill.predict.registry import PREDICTOR_REGISTRY
 
 __all__ = ["PREDICTOR_REGISTRY"]

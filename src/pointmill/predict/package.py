@@ -8,8 +8,8 @@ from typing import Any
 from pointmill.config.documents import read_yaml
 from pointmill.config.tree import Tree
 from pointmill.errors import ModelError
+from pointmill.predict.registry import FORECASTS, IMAGES, PREDICTOR_REGISTRY
 from pointmill.predict.targets import PathLike
-from pointmill.predict.tasks import FORECASTS, IMAGES, PREDICTOR_REGISTRY
 from pointmill.runtime.artifact import Artifact
 
 CONFIG = "inference.yml"

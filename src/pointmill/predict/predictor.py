@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pointmill.errors import ConfigError, PointmillError
+from pointmill.predict.batch_report import Report
 from pointmill.predict.deployment import Deployment, first_device
-from pointmill.predict.outcomes import Report
 from pointmill.predict.package import Package
+from pointmill.predict.registry import PREDICTOR_REGISTRY
 from pointmill.predict.targets import PathLike
-from pointmill.predict.tasks import PREDICTOR_REGISTRY
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays
 

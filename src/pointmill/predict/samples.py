@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from pointmill.errors import FormatError, InputError, OverwriteError, PointmillError, reading_path
 from pointmill.outputs import Output
-from pointmill.predict.outcomes import Outcome, Report
+from pointmill.predict.batch_report import Outcome, Report
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.saving import PICTURE_FORMATS, Origin, Saveable, require_suffix
 from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets, reserving

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pointmill.errors import ModelError
-from pointmill.storage import SCRATCH_REMEDY, require_space
+from pointmill.spill import SCRATCH_REMEDY
+from pointmill.storage import require_space
 
 MOST_BYTES, MOST_MEMBERS, DEEPEST = 4 * 2**30, 10_000, 32
 MEMBER_HEADER_BYTES, ALL_HEADER_BYTES = 64 * 2**10, 16 * 2**20

@@ -13,11 +13,11 @@ from pointmill.progress import log
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.table import AUTO, engine_name
-from pointmill.runtime.memory import Memory
 from pointmill.runtime.opening import open_first, open_named
 from pointmill.runtime.probes import enlarged_probe
 from pointmill.runtime.session import Session, candidates_for
 from pointmill.runtime.tensors import Arrays, size_of
+from pointmill.runtime.timing_cache import TimingCache
 from pointmill.runtime.trials import CALLS_PER_TRIAL, Trial, fastest, try_engines, verdict
 
 _LIKELY_GAIN = 0.2  # of the default's time; a trial must cost less than this
@@ -153,10 +153,12 @@ class Runner:
         return enlarged_probe(self.artifact.require_bundle())
 
     @cached_property
-    def _memory(self) -> Memory:
+    def _memory(self) -> TimingCache:
         versions = [(c.name, c.row.version) for c in (self._default, *self._rivals)]
         setup = self._setup
-        return Memory(self.artifact.digest, versions, self.device, setup.threads, setup.options)
+        return TimingCache(
+            self.artifact.digest, versions, self.device, setup.threads, setup.options
+        )
 
     @cached_property
     def _remembered(self) -> list[Trial]:

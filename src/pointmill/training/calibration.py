@@ -10,7 +10,7 @@ from torch import Tensor
 from pointmill.config.quantization import Int8, Quantization, Rounding
 from pointmill.errors import PointmillError
 from pointmill.networks.int8 import Int8Layer, enable, int8_layers, make_quantizable, set_watching
-from pointmill.networks.network import Net
+from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log, meter
 
 Inputs = Mapping[str, Tensor]
@@ -21,8 +21,8 @@ _OUT_OF_PROPORTION = 10  # times the mean harm for the gain
 
 @torch.no_grad()
 def quantized(
-    original: Net, batches: Sequence[Inputs], probe: Inputs, settings: Quantization
-) -> Net:
+    original: TaskNetwork, batches: Sequence[Inputs], probe: Inputs, settings: Quantization
+) -> TaskNetwork:
     """A range is the mean of those of the batches, so that no one outlier sets it.
 
     Harm is also measured on `probe`, which is wider than a crop, as inputs in production are.

@@ -9,9 +9,9 @@ from matplotlib import colormaps
 
 from pointmill.cloud import CONFIDENCE, HEIGHT, PointCloud, class_codes, numbers
 from pointmill.config.classes import UNLABELLED_CODES, Classes
-from pointmill.pictures.colours import RIGHT, UNSCORED, WRONG, Colour, colours_of, css
-from pointmill.pictures.top_view import Plan
 from pointmill.viewer.excerpt import DIFFERENT, RGB, SAME, UNCOMPARED, Excerpt
+from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, Colour, colours_of, css
+from pointmill.visualization.top_view import Plan
 
 _RELIEF_CELLS = 1500  # along the longer side
 _VERDICTS = {

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pointmill.config.classes import Classes
-from pointmill.datasets import semantic_kitti
 from pointmill.formats import open_cloud
 from pointmill.formats.semantic_kitti import labels_of
 from pointmill.formats.source import Hints, tell_assumptions
 from pointmill.progress import log
+from pointmill.segmentation.datasets import semantic_kitti
 from pointmill.viewer.box_files import given_boxes, true_boxes
 from pointmill.viewer.excerpt import Excerpt
 from pointmill.viewer.window import Window

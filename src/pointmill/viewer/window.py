@@ -13,7 +13,11 @@ from pointmill.boxes import Boxes, edges
 from pointmill.cloud import class_codes
 from pointmill.config.classes import IGNORED, Classes
 from pointmill.errors import PointmillError
-from pointmill.pictures.colours import (
+from pointmill.progress import printable
+from pointmill.viewer.access import PrivateServer
+from pointmill.viewer.colourings import colourings, swatch
+from pointmill.viewer.excerpt import DIFFERENT, Excerpt
+from pointmill.visualization.colours import (
     INK,
     UNSCORED,
     Colour,
@@ -21,10 +25,6 @@ from pointmill.pictures.colours import (
     distinct_colour,
     palette,
 )
-from pointmill.progress import printable
-from pointmill.viewer.access import PrivateServer
-from pointmill.viewer.colourings import colourings, swatch
-from pointmill.viewer.excerpt import DIFFERENT, Excerpt
 
 _TEXT = '<div style="padding: 2px 12px 6px; font-size: 13px; overflow-wrap: anywhere">{}</div>'
 _BESIDE_NEXT_ROW = '<div style="height: 0; text-align: right; padding-right: 14px">{}</div>'

@@ -6,7 +6,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import GROUND, VEGETATION
-from pointmill.datasets.simulated.chance import Rng, bumps, spread
+from pointmill.datasets.simulated.random_fields import Rng, bumps, spread
 from pointmill.datasets.simulated.scenes import Scene, Tree
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Terrain

@@ -7,7 +7,7 @@ import numpy as np
 
 from pointmill.config.classes import OTHER
 from pointmill.datasets.simulated import solids
-from pointmill.datasets.simulated.chance import Rng, patches, spread
+from pointmill.datasets.simulated.random_fields import Rng, patches, spread
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain, shape_terrain
 

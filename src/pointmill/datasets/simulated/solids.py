@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pointmill.config.classes import BUILDING, OTHER
-from pointmill.datasets.simulated.chance import Rng, spread
+from pointmill.datasets.simulated.random_fields import Rng, spread
 from pointmill.datasets.simulated.terrain import Plot
 
 Roof = Literal["gable", "hip", "shed"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.config.classes import GROUND
-from pointmill.datasets.simulated.chance import Rng
+from pointmill.datasets.simulated.random_fields import Rng
 
 _CELL = 5.0
 _DEPTHS, _HEIGHTS = (2, 150), (12, 400)  # beyond the lowest and the highest point of a cell

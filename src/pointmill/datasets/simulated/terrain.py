@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from pointmill.datasets.simulated.chance import Rng, bumps, patches, spread
+from pointmill.datasets.simulated.random_fields import Rng, bumps, patches, spread
 
 _FINEST_CELL, _MOST_CELLS = 0.4, 500
 _BANK_REACH = 25.0  # how far the sides of an earthwork may run

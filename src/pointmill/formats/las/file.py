@@ -34,7 +34,7 @@ from pointmill.formats.protocol import (
     peek,
 )
 from pointmill.outputs import Output
-from pointmill.storage import Spill
+from pointmill.spill import Spill
 
 _OLD_CLASS_BYTE, _LARGEST_OLD_CODE = 15, 31  # point formats 0 to 5 keep three flags in that byte
 _LONGEST_RECORD = 4096

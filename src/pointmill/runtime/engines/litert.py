@@ -8,9 +8,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from pointmill.runtime.device import Device
+from pointmill.runtime.engines.object_pool import ObjectPool
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.quiet import STDERR, muted
-from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
 
@@ -20,7 +20,7 @@ class LiteRT:
         make = partial(_Interpreter, form.file.read_bytes(), setup.threads)
         with muted(STDERR):  # the first one announces its delegate
             first = make()
-        self.device, self._spares = Device("cpu"), Spares(make, first)
+        self.device, self._spares = Device("cpu"), ObjectPool(make, first)
         self.inputs = list(map(_tensor, first.inputs))
         self.outputs = list(map(_tensor, first.outputs))
 

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from pointmill.private import private_folder
+from pointmill.cache import cache_root, private_folder
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor, shape_of
-from pointmill.storage import cache_root
 
 _CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 _FATAL_ONLY = 4  # other failures are raised too

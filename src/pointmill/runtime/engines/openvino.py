@@ -9,8 +9,8 @@ import openvino
 from openvino.frontend import FrontEndManager
 
 from pointmill.runtime.device import Device
+from pointmill.runtime.engines.object_pool import ObjectPool
 from pointmill.runtime.engines.protocol import RefusalError, Setup
-from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.forms import Form, Format
 from pointmill.runtime.tensors import Shape, Tensor
 
@@ -42,9 +42,9 @@ class OpenVINO:
                 "CPU_RUNTIME_CACHE_CAPACITY": "0",
             }
 
-        def requests_for(model: Any) -> Spares[Any]:
+        def requests_for(model: Any) -> ObjectPool[Any]:
             compiled = core.compile_model(model, target, config)
-            return Spares(compiled.create_infer_request, compiled.create_infer_request())
+            return ObjectPool(compiled.create_infer_request, compiled.create_infer_request())
 
         self._requests, self._is_paddle = requests_for(model), form.format is Format.PADDLE
         self._declared = [tensor.shape for tensor in self.inputs]

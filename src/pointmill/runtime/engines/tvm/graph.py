@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pointmill.runtime.device import Device
+from pointmill.runtime.engines.object_pool import ObjectPool
 from pointmill.runtime.engines.protocol import RefusalError, Setup
-from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.engines.tvm.abi import CPU, Call, aligned, load_library
 from pointmill.runtime.forms import Form
 from pointmill.runtime.limits import GRAPH_BYTES, parse_json, read_bytes
@@ -38,7 +38,7 @@ class GraphExecutor:
         def plan() -> _Plan:
             return _Plan(graph, library, weights)
 
-        self.device, self._plans = Device("cpu"), Spares(plan, plan())
+        self.device, self._plans = Device("cpu"), ObjectPool(plan, plan())
         self.inputs = [graph.tensor(name, entry) for name, entry in graph.arguments.items()]
         self.outputs = [graph.tensor("", entry) for entry in graph.heads]
 

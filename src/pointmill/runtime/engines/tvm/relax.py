@@ -9,8 +9,8 @@ import tvm
 from tvm import relax
 
 from pointmill.runtime.device import Device
+from pointmill.runtime.engines.object_pool import ObjectPool
 from pointmill.runtime.engines.protocol import RefusalError, Setup
-from pointmill.runtime.engines.spares import Spares
 from pointmill.runtime.forms import Form
 from pointmill.runtime.tensors import Tensor
 
@@ -26,7 +26,7 @@ class Relax:
         def start() -> Any:
             return relax.VirtualMachine(library, tvm.cpu())["main"]
 
-        self.device, self._mains = Device("cpu"), Spares(start, start())
+        self.device, self._mains = Device("cpu"), ObjectPool(start, start())
         checks = re.findall(_CHECK, library["stats"]())
         numbered = {int(n): _tensors(name, text) for n, name, text in checks if n}
         self.inputs = [tensor for n in sorted(numbered) for tensor in numbered[n]]

@@ -1,0 +1,105 @@
+"""`pointmill.quantize`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from pointmill import extras
+from pointmill.compat.paddle3d.quantization_config import ours_or_translated
+from pointmill.config.data import SPLITS
+from pointmill.config.documents import read_layers
+from pointmill.config.stacking import Layer, stack
+from pointmill.config.training import LENGTHS
+from pointmill.config.tree import INHERITED, leaves
+from pointmill.errors import PointmillError
+from pointmill.runtime.bundle import Bundle
+from pointmill.training.export import record_manifest
+from pointmill.training.launcher import launch_training, launcher_lock
+from pointmill.training.run_folder import CONFIG, MODEL, Run, TrainRequest, run_lock
+from pointmill.training.tradeoff import record_tradeoff
+
+_DATA_KEYS = ("classes", "ignored", "range", "density")  # that a spec may have
+_GENTLE = {"type": "Adam", "weight_decay": 0, INHERITED: False}
+_DEFAULTS = {
+    "data": {"warmup": [], "pretrain": []},
+    "training": {"time": 120, "learning_rate": 1e-4, "optimizer": _GENTLE, "precision": "float32"},
+    "quantization": {},
+}
+
+
+def quantize(
+    run: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    mode: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+    time: str | float | None = None,
+    steps: int | None = None,
+    device: str | None = None,
+    processes: int = 1,
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Run:
+    """Make a new run with an int8 bundle, from a run's model and on its data.
+
+    `mode` is `ptq`, which only calibrates, or `qat`, which then trains. By default it is `qat` if a
+    length is given. `config` is a file of ours, or one of Paddle3D's for QAT.
+    """
+    began, folder = monotonic(), Path(out)
+    extras.require("train", "Quantising")
+    source = Bundle.open(Path(run))
+    home = source.folder.parent if source.folder.name == MODEL else source.folder
+    target = folder.resolve()
+    if target == home.resolve() or target.is_relative_to(source.folder.resolve()):
+        raise PointmillError(f"{out}: this is the run to quantise. Choose another --out.")
+
+    lengths = {"training.time": time, "training.steps": steps}
+    given = {**(settings or {}), **{k: v for k, v in lengths.items() if v is not None}}
+    own = ours_or_translated(read_layers(Path(config))) if config else []
+    stated = {key: value for _, layer in own for key, value in leaves(layer)} | given
+    if mode := _mode(mode, stated):
+        given["quantization.mode"] = mode
+    if resume and (folder / CONFIG).is_file():
+        base: Sequence[Layer] = read_layers(folder / CONFIG)
+    else:
+        base = _settings_from(source, home, stated)
+    request = stack([*base, *own], given | {"training.init": str(source.folder)})
+    with launcher_lock(folder):
+        result = launch_training(
+            TrainRequest(request, folder, device, resume, overwrite, began, processes)
+        )
+        if int(os.environ.get("RANK", 0)) == 0:
+            with run_lock(folder):
+                try:
+                    record_tradeoff(source.folder, result.model_dir)
+                finally:
+                    record_manifest(result.model_dir)
+    return result
+
+
+def _mode(asked: str | None, stated: Mapping[str, Any]) -> str | None:
+    mode = str(asked or stated.get("quantization.mode") or "").lower()
+    if not any(stated.get(f"training.{length}") for length in LENGTHS):
+        return mode or None
+    if mode == "ptq":
+        raise PointmillError("ptq does not train, so it has no length. Leave that out, or use qat.")
+    return mode or "qat"
+
+
+def _settings_from(source: Bundle, home: Path, stated: Mapping[str, Any]) -> list[Layer]:
+    """Those of its run or, for a bundle alone, what its spec says of the data."""
+    if (home / CONFIG).is_file():
+        layers: list[Layer] = [*read_layers(home / CONFIG), ("", _DEFAULTS)]
+        if "data.path" in stated:
+            layers.append(("", {"data": {split: [] for split in SPLITS}}))
+        return layers
+    if not stated.keys() & {"data.path", "data.train"}:
+        raise PointmillError(
+            f"{home}: a bundle does not say what it was trained on. Give its run folder, or "
+            "data.path=FOLDER."
+        )
+    data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
+    return [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]

@@ -1,0 +1,40 @@
+"""pointmill's cache, and folders in it that no other user may read or replace."""
+
+import os
+import stat
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("POINTMILL_CACHE") or user_cache_path("pointmill"))
+
+
+def private_folder(path: Path) -> Path | None:
+    """Make the folder if need be. None if it cannot be written, or if others could change it."""
+    try:
+        for folder in reversed([path, *path.absolute().parents]):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
+        if not path.is_dir() or not os.access(path, os.W_OK | os.X_OK):
+            return None
+        if os.name != "posix":
+            return path
+        real = path.resolve()
+        is_ours = path.lstat().st_uid == real.stat().st_uid == os.geteuid()
+        is_closed = not real.stat().st_mode & 0o022 and all(map(_keeps_its_entries, real.parents))
+    except OSError:
+        return None
+    return real if is_ours and is_closed else None
+
+
+def _keeps_its_entries(folder: Path) -> bool:
+    """Whether only this user and root can swap what it holds.
+
+    Many systems give each user a group of the same number, and let that group write.
+    """
+    status = folder.stat()
+    others = 0o002 if status.st_gid == os.geteuid() else 0o022
+    is_guarded = not status.st_mode & others or bool(status.st_mode & stat.S_ISVTX)
+    return is_guarded and status.st_uid in (0, os.geteuid())

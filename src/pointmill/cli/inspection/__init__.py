@@ -1,1 +1,0 @@
-"""What `pointmill inspect` says about a path."""

@@ -1,0 +1,71 @@
+"""From a config in any dialect, with overrides, to the settings that the user asked for."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pointmill.compat.open3d import config as open3d
+from pointmill.compat.paddle3d import config as paddle3d
+from pointmill.compat.translation import Translation
+from pointmill.config.documents import read_layers
+from pointmill.config.experiment import Experiment
+from pointmill.config.stacking import Layer, TaskOf, stack
+from pointmill.config.tree import Tree, assign, merge
+from pointmill.errors import PointmillError
+from pointmill.progress import log
+
+
+def translate(
+    layers: Sequence[Layer], overrides: Mapping[str, object], datasets: Collection[str]
+) -> Translation | None:
+    """None if the layers are ours. Overrides of keys that are not ours go to the other tool's."""
+    document = reduce(merge, (layer for _, layer in layers), dict[str, Any]())
+    theirs = document.keys() & (open3d.SECTIONS | paddle3d.SECTIONS)
+    if not theirs or document.keys() & Experiment.model_fields:
+        return None
+    for key, value in overrides.items():
+        if not _is_ours(key):
+            assign(document, key, value)
+    dialect = open3d if theirs & {"dataset", "pipeline"} else paddle3d
+    try:
+        return dialect.translate(document, datasets)
+    except (TypeError, AttributeError, ValueError, KeyError) as error:
+        raise PointmillError(
+            f"{layers[-1][0]}: a value has the wrong form for this kind of config ({error}). "
+            "Compare it with a published one."
+        ) from error
+
+
+def read_request(
+    config: Path | Mapping[str, Any],
+    overrides: Mapping[str, object],
+    datasets: Collection[str],
+    task_of: TaskOf = lambda _: None,
+) -> Tree:
+    """Checked, but without defaults. What another tool's config loses on the way is logged."""
+    layers: Sequence[Layer]
+    layers = read_layers(config) if isinstance(config, Path) else [("", Tree.of(config))]
+    if (translation := translate(layers, overrides, datasets)) is None:
+        return stack(layers, overrides, task_of)
+
+    owner = layers[-1][0] or f"The {translation.dialect} config"
+    if translation.lacking:
+        raise PointmillError(f"{owner}: pointmill has {'; '.join(translation.lacking)}.")
+    ours = {key: value for key, value in overrides.items() if _is_ours(key)}
+    if "data.path" in ours:
+        for split in ("train", "val"):
+            for entry in translation.settings.get("data", {}).get(split, []):
+                entry.pop("path", None)
+    request = stack([(owner, translation.settings)], ours, task_of)
+    if translation.without_effect:
+        log.warning(
+            "%s: these keys have no effect: %s.", owner, ", ".join(translation.without_effect)
+        )
+    for difference in translation.differences:
+        log.info("%s", difference)
+    return request
+
+
+def _is_ours(key: str) -> bool:
+    return key.split(".")[0] in Experiment.model_fields

@@ -1,0 +1,1 @@
+"""Open3D-ML's configs and pipelines."""

@@ -1,0 +1,192 @@
+"""Scoring a network in PyTorch on whole clouds, with the code that `predict` runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pointmill.cloud import class_codes, finite_points
+from pointmill.compat.open3d.task_pipeline import TaskPipeline
+from pointmill.config.data import DatasetEntry
+from pointmill.datasets.samples import as_cloud
+from pointmill.errors import PointmillError
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source
+from pointmill.formats.table import result_name
+from pointmill.networks.network import TaskNetwork
+from pointmill.outputs import Output
+from pointmill.predict.targets import Claims
+from pointmill.progress import log, meter
+from pointmill.segmentation.batch.halos import HaloCache, find_places
+from pointmill.segmentation.batch.job import FileReport, Job, run_job
+from pointmill.segmentation.confusion import Scores
+from pointmill.segmentation.evaluate import Evaluation
+from pointmill.segmentation.inference import (
+    ChunkPrediction,
+    Classification,
+    Options,
+    TiledInference,
+)
+from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.train.cache import prepare
+from pointmill.segmentation.train.prefetch import sample_of
+from pointmill.training.distributed import DistributedContext
+from pointmill.training.module import single_threaded_operators
+from pointmill.training.tensorboard import TensorBoardLogger
+from pointmill.visualization.colours import colours_of
+
+
+class StripInference(TiledInference):
+    """Classifies whole clouds, but lets only the points from `west` on count in the score."""
+
+    west: float | None = None  # in metres
+
+    @contextmanager
+    def classify(self, source: Source, *args: Any, **options: Any) -> Iterator[Classification]:
+        def narrowed(answers: Iterator[ChunkPrediction]) -> Iterator[ChunkPrediction]:
+            for answer, chunk in zip(answers, source.chunks((), 1), strict=True):
+                east = chunk.xyz[answer.classified, 0] >= self.west
+                yield replace(answer, classified=answer.classified[east])
+
+        with super().classify(source, *args, **options) as whole:
+            yield whole if self.west is None else replace(whole, answers=narrowed(whole.answers))
+
+
+@contextmanager
+def labelling(
+    network: TaskNetwork, device: torch.device, threads: int, keep: tuple[int, ...]
+) -> Iterator[StripInference]:
+    network.to(device).eval()
+    labeller = StripInference(
+        network.spec, network.run, Options(threads=threads, keep=Keep(keep, usual=False))
+    )
+    with single_threaded_operators(), labeller.pool:
+        yield labeller
+
+
+def score_datasets(
+    network: TaskNetwork,
+    datasets: Sequence[tuple[DatasetEntry, Any]],
+    team: DistributedContext,
+    board: TensorBoardLogger,
+    out: Path | None,
+    *,
+    strips: bool,
+    overwrite: bool,
+) -> Evaluation:
+    """Each cloud goes to one rank. A code that may be one of several classes is not scored.
+
+    With `strips`, the network was trained on the rest of any file that is split.
+    """
+    classes, files, failed = network.spec.scheme, {}, {}
+    total = np.zeros((256, 256), np.int64)
+    for entry, dataset in datasets:
+        members = classes.members(entry.classes)
+        keep = entry.unwanted_noise(classes)
+        with labelling(network, team.device, team.ranks.threads, keep) as labeller:
+            mine = list(_reports(labeller, entry, dataset, team, out, strips, overwrite))
+            for number in range(len(dataset)):
+                if board.wants("test", number):
+                    _show(labeller, sample_of(dataset, number, entry.hints).file, board, number)
+        sure = np.flatnonzero(members.sum(axis=1) == 1)
+        for report in sorted((r for own in team.gather(mine) for r in own), key=lambda r: r.input):
+            if report.error:
+                failed[report.input] = report.error
+                log.error("%s", report.error)
+            else:
+                pairs = np.zeros_like(total)
+                np.add.at(pairs, classes.written[members[sure].argmax(axis=1)], report.pairs[sure])
+                files[report.input] = Scores.of(pairs, classes, classes)
+                total += pairs
+    if not files:
+        raise PointmillError(next(iter(failed.values())))
+    evaluation = Evaluation(**vars(Scores.of(total, classes, classes)), files=files, failed=failed)
+    if evaluation.miou is not None:
+        log.info("mIoU %.1f over %s points", evaluation.miou, f"{evaluation.points:,}")
+        board.scalar("test/miou", evaluation.miou, 0)
+    return evaluation
+
+
+def _reports(
+    labeller: StripInference,
+    entry: DatasetEntry,
+    dataset: Any,
+    team: DistributedContext,
+    out: Path | None,
+    strips: bool,
+    overwrite: bool,
+) -> Iterator[FileReport]:
+    """Files lend each other context, as in `predict`. Clouds in memory are taken one by one."""
+    in_memory = isinstance(sample_of(dataset, 0, entry.hints).file.reader, MemoryReader)
+    parts = [] if in_memory else [sample_of(dataset, i, entry.hints) for i in range(len(dataset))]
+    files = [part.file for part in parts]
+    targets = out and _targets(files, len(dataset), out, overwrite)
+    places = find_places(files, labeller.spec)
+    mine = range(team.ranks.turn, len(dataset), team.ranks.size)
+    with (
+        closing(HaloCache(labeller, places, [files[i].path for i in mine if files])) as lender,
+        meter("Testing", len(mine)) as bar,
+    ):
+        for index in mine:
+            part = sample_of(dataset, index, entry.hints) if in_memory else parts[index]
+            file, labeller.west = part.file, None
+            if strips and part.start:
+                skip, threads = entry.unwanted_noise(labeller.spec.scheme), labeller.threads
+                prepared = prepare(
+                    part, labeller.spec, skip, labeller.pool, threads, lambda _: None
+                )
+                labeller.west = prepared.west
+            place = places.get(file.path) or find_places([file], labeller.spec)[file.path]
+            loans = lender.loans(None if in_memory else file.path, lambda _: None)
+            job = Job(place, targets[index] if targets else None)
+            yield run_job(labeller, job, loans, lambda _: None)
+            bar.advance(1)
+    labeller.west = None
+
+
+def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) -> list[Output]:
+    """Claimed before any work. With no `files`, the clouds are in memory, and are numbered."""
+    if not files:
+        return [Output.claim(out / f"{n:06}.ply", overwrite=overwrite) for n in range(count)]
+    claims, targets = Claims(file.path for file in files), []
+    for file in files:
+        claims.claim(file.path, path := out / result_name(file.path))
+        targets.append(Output.claim(path, overwrite=overwrite, source=file.path, folder=out))
+    return targets
+
+
+def _show(labeller: TiledInference, source: Source, board: TensorBoardLogger, number: int) -> None:
+    """The first chunk stands for a large cloud."""
+    cloud = next(source.chunks(source.fields, 1))
+    cloud = cloud[finite_points(cloud.xyz)]
+    scores = labeller.scores(Source(MemoryReader(cloud), Hints()))
+    classes = labeller.spec.scheme
+    predicted = classes.written[scores.argmax(axis=1)]
+    for kind, codes in (("truth", class_codes(cloud)), ("prediction", predicted)):
+        board.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes, classes), 0)
+
+
+class SemanticSegmentation(TaskPipeline):
+    _TASK, _OPEN3D_NAME = "segmentation", "SemanticSegmentation"
+
+    def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """For `point` (N x 3) and any `feat`, `predict_scores` (N x classes) and its argmax."""
+        unlabelled = {key: value for key, value in data.items() if key != "label"}
+        source = Source(MemoryReader(as_cloud(unlabelled, "The data")), Hints())
+        with labelling(self._network(), self.device, self._ranks.threads, keep=()) as labeller:
+            labeller.check(source)
+            scores = labeller.scores(source)
+        return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
+
+    def _score(self, *arguments: Any) -> Any:
+        strips, overwrite = self._settled is not None, bool(self.cfg.at("overwrite"))
+        return score_datasets(*arguments, strips=strips, overwrite=overwrite)
+
+    def _without_data(self) -> dict[str, Any]:
+        count = self.model.get("num_classes", 19)  # as in Open3D-ML
+        classes = {f"class_{n}": [n] for n in range(count)}
+        return {"data": {"classes": classes, "density": 25, "voxel_size": 0.25}}

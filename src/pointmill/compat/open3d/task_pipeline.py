@@ -1,0 +1,210 @@
+"""Training and testing, as Open3D-ML's pipelines offer them, for any of our tasks."""
+
+import math
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from pointmill.compat.dialects import read_request
+from pointmill.compat.open3d.base_pipeline import BasePipeline
+from pointmill.config.data import HELD_OUT, DatasetEntry
+from pointmill.config.stacking import experiment_of
+from pointmill.config.training import LENGTHS
+from pointmill.config.tree import Tree
+from pointmill.datasets import DATASET_REGISTRY
+from pointmill.datasets.entries import build_dataset, entries, own_entry
+from pointmill.errors import PointmillError
+from pointmill.networks.network import TaskNetwork
+from pointmill.progress import log
+from pointmill.training import run_folder
+from pointmill.training.distributed import DistributedContext, joined
+from pointmill.training.resume import least_open
+from pointmill.training.session import train_with
+from pointmill.training.task import get_training
+from pointmill.training.tensorboard import TensorBoardLogger
+from pointmill.training.weights import load_network
+
+# Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
+_OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "overwrite", "settings", "classes"}
+_OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
+# The settings of the run that made each network, where it is known.
+_TRAINED_WITH: WeakKeyDictionary[TaskNetwork, Tree] = WeakKeyDictionary()
+
+
+class TaskPipeline(BasePipeline):
+    """`model` may also be the path of a bundle, run or checkpoint, and `dataset` that of a folder.
+
+    After `run_train`, `model` is the trained network, and `run` the run on disk.
+    """
+
+    _TASK: ClassVar[str]
+    _OPEN3D_NAME: ClassVar[str]
+
+    run: run_folder.Run | None = None
+    _request: Tree | None = None
+    _settled: Tree | None = None  # with the split that training chose
+
+    def run_train(self) -> run_folder.Run:
+        """In a new folder under `cfg.logs_dir` or, with the setting `resume`, in the latest."""
+        began, resume = time.monotonic(), bool(self.cfg.at("resume"))
+        if self.dataset is None:
+            raise PointmillError("The pipeline has no dataset to train on. Give it one.")
+        with self._datasets() as request, joined(self._ranks, self.device) as team:
+            earlier = list(filter(run_folder.is_run, self._runs())) if resume else []
+            folder = team.run_on_main(lambda: earlier[-1] if earlier else self._new_run())
+            order = run_folder.TrainRequest(request, folder, str(self.device), resume, False, began)
+            self.model, experiment = train_with(
+                team, order, self.model if isinstance(self.model, TaskNetwork) else None
+            )
+        self.run, self._settled = run_folder.Run(folder), Tree.of(experiment)
+        _TRAINED_WITH[self.model] = self._settled
+        return self.run
+
+    def run_test(self) -> Any:
+        """Score the test split or, if there is none, `val`.
+
+        Results are saved if the dataset's mapping has a `test_result_folder`. Of a folder with no
+        splits, points that the network's run trained on are not scored.
+        """
+        if self.dataset is None:
+            raise PointmillError("The pipeline has no dataset to test on. Give it one.")
+        network = self._network()
+        out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
+        with self._datasets() as request, joined(self._ranks, self.device) as team:
+            self._settled = self._settled or _as_trained(network, request)
+            request = self._settled or request
+            for split in ("test", "val"):
+                built = [build_dataset(request, entry, split) for entry in entries(request, split)]
+                datasets = [(own_entry(cfg), dataset) for cfg, dataset in built if len(dataset)]
+                if datasets:
+                    break
+                log.info("The %s split is empty.", split)
+            else:
+                raise PointmillError("The dataset has nothing to test on. Give it a test split.")
+            summary = experiment_of(request).training.summary
+            logs = None
+            if team.is_main and "test" in summary.record_for:
+                logs = (self.run.folder if self.run else self._new_run()) / run_folder.LOGS
+            sources = least_open(dataset for _, dataset in datasets) if logs else []
+            with closing(TensorBoardLogger(logs, summary, sources=sources)) as board:
+                return self._score(network, datasets, team, board, out and Path(out))
+
+    @abstractmethod
+    def _score(
+        self,
+        network: TaskNetwork,
+        datasets: Sequence[tuple[DatasetEntry, Any]],
+        team: DistributedContext,
+        board: TensorBoardLogger,
+        out: Path | None,
+    ) -> Any: ...
+
+    @abstractmethod
+    def _without_data(self) -> dict[str, Any]:
+        """The settings that a dataset would have given an untrained network."""
+
+    def _network(self) -> TaskNetwork:
+        if isinstance(self.model, TaskNetwork):
+            if self.model.spec.TASK != self._TASK:
+                raise PointmillError(f"The model is for {self.model.spec.TASK}, not {self._TASK}.")
+            return self.model
+        with self._datasets() as request:
+            if init := request.at("training.init"):
+                self.model = load_network(Path(init))
+                if settings := _settings_of_run(Path(init)):
+                    _TRAINED_WITH[self.model] = settings
+                return self._network()
+            task = get_training(self._TASK)
+            if self.dataset is None:
+                experiment = experiment_of(self._without_data(), request)
+            else:
+                experiment = task.plan(request, self._ranks.threads, math.inf, {})
+        log.warning("The network is untrained. Call run_train, or give the model a ckpt_path.")
+        return task.start(experiment, None)
+
+    @contextmanager
+    def _datasets(self) -> Iterator[Tree]:
+        """The request, while a dataset that was given as an object can be found by its name."""
+        dataset = self.dataset
+        with DATASET_REGISTRY.lending(name := f"Given{type(dataset).__name__}", self._split_of):
+            if isinstance(dataset, str | os.PathLike):
+                dataset = {"dataset_path": os.fspath(dataset)}
+            elif hasattr(dataset, "entry"):  # one of ours, which knows its other splits
+                dataset = {"name": dataset.name, "dataset_path": dataset.entry.path}
+            elif not isinstance(dataset, Mapping | None):
+                dataset = {"name": name}
+            if self._request is None:
+                self._request = self._translate(dataset or {})
+            yield self._request
+
+    def _translate(self, dataset: Mapping[str, Any]) -> Tree:
+        model = self.model
+        if isinstance(model, str | os.PathLike):
+            model = {"ckpt_path": os.fspath(model)}
+        elif isinstance(model, TaskNetwork):
+            model = {}
+        elif not isinstance(model, Mapping):
+            raise PointmillError(
+                f"A {type(model).__name__} is no network of pointmill's. Give a mapping such as "
+                "{'name': 'RandLANet'}, the path of a model, or another pipeline's `model`."
+            )
+        ours = {f"training.{key}": self.cfg[key] for key in LENGTHS if self.cfg.at(key)}
+        ours |= {"data.classes": self.cfg.classes} if self.cfg.at("classes") else {}
+        document = {
+            "model": model,
+            "dataset": {k: v for k, v in dataset.items() if k != "test_result_folder"},
+            "pipeline": {k: v for k, v in self.cfg.items() if k not in {*_OWN, *LENGTHS}}
+            | {"name": self._OPEN3D_NAME},
+        }
+        return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
+
+    def _split_of(self, cfg: Any, split: str) -> Sequence[Any]:
+        """Through `get_split`, as Open3D-ML's datasets have it. Else the last samples validate."""
+        if hasattr(self.dataset, "get_split"):
+            part = self.dataset.get_split(_OPEN3D_SPLITS.get(split, "training"))
+            return _Samples(part.get_data, range(len(part)))
+        count = len(self.dataset)
+        cut = count - math.ceil(HELD_OUT * count)
+        indices = {"val": range(cut, count), "test": range(count if self.run is None else 0)}
+        if count < 2 and split == "train":
+            raise PointmillError("One sample cannot both train and validate. Give two or more.")
+        return _Samples(self.dataset.__getitem__, indices.get(split, range(cut)))
+
+
+def _settings_of_run(model: Path) -> Tree | None:
+    """For a run, or for the bundle or a checkpoint in one."""
+    folders = [model, *model.absolute().parents[:2]]
+    run = next(
+        (f for f in folders if run_folder.is_run(f) and (f / run_folder.CONFIG).is_file()), None
+    )
+    return read_request(run / run_folder.CONFIG, {}, ()) if run else None
+
+
+def _as_trained(network: TaskNetwork, request: Tree) -> Tree | None:
+    """The request with the split that the network was trained with, if that was of this data."""
+
+    def folders(settings: Tree, split: str) -> set[Path]:
+        return {Path(e.path).expanduser().resolve() for e in entries(settings, split) if e.path}
+
+    trained = _TRAINED_WITH.get(network)
+    if not (trained and (own := folders(request, "train")) and own <= folders(trained, "train")):
+        return None
+    if any(folders(request, split) - own for split in ("val", "test")):
+        return None
+    return Tree({**request, "data": trained.data})
+
+
+class _Samples(Sequence[Any]):
+    def __init__(self, get: Any, indices: range) -> None:
+        self._get, self._indices = get, indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get(self._indices[index])

@@ -1,0 +1,1 @@
+"""Paddle3D's configs."""

@@ -1,0 +1,1 @@
+"""PaddleX's model folders, for images and time series."""

@@ -1,1 +1,0 @@
-"""Other tools' configs, as published, turned into ours."""

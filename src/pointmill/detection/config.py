@@ -1,0 +1,206 @@
+"""The settings of a detection run. Lengths are in metres, and angles in radians."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from pointmill.config.data import Data, listed
+from pointmill.config.experiment import Experiment, Wrappers
+from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Metres, Width
+from pointmill.config.settings import Settings, Share, validate, with_preset
+from pointmill.config.training import Training
+
+_LONGEST_PERIOD = 1024
+_Blocks = Annotated[int, Field(ge=0, le=MOST_BLOCKS)]
+_Stride = Annotated[int, Field(ge=1, le=64)]
+_Boxes = Annotated[int, Field(ge=1, le=1_000_000)]
+
+_CPU = {
+    "pillar_size": 0.32,
+    "pillar_points": 8,
+    "encoder": [32],
+    "widths": [32, 64, 96],
+    "blocks": [2, 2, 2],
+    "strides": [2, 2, 2],
+    "neck": [32, 32, 32],
+    "head_width": 48,
+    "refinements": 2,
+    "most_boxes": 64,
+    "score_threshold": 0.5,
+}
+_PUBLISHED = {
+    "pillar_size": 0.16,
+    "pillar_points": 32,
+    "encoder": [64],
+    "widths": [64, 128, 256],
+    "blocks": [3, 5, 5],
+    "strides": [2, 2, 2],
+    "neck": [128, 128, 128],
+}
+_CENTRE_HEAD = {"encoder": [64, 64], "strides": [1, 2, 2], "head_width": 64, "branches": True}
+
+# For each detector, its sizes by name. The first is the default.
+DETECTORS: dict[str, dict[str, dict[str, Any]]] = {
+    "CenterPoint": {"cpu": _CPU, "published": _PUBLISHED | _CENTRE_HEAD},
+    "PointPillars": {"cpu": _CPU, "published": _PUBLISHED},
+}
+
+
+class Detector(Settings):
+    """`widths`, `blocks`, `strides` and `neck` have one entry for each level of the backbone."""
+
+    name: str = "CenterPoint"
+    pillar_size: Annotated[float, Field(ge=0.02, le=10)]  # metres
+    pillar_points: int = Field(ge=1, le=1024)
+    encoder: tuple[Annotated[int, Field(ge=2, le=MOST_WIDTH)], ...] = Field(
+        min_length=1, max_length=16
+    )
+    widths: tuple[Width, ...] = Field(min_length=1, max_length=6)
+    blocks: tuple[_Blocks, ...]  # convolutions after the one that strides
+    strides: tuple[_Stride, ...]
+    neck: tuple[Width, ...]
+    output_stride: _Stride = 2  # pillars along the side of a cell of the head
+    head_width: int = Field(default=0, ge=0, le=MOST_WIDTH)  # of a convolution before the outputs
+    branches: bool = False  # whether each part of a centre's box has convolutions of its own
+    refinements: Annotated[int, Field(ge=0, le=5)] = 0  # passes of the second stage
+    candidates: _Boxes = 1000  # the best boxes that enter suppression
+    nms_iou: Share = 0.1
+    most_boxes: _Boxes = 300
+    score_threshold: Share = 0.3  # of what `predict` gives
+    preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        return with_preset(given, DETECTORS) if isinstance(given, Mapping) else given
+
+    @model_validator(mode="after")
+    def _levels_fit(self) -> Self:
+        if {len(self.blocks), len(self.strides), len(self.neck)} != {len(self.widths)}:
+            raise ValueError("give widths, blocks, strides and neck the same number of levels")
+        if any(max(s, self.output_stride) % min(s, self.output_stride) for s in self.scales):
+            raise ValueError("each level's stride must divide output_stride, or be a multiple")
+        if self.period > _LONGEST_PERIOD:
+            raise ValueError(f"the strides must multiply to at most {_LONGEST_PERIOD}")
+        return self
+
+    @property
+    def scales(self) -> list[int]:
+        """The pillars along the side of a cell, at each level."""
+        return [math.prod(self.strides[: level + 1]) for level in range(len(self.strides))]
+
+    @property
+    def period(self) -> int:
+        """What the sides of a grid must be a multiple of."""
+        return math.lcm(self.scales[-1], self.output_stride)
+
+
+def _with_names(given: Any) -> Any:
+    """`[Car, Tram]` for `{Car: [Car], Tram: [Tram]}`."""
+    if isinstance(names := listed(given), list | tuple):
+        return {str(name): [str(name)] for name in names}
+    if not isinstance(given, Mapping):
+        return given
+    own = {name: listed(names or [name]) for name, names in given.items()}
+    return {n: [*map(str, o)] if isinstance(o, list | tuple) else o for n, o in own.items()}
+
+
+def _apart(classes: dict[str, list[str]]) -> dict[str, list[str]]:
+    owners: dict[str, str] = {}
+    for name, own in classes.items():
+        for label in (name, *own):
+            if owners.setdefault(label.casefold(), name) != name:
+                raise ValueError(f"{label} is in both {owners[label.casefold()]} and {name}")
+    return classes
+
+
+def _rising(bounds: tuple[float, ...]) -> tuple[float, ...]:
+    if any(low >= high for low, high in zip(bounds[:3], bounds[3:], strict=True)):
+        raise ValueError("give the least x, y and z, then the greatest")
+    return bounds
+
+
+# For each class, the names that it has in the data.
+BoxClasses = Annotated[
+    dict[str, list[str]], Field(min_length=1), BeforeValidator(_with_names), AfterValidator(_apart)
+]
+Bounds = Annotated[tuple[float, ...], Field(min_length=6, max_length=6), AfterValidator(_rising)]
+Shape = tuple[PositiveFloat, PositiveFloat, PositiveFloat, float]  # its size, and its centre's z
+
+
+def class_numbers(names: np.ndarray, classes: Mapping[str, list[str]]) -> np.ndarray:
+    """For names in the data, in any letter case; -1 for one that is in no class."""
+    known = {
+        label.casefold(): number
+        for number, (name, own) in enumerate(classes.items())
+        for label in (name, *own)
+    }
+    return np.array([known.get(name.casefold(), -1) for name in names.tolist()], np.int64)
+
+
+class DetectionData(Data):
+    classes: BoxClasses | None = None  # from the data
+    ignored: list[str] | None = None  # the other names in the data
+    range: Bounds | None = None  # where boxes are sought; from the data
+    shapes: dict[str, Shape] = Field(default_factory=dict)  # the usual one of each class
+
+
+def box_classes(given: Any) -> dict[str, list[str]]:
+    """From any form that `data.classes` may take; empty if there are none."""
+    return validate(DetectionData, {"classes": given or None}).classes or {}
+
+
+_Pasted = Annotated[int, Field(ge=0, le=1000)]
+
+
+class BoxAugmentation(Settings):
+    paste: _Pasted | dict[str, _Pasted] = 12  # objects of each class to fill up to
+    paste_points: PositiveInt = 5  # the fewest that an object needs to be pasted
+    scatter: bool = True  # whether pasted objects move around and away from the sensor
+    occlusion: Share = 0.3  # the chance that a pasted object loses a side or its lower part
+    object_turn: NonNegativeFloat = 0.1  # the most
+    object_shift: Metres = 0.0  # the spread
+    object_scale: Share = 0.1  # the most that each side changes
+    mirror: bool = True  # left and right
+    reverse: bool = False  # front and back
+    turn: NonNegativeFloat = 0.5  # the most
+    scale: Share = 0.05  # the most
+    shift: Metres = 0.2  # the spread
+    thinning: Share = 0.7  # the least share of its points that a scan keeps
+    brightness: NonNegativeFloat = 0.5  # spread of each object's offset, in doublings
+    field_dropout: Share = 0.2  # the chance that a scan loses its intensity
+
+
+NO_BOX_AUGMENTATION = dict.fromkeys(BoxAugmentation.model_fields, 0) | {
+    "thinning": 1,
+    "paste_points": 1,
+}
+
+
+class DetectionTraining(Training):
+    crop: NonNegativeFloat = 30  # the side of a sample; 0 for the whole range
+    augmentation: BoxAugmentation = BoxAugmentation()
+    box_weight: PositiveFloat | None = None  # of the loss on boxes; the detector has its own
+    # By class, the IoU below which an anchor is background, and that from which it is a match.
+    matching: dict[str, tuple[Share, Share]] = Field(default_factory=dict)
+
+
+class DetectionExperiment(Experiment):
+    NETWORKS = tuple(DETECTORS)
+
+    task: Literal["detection"] = "detection"
+    data: DetectionData = DetectionData()
+    data_wrapper: Wrappers = "DetectionWrapper"
+    network: Detector = Detector.model_validate({})
+    training: DetectionTraining = DetectionTraining()

@@ -1,0 +1,1 @@
+"""Datasets of scans with boxes."""

@@ -1,0 +1,146 @@
+"""The boxes in scans."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.boxes import Boxes
+from pointmill.cloud import PointCloud
+from pointmill.detection.assumptions import require_plausible
+from pointmill.detection.datasets.frames import open_scan, read_scan, whole
+from pointmill.detection.features import BRIGHTNESS, UNKNOWN, scan_of
+from pointmill.detection.inference import LEAST_SCORE, BoxInference
+from pointmill.detection.result import DetectionResult
+from pointmill.detection.spec import DetectionSpec
+from pointmill.errors import ConfigError, InputError, PointmillError
+from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
+from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.finding import find_clouds
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source, tell_assumptions
+from pointmill.predict.arrays import cloud_of
+from pointmill.predict.samples import Fail, Sample, SamplePredictor
+from pointmill.predict.targets import PathLike
+from pointmill.progress import log
+from pointmill.runtime.tensors import Arrays, size_of
+
+_NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
+
+
+class DetectionPredictor(SamplePredictor):
+    """Scans go through the network one by one, so the batch size has no effect."""
+
+    NOUN, RESULT = "scans", DetectionResult
+
+    def load(
+        self,
+        score_threshold: float | None = None,
+        calib: PathLike | None = None,
+        units: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        up: str | None = None,
+        crs: object = None,
+    ) -> None:
+        """`calib`, a file or a folder, is for results that are saved as KITTI's label files."""
+        self.spec = DetectionSpec.of(self._package.artifact.require_bundle())
+        self.classes = list(self.spec.classes)
+        self._hints = Hints.of(units, columns, up=up, crs=crs)
+        self._threshold = _checked(score_threshold, None)
+        self._calib = Path(calib) if calib else None
+        super().load()
+        self._finder = BoxInference(self.spec, self.model.run)
+
+    def results(
+        self, inputs: Any, batch_size: int, score_threshold: float | None = None
+    ) -> Iterator[Any]:
+        least = _checked(score_threshold, self._threshold)
+        return self._run(self._samples(inputs, self._accept), batch_size, least=least)
+
+    def find(self, scan: np.ndarray, least: float, unannounced: int) -> Boxes:
+        """`unannounced` is how many scans like it the choice of engine has yet to hear of."""
+        deciding = unannounced and self.model.undecided
+        if deciding and len(inside := scan[self.spec.within_range(scan)]):
+            sample = self._finder.inputs(inside, self.spec.grid_over(inside))
+            self.model.expect(unannounced * size_of(sample), sample)
+        return self._finder(scan, least)
+
+    def _run(
+        self, samples: Sequence[Sample], batch_size: int, fail: Fail | None = None, **settings: Any
+    ) -> Iterator[DetectionResult]:
+        given = settings.get("least", self._threshold)
+        least = self.spec.network.score_threshold if given is None else given
+        for_benchmark = partial(self._find_in_view, LEAST_SCORE if given is None else given)
+        tell_about([sample.content for sample in samples])
+        for sample in samples:
+            try:
+                scan = scan_of(cloud := whole(source := sample.content.source))
+                require_plausible(scan, self.spec, self._hints, str(sample.origin))
+            except PointmillError as error:
+                if fail is None or sample.origin.path is None:
+                    raise
+                fail(sample.origin.path, error)
+                continue
+            if "intensity" in source.fields and len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
+                log.warning(_NO_INTENSITY, sample.origin)  # it is all zeros
+            boxes = self.find(scan, least, len(samples) if sample is samples[0] else 0)
+            yield DetectionResult(
+                sample.origin,
+                scan[:, :3],
+                boxes,
+                self.classes,
+                self._calib,
+                partial(for_benchmark, cloud),
+            )
+
+    def _find_in_view(self, least: float, cloud: PointCloud, camera: Camera) -> Boxes:
+        """Points outside the view would change the brightness, and use up the boxes allowed."""
+        return self._finder(scan_of(cloud[camera.sees(cloud.xyz)]), least)
+
+    def _accept(self, given: Any, name: str) -> "OpenScan":
+        if isinstance(given, Path):
+            return OpenScan.of(given, self._hints)
+        return OpenScan(name, Source(MemoryReader(cloud_of(given)), self._hints), [])
+
+    def _files(self, given: PathLike) -> list[Path]:
+        is_boxed = Path(given).is_dir() and has_boxes(Path(given))
+        return (is_boxed and list(boxed_clouds(Path(given)))) or find_clouds([given])
+
+    def _sample(self, path: Path) -> Arrays:
+        scan = scan_of(read_scan(path, self._hints))
+        if not len(scan := scan[self.spec.within_range(scan)]):
+            raise InputError(f"{path}: it has no point in the model's range. Give another scan.")
+        return self._finder.inputs(scan, self.spec.grid_over(scan))
+
+
+@dataclass(frozen=True)
+class OpenScan:
+    """A scan whose header has been checked, with what had to be assumed of it."""
+
+    name: str
+    source: Source
+    assumptions: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, path: Path, hints: Hints) -> "OpenScan":
+        source = open_scan(path, hints)
+        return cls(str(path), source, source.assumptions())
+
+
+def tell_about(scans: Sequence[OpenScan]) -> None:
+    """Log what is assumed of the scans and what they lack, once for each kind."""
+    tell_assumptions(assumption for scan in scans for assumption in scan.assumptions)
+    if dark := [scan.name for scan in scans if "intensity" not in scan.source.fields]:
+        log.warning(_NO_INTENSITY, dark[0] + (f" (like {len(dark) - 1} more)" if dark[1:] else ""))
+
+
+def _checked(threshold: object, default: float | None) -> float | None:
+    if threshold is None:
+        return default
+    if not isinstance(threshold, Real) or not 0 <= float(threshold) <= 1:
+        raise ConfigError(f"score_threshold must be a number from 0 to 1, not {threshold!r}.")
+    return float(threshold)

@@ -1,0 +1,88 @@
+"""The second stage's view of a rough box: the points around it, in its own frame.
+
+It follows LiDAR R-CNN (Li et al., 2021). Each view is also mirrored so that the sensor is behind
+and to the right, which leaves a quarter as many cases to learn.
+"""
+
+import numpy as np
+
+from pointmill.boxes import turned, wrapped
+from pointmill.detection.box_coder import grown
+from pointmill.detection.spec import DetectionSpec
+from pointmill.geometry.jit import kernel
+
+CORRECTIONS = "corrections"  # the output: seven for each box, then the logit of its quality
+CLOSEUP_FEATURES, SETTING_FEATURES = 7, 8  # the latter beside one for each class
+
+_POINTS = 96
+_MARGIN = np.array([0.9, 0.6, 0.5])  # metres, on each side
+UNITS = np.array([0.25, 0.15, 0.12, 0.12, 0.08, 0.08, 0.08])  # of the corrections
+
+
+def closeup_inputs(
+    scan: np.ndarray, values: np.ndarray, classes: np.ndarray, spec: DetectionSpec
+) -> dict[str, np.ndarray]:
+    sensor = turned(-values[:, :2], -values[:, 6])
+    points = np.zeros((len(values), _POINTS, CLOSEUP_FEATURES), np.float32)
+    counts = np.zeros(len(values))
+    _gather(scan, np.ascontiguousarray(values), _mirrors(values), _MARGIN, points, counts)
+    distance = np.hypot(*sensor.T) + 1e-3
+    size = 4 * np.log(values[:, 3:6] / spec.usual[classes, 3:6])
+    pitch = np.arctan2(values[:, 2], distance)
+    view = np.abs(sensor) / distance[:, None], np.log1p(distance) - 3, pitch
+    setting = [size, *view, np.log1p(counts) / 2 - 2, np.eye(len(spec.classes))[classes]]
+    return {"closeups": points, "settings": np.column_stack(setting).astype(np.float32)}
+
+
+def corrections_to(true: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    mirrors = _mirrors(rough)
+    shift = turned(true[:, :3] - rough[:, :3], -rough[:, 6])
+    turn = wrapped(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
+    size = np.log(true[:, 3:6] / rough[:, 3:6])
+    return np.asarray(np.column_stack([shift * mirrors, size, turn]) / UNITS)
+
+
+def corrected(rough: np.ndarray, corrections: np.ndarray) -> np.ndarray:
+    mirrors, steps = _mirrors(rough), corrections[:, :7] * UNITS
+    place = rough[:, :3] + turned(steps[:, :3] * mirrors, rough[:, 6])
+    yaw = wrapped(rough[:, 6] + steps[:, 6] * mirrors.prod(axis=1))
+    return np.column_stack([place, grown(rough[:, 3:6], steps[:, 3:6]), yaw])
+
+
+def _mirrors(values: np.ndarray) -> np.ndarray:
+    """1 or -1 for each of a box's axes."""
+    mirrors = np.where(turned(values[:, :3], -values[:, 6]) < 0, -1.0, 1.0)
+    mirrors[:, 2] = 1
+    return mirrors
+
+
+@kernel
+def _gather(
+    scan: np.ndarray,
+    values: np.ndarray,
+    mirrors: np.ndarray,
+    margin: np.ndarray,
+    points: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Of too many points it takes some at even steps, and too few are repeated."""
+    near, slots = np.empty((len(scan), 4)), points.shape[1]
+    for m in range(len(values)):
+        x, y, z, length, width, height, yaw = values[m]
+        cos, sin, count = np.cos(yaw), np.sin(yaw), 0
+        reach = length / 2 + margin[0], width / 2 + margin[1], height / 2 + margin[2]
+        for i in range(len(scan)):
+            dx, dy, up = scan[i, 0] - x, scan[i, 1] - y, scan[i, 2] - z
+            along, across = dx * cos + dy * sin, dy * cos - dx * sin
+            if abs(along) < reach[0] and abs(across) < reach[1] and abs(up) < reach[2]:
+                near[count, 0], near[count, 1] = along * mirrors[m, 0], across * mirrors[m, 1]
+                near[count, 2], near[count, 3] = up, scan[i, 3]
+                count += 1
+        counts[m] = count
+        for slot in range(slots if count else 0):
+            i = slot * count // slots
+            for axis in range(3):
+                points[m, slot, axis] = near[i, axis]
+                beyond = abs(near[i, axis]) - values[m, 3 + axis] / 2
+                points[m, slot, 3 + axis] = max(3 * beyond, -1.5)
+            points[m, slot, 6] = near[i, 3]

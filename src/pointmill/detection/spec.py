@@ -1,0 +1,82 @@
+"""The numbers that drive a detector's preprocessing and decoding. A bundle stores them."""
+
+import math
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector, Shape
+from pointmill.geometry.pillars import Grid
+from pointmill.predict.spec import Spec
+
+MOST_PILLARS = 2048**2
+
+_MARGIN = 2.0  # metres; the middle of an object may lie beyond its last point
+_SIDE_STEP = 16  # pillars; engines prepare for each size of grid, so there should be few
+
+
+class DetectionSpec(Spec):
+    """Lengths are in metres."""
+
+    TASK = "detection"
+
+    format_version: Literal[1] = 1
+    units: Literal["metre"] = "metre"
+    classes: BoxClasses
+    ignored: list[str]
+    range: Bounds
+    shapes: dict[str, Shape]
+    network: Detector
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.shapes.keys() != self.classes.keys():
+            raise ValueError("each class needs a shape")
+        if (grid := self.whole_grid).rows * grid.columns > MOST_PILLARS:
+            raise ValueError("the range has too many pillars")
+        return self
+
+    @classmethod
+    def for_experiment(cls, experiment: DetectionExperiment) -> Self:
+        """It must have been planned."""
+        data = experiment.data.model_dump(include={"classes", "ignored", "range", "shapes"})
+        return cls.model_validate({**data, "network": experiment.network})
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        return np.array(list(self.classes))
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """A box for each class, over the origin."""
+        shapes = [self.shapes[name] for name in self.classes]
+        return np.array([[0, 0, z, *size, 0] for *size, z in shapes])
+
+    @property
+    def whole_grid(self) -> Grid:
+        x, y, _, east, north, _ = self.range
+        return self.grid(x, y, east - x, north - y)
+
+    def grid(self, x: float, y: float, length: float, width: float) -> Grid:
+        """The smallest from that corner that covers so much and that the strides divide."""
+        cell, period = self.network.pillar_size, self.network.period
+        columns, rows = (period * math.ceil(n / cell / period - 1e-6) for n in (length, width))
+        return Grid(x, y, rows, columns, cell)
+
+    def grid_over(self, points: np.ndarray) -> Grid:
+        """The part of the whole grid that has points, since the rest would cost as much."""
+        origin, end = np.array(self.range[:2]), np.array(self.range[3:5])
+        step = self.network.pillar_size * math.lcm(self.network.period, _SIDE_STEP)
+        spans = np.array([[axis.min() - _MARGIN, axis.max() + _MARGIN] for axis in points.T[:2]])
+        low = origin + step * np.floor((spans[:, 0] - origin) / step).clip(0)
+        high = np.minimum(low + step * np.ceil((spans[:, 1] - low) / step), end)
+        return self.grid(*low.tolist(), *(high - low).tolist())
+
+    def within_range(self, points: np.ndarray, axes: tuple[int, ...] = (0, 1, 2)) -> np.ndarray:
+        inside = np.ones(len(points), bool)
+        for axis in axes:
+            low, high = self.range[axis::3]
+            inside &= (points[:, axis] >= low) & (points[:, axis] < high)
+        return inside

@@ -1,0 +1,1 @@
+"""The detectors in PyTorch, and the data that they are trained on."""

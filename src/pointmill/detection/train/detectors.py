@@ -1,0 +1,159 @@
+"""The pillar detectors. They differ in their heads, and in what those learn."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pointmill.detection.box_coder import IGNORED
+from pointmill.detection.centres import PARTS
+from pointmill.detection.features import MAPS
+from pointmill.detection.inference import CODINGS
+from pointmill.detection.roi import CLOSEUP_FEATURES, CORRECTIONS, SETTING_FEATURES, UNITS
+from pointmill.detection.spec import DetectionSpec
+from pointmill.detection.train.backbone import Backbone, convolution
+from pointmill.networks.layers import normed
+from pointmill.networks.network import TaskNetwork
+
+_POINT_WIDTHS, _BOX_WIDTH = (32, 64, 128), 192
+
+
+class Refiner(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        first, second, last = _POINT_WIDTHS
+        settings = SETTING_FEATURES + classes
+        self.local = nn.Sequential(
+            normed(CLOSEUP_FEATURES, first), nn.ReLU(True), nn.Linear(first, second)
+        )
+        self.outline = normed(second, second)
+        self.setting = nn.Linear(settings, second)
+        self.informed = nn.Sequential(nn.ReLU(True), nn.Linear(second, last))
+        self.pooled = normed(last, _BOX_WIDTH)
+        self.box_setting = nn.Linear(settings, _BOX_WIDTH)
+        self.verdict = nn.Sequential(
+            nn.ReLU(True), normed(_BOX_WIDTH, _BOX_WIDTH), nn.ReLU(True), nn.Linear(_BOX_WIDTH, 8)
+        )
+
+    def forward(self, closeups: Tensor, settings: Tensor) -> Tensor:
+        """Each point is looked at twice: alone, then knowing the outline of all."""
+        x = self.local(closeups.flatten(0, 1)).unflatten(0, closeups.shape[:2])
+        x = x + (self.outline(_over_points(x)) + self.setting(settings))[:, None]
+        return self.verdict(
+            self.pooled(_over_points(self.informed(x))) + self.box_setting(settings)
+        )
+
+
+def _over_points(x: Tensor) -> Tensor:
+    """With the winners kept, the gradient is much quicker; without, the exported graph is."""
+    return x.max(dim=1).values if x.requires_grad else x.amax(dim=1)
+
+
+_RARE = -4.6  # the logit at which scores start, since nearly every cell is empty
+
+
+class PillarDetector(TaskNetwork):
+    spec: DetectionSpec
+    box_weight: float
+    stakes: tuple[float, ...]  # in a shift of each number of a code; the last ones give only a sign
+
+    def __init__(self, spec: DetectionSpec) -> None:
+        super().__init__(spec)
+        size, self.coding = spec.network, CODINGS[spec.network.name](spec)
+        self.backbone = Backbone(size)
+        width = size.head_width or self.backbone.width
+        self.shared = convolution(self.backbone.width, width) if size.head_width else nn.Identity()
+        parts = [self.coding.scores, *self._parts()]
+        lasts = [nn.Conv2d(width, part, 3, padding=1) for part in parts if size.branches]
+        branches = [nn.Sequential(convolution(width, width), last) for last in lasts]
+        lasts = lasts or [nn.Conv2d(width, sum(parts), 1)]
+        self.head = nn.ModuleList(branches or lasts)
+        for last in lasts:
+            assert last.bias is not None
+            nn.init.normal_(last.weight, std=0.01)
+            last.bias.data.zero_()[: self.coding.scores * (last is lasts[0])] = _RARE
+        self.refiner = Refiner(len(spec.classes)) if size.refinements else None
+        self.outputs = (MAPS, CORRECTIONS) if self.refiner else (MAPS,)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        features = self.shared(self.backbone(inputs))
+        maps = torch.cat([branch(features) for branch in self.head], dim=1)
+        if self.refiner is None or "closeups" not in inputs:
+            return (maps,)
+        return maps, self.refiner(inputs["closeups"], inputs["settings"])
+
+    def losses(self, maps: Tensor, targets: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Of the scores and of the boxes, for each object. `targets` are a batch's `Targets`."""
+        cells, count = maps.float().permute(0, 2, 3, 1).flatten(0, 2), self.coding.scores
+        codes = cells[:, count:].reshape(-1, self.coding.width)[targets["rows"]]
+        wanted, weights = targets["scores"], targets["weights"]
+        scores = self._score_loss(cells[:, :count], wanted.clamp(0)) * (wanted != IGNORED)
+        boxes = self._box_loss(codes, targets["codes"]) * weights
+        return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
+
+    def discrepancy(self, found: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
+        """For each object that is expected. A box counts for as much as its score."""
+        count, width = self.coding.scores, self.coding.width
+        new, old = (maps[0].float().permute(0, 2, 3, 1).flatten(0, 2) for maps in (found, expected))
+        sure = old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
+        shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(self.stakes)
+        total = _divergence(new[:, :count], old[:, :count]).sum() / count + (shifts * sure).sum()
+        total = total / sure.sum().clamp(1)
+        for new, old in zip(found[1:], expected[1:], strict=True):
+            shifts = ((new - old)[:, :7].float() * new.new_tensor(UNITS)).square().sum(dim=1)
+            total = total + (4 * shifts + _divergence(new[:, 7].float(), old[:, 7].float())).mean()
+        return total
+
+    def _parts(self) -> list[int]:
+        return [self.coding.boxes * self.coding.width]
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class CenterPoint(PillarDetector):
+    box_weight, stakes = 1.0, (1,) * 6 + (0.25, 0.25, 0.02, 0.02)
+
+    def _parts(self) -> list[int]:
+        return list(PARTS)
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        """CornerNet's focal loss, which spares the cells near a peak."""
+        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 1, (1 - wanted) ** 4)
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        errors = (codes - wanted).abs()
+        return errors[:, :-2].sum(dim=1) + 0.2 * errors[:, -2:].sum(dim=1)
+
+
+class PointPillars(PillarDetector):
+    box_weight, stakes = 2.0, (4,) * 3 + (1,) * 4 + (0.002,)
+
+    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
+
+    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        """The sine does not mind a half turn, which the last channel settles."""
+        errors = codes[:, :7] - wanted[:, :7]
+        errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
+        fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
+        facing = _entropy(codes[:, 7], wanted[:, 7])
+        return fit.sum(dim=1) + 0.1 * facing
+
+
+def _focal(logits: Tensor, present: Tensor) -> Tensor:
+    return _entropy(logits, present.float()) * (logits.sigmoid() - present.float()) ** 2
+
+
+def _divergence(found: Tensor, expected: Tensor) -> Tensor:
+    """Kullback and Leibler's, between logits."""
+    return _entropy(found, expected.sigmoid()) - _entropy(expected, expected.sigmoid())
+
+
+def _entropy(logits: Tensor, wanted: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")

@@ -1,0 +1,106 @@
+"""Detection as a lesson for the training loop: its loss and its score."""
+
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pointmill.boxes import Boxes
+from pointmill.detection.evaluation import BoxEvaluation
+from pointmill.detection.inference import LEAST_SCORE, BoxInference
+from pointmill.detection.report import box_findings
+from pointmill.detection.roi import corrected, corrections_to
+from pointmill.detection.train.detectors import PillarDetector
+from pointmill.detection.train.proposals import Proposals, mistakes
+from pointmill.detection.train.validation import attempts_at, show
+from pointmill.geometry.overlap import paired_iou
+from pointmill.networks.network import tensors_of
+from pointmill.training.module import TaskModule
+from pointmill.training.tensorboard import TensorBoardLogger
+from pointmill.training.trainer import Validation
+
+
+class DetectionModule(TaskModule):
+    network: PillarDetector
+    _latest: Any = ()  # the scenes of the last batch
+
+    def loss(self, network: nn.Module, batch: dict[str, Any]) -> Tensor:
+        device, self._latest = self._team.device, batch["scenes"]
+        (maps,) = network(tensors_of(batch["inputs"], device))
+        scores, boxes = self.network.losses(maps, tensors_of(batch["targets"], device))
+        loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
+        if self.network.refiner is None:
+            return loss
+        finder, proposals = BoxInference(self.network.spec, self.network.run), batch["proposals"]
+        found = maps.detach().float().cpu().nan_to_num().numpy()
+        for own, scene, grid in zip(found, batch["scenes"], batch["grids"], strict=True):
+            rough, classes, _ = finder.peaks(own, grid, LEAST_SCORE)
+            proposals = [*proposals, mistakes(scene, rough, classes, finder.spec)]
+        inputs, targets = _joined(proposals)
+        corrections = self.network.refiner(**tensors_of(inputs, device))
+        return loss + _refining_loss(corrections.float(), **targets)
+
+    def inputs(self, batch: Any) -> dict[str, Tensor]:
+        closeups = _joined(batch["proposals"])[0] if batch["proposals"] else {}
+        return tensors_of(batch["inputs"] | closeups, self._team.device)
+
+    def validate(self, board: TensorBoardLogger, step: int) -> Validation:
+        """The score is the 3D AP of all classes and sets, each weighted by its objects."""
+        spec, team = self.network.spec, self._team
+        for number, scene in enumerate(self._latest):
+            if board.wants("train", number):
+                true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
+                found = BoxInference(spec, self.network.run)(
+                    scene.scan, spec.network.score_threshold
+                )
+                show(board, f"train/{number}", scene.scan, found, true, spec, step)
+        attempts = [
+            attempts_at(
+                self.network, chain.from_iterable(own), team, board, "" if n else "valid", step
+            )
+            for n, own in enumerate(self._val)
+        ]
+        sets = [BoxEvaluation.of(list(own.values()), spec.classes) for own in attempts]
+
+        prefixes = [f"set_{number}/" if len(sets) > 1 else "" for number in range(len(sets))]
+        curves = {
+            prefix + name: curve
+            for prefix, evaluation in zip(prefixes, sets, strict=True)
+            for name, curve in evaluation.headlines.items()
+            if curve.objects
+        }
+        each = {name: curve.ap or 0.0 for name, curve in curves.items()}
+        objects = [curve.objects for curve in curves.values()]
+        score = float(np.average([*each.values()], weights=objects)) if curves else 0.0
+        summary = (
+            f"validation 3D AP {score:.1f} ({', '.join(f'{n} {v:.1f}' for n, v in each.items())})"
+        )
+        scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
+        metrics = {"ap": sets[0].ap, "frames": sets[0].frames}
+        wrapper: Any = self._val[0].dataset
+        least = spec.network.score_threshold
+        findings = partial(box_findings, sets[0], attempts[0], wrapper.dataset, spec.classes, least)
+        return Validation(score, summary, scalars, metrics, findings)
+
+
+def _joined(proposals: list[Proposals]) -> list[dict[str, np.ndarray]]:
+    sides = zip(*proposals, strict=True)
+    return [{name: np.concatenate([p[name] for p in side]) for name in side[0]} for side in sides]
+
+
+def _refining_loss(
+    outputs: Tensor, rough: np.ndarray, true: np.ndarray, real: np.ndarray
+) -> Tensor:
+    """A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85."""
+    iou = paired_iou(corrected(rough, np.nan_to_num(outputs.detach().cpu().numpy())), true)[1]
+    wanted = np.column_stack(
+        [corrections_to(true, rough), np.interp(iou * real, [0.25, 0.85], [0, 1])]
+    )
+    goal, counted = (torch.as_tensor(a).to(outputs) for a in (wanted, real))
+    fit = functional.smooth_l1_loss(outputs[:, :7], goal[:, :7], reduction="none", beta=0.1)
+    judgement = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
+    return (fit.mean(dim=1) * counted).sum() / counted.sum().clamp(1) + judgement

@@ -1,0 +1,130 @@
+"""Defaults of a detection run, from the datasets: classes, their usual boxes, and the range."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.data import PHASES, SPLITS
+from pointmill.config.stacking import experiment_of
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import build_dataset, entries, title
+from pointmill.detection.config import DetectionExperiment, Detector, class_numbers
+from pointmill.detection.datasets.frames import Frame, frame_of
+from pointmill.detection.spec import MOST_PILLARS
+from pointmill.errors import PointmillError
+from pointmill.loaders.defaults import spelt_out_request
+from pointmill.progress import log, meter
+
+_MOST_FRAMES = 5000  # of a dataset, whose boxes are read
+_BEYOND = np.array([5.0, 5.0, 1.0])  # metres of range, beyond the boxes
+
+
+def plan_detection(
+    request: Mapping[str, Any],
+    threads: int,
+    seconds: float = math.inf,
+    inherited: Mapping[str, Any] | None = None,
+) -> DetectionExperiment:
+    """The request with nothing left to derive. Only box files are read, so it takes little time."""
+    asked, defaults = spelt_out_request({**request, "task": "detection"})
+    first: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
+    data, tree = first.data, Tree.of(first)
+    if any(entry.up not in (None, "z") for split in SPLITS for entry in getattr(data, split)):
+        raise PointmillError("Boxes turn about z, so detection needs z up. Leave out --up.")
+    if (first.training.crop / first.network.pillar_size) > math.sqrt(MOST_PILLARS):
+        raise PointmillError(
+            f"training.crop={first.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
+            f"pillars wide, and these are {first.network.pillar_size:g} m. Give a smaller one."
+        )
+    has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
+    if has_shapes and data.ignored is not None and data.range:
+        _require_room(data.range, first.network, "data.range")
+        return first
+
+    frames, usual = _read(tree, PHASES)
+    checks, _ = _read(tree, ["val"])
+    names = np.concatenate([frame.boxes.names for frame in frames])
+    values = np.concatenate([frame.boxes.values for frame in frames])
+    classes = data.classes or _classes_in(names.tolist(), usual)
+    numbers = class_numbers(names, classes)
+    owner = title(entries(tree, "train")[0])
+    if not (numbers >= 0).any():
+        found = ", ".join(sorted(set(names.tolist()))) or "none"
+        raise PointmillError(f"{owner}: no box is in a class (names found: {found}). Use --class.")
+    for frame in () if data.classes or usual else checks:
+        frame.require_known(classes)
+
+    shapes = {}
+    log.info("Classes:")
+    for number, name in enumerate(classes):
+        own = values[numbers == number]
+        if not len(own) and name not in (*usual, *data.shapes):
+            raise PointmillError(
+                f"{owner}: no training box is in class {name}. The names found are "
+                f"{', '.join(sorted(set(names.tolist())))}. Correct that --class, or leave it out."
+            )
+        median = np.median(own if len(own) else values, axis=0)[[3, 4, 5, 2]].round(2)
+        shapes[name] = shape = (
+            data.shapes.get(name) or np.append(median[:3].clip(0.01), median[3]).tolist()
+        )
+        log.info(
+            "  %-22s %8s boxes of about %.1f x %.1f x %.1f m", name, f"{len(own):,}", *shape[:3]
+        )
+    seen = np.unique(np.concatenate([names, *(frame.boxes.names for frame in checks)]))
+    if ignored := seen[class_numbers(seen, classes) < 0].tolist():
+        log.info("  ignored: %s", ", ".join(ignored))
+    bounds = data.range or _range_around(values[numbers >= 0])
+    _require_room(bounds, first.network, owner)
+    log.info("Range: x %g to %g, y %g to %g, z %g to %g m", *np.reshape(bounds, (2, 3)).T.ravel())
+    tree.data.update(classes=classes, ignored=ignored, shapes=shapes, range=bounds)
+    return DetectionExperiment.model_validate(tree)
+
+
+def _read(tree: Tree, splits: Sequence[str]) -> tuple[list[Frame], list[str]]:
+    """Their frames, and the classes that the datasets have by custom."""
+    frames: list[Frame] = []
+    usual: list[str] = []
+    for split, entry in [(name, own) for name in splits for own in entries(tree, name)]:
+        _, dataset = build_dataset(tree, entry, split)
+        if not len(dataset):
+            raise PointmillError(f"{title(entry)} is empty in the split {split}. Give it frames.")
+        usual += getattr(dataset, "usual_classes", [])
+        picked = range(0, len(dataset), math.ceil(len(dataset) / _MOST_FRAMES))
+        with meter("Reading", len(picked)) as bar:
+            for index in picked:
+                frames.append(frame_of(dataset, index))
+                bar.advance(1)
+    return frames, usual
+
+
+def _classes_in(names: list[str], usual: list[str]) -> dict[str, list[str]]:
+    """Each under its commonest spelling."""
+    spellings = {name.casefold(): name for name, _ in reversed(Counter(names).most_common())}
+    custom = {name.casefold(): name for name in usual if name.casefold() in spellings}
+    return {name: [name] for name in (custom.values() if custom else sorted(spellings.values()))}
+
+
+def _range_around(values: np.ndarray) -> tuple[float, ...]:
+    """As far to one side of the sensor as to the other, unless all boxes are ahead of it."""
+    centres, halves = values[:, :3], values[:, 3:6] / 2
+    low = (centres - halves).min(axis=0)
+    high = (centres + halves).max(axis=0)
+    x, y, _ = np.ceil(np.maximum(high, -low) + _BEYOND).tolist()
+    bottom = math.floor(low[2] - _BEYOND[2])
+    top = math.ceil(high[2] + _BEYOND[2])
+    return 0 if values[:, 0].min() > 0 else -x, -y, bottom, x, y, top
+
+
+def _require_room(bounds: Sequence[float], network: Detector, owner: str) -> None:
+    length, width = bounds[3] - bounds[0], bounds[4] - bounds[1]
+    pillar, period = network.pillar_size, network.period
+    columns, rows = (period * np.ceil(side / pillar / period - 1e-6) for side in (length, width))
+    if float(columns) * float(rows) > MOST_PILLARS:
+        raise PointmillError(
+            f"{owner}: a range of {length:,.0f} by {width:,.0f} m has too many pillars of "
+            f"{pillar:g} m. Give clouds and boxes in metres from their sensor, or set data.range "
+            "or network.pillar_size."
+        )

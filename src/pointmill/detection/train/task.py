@@ -1,0 +1,77 @@
+"""How a detection run starts, and what its bundle is checked on."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pointmill.detection.config import DetectionExperiment
+from pointmill.detection.datasets.simulated import simulate_drive
+from pointmill.detection.features import concatenate, pillar_inputs, scan_of
+from pointmill.detection.roi import closeup_inputs
+from pointmill.detection.spec import DetectionSpec
+from pointmill.detection.train import demo
+from pointmill.detection.train.detectors import CenterPoint, PointPillars
+from pointmill.detection.train.module import DetectionModule
+from pointmill.detection.train.plan import plan_detection
+from pointmill.errors import PointmillError
+from pointmill.networks.network import TaskNetwork
+from pointmill.progress import log
+from pointmill.runtime.tensors import Arrays
+from pointmill.training.task import Probes, TaskTraining
+from pointmill.training.weights import new_network
+
+_BY_CLASS = ("head.", "refiner.setting.", "refiner.box_setting.")
+
+
+def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
+    return {"data": {"shapes": spec.shapes}, "network": spec.network.model_dump(mode="json")}
+
+
+def _start(experiment: DetectionExperiment, origin: TaskNetwork | None) -> TaskNetwork:
+    network = new_network(DetectionSpec.for_experiment(experiment), experiment.training.seed)
+    if origin is None:
+        return network
+    weights, fresh = origin.state_dict(), network.state_dict()
+    if [n.casefold() for n in origin.spec.classes] != [n.casefold() for n in network.spec.classes]:
+        log.info("The classes differ from the starting model's, so the last layers start afresh.")
+        weights |= {name: value for name, value in fresh.items() if name.startswith(_BY_CLASS)}
+    shapes = [{name: value.shape for name, value in own.items()} for own in (weights, fresh)]
+    if shapes[0] != shapes[1]:
+        raise PointmillError(
+            f"The model to start from is a {origin.spec.network.name} of widths "
+            f"{list(origin.spec.network.widths)}. Leave network as it has it, or leave out --init."
+        )
+    network.load_state_dict(weights)
+    return network
+
+
+def _probes(spec: DetectionSpec) -> Probes:
+    small, whole = _simulated_inputs(spec, 32, 32, 1), spec.whole_grid
+    more = 2 * spec.network.period
+    larger = concatenate([_simulated_inputs(spec, 64 + more, 96 + more, 3)] * 2)
+    return Probes(small, larger, math.ceil(whole.rows * whole.columns / small["canvas"].size / 2))
+
+
+def _simulated_inputs(spec: DetectionSpec, columns: int, rows: int, boxes: int) -> Arrays:
+    cloud, truth = simulate_drive(0)
+    scan = scan_of(cloud)[::4]
+    values = truth.values[:boxes]
+    cell = spec.network.pillar_size
+    x, y = (values[0, :2] - [columns * cell / 2, rows * cell / 2]).tolist()
+    inputs = pillar_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec)
+    if spec.network.refinements:
+        inputs |= closeup_inputs(scan, values, np.zeros(len(values), int), spec)
+    return inputs
+
+
+TRAINING = TaskTraining(
+    networks={kind.__name__: kind for kind in (CenterPoint, PointPillars)},
+    plan=plan_detection,
+    settings_of=_settings_of,
+    start=_start,
+    module=DetectionModule,
+    probes=_probes,
+    demo_outputs=demo.output_names,
+    run_demo=demo.run_demo,
+)

@@ -1,0 +1,144 @@
+"""The wrapper that turns scans with boxes into the inputs and targets of a detector."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from pointmill.config.data import PHASES
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import own_entry
+from pointmill.detection.box_coder import IGNORED
+from pointmill.detection.config import class_numbers
+from pointmill.detection.datasets.frames import frame_of
+from pointmill.detection.features import concatenate, pillar_inputs, scan_of
+from pointmill.detection.inference import CODINGS
+from pointmill.detection.spec import DetectionSpec
+from pointmill.detection.train.augment import Rng, Scene, vary_objects, vary_scene
+from pointmill.detection.train.gt_sampling import ObjectDatabase
+from pointmill.detection.train.plan import plan_detection
+from pointmill.detection.train.proposals import shaken
+from pointmill.geometry.pillars import Grid
+from pointmill.loaders.sampling import Draw, seeded_order
+from pointmill.progress import log, meter
+
+Sample = dict[str, Any]
+
+_STOCK_FRAMES, _VALIDATION_FRAMES, _BYTES_KEPT = 4000, 300, 2**29
+
+
+class DetectionWrapper:
+    """A training sample has a changed `scene` with its `inputs` and `targets`.
+
+    Any other has its `index`, a `frame` and its `scan` as they are, and a batch of those is a list.
+    """
+
+    seeds_itself, plan = True, staticmethod(plan_detection)
+
+    def __init__(self, cfg: Any, dataset: Any, split: str = "train") -> None:
+        experiment = plan_detection(tree := Tree.of(cfg), 1)
+        self.dataset, self.spec = dataset, DetectionSpec.for_experiment(experiment)
+        self._settings, self._training = experiment.training, split in PHASES
+        self._coding = CODINGS[self.spec.network.name](self.spec, self._settings.matching)
+        self._kept: dict[int, Scene] = {}
+        self.class_counts = np.zeros(len(self.spec.classes), int)
+        if not self._training:
+            step = math.ceil(len(dataset) / _VALIDATION_FRAMES) if split == "val" else 1
+            self._indices = range(0, len(dataset), step)
+            for index in self._indices:
+                self._count(class_numbers(frame_of(dataset, index).boxes.names, self.spec.classes))
+            return
+        self._indices = range(math.ceil(len(dataset) * own_entry(cfg).weight))
+        scenes = self._first_pass(tree.at("runtime.ready_by", math.inf))
+        self._stock = ObjectDatabase(scenes, list(self.spec.classes), self._settings.augmentation)
+        if self._settings.augmentation.paste:
+            log.info(
+                "%s objects from the training frames are ready to paste.", f"{len(self._stock):,}"
+            )
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Sample:
+        number, seed = self._indices[index], self._settings.seed
+        if not self._training:
+            frame = frame_of(self.dataset, number)
+            return {"index": number, "frame": frame.without_cloud(), "scan": scan_of(frame.cloud())}
+        rng = np.random.default_rng([seed, index.seed if isinstance(index, Draw) else number])
+        if len(self) != len(self.dataset):
+            number = int(rng.integers(len(self.dataset)))
+        scene, grid = self._varied(self._scene(number), rng)
+        inputs = pillar_inputs(scene.scan, grid, self.spec)
+        cells = grid.coarser(self.spec.network.output_stride)
+        targets = dict(vars(self._coding.encode(scene.values, scene.classes, cells)))
+        sample: Sample = {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
+        if self.spec.network.refinements:
+            sample["proposals"] = shaken(scene, self.spec, rng)
+        return sample
+
+    def collate_fn(self, samples: Sequence[Sample]) -> Any:
+        if not self._training:
+            return list(samples)
+        each = [dict(sample["targets"]) for sample in samples]
+        for number, own in enumerate(each):
+            own["rows"] = own["rows"] + number * len(own["scores"]) * self._coding.boxes
+        targets = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+        inputs = concatenate([sample["inputs"] for sample in samples])
+        return {
+            "inputs": {name: torch.from_numpy(array) for name, array in inputs.items()},
+            "targets": {
+                name: torch.from_numpy(array.astype("f") if array.dtype == float else array)
+                for name, array in targets.items()
+            },
+            "scenes": [sample["scene"] for sample in samples],
+            "grids": [sample["grid"] for sample in samples],
+            "proposals": [sample["proposals"] for sample in samples if "proposals" in sample],
+        }
+
+    def _varied(self, scene: Scene, rng: Rng) -> tuple[Scene, Grid]:
+        changes, side, spec = self._settings.augmentation, self._settings.crop, self.spec
+        spot = _spot_in(scene, side, rng)
+        scene = self._stock.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
+        scene, spot = vary_scene(vary_objects(scene, changes, rng), spot, changes, rng)
+        x, y = (spot - side / 2).tolist()
+        grid = spec.grid(x, y, side, side) if side else spec.whole_grid
+        scan = scene.scan[spec.within_range(scene.scan, (2,)) & (grid.cells_of(scene.scan) >= 0)]
+        return Scene(scan, scene.values, scene.classes).without_the_unseen(), grid
+
+    def _scene(self, index: int) -> Scene:
+        if index in self._kept:
+            return self._kept[index]
+        frame = frame_of(self.dataset, index)
+        scan = scan_of(frame.cloud())
+        classes = class_numbers(frame.boxes.names, self.spec.classes)
+        return Scene(scan[self.spec.within_range(scan, (0, 1))], frame.boxes.values, classes)
+
+    def _first_pass(self, ready_by: float) -> Iterator[Scene]:
+        """Over as many frames as there is time for. Some stay in memory."""
+        order, room = seeded_order(self.dataset, self._settings.seed)[:_STOCK_FRAMES], _BYTES_KEPT
+        with meter("Preparing", len(order)) as bar:
+            for index in order:
+                yield (scene := self._scene(index))
+                self._count(scene.classes)
+                if (room := room - scene.scan.nbytes) > 0:
+                    self._kept[index] = scene
+                bar.advance(1)
+                if time.monotonic() > ready_by and self.class_counts.all():
+                    return
+
+    def _count(self, classes: np.ndarray) -> None:
+        self.class_counts += np.bincount(classes + 1, minlength=len(self.class_counts) + 1)[1:]
+
+
+def _spot_in(scene: Scene, side: float, rng: Rng) -> np.ndarray:
+    """Near an object or else near a point, with far points as likely by area as near ones."""
+    objects = scene.values[scene.classes != IGNORED, :2]
+    if len(objects) and rng.random() < 0.5:
+        return np.asarray(objects[rng.integers(len(objects))] + rng.uniform(-0.35, 0.35, 2) * side)
+    if not len(xy := scene.scan[::8, :2].astype(float)):
+        return np.zeros(2)
+    chance = np.cumsum((xy**2).sum(axis=1) + 1)
+    return np.asarray(xy[np.searchsorted(chance, rng.random() * chance[-1])])

@@ -1,1 +1,0 @@
-"""From scans with boxes to the batches of a detector."""

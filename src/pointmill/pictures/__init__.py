@@ -1,1 +1,0 @@
-"""Clouds as images, with NumPy and Pillow alone."""

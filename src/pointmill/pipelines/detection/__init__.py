@@ -1,1 +1,0 @@
-"""Detection, as the pipelines see it."""

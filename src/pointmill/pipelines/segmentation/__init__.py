@@ -1,1 +1,0 @@
-"""Segmentation, as the pipelines see it."""

@@ -1,1 +1,0 @@
-"""Boxes around the objects in scans."""

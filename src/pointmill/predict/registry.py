@@ -1,0 +1,16 @@
+"""The predictor of each task."""
+
+from pointmill.registry import Registry
+
+IMAGES, FORECASTS = "image_classification", "ts_forecasting"
+
+PREDICTOR_REGISTRY = Registry(
+    "task",
+    "pointmill.predictors",
+    {
+        "segmentation": "pointmill.segmentation.predictor:SegmentationPredictor",
+        "detection": "pointmill.detection.predictor:DetectionPredictor",
+        IMAGES: "pointmill.compat.paddlex.images.predictor:ImagePredictor",
+        FORECASTS: "pointmill.compat.paddlex.series.predictor:ForecastPredictor",
+    },
+)

@@ -1,0 +1,1 @@
+"""Semantic segmentation: a class for every point. Only `train` needs PyTorch."""

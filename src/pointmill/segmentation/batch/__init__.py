@@ -1,0 +1,1 @@
+"""Classifying many files, on threads, worker processes or a Dask cluster."""

@@ -1,0 +1,153 @@
+"""Counting agreement between labelled files and copies that another tool classified."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import FARTHEST, PointCloud, class_codes
+from pointmill.config.classes import VEGETATION_LAYERS, Classes, classes_in
+from pointmill.errors import PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import clouds_in, is_cloud
+from pointmill.formats.original import Original
+from pointmill.formats.semantic_kitti import (
+    LABEL_SUFFIX,
+    label_result_of,
+    label_results_in,
+    sequence_of,
+)
+from pointmill.formats.source import Hints, Source
+from pointmill.formats.sweep import SweepFile
+from pointmill.formats.table import result_name
+from pointmill.progress import log, meter
+from pointmill.segmentation.batch.job import FileReport, list_changes
+from pointmill.segmentation.batch.receipts import classes_behind
+from pointmill.segmentation.confusion import count_pairs
+from pointmill.segmentation.datasets.semantic_kitti import CLASSES as SEMANTIC_KITTI
+from pointmill.segmentation.terrain_error import TerrainComparison
+
+
+def compare_folder(
+    classified: Path,
+    answers: dict[Path, Path | None],
+    hints: Hints,
+    threads: int,
+    ground: Sequence[int],
+) -> list[FileReport]:
+    """`answers` has the `partners`, and `ground` the codes that make the terrain, if any."""
+    reports = []
+    with meter("Comparing", len(answers)) as bar:
+        for path, match in answers.items():
+            try:
+                if match is None:
+                    raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
+                files = open_cloud(path, hints), open_answers(match, path, hints)
+                with closing(TerrainComparison(ground, ground)) as terrains:
+                    reports.append(_compare(*files, terrains, threads))
+            except PointmillError as error:
+                log.error("%s", error)
+                reports.append(FileReport.failure(path, error))
+            bar.advance(1)
+    return reports
+
+
+def holds_results(path: Path) -> bool:
+    if not path.is_dir():
+        return is_cloud(path) or path.suffix.lower() == LABEL_SUFFIX
+    return bool(clouds_in(path) or label_results_in(path))
+
+
+def partners(classified: Path, references: list[Path]) -> dict[Path, Path | None]:
+    """The classified copy of each: the one of its name, or of its stem in another format."""
+    if not classified.is_dir() and len(references) == 1:
+        return {references[0]: classified}
+    candidates = clouds_in(classified) if classified.is_dir() else [classified]
+    by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
+    labels = label_results_in(classified)
+
+    def partner(path: Path) -> Path | None:
+        if found := label_result_of(path, labels):
+            return found
+        names = path.name, result_name(path), path.stem.casefold()
+        return next((by_name[name] for name in names if name in by_name), None)
+
+    return {path: partner(path) for path in references}
+
+
+def classes_for(answers: dict[Path, Path | None]) -> Classes | None:
+    """Those of the one model that wrote these results or, failing that, of the benchmark."""
+    results = [result for result in answers.values() if result]
+    schemes = {classes_behind(result) for result in results}
+    if len(schemes) == 1 and (classes := schemes.pop()):
+        return classes
+    return Classes.of(SEMANTIC_KITTI) if all(map(sequence_of, answers)) else None
+
+
+def classes_in_pairs(pairs: np.ndarray, las: bool) -> Classes:
+    """One for each code of the reference. Vegetation is one, unless both sides have its layers."""
+    classes = classes_in(pairs.sum(axis=1), las).as_dict()
+    layers = [np.count_nonzero(pairs.sum(axis=side)[[*VEGETATION_LAYERS]]) for side in (0, 1)]
+    if not las or min(layers) > 1 or not layers[1]:
+        return Classes.of(classes)
+    others = {name: codes for name, codes in classes.items() if codes[0] not in VEGETATION_LAYERS}
+    merged = others | {"vegetation": [*reversed(VEGETATION_LAYERS)]}
+    return Classes.of(dict(sorted(merged.items(), key=lambda item: item[1][0])))
+
+
+def open_answers(path: Path, reference: Path, hints: Hints) -> Source:
+    """A copy may still have the true labels, beside the classes that it was given."""
+    if path.suffix.lower() == LABEL_SUFFIX:
+        scan = SweepFile(Original(reference), hints.columns, labels=path)
+        return Source(scan, replace(hints, label_field="label"))
+    with suppress(PointmillError):
+        if (file := open_cloud(path)).label_field:
+            return file
+    if (file := open_cloud(path, hints)).label_field:
+        return file
+    raise PointmillError(f"{path}: it has no field of classes. Give a classified file.")
+
+
+def _compare(
+    reference: Source, classified: Source, terrains: TerrainComparison, threads: int
+) -> FileReport:
+    remedy = "Score a file with the same points in the same order."
+    if classified.count != reference.count:
+        raise PointmillError(
+            f"{classified.name}: it has {classified.count:,} points, but {reference.name} has "
+            f"{reference.count:,}. {remedy}"
+        )
+    pairs = np.zeros((256, 256), np.int64)
+    fields, near = ["classification", "withheld"], 0.02 / reference.units.horizontal.metres
+    for ours, theirs in _side_by_side(
+        reference.stored_chunks(fields, threads), classified.stored_chunks(fields, threads)
+    ):
+        if not np.allclose(ours.xyz[:, :2], theirs.xyz[:, :2], rtol=0, atol=near, equal_nan=True):
+            raise PointmillError(
+                f"{classified.name}: its points are not those of {reference.name}. {remedy}"
+            )
+        scored = (np.abs(ours.xyz) < FARTHEST).all(axis=1) & (ours.fields.get("withheld", 0) == 0)
+        codes = class_codes(ours)[scored], class_codes(theirs)[scored]
+        pairs += count_pairs(*codes)
+        terrains.add(reference.to_metres(ours.xyz[scored]), *codes)
+    with ThreadPoolExecutor(threads) as pool:
+        terrain = terrains.error(pool)
+    return FileReport(
+        reference.path, None, "done", 0, reference.count, list_changes(pairs), terrain=terrain
+    )
+
+
+def _side_by_side(
+    left: Iterator[PointCloud], right: Iterator[PointCloud]
+) -> Iterator[tuple[PointCloud, PointCloud]]:
+    """Pieces of equal length from two streams of equally many points."""
+    spare = next(right)
+    for chunk in left:
+        while len(chunk):
+            spare = spare or next(right)
+            count = min(len(chunk), len(spare))
+            yield chunk[:count], spare[:count]
+            chunk, spare = chunk[count:], spare[count:]

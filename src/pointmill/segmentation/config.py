@@ -1,0 +1,179 @@
+"""The settings of a segmentation run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from pointmill.config.classes import Classes
+from pointmill.config.data import Codes, Data, listed
+from pointmill.config.experiment import Experiment, Wrappers
+from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Metres, Width
+from pointmill.config.settings import Settings, Share, with_preset
+from pointmill.config.training import Training
+
+# For each network, its sizes by name. The first is the default.
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "DeLA": {
+        "small": {"widths": [32, 48, 96, 128], "blocks": [1, 2, 2, 2], "neighbours": 9},
+        "deep": {"widths": [32, 48, 96, 128, 128], "blocks": [1, 1, 2, 2, 1], "neighbours": 9},
+        "base": {"widths": [48, 96, 192, 256], "blocks": [2, 2, 4, 2], "neighbours": 16},
+        "large": {"widths": [64, 128, 256, 512], "blocks": [4, 4, 8, 4], "neighbours": 24},
+    },
+    "RandLANet": {"base": {"widths": [16, 64, 128, 256], "neighbours": 16}},
+}
+_SAMPLES_AT_RANDOM = {"RandLANet"}
+_USUAL_RATIO = 4
+
+
+class Network(Settings):
+    """The lists have one entry per level.
+
+    Each level doubles the voxel size or, with `subsampling`, keeps one point in so many.
+    """
+
+    name: str = "DeLA"
+    widths: tuple[Annotated[int, Field(ge=2, le=MOST_WIDTH)], ...] = Field(
+        min_length=1, max_length=6
+    )
+    blocks: tuple[Annotated[int, Field(ge=1, le=MOST_BLOCKS)], ...]
+    subsampling: tuple[Annotated[int, Field(ge=1, le=1024)], ...] | None = None
+    neighbours: int = Field(ge=2, le=64)
+    head_width: Width = 32
+    preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        widths = (filled := with_preset(given, PRESETS))["widths"]
+        if filled["name"] in _SAMPLES_AT_RANDOM and isinstance(widths, list | tuple):
+            filled = {
+                "blocks": [1] * len(widths),
+                "subsampling": [_USUAL_RATIO] * len(widths),
+                **filled,
+            }
+        return filled
+
+    @model_validator(mode="after")
+    def _one_entry_per_level(self) -> Self:
+        if (self.subsampling is None) == (self.name in _SAMPLES_AT_RANDOM):
+            raise ValueError(f"subsampling goes with {', '.join(_SAMPLES_AT_RANDOM)} alone")
+        if {len(self.blocks), len(self.subsampling or self.widths)} != {len(self.widths)}:
+            raise ValueError("give widths, blocks and any subsampling the same number of levels")
+        return self
+
+
+DEFAULT_NETWORK = Network.model_validate({})
+
+
+SENSOR_DEFAULTS: dict[str, dict[str, Any]] = {
+    "aerial": {},
+    # A scan is in its sensor's frame, so height and range mean something and must stay true.
+    "spinning": {
+        "data": {
+            "density": 25.0,
+            "voxel_size": 0.2,
+            "fields": {"returns": "unused", "viewpoint": "required"},
+        },
+        "dataloader": {"batchsize": 4},
+        "training": {
+            "crop_cells": 6,
+            "class_balance": 0.8,
+            "consistency": 0,
+            "augmentation": {
+                "thinning": 0.3,
+                "scale": 0.1,
+                "tilt": 0.05,
+                "brightness": 0.2,
+                "field_dropout": 0.1,
+                "low_buildings": 0,
+                "rough_buildings": 0,
+                "building_brightness": 0,
+            },
+        },
+    },
+}
+SENSOR_PRESETS = {("spinning", "DeLA"): "deep"}  # fine voxels need another level to see a bus whole
+
+
+FieldUse = Literal["optional", "required", "unused"]
+
+
+def _checked(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    return Classes.of({name: _numbers(listed(codes)) for name, codes in given.items()}).as_dict()
+
+
+def _numbers(codes: Any) -> Any:
+    if not isinstance(codes, list):
+        return codes
+    return [int(code) if isinstance(code, str) and code.isdecimal() else code for code in codes]
+
+
+class InputFields(Settings):
+    """What the network sees beside the shape of the cloud. A file may lack an optional field."""
+
+    intensity: FieldUse = "optional"
+    returns: FieldUse = "optional"
+    color: FieldUse = "unused"
+    viewpoint: FieldUse = "unused"  # range and height from a sensor at the origin
+
+
+class SegmentationData(Data):
+    classes: Annotated[dict[str, Codes], BeforeValidator(_checked)] | None = None  # from the data
+    sensor: Literal["aerial", "spinning"] = "aerial"
+    density: PositiveFloat | None = None  # points per square metre; from the data
+    voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
+    scales: int = Field(default=1, ge=1, le=4)  # voxel sizes, each twice the last
+    fields: InputFields = InputFields()
+
+
+class Augmentation(Settings):
+    thinning: Share = 0.1  # the least share of its points that a crop keeps
+    rotate: bool = True
+    mirror: bool = True
+    scale: Share = 0.2  # the most that widths change
+    tilt: float = Field(default=0.3, ge=0, le=100)  # the steepest gradient added
+    jitter: Metres = 0  # spread of the noise on each coordinate, in metres
+    brightness: NonNegativeFloat = 0.5  # spread of the offset, in doublings
+    mixed_sensors: Share = 0.0  # the chance that some points get another scale of brightness
+    field_dropout: Share = 0.2  # the chance that a crop loses an optional field
+    low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
+    rough_buildings: Share = 0.2  # the chance that they get range noise
+    building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
+
+
+NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
+
+
+class SegmentationTraining(Training):
+    crop_cells: int = Field(default=2, ge=1, le=4096)  # along a side; a cell is 16 voxels wide
+    crop_points: int | None = Field(default=None, ge=1, le=10**8)  # only so many, from the middle
+    scored_points: PositiveInt = 3000  # per crop; neighbouring points teach much the same
+    # In an epoch; by default, enough to cover it.
+    crops_per_file: int | None = Field(default=None, ge=1, le=10**7)
+    class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
+    augmentation: Augmentation = Augmentation()
+    class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
+    soft_iou: NonNegativeFloat = 1.0  # the weight of that loss
+    consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two voxel grids
+
+
+class SegmentationExperiment(Experiment):
+    NETWORKS = tuple(PRESETS)
+
+    task: Literal["segmentation"] = "segmentation"
+    data: SegmentationData = SegmentationData()
+    data_wrapper: Wrappers = "SegmentationWrapper"
+    network: Network = DEFAULT_NETWORK
+    training: SegmentationTraining = SegmentationTraining()

@@ -1,0 +1,86 @@
+"""A folder of labelled files, and its split into training and validation data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.data import HELD_OUT, PHASES
+from pointmill.config.settings import Settings, validate
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import on_both_sides, own_entry, root_of, split_folders
+from pointmill.datasets.samples import Part
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import clouds_in, find_clouds
+from pointmill.formats.source import Source
+
+_FEWEST_FOR_WHOLE_FILES = 5
+
+
+class _Options(Settings):
+    held_out: list[str] | None = None  # the files that validate; if none, a strip of each does
+
+
+class Folder:
+    """The files of `train/`, `val/` or `test/`, or else all of the folder.
+
+    Where training and validation draw on the same files, validation takes the east, so that it
+    never sees the ground that training saw.
+    """
+
+    def __init__(self, cfg: Any, split: str) -> None:
+        self.entry = own_entry(cfg)
+        root, side = root_of(self.entry), "train" if split in PHASES else split
+        self._held_out = validate(_Options, self.entry.options).held_out
+        folders = split_folders(root)
+        self.name, self._ends = "Folder", (0.0, 1.0)
+        if side in folders and side != "train" and clouds_in(folders[side]):
+            self._paths, self._shared = find_clouds([folders[side]]), False
+            return
+        has_val = "val" in folders and bool(clouds_in(folders["val"]))
+        self._shared = not has_val and on_both_sides(Tree.of(cfg), self.entry.path)
+        self._paths = find_clouds([folders.get("train", root)])
+        if side == "test" and ("train" in folders or self._shared):
+            self._paths = []
+        elif self._shared and self._held_out:
+            self._paths = [p for p in self._paths if (p.name in self._held_out) == (side == "val")]
+        elif self._shared:
+            self._ends = (1 - HELD_OUT, 1.0) if side == "val" else (0.0, 1 - HELD_OUT)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Part:
+        return Part(open_cloud(self._paths[index], self.entry.hints), *self._ends)
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(self._paths)
+
+    @property
+    def names(self) -> list[str]:
+        strip = " ({:.0%} to {:.0%})".format(*self._ends) if self._ends != (0, 1) else ""
+        return [f"{path}{strip}" for path in self._paths]
+
+    def settle(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:
+        """The options that fix the split, given the points of each class in some samples."""
+        if not self._shared or self._held_out is not None:
+            return {}
+        files = [self[index].file for index in range(len(self))]
+        return {"held_out": [files[i].path.name for i in easternmost(files, class_points)]}
+
+
+def easternmost(files: list[Source], class_points: Mapping[int, np.ndarray]) -> list[int]:
+    """The files to validate on, if whole files will do. None takes most of a class with it."""
+    if len(files) < _FEWEST_FOR_WHOLE_FILES:
+        return []
+    everywhere = np.sum(list(class_points.values()), axis=0)
+    taken, points, held = np.zeros_like(everywhere), 0, []
+    wanted = HELD_OUT * sum(file.count for file in files)
+    for index in np.argsort([-file.claimed_bounds[:, 0].mean() for file in files]).tolist():
+        more, count = taken + class_points.get(index, 0), files[index].count
+        if points < wanted and points + count <= 2 * wanted and all(2 * more <= everywhere):
+            taken, points = more, points + count
+            held.append(index)
+    return held if points >= wanted / 3 else []

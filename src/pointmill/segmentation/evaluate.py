@@ -1,0 +1,255 @@
+"""Scoring a segmentation model, or files that any tool classified, against labelled files."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pointmill.cloud import class_codes
+from pointmill.config.classes import GROUND, Classes, ClassesLike, label_codes
+from pointmill.errors import AlreadyReportedError, PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.source import Hints
+from pointmill.predict.targets import PathLike
+from pointmill.progress import log
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.bundle import find_bundle, is_built_in
+from pointmill.runtime.engines.table import engine_name
+from pointmill.segmentation.batch.job import FileReport, pool_pairs
+from pointmill.segmentation.batch.run import run_batch
+from pointmill.segmentation.comparison import (
+    classes_for,
+    classes_in_pairs,
+    compare_folder,
+    holds_results,
+    open_answers,
+    partners,
+)
+from pointmill.segmentation.confusion import Scores
+from pointmill.segmentation.datasets.splits import evaluation_files
+from pointmill.segmentation.inference import Classifier, Options
+from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.report import PointReportData
+from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.terrain_error import TerrainError
+from pointmill.segmentation.worst_tiles import classify_again, codes_in, tile_of, worst_first
+from pointmill.threads import allowed_cores
+from pointmill.visualization.report import MOST_PICTURED, Page
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """Scores pooled over the points of all files, with those of each file beside them."""
+
+    files: dict[Path, Scores]
+    failed: dict[Path, str]
+    terrains: dict[Path, TerrainError] = field(default_factory=dict)
+    warnings: dict[Path, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def terrain(self) -> TerrainError | None:
+        """The mean over the files that have ground."""
+        return TerrainError.mean(self.terrains.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        files = {
+            str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
+            | {
+                "terrain": _plain(self.terrains.get(path)),
+                "warnings": list(self.warnings.get(path, ())),
+            }
+            for path, scores in self.files.items()
+        }
+        failed = {str(path): error for path, error in self.failed.items()}
+        terrain = _plain(self.terrain)
+        return {**super().to_dict(), "terrain": terrain, "files": files, "failed": failed}
+
+
+def _plain(error: TerrainError | None) -> dict[str, float] | None:
+    return asdict(error) if error else None
+
+
+def score_points(
+    model: PathLike,
+    data: PathLike,
+    *,
+    classes: ClassesLike | None = None,
+    save: PathLike | None = None,
+    report: Page | None = None,
+    device: str | None = None,
+    engine: str = "auto",
+    threads: int | None = None,
+    tile_size: float | None = None,
+    keep: str | Iterable[int] | None = None,
+    scheduler: str | None = None,
+    label_field: str | None = None,
+    units: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    up: str | None = None,
+    crs: object = None,
+    overwrite: bool = False,
+) -> Evaluation:
+    """Score every labelled point of `data` that is not withheld.
+
+    `model` is a bundle, a run folder, or a folder of classified files with the names of those in
+    `data`. `classes` gives the codes that `data` uses for each class, where they are not the
+    model's. A bad file is logged and listed in `failed`, and the others are still scored.
+    """
+    path, paths = Path(model), evaluation_files(Path(data))
+    given = Classes.of(classes) if classes else None
+    required = [name.casefold() for name in given.names] if given else []
+    hints = Hints.of(units, columns, label_field, labelled=True, up=up, crs=crs)
+    cores = threads or allowed_cores()
+    on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
+    if on_disk and holds_results(path):
+        if save is not None:
+            raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
+        classifier, answers = None, partners(path, paths)
+        known, las = given or classes_for(answers), _has_las_codes(paths[0], hints)
+        ground = _ground_codes(known) if known else [GROUND] if las else []
+        reports = compare_folder(path, answers, hints, cores, ground)
+        reference = predicted = known or classes_in_pairs(pool_pairs(reports), las)
+    else:
+        artifact = Artifact.open(path)
+        predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
+        reference = _align(given, predicted) if given else predicted
+        _check_labels_first(data, paths, hints, cores, reference, required)
+        # Keeping a code that is scored would hand the model its answers.
+        asked = Keep.of(keep)
+        codes = {*asked.codes, *(reference.noise_codes if asked.usual else ())}
+        kept = Keep(tuple(sorted(c for c in codes if reference.index_of_code[c] < 0)), usual=False)
+        ground = () if predicted.ground is None else reference.codes[predicted.ground]
+        where = engine_name(engine), device, threads
+        options = Options(*where, tile_size, kept, hints, reference_ground=tuple(ground))
+        classifier = Classifier(artifact, options)
+        reports = list(run_batch(classifier, paths, save, scheduler, overwrite).files)
+        answers = {file.input: file.output for file in reports}
+
+    evaluation = _evaluation(data, reports, reference, predicted, required)
+    if report:
+        report.write(_findings(evaluation, predicted, classifier, answers, hints, cores))
+    return evaluation
+
+
+def _evaluation(
+    data: PathLike,
+    reports: list[FileReport],
+    reference: Classes,
+    predicted: Classes,
+    required: list[str],
+) -> Evaluation:
+    failed = {report.input: report.error for report in reports if report.error}
+    if len(failed) == len(reports):
+        raise AlreadyReportedError(next(iter(failed.values())))
+    pairs = pool_pairs(reports)
+    found = pairs.sum(axis=1)
+    _require_labels(data, found, _lack(found, reference, required))
+    expected = [bool(set(codes) - set(reference.noise_codes)) for codes in reference.codes]
+    if absent := ", ".join(np.array(reference.names)[(reference.totals(found) == 0) & expected]):
+        log.warning("%s has no %s, which the mean leaves out.", data, absent)
+    files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
+    terrains = {report.input: report.terrain for report in reports if report.terrain}
+    for name, scores in files.items():
+        row, counts = reference.ground, scores.confusion
+        if row is not None and counts[row].any() and not counts[:, row].any():
+            log.warning("%s: no ground was found, so the terrain error leaves it out.", name)
+    pooled = Scores.of(pairs, reference, predicted)
+    return Evaluation(
+        **vars(pooled),
+        files=files,
+        failed=failed,
+        terrains=terrains,
+        warnings={r.input: r.warnings for r in reports},
+    )
+
+
+def _findings(
+    evaluation: Evaluation,
+    predicted: Classes,
+    classifier: Classifier | None,
+    answers: dict[Path, Path | None],
+    hints: Hints,
+    threads: int,
+) -> PointReportData:
+    """`answers` has the classified copy of each file, unless the `classifier` saved none."""
+    files = worst_first(evaluation.files)
+    worst = {path: scores for path, scores in files[:MOST_PICTURED] if scores.points}
+    copies = {path: copy for path in worst if (copy := answers[path])}
+    if classifier and not copies:
+        codes = classify_again(classifier, list(worst), list(evaluation.files))
+    else:
+        codes = [
+            codes_in(open_answers(copy, path, hints), threads) for path, copy in copies.items()
+        ]
+    tiles = [
+        tile_of(open_cloud(path, hints), scores, own, predicted, threads)
+        for (path, scores), own in zip(worst.items(), codes, strict=True)
+    ]
+    named = [(path.name, scores) for path, scores in files]
+    failed = list(evaluation.failed.values())
+    return PointReportData(evaluation, tiles, named, evaluation.terrain, failed)
+
+
+def _has_las_codes(path: Path, hints: Hints) -> bool:
+    with suppress(PointmillError):  # the comparison reports it
+        return open_cloud(path, hints).has_las_codes
+    return True
+
+
+def _ground_codes(classes: Classes) -> Sequence[int]:
+    return () if classes.ground is None else classes.codes[classes.ground]
+
+
+def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
+    """What data with these points by code lacks for being scored, if anything."""
+    totals = dict(zip(classes.names, classes.totals(found), strict=True))
+    if not any(totals.values()) or not (
+        label_codes(found, classes.follows_las) or all(totals.values())
+    ):
+        return "no point has a label to score"
+    absent = (name for name in totals if name.casefold() in required and not totals[name])
+    return next((f"no point is in class {name}" for name in absent), None)
+
+
+def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None:
+    if lack:
+        codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
+        raise PointmillError(
+            f"{data}: {lack} (codes found: {codes}). "
+            "Give labelled files. Name their codes with --class NAME=CODE, and an unusual field "
+            "with --label-field."
+        )
+
+
+def _check_labels_first(
+    data: PathLike,
+    paths: list[Path],
+    hints: Hints,
+    threads: int,
+    classes: Classes,
+    required: list[str],
+) -> None:
+    """Read only until labels turn up, and each class that the user gave codes for."""
+    found, lack = np.zeros(256, np.int64), None
+    for path in paths:
+        with suppress(PointmillError):  # the batch reports it
+            for chunk in open_cloud(path, hints).chunks(["classification"], threads):
+                found += np.bincount(class_codes(chunk), minlength=256)
+                if not (lack := _lack(found, classes, required)):
+                    return
+    _require_labels(data, found, lack)
+
+
+def _align(given: Classes, model: Classes) -> Classes:
+    """The given codes under the model's names, in its order."""
+    known = [name.casefold() for name in model.names]
+    codes = {name.casefold(): codes for name, codes in zip(given.names, given.codes, strict=True)}
+    if unknown := [name for name in given.names if name.casefold() not in known]:
+        raise PointmillError(
+            f"The model has no class {unknown[0]!r}. Use its names: {', '.join(model.names)}."
+        )
+    return Classes(model.names, tuple(codes.get(name, ()) for name in known))

@@ -1,0 +1,141 @@
+"""Point fields as network features.
+
+A chunk's fields are packed into uint16 columns for storage, with 0 for unknown, and unpacked into
+features one tile at a time. A field that is unknown gives features of 0.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud, numbers
+from pointmill.errors import PointmillError
+from pointmill.progress import log
+from pointmill.segmentation.config import InputFields
+
+_STEPS_PER_DOUBLING, _STEPS_PER_METRE = 1024, 128
+_LEVEL = 2**15  # the packed height of the sensor
+
+
+def _pack_logarithm(values: np.ndarray) -> np.ndarray:
+    """Any scale fits, be it 0 to 1 or 0 to 65,535; only ratios reach the network."""
+    steps = np.log2(np.fmax(values.astype(np.float32), 2.0**-32)) * _STEPS_PER_DOUBLING
+    return np.minimum(steps + 2**15, 2**16 - 1).astype(np.uint16)
+
+
+def _pack_count(values: np.ndarray) -> np.ndarray:
+    return np.fmin(np.fmax(values, 0), 100).astype(np.uint16)
+
+
+def _doublings(packed: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    return np.clip((packed.astype(np.float32) - reference) / _STEPS_PER_DOUBLING, -3, 3)
+
+
+def _intensity(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    """Relative to the surroundings, since scales differ a hundredfold between surveys."""
+    known = packed[:, 0] > 0
+    return [_doublings(packed[:, 0], usual) * known, known]
+
+
+def _returns(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    number, total = packed.T
+    return [number > 1, (number > 0) & (number < total), total > 0]
+
+
+def _color(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    red, green, blue = packed.T
+    return [4 * _doublings(red, green), 4 * _doublings(blue, green), green > 0]
+
+
+def _viewpoint(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
+    distance, height = packed.astype(np.float32).T
+    height = (height - _LEVEL) / _STEPS_PER_METRE
+    return [np.log1p(distance / _STEPS_PER_METRE) - 2.5, np.tanh(height / 3), distance > 0]
+
+
+def _pack_length(metres: np.ndarray) -> np.ndarray:
+    return np.fmin(np.fmax(metres * _STEPS_PER_METRE, 1), 2**16 - 1).astype(np.uint16)
+
+
+# What a field may draw on beside the stored ones.
+_FROM_XYZ: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "(range)": lambda xyz: np.hypot(xyz[:, 0], xyz[:, 1]),
+    "(height)": lambda xyz: xyz[:, 2] + _LEVEL / _STEPS_PER_METRE,
+}
+
+
+@dataclass(frozen=True)
+class InputField:
+    sources: tuple[str, ...]  # names in a `PointCloud`, one packed column each
+    pack: Callable[[np.ndarray], np.ndarray]
+    unpack: Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+    width: int  # the number of features; the last says whether the field is known
+
+
+_FIELDS = {
+    "intensity": InputField(("intensity",), _pack_logarithm, _intensity, 2),
+    "returns": InputField(("return_number", "number_of_returns"), _pack_count, _returns, 3),
+    "color": InputField(("red", "green", "blue"), _pack_logarithm, _color, 3),
+    "viewpoint": InputField(tuple(_FROM_XYZ), _pack_length, _viewpoint, 3),
+}
+
+
+class FieldLayout:
+    """Which columns, packed and unpacked, belong to each field that a model uses."""
+
+    def __init__(self, uses: InputFields) -> None:
+        self.uses: dict[str, str] = {name: use for name, use in uses if use != "unused"}
+        self.sources: list[str] = []
+        self.packed: dict[str, slice] = {}
+        self.features: dict[str, slice] = {}
+        self.width = 0
+        for name in self.uses:
+            field = _FIELDS[name]
+            self.packed[name] = slice(len(self.sources), len(self.sources) + len(field.sources))
+            self.features[name] = slice(self.width, self.width + field.width)
+            self.sources += field.sources
+            self.width += field.width
+
+    def pack(self, cloud: PointCloud) -> np.ndarray:
+        packed = np.zeros((len(cloud), len(self.sources)), np.uint16)
+        for name in self.available(cloud.fields):
+            for column, source in enumerate(_FIELDS[name].sources, self.packed[name].start):
+                derive = _FROM_XYZ.get(source)
+                values = derive(cloud.xyz) if derive else numbers(cloud, source)
+                packed[:, column] = _FIELDS[name].pack(values)
+        return packed
+
+    def brightness(self, packed: np.ndarray) -> np.ndarray:
+        """The column whose local mean `unpack` needs."""
+        if "intensity" not in self.uses:
+            return np.zeros(len(packed), np.uint16)
+        return np.ascontiguousarray(packed[:, self.packed["intensity"].start])
+
+    def unpack(self, packed: np.ndarray, usual_brightness: np.ndarray) -> np.ndarray:
+        """`width` x N features."""
+        features = np.empty((self.width, len(packed)), np.float32)
+        for name, rows in self.features.items():
+            features[rows] = _FIELDS[name].unpack(packed[:, self.packed[name]], usual_brightness)
+        return features
+
+    def available(self, sources: Collection[str]) -> set[str]:
+        """The fields that can be made from a cloud with these `sources`."""
+        present = {*sources, *_FROM_XYZ}
+        return {name for name in self.uses if present.issuperset(_FIELDS[name].sources)}
+
+    def filled(self, packed: np.ndarray) -> set[str]:
+        """The fields that some point has a value for. LAS fills a field it lacks with zeros."""
+        return {name for name, columns in self.packed.items() if packed[:, columns].any()}
+
+    def require(self, present: Collection[str], owner: str) -> None:
+        for name, use in self.uses.items():
+            if use == "required" and name not in present:
+                raise PointmillError(
+                    f"{owner}: the model needs {name} ({', '.join(_FIELDS[name].sources)}), which "
+                    f"is missing or all zero. Add it, or train with data.fields.{name}=optional."
+                )
+
+    def warn_of_missing(self, present: Collection[str], owner: str) -> None:
+        if missing := " or ".join(name for name in self.uses if name not in present):
+            log.warning("%s has no %s, so its classes may be less accurate.", owner, missing)

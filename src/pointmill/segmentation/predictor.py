@@ -1,0 +1,120 @@
+"""The class of each point of a cloud."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+from pointmill.errors import PointmillError
+from pointmill.formats import open_cloud
+from pointmill.formats.finding import find_clouds
+from pointmill.formats.memory import MemoryReader
+from pointmill.formats.source import Hints, Source, tell_assumptions
+from pointmill.predict.arrays import cloud_of
+from pointmill.predict.predictor import Predictor
+from pointmill.predict.saving import Origin
+from pointmill.predict.targets import Claims, PathLike
+from pointmill.runtime.tensors import Arrays
+from pointmill.segmentation.batch.halos import HaloCache, find_places
+from pointmill.segmentation.batch.run import BatchReport, run_batch
+from pointmill.segmentation.heights import vegetation_limits
+from pointmill.segmentation.inference import Classifier, Options
+from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.result import Result
+
+Input = PathLike | PointCloud | np.ndarray
+
+
+class SegmentationPredictor(Predictor):
+    """Each thread takes one tile of a cloud at a time, so the batch size has no effect."""
+
+    def load(
+        self,
+        tile_size: float | None = None,
+        keep: str | Iterable[int] | None = None,
+        units: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        confidence: bool = False,
+        height: bool = False,
+        split_vegetation: bool | str | Sequence[float] = False,
+        up: str | None = None,
+        crs: object = None,
+    ) -> None:
+        """`tile_size`, in metres, defaults to what suits the model. Withheld points, noise and
+        codes that the model cannot write are left as they are. `keep` adds codes to those, and
+        `"none"` leaves only the withheld.
+
+        `units` and `up` overrule what the inputs say of theirs. `crs` and `columns` are for files
+        that do not say. With `confidence`, saved files also get the probability of each point's
+        class, and with `height` its height above the ground. `split_vegetation` writes codes 3, 4
+        and 5; it is True, or the tops of the lower two layers in metres.
+        """
+        deployment = self._deployment
+        where = deployment.engine, str(deployment.device), deployment.total_threads
+        codes, hints = Keep.of(keep), Hints.of(units, columns, up=up, crs=crs)
+        added = confidence, height, vegetation_limits(split_vegetation)
+        options = Options(*where, tile_size, codes, hints, *added)
+        self._classifier = Classifier(deployment.artifact, options)
+        self.model, self.classes = self._classifier.model, self._classifier.spec.scheme.as_dict()
+
+    def results(self, inputs: Input | Iterable[Input], batch_size: int) -> Iterator[Result]:
+        """Inputs are checked now, and classified when a result is used.
+
+        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
+        and z in metres, then intensity. Adjacent files of one call lend each other context.
+        """
+        classifier, hints = self._classifier, self._classifier.options.hints
+        items = [item for given in _listed(inputs) for item in _expand(given)]
+        files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
+        for file in files.values():
+            classifier.check(file)
+        places = find_places(list(files.values()), classifier.spec, classifier.threads)
+        tell_assumptions(item for file in files.values() for item in file.assumptions())
+        lender, claims = HaloCache(classifier, places, files), Claims(files)
+        results, points = [], 0
+        for number, item in enumerate(items, 1):
+            path = item if isinstance(item, Path) else None
+            source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
+            classifier.check(source)
+            origin, points = Origin(path, number, claims), points + source.count
+            lines = places[path].lines if path else []
+            results.append(Result(classifier, source, origin, partial(lender.loans, path), lines))
+        classifier.expect(points)
+        results.reverse()
+        return (results.pop() for _ in items)  # so that each is freed once the caller is done
+
+    def predict_files(
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        out: PathLike,
+        *,
+        scheduler: str | None = None,
+        suffix: str | None = None,
+        overwrite: bool = False,
+    ) -> BatchReport:
+        """In a folder, outputs that are already up to date are skipped.
+
+        `scheduler` is a Dask address, or `local`. Without `overwrite`, a file fails if its output
+        is there and is not an untouched one of ours.
+        """
+        if suffix:
+            raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        return run_batch(self._classifier, given, out, scheduler, overwrite)
+
+    def _sample(self, path: Path) -> Arrays:
+        return self._classifier.sample(open_cloud(path, self._classifier.options.hints))
+
+
+def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:
+    single = isinstance(inputs, str | os.PathLike | PointCloud | np.ndarray)
+    return inputs if isinstance(inputs, Iterable) and not single else [inputs]
+
+
+def _expand(given: object) -> list[Path] | list[PointCloud]:
+    if isinstance(given, str | os.PathLike):
+        return find_clouds([given])
+    return [cloud_of(given)]

@@ -1,0 +1,103 @@
+"""What a report shows of classified points."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from pointmill.cloud import PointCloud, finite_points, joined, thinned
+from pointmill.config.classes import IGNORED, code_name
+from pointmill.progress import meter
+from pointmill.segmentation.confusion import Scores
+from pointmill.segmentation.terrain_error import TerrainError
+from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, Colour, palette
+from pointmill.visualization.section import Cut, side_view
+from pointmill.visualization.top_view import Plan
+
+_POINTS_DRAWN = 400_000
+_SIDE = 440  # pixels; with four tiles, this keeps even pictures of noise within the page's 5 MB
+_MOST_FILES = 20
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Its `chunks` are in metres, with class numbers in the fields `true` and `found`."""
+
+    name: str
+    scores: Scores
+    count: int
+    chunks: Callable[[], Iterable[PointCloud]]
+
+
+@dataclass(frozen=True)
+class _Views:
+    tile: Tile
+    extent: np.ndarray
+    cut: Cut
+    above: dict[str, Image.Image]
+    across: dict[str, Image.Image]
+
+
+@dataclass(frozen=True)
+class PointReportData:
+    TEMPLATE: ClassVar[str] = "points.html"
+
+    scores: Scores
+    worst: Sequence[Tile]
+    files: Sequence[tuple[str, Scores]] = ()  # the worst first
+    terrain: TerrainError | None = None
+    failed: Sequence[str] = ()
+
+    @cached_property
+    def colours(self) -> dict[str, Colour]:
+        classes = self.scores.classes
+        return dict(zip(classes.names, palette(classes), strict=True))
+
+    def content(self) -> dict[str, Any]:
+        with meter("Drawing", len(self.worst)) as bar:
+            views = []
+            for tile in self.worst:
+                views.append(self._views(tile))
+                bar.advance(1)
+        las = self.scores.classes.follows_las
+        return {
+            "views": list(filter(None, views)),
+            "ignored": {f"{c} {code_name(c, las)}": row for c, row in self.scores.ignored.items()},
+            "verdicts": {"right": RIGHT, "wrong": WRONG, "not scored": UNSCORED},
+            "most_files": _MOST_FILES,
+        }
+
+    def _views(self, tile: Tile) -> _Views | None:
+        """From above, a share of the points is enough. The section has all within its strip."""
+        cloud = joined(thinned(tile.chunks(), _POINTS_DRAWN / tile.count))
+        if not len(cloud := cloud[finite_points(cloud.xyz)]):
+            return None
+        plan = Plan(cloud.xyz, _SIDE)
+        cut = Cut.through(cloud.xyz, wrong_points(cloud))
+        strip = joined(chunk[cut.holds(chunk.xyz)] for chunk in tile.chunks())
+
+        above = {title: plan.draw(*paint, cut.ends) for title, paint in self._paints(cloud).items()}
+        across = {
+            title: side_view(strip.xyz, cut, *paint) for title, paint in self._paints(strip).items()
+        }
+        return _Views(tile, plan.extent, cut, above, across)
+
+    def _paints(self, cloud: PointCloud) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+        """By picture, the colour of each point and which points must not be hidden."""
+        true, found = cloud.fields["true"], cloud.fields["found"]
+        by_class = np.array([*self.colours.values(), UNSCORED], np.uint8)  # IGNORED is the last
+        verdicts = np.array([RIGHT, WRONG, UNSCORED], np.uint8)
+        errors = verdicts[np.where(true == IGNORED, IGNORED, true != found)]
+        return {
+            "Truth": (by_class[true], None),
+            "Prediction": (by_class[found], None),
+            "Errors": (errors, wrong_points(cloud)),
+        }
+
+
+def wrong_points(cloud: PointCloud) -> np.ndarray:
+    true = cloud.fields["true"]
+    return np.asarray((true != IGNORED) & (true != cloud.fields["found"]))

@@ -1,0 +1,145 @@
+"""The numbers that drive preprocessing. A bundle stores them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from pointmill.config.classes import Classes
+from pointmill.datasets.file_stats import density_up_to
+from pointmill.errors import PointmillError
+from pointmill.formats.source import Source
+from pointmill.geometry.steps import STEP_RANKS
+from pointmill.predict.spec import Spec
+from pointmill.segmentation.config import (
+    DEFAULT_NETWORK,
+    InputFields,
+    Network,
+    SegmentationExperiment,
+)
+
+_LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
+_MOST_CONTEXT_CELLS = 512  # across a window, or along the reach of the steps
+# A scan is four tiles that meet at the sensor, and its ground is seen only near by.
+_SPINNING = {
+    "tile_voxels": 512,
+    "margin_voxels": 8,
+    "context_cell": 1.0,
+    "context_windows": (3, 7, 21),
+    "step_reach": 0,
+}
+
+# Ten steps a decade, each exact in binary and a divisor of round numbers, so that moving a scene
+# by a round distance moves it by whole voxels.
+_VOXEL_SIZES = np.outer(2.0 ** np.arange(-6, 3), [1, 1.25, 1.5625]).ravel()
+
+
+class SegmentationSpec(Spec):
+    """Lengths are in metres."""
+
+    TASK = "segmentation"
+
+    format_version: Literal[1] = 1
+    units: Literal["metre"] = "metre"
+    classes: dict[str, list[int]] = Field(min_length=1)
+    fields: InputFields = InputFields()
+    density: PositiveFloat  # points per square metre in the training data
+    voxel_size: float = Field(ge=0.01, le=20)
+    scales: int = Field(default=1, ge=1, le=4)  # each after the first doubles the voxel size
+    sensor: Literal["aerial", "spinning"] = "aerial"
+    network: Network = DEFAULT_NETWORK
+    tile_voxels: int = Field(default=128, ge=_LEAST_TILE_VOXELS, le=_MOST_TILE_VOXELS)
+    margin_voxels: int = Field(default=4, ge=0, le=128)
+    context_cell: float = Field(ge=0.25, le=100)
+    context_windows: tuple[PositiveFloat, ...] = Field(
+        (13, 33, 83, 200), min_length=1, max_length=16
+    )
+    step_reach: NonNegativeFloat = 150
+
+    @model_validator(mode="after")
+    def _context_fits(self) -> Self:
+        if max(*self.context_windows, self.step_reach) > _MOST_CONTEXT_CELLS * self.context_cell:
+            raise ValueError(f"its context reaches beyond the limit of {_MOST_CONTEXT_CELLS} cells")
+        return self
+
+    @classmethod
+    def for_experiment(cls, experiment: SegmentationExperiment) -> "SegmentationSpec":
+        """It must have been planned, so that it has its classes, density and voxel size."""
+        data = experiment.data
+        shared = data.model_dump(include=set(cls.model_fields) - {"units"})
+        aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
+        own = _SPINNING if data.sensor == "spinning" else aerial
+        return cls.model_validate({**shared, **own, "network": experiment.network})
+
+    def description(self) -> dict[str, Any]:
+        shown = {"classes", "fields", "density", "voxel_size", "scales", "network"}
+        return self.model_dump(mode="json", include=shown) | {"tile_size": self.tile_size()}
+
+    @cached_property
+    def scheme(self) -> Classes:
+        return Classes.of(self.classes)
+
+    @property
+    def coarsest_voxel(self) -> float:
+        return self.voxel_size * 2.0 ** (len(self.network.widths) - 1)
+
+    @property
+    def margin(self) -> float:
+        return self.margin_voxels * self.voxel_size
+
+    @property
+    def widest_margin(self) -> float:
+        return self.margin * 2.0 ** (self.scales - 1)
+
+    @property
+    def context_heights(self) -> int:
+        return len(self.context_windows) + len(STEP_RANKS) * bool(self.step_reach)
+
+    @property
+    def densities(self) -> tuple[float, float]:
+        """The range that training has covered, give or take."""
+        return self.density / 20 / 4 ** (self.scales - 1), self.density * 10
+
+    def at_density(self, density: float) -> "SegmentationSpec":
+        """With the finest of the voxel sizes that leaves about a point in every column."""
+        sizes = [self.voxel_size * 2.0**scale for scale in range(self.scales)]
+        size = next((size for size in sizes if density * size * size >= 1), sizes[-1])
+        return self.model_copy(update={"voxel_size": size})
+
+    def tile_size(self, wanted: float | None = None) -> float:
+        """The nearest whole number of coarsest voxels, so that all tiles share one grid."""
+        least, most = _LEAST_TILE_VOXELS * self.voxel_size, _MOST_TILE_VOXELS * self.voxel_size
+        if wanted is not None and not least <= wanted <= most:
+            raise PointmillError(
+                f"A tile size of {wanted:g} m does not suit this model. Give {least:g} to {most:g}."
+            )
+        size = wanted or self.tile_voxels * self.voxel_size
+        return max(round(size / self.coarsest_voxel), 1) * self.coarsest_voxel
+
+
+def voxel_size_for(density: float) -> float:
+    """0.625 m at 25 points per square metre, and 2.5 m at 0.2.
+
+    It follows the point spacing only loosely: dense surveys can afford many points per voxel,
+    while in sparse ones a house must still span several voxels.
+    """
+    ideal = 0.625 * (25 / density) ** 0.29
+    return float(_VOXEL_SIZES[np.abs(np.log(_VOXEL_SIZES / ideal)).argmin()])
+
+
+def spec_for(
+    source: Source, spec: SegmentationSpec, threads: int, lines: Sequence[Source] = ()
+) -> SegmentationSpec:
+    """Training and prediction both choose here. Overlapping flight `lines` add to the density."""
+    if spec.scales == 1:
+        return spec
+    enough = 1.01 / spec.voxel_size**2
+    density, (low, high) = density_up_to(enough, source, threads), source.claimed_bounds[:, :2]
+    for line in lines:
+        if density < enough:
+            first, last = line.claimed_bounds[:, :2]
+            covered = ((np.minimum(high, last) - np.maximum(low, first)) / (high - low)).prod()
+            density += covered * density_up_to(enough, line, threads)
+    return spec.at_density(density)

@@ -1,0 +1,192 @@
+"""A cloud of any size, read once and then taken up tile by tile, each tile with its context."""
+
+from collections.abc import Collection, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import PointCloud, class_codes, finite_points, numbers
+from pointmill.geometry.context import wide_context
+from pointmill.geometry.raster import CLUMP_GAP, Blocks, Raster, rasterize
+from pointmill.geometry.rectangles import within
+from pointmill.geometry.squares import Square
+from pointmill.geometry.tiles import Sorted, TileStore
+from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.spill import Spill
+from pointmill.threads import map_in_waves
+
+PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
+
+_SAMPLE_STRIDE, _MOST_SAMPLED = 31, 200_000
+_TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Points near the origin, on the voxel grid's phase. The first `core` are the ones to label."""
+
+    xyz: np.ndarray  # N x 3 float32
+    fields: np.ndarray  # F x N float32, as `FieldLayout` arranges them
+    heights: np.ndarray  # W x N float32, as `wide_context` gives them
+    codes: np.ndarray  # N uint8 class codes that the points came with
+    core: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The points of a chunk that the network may see."""
+
+    xyz: np.ndarray  # N x 3 float64
+    values: np.ndarray  # N x V uint16: the packed fields, then the class code
+    positions: np.ndarray  # N indices into the chunk
+    codes: np.ndarray  # for every point of the chunk; 0 where a coordinate is not finite
+
+
+def fields_to_read(spec: SegmentationSpec) -> list[str]:
+    stored = (name for name in FieldLayout(spec.fields).sources if name.isidentifier())
+    return [*stored, "classification", "withheld"]
+
+
+def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:
+    """Leave out points that are withheld, not finite, or of a class in `keep`."""
+    codes = class_codes(cloud)
+    usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
+    if "withheld" in cloud.fields:
+        usable &= numbers(cloud, "withheld") == 0
+    if isinstance(finite := finite_points(cloud.xyz), np.ndarray):
+        usable, codes = usable & finite, codes * finite
+    positions = np.flatnonzero(usable).astype(np.int32)
+    xyz = cloud.xyz.take(positions, axis=0)
+    xyz *= _TICKS
+    np.rint(xyz, out=xyz)
+    xyz *= 1 / _TICKS
+    values = np.column_stack([layout.pack(cloud), codes]).take(positions, axis=0)
+    return Packed(xyz, values, positions, codes)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Where the points of one chunk of the source went."""
+
+    first_point: int
+    points: int
+    first_slot: int  # a slot is a row of the store's `cores`
+    slots: int
+
+
+@dataclass(frozen=True)
+class Halo:
+    """Context from an adjacent file: packed points near the border, and raster blocks."""
+
+    xyz: np.ndarray
+    values: np.ndarray
+    blocks: Blocks
+
+
+class TiledCloud:
+    def __init__(self, spec: SegmentationSpec, tile_size: float, margin: float) -> None:
+        self.spec, self.layout = spec, FieldLayout(spec.fields)
+        self.store = TileStore(tile_size, margin, len(self.layout.sources) + 1)
+        self.raster = Raster(spec.context_cell)
+        self.chunks: list[Chunk] = []
+        self.codes = Spill(np.uint8)  # per point of the source
+        self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
+        self.sample, self._stride = np.empty((0, 3)), _SAMPLE_STRIDE  # an even share of the points
+        self.filled_fields: set[str] = set()
+        self.code_counts = np.zeros(256, np.int64)  # of the points that were taken in
+        self.borrowed = 0
+
+    def scratch_bytes(self, points: int) -> int:
+        copies = (1 + 2 * self.store.margin / self.store.size) ** 2
+        return int(points * (copies * (24 + 2 * len(self.layout.sources) + 2) + 5))
+
+    def load(
+        self, chunks: Iterator[PointCloud], keep: Collection[int], pool: Executor, threads: int
+    ) -> Iterator[int]:
+        """Take in the chunks, less the points that `pack` leaves out, yielding the size of each."""
+
+        def sort(cloud: PointCloud) -> tuple[Packed, Sorted, Sorted, Blocks]:
+            packed = pack(cloud, self.layout, keep)
+            xyz, values = packed.xyz, packed.values
+            blocks = rasterize(xyz, self.layout.brightness(values), self.raster.cell)
+            return (
+                packed,
+                self.store.sort_cores(xyz, values),
+                self.store.sort_margins(xyz, values),
+                blocks,
+            )
+
+        for packed, cores, margins, blocks in map_in_waves(pool, sort, chunks, threads):
+            first_point = self.codes.append(packed.codes)
+            first_slot = self.positions.append(packed.positions[cores.groups.order])
+            self.chunks.append(Chunk(first_point, len(packed.codes), first_slot, len(packed.xyz)))
+            self.store.cores.add(cores)
+            self.store.margins.add(margins)
+            self.raster.merge(blocks)
+            self.code_counts += np.bincount(packed.values[:, -1], minlength=256)
+            self.sample = np.vstack([self.sample, packed.xyz[:: self._stride]])
+            if len(self.sample) > _MOST_SAMPLED:
+                self.sample, self._stride = self.sample[::2], 2 * self._stride
+            if len(self.filled_fields) < len(self.layout.uses):
+                self.filled_fields |= self.layout.filled(packed.values)
+            yield len(packed.codes)
+
+    def require_fields(self, owner: str) -> None:
+        """Raise if the points that were loaded lack a field that the model cannot do without."""
+        if len(self.positions):
+            self.layout.require(self.filled_fields, owner)
+
+    def borrow(self, loan: Halo) -> None:
+        self.store.margins.add(self.store.sort_margins(loan.xyz, loan.values, borrowed=True))
+        self.raster.merge(loan.blocks)
+        self.borrowed += len(loan.xyz)
+
+    def borrow_overlap(
+        self, chunks: Iterator[PointCloud], keep: Collection[int], box: np.ndarray
+    ) -> Iterator[None]:
+        """Take another flight line's points in the 2 x 2 `box` as context, chunk by chunk."""
+        for cloud in chunks:
+            packed = pack(cloud, self.layout, keep)
+            blocks = rasterize(packed.xyz, self.layout.brightness(packed.values), self.raster.cell)
+            near = within(packed.xyz, box, self.store.margin)
+            self.borrow(Halo(packed.xyz[near], packed.values[near], blocks))
+            yield
+
+    def tiles(self) -> list[Square]:
+        """In order of their first point. Call it, once all is loaded, before using threads."""
+        self.store.margins.runs  # noqa: B018 (fills the cache, which threads would race for)
+        return list(self.store.cores.runs)
+
+    def parts(self, tile: Square) -> int:
+        points = self.store.cores.count(tile) + self.store.margins.count(tile)
+        return min(-(-points // PATCH_POINTS), self.store.cores.count(tile))
+
+    def patch(self, tile: Square, part: int = 0, parts: int = 1) -> tuple[Patch, np.ndarray]:
+        """The tile's points `[part::parts]` with their margin, and the origin taken off them."""
+        cores = self.store.cores.read(tile, part, parts)
+        margins = self.store.margins.read(tile, part, parts)
+        xyz, values = (np.concatenate(pair) for pair in zip(cores, margins, strict=True))
+        heights, brightness = wide_context(
+            self.raster, xyz, self.spec.context_windows, self.spec.step_reach
+        )
+        level = np.median(xyz[::64, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
+        origin = np.array([*((np.array(tile) + 0.5) * self.store.size), level])
+        origin[:2] -= origin[:2] % self.spec.coarsest_voxel
+        local = np.empty(xyz.shape, np.float32)
+        for axis in range(3):
+            np.subtract(xyz[:, axis], origin[axis], out=local[:, axis], casting="same_kind")
+        fields = self.layout.unpack(values, brightness)
+        return Patch(local, fields, heights, values[:, -1].astype(np.uint8), len(cores[0])), origin
+
+    def clumped(self, patch: Patch, origin: np.ndarray) -> np.ndarray:
+        """The core points in clumps of low noise, which from close by look just like ground."""
+        heights = patch.heights[len(self.spec.context_windows) - 1, : patch.core]
+        deep = np.flatnonzero(heights < -CLUMP_GAP * self.raster.cell / 2)
+        return deep[self.raster.in_clumps(patch.xyz[deep] + origin)]
+
+    def close(self) -> None:
+        self.store.close()
+        self.codes.close()
+        self.positions.close()

@@ -1,0 +1,175 @@
+"""Training files, prepared once into a folder on disk from which crops can be read directly."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Collection
+from concurrent.futures import Executor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from pointmill.datasets.samples import Part
+from pointmill.errors import PointmillError
+from pointmill.geometry.squares import Square, group_by_square
+from pointmill.loaders.cache_folder import cache_folder, is_intact, new_entry
+from pointmill.segmentation.assumptions import vetted
+from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.spec import SegmentationSpec, spec_for
+from pointmill.segmentation.tiling import Patch, TiledCloud, fields_to_read
+from pointmill.spill import require_scratch
+from pointmill.storage import require_space
+from pointmill.threads import map_ahead
+
+CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
+
+_VERSION = 7  # of what is stored, including every step from a file to a `Patch`
+_REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
+
+# A run is the points of one cell. A tally is the number of them that have one code.
+_RUN = np.dtype([("x", "<i8"), ("y", "<i8"), ("start", "<i8"), ("count", "<i8")])
+_TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")])
+
+
+def _record(spec: SegmentationSpec) -> np.dtype:
+    """x and y count from the corner of the point's cell."""
+    features = FieldLayout(spec.fields).width + spec.context_heights
+    return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
+
+
+class Prepared:
+    """The cells of one part of a file. Their index is read when needed, and never kept.
+
+    `spec` has the voxel size that was chosen for the file.
+    """
+
+    def __init__(self, folder: Path, spec: SegmentationSpec, part: Part) -> None:
+        self._folder, self.name = folder, part.file.path.name
+        self.spec = spec.model_copy(update={"voxel_size": float(np.load(folder / "voxel.npy"))})
+        columns = np.load(folder / "runs.npy")["x"]
+        # Columns of cells, as a range of x. Both sides of a split round its share the same way.
+        ends = np.append(columns, np.iinfo(np.int64).max)
+        self._west = ends[int(part.start * len(columns))]
+        self._east = ends[int(part.stop * len(columns))]
+        tallies = self.tallies()
+        self.cells = len(np.unique(tallies["x"] + 1j * tallies["y"]))
+
+    @property
+    def west(self) -> float:
+        """Where the part begins, in metres."""
+        return float(self._west) * CELL_VOXELS * self.spec.voxel_size
+
+    def class_points(self, members: np.ndarray) -> np.ndarray:
+        """`members` marks the classes of each code."""
+        tallies = self.tallies()
+        return np.asarray(tallies["count"] @ members[tallies["code"]])
+
+    def tallies(self) -> np.ndarray:
+        tallies = np.load(self._folder / "tallies.npy")
+        return tallies[(tallies["x"] >= self._west) & (tallies["x"] < self._east)]
+
+    def read(self, corner: Square, side: int, margin: int = 0) -> Patch:
+        """A square of cells. Its margin, also in cells, may reach outside this part."""
+        runs = np.load(self._folder / "runs.npy")
+        x, y = runs["x"] - corner[0], runs["y"] - corner[1]
+        outside = np.maximum(np.maximum(-x, x - side + 1), np.maximum(-y, y - side + 1))
+        core = (outside <= 0) & (runs["x"] >= self._west) & (runs["x"] < self._east)
+        picked = np.flatnonzero(core | ((outside <= margin) & (margin > 0)))
+        picked = picked[np.argsort(~core[picked], kind="stable")]
+
+        records = np.empty(runs["count"][picked].sum(), _record(self.spec))
+        rest = records.view(np.uint8).data
+        with (self._folder / "points.bin").open("rb") as stream:
+            for _, _, start, count in runs[picked].tolist():
+                stream.seek(start * records.itemsize)
+                rest = rest[stream.readinto(rest[: count * records.itemsize]) :]
+        if len(rest):
+            raise PointmillError(
+                f"{self._folder}: this cache entry was cut while in use. Resume, to rebuild it."
+            )
+
+        xyz = np.ascontiguousarray(records["xyz"])
+        for axis, steps in enumerate((x, y)):
+            corners = (steps[picked] - side // 2) * CELL_VOXELS * self.spec.voxel_size
+            xyz[:, axis] += np.repeat(corners.astype(np.float32), runs["count"][picked])
+        xyz[:, 2] -= np.median(xyz[::16, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
+        features = records["features"].T.astype(np.float32, order="C")
+        fields, heights = np.split(features, [-self.spec.context_heights])
+        return Patch(xyz, fields, heights, records["code"].copy(), int(runs["count"][core].sum()))
+
+
+def prepare(
+    part: Part,
+    spec: SegmentationSpec,
+    skip: Collection[int],
+    pool: Executor,
+    threads: int,
+    advance: Callable[[float], None],
+) -> Prepared:
+    """Find the file in the cache, or put it there, without the points whose code is in `skip`.
+
+    `advance` hears of shares that add up to 1.
+    """
+    file = part.file
+    settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
+    key = json.dumps([_VERSION, file.identity(), repr(file.hints), settings, sorted(skip)])
+    folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
+    if is_intact(folder):
+        os.utime(folder)
+        advance(1)
+        return Prepared(folder, spec, part)
+
+    chunks = vetted(file.chunks(fields_to_read(spec), threads), file, spec, training=True)
+    spec = spec_for(file, spec, threads)
+    survey = TiledCloud(spec, spec.tile_voxels * spec.voxel_size, margin=0)
+    require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
+    require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
+    with closing(survey):
+        for points in survey.load(chunks, skip, pool, threads):
+            advance(points / max(file.count, 1))
+        survey.require_fields(file.name)
+        with new_entry(folder) as draft:
+            _store(survey, draft, pool, threads, lambda: advance(0))
+    return Prepared(folder, spec, part)
+
+
+def _store(
+    survey: TiledCloud, folder: Path, pool: Executor, threads: int, tick: Callable[[], None]
+) -> None:
+    size, record = CELL_VOXELS * survey.spec.voxel_size, _record(survey.spec)
+
+    def by_cell(job: tuple[Square, int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        patch, origin = survey.patch(*job)
+        xyz = patch.xyz + origin
+        cells = group_by_square(xyz, size)
+        records = np.empty(len(xyz), record)
+        xyz[:, :2] -= np.floor(xyz[:, :2] / size) * size
+        records["xyz"], records["code"] = xyz, patch.codes
+        records["features"] = np.vstack([patch.fields, patch.heights.clip(-6e4, 6e4)]).T
+        records = records.take(cells.order)
+        cell = np.repeat(np.arange(len(cells.counts)), cells.counts)
+        pairs, counts = np.unique(cell << 8 | records["code"], return_counts=True)
+        runs = np.rec.fromarrays([*cells.squares.T, cells.starts, cells.counts], _RUN)
+        tallies = np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY)
+        return records, runs, tallies
+
+    jobs = [(t, part, survey.parts(t)) for t in survey.tiles() for part in range(survey.parts(t))]
+    all_runs = [np.empty(0, _RUN)]
+    all_tallies = [np.empty(0, _TALLY)]
+    stored = 0
+    with (
+        (folder / "points.bin").open("wb") as stream,
+        closing(map_ahead(pool, by_cell, jobs, 2 * threads)) as tiles,
+    ):
+        for records, runs, tallies in tiles:
+            stream.write(records.view(np.uint8).data)
+            runs["start"] += stored
+            stored += len(records)
+            all_runs.append(runs)
+            all_tallies.append(tallies)
+            tick()
+        os.fsync(stream.fileno())
+    np.save(folder / "runs.npy", np.sort(np.concatenate(all_runs), order=["x", "y", "start"]))
+    np.save(folder / "voxel.npy", survey.spec.voxel_size)
+    np.save(folder / "tallies.npy", np.concatenate(all_tallies))

@@ -1,0 +1,83 @@
+"""Where crops are cut: at random for training, and as fixed windows for validation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pointmill.geometry.squares import Square
+from pointmill.segmentation.config import SegmentationTraining
+from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.tiling import Patch
+from pointmill.segmentation.train.augment import nearest, thin
+from pointmill.segmentation.train.cache import Prepared
+
+WINDOW_CELLS = 6
+
+_MOST_POINTS = 100_000  # in a crop
+_FEWEST_POINTS = 600  # that thinning leaves
+
+
+class Crops:
+    """`members` says, for each of the 256 codes, which classes it may be."""
+
+    def __init__(
+        self, files: Sequence[Prepared], members: np.ndarray, settings: SegmentationTraining
+    ) -> None:
+        """`files` may grow while training goes on."""
+        self._files, self._members, self._settings = files, members, settings
+        self._class_points = np.empty((0, members.shape[1]))
+
+    def class_points(self) -> np.ndarray:
+        """A row for each file."""
+        known = self._class_points
+        if rows := [file.class_points(self._members) for file in self._files[len(known) :]]:
+            self._class_points = known = np.vstack([known, rows])
+        return known
+
+    def draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
+        """Square roots give small files and lone houses more than their share of the crops."""
+        settings = self._settings
+        side = self._settings.crop_cells
+        class_points = self.class_points()
+        totals = class_points.sum(axis=0)
+        wanted = _draw(totals ** (1 - settings.class_balance) * (totals > 0), rng)
+        file = self._files[_draw(np.sqrt(class_points[:, wanted]), rng)]
+        tallies = file.tallies()
+        tallies = tallies[self._members[tallies["code"], wanted]]
+        cell = tallies[_draw(np.sqrt(tallies["count"]), rng)]
+        left, front = (side // 2,) * 2 if settings.crop_points else rng.integers(side, size=2)
+        patch = file.read((cell["x"] - left, cell["y"] - front), side)
+        if settings.crop_points:
+            patch = nearest(patch, settings.crop_points)
+
+        share = settings.augmentation.thinning ** (rng.random() ** 2)
+        points = np.clip(
+            int(share * patch.core), _FEWEST_POINTS, settings.crop_points or _MOST_POINTS
+        )
+        return thin(patch, min(int(points), patch.core), rng), file.spec
+
+
+def choose_windows(
+    files: Sequence[Prepared], members: np.ndarray, points: float, side: int
+) -> list[tuple[Prepared, Square]]:
+    """Squares that cover the labelled points, or about `points` of them at random."""
+    rng, windows = np.random.default_rng(0), []
+    for file in files:
+        tallies = file.tallies()
+        tallies = tallies[members[tallies["code"]].any(axis=1)]
+        corners = np.column_stack([tallies["x"], tallies["y"]]) // side * side
+        corners, window = np.unique(corners, axis=0, return_inverse=True)
+        sizes = np.bincount(window.ravel(), tallies["count"])
+        windows += [
+            (file, (x, y), size) for (x, y), size in zip(corners.tolist(), sizes, strict=True)
+        ]
+    chosen = []
+    for index in rng.permutation(len(windows)):
+        if points > 0:
+            chosen.append(windows[index][:2])
+            points -= windows[index][2]
+    return chosen
+
+
+def _draw(weights: np.ndarray, rng: np.random.Generator) -> int:
+    return int(rng.choice(len(weights), p=weights / weights.sum()))

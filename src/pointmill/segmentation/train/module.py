@@ -1,0 +1,137 @@
+"""Segmentation as a lesson for the training loop: its loss and its score."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from pointmill.cloud import PointCloud
+from pointmill.config.classes import IGNORED
+from pointmill.segmentation.config import SegmentationExperiment
+from pointmill.segmentation.confusion import Scores, count_pairs
+from pointmill.segmentation.report import PointReportData, Tile, wrong_points
+from pointmill.segmentation.train.layers import Segmenter
+from pointmill.segmentation.train.losses import disagreement, segmentation_loss
+from pointmill.threads import map_ahead
+from pointmill.training.distributed import DistributedContext
+from pointmill.training.module import TaskModule, single_threaded_operators
+from pointmill.training.tensorboard import TensorBoardLogger
+from pointmill.training.trainer import Validation
+from pointmill.visualization.colours import UNSCORED, palette
+from pointmill.visualization.report import MOST_PICTURED
+
+Batch = dict[str, Any]  # as `SegmentationWrapper` collates it
+
+
+@dataclass(frozen=True)
+class _Window:
+    name: str
+    cloud: PointCloud  # with class numbers in `true` and `found`
+    errors: int
+
+
+class SegmentationModule(TaskModule):
+    def __init__(
+        self,
+        experiment: SegmentationExperiment,
+        network: Segmenter,
+        val: Sequence[DataLoader[Any]],
+        team: DistributedContext,
+    ) -> None:
+        super().__init__(experiment, network, val, team)
+        self._classes = network.spec.scheme
+        weights = experiment.training.class_weights
+        self._weights = torch.tensor(weights, device=team.device) if weights else None
+        self._latest: tuple[Batch, Tensor] | None = None
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        settings, targets = self._experiment.training, batch["targets"].to(self._team.device)
+        logits = network(self.inputs(batch)).float()
+        self._latest = (batch, logits.detach())
+        views = len(logits) // len(targets)
+        loss = segmentation_loss(logits, targets.repeat(views, 1), self._weights, settings.soft_iou)
+        return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
+
+    def validate(self, board: TensorBoardLogger, step: int) -> Validation:
+        """All sets count towards the score. A point that may be one of several classes does not."""
+        for number, window in enumerate(self._windows(*self._latest) if self._latest else ()):
+            self._show(board, "train", number, window, step)
+        sets, worst = [], list[_Window]()
+        for loader in self._val:
+            pairs = np.zeros((256, 256), np.int64)
+            for number, window in enumerate(self._classified(loader)):
+                pairs += self._pairs(window)
+                worst = _worst([*worst, window])
+                if loader is self._val[0]:
+                    self._show(board, "valid", number, window, step)
+            sets.append(self._team.total(pairs))
+        worst = _worst(chain.from_iterable(self._team.gather(worst)))
+
+        scores = self._scores(np.sum(sets, axis=0))
+        miou, iou = scores.miou or 0.0, {n: v for n, v in scores.iou.items() if v is not None}
+        scalars = {"miou": miou, **{f"iou/{name}": value for name, value in iou.items()}}
+        by_class = ", ".join(f"{name} {value:.1f}" for name, value in iou.items())
+        summary = f"validation mIoU {miou:.1f} ({by_class})"
+        if len(sets) > 1:
+            each = [self._scores(pairs).miou or 0.0 for pairs in sets]
+            scalars |= {f"set_{number}/miou": own for number, own in enumerate(each)}
+            summary += f"; by dataset {', '.join(f'{own:.1f}' for own in each)}"
+        metrics = {"miou": miou, "iou": scores.iou, "points": scores.points}
+        return Validation(
+            miou,
+            summary,
+            scalars,
+            metrics | {"confusion": scores.confusion.tolist()},
+            lambda: PointReportData(scores, [self._tile(window) for window in worst]),
+        )
+
+    def _classified(self, loader: DataLoader[Any]) -> Iterator[_Window]:
+        @torch.no_grad()
+        def run(batch: Batch) -> list[_Window]:
+            return list(self._windows(batch, self.network(self.inputs(batch))))
+
+        threads = self._team.ranks.threads
+        with single_threaded_operators(), ThreadPoolExecutor(threads) as pool:
+            yield from chain.from_iterable(map_ahead(pool, run, loader, threads))
+
+    def _windows(self, batch: Batch, logits: Tensor) -> Iterator[_Window]:
+        targets = batch["targets"].numpy()
+        true = np.where(targets.sum(axis=1) == 1, targets.argmax(axis=1), IGNORED)
+        found = logits[: len(true)].argmax(dim=1).cpu().numpy()
+        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "found": found})
+        ends = pairwise(np.cumsum([0, *batch["sizes"]]))
+        for name, (start, stop) in zip(batch.get("names", repeat("Sample")), ends, strict=False):
+            own = cloud[start:stop]
+            yield _Window(name, own, int(wrong_points(own).sum()))
+
+    def _pairs(self, window: _Window) -> np.ndarray:
+        true, found = window.cloud.fields["true"], window.cloud.fields["found"]
+        written, sure = self._classes.written, true != IGNORED
+        return count_pairs(written[true[sure]], written[found[sure]])
+
+    def _scores(self, pairs: np.ndarray) -> Scores:
+        return Scores.of(pairs, self._classes, self._classes)
+
+    def _tile(self, window: _Window) -> Tile:
+        scores = self._scores(self._pairs(window))
+        return Tile(window.name, scores, len(window.cloud), lambda: [window.cloud])
+
+    def _show(
+        self, board: TensorBoardLogger, stage: str, number: int, window: _Window, step: int
+    ) -> None:
+        if board.wants(stage, number):
+            by_class = np.array([*palette(self._classes), UNSCORED], np.uint8)
+            for kind, field in (("truth", "true"), ("prediction", "found")):
+                colours = by_class[window.cloud.fields[field]]
+                board.cloud(f"{stage}/{number}/{kind}", window.cloud.xyz, colours, step)
+
+
+def _worst(windows: Iterable[_Window]) -> list[_Window]:
+    return heapq.nlargest(MOST_PICTURED, windows, key=lambda window: window.errors)

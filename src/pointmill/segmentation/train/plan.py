@@ -1,0 +1,199 @@
+"""Defaults of a segmentation run, from its points: classes, voxel size and split."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.classes import Classes, classes_in, label_codes
+from pointmill.config.data import PHASES, SPLITS, DatasetEntry
+from pointmill.config.stacking import experiment_of
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import build_dataset, entries, own_entry
+from pointmill.datasets.file_stats import FileStats, collect_stats
+from pointmill.datasets.samples import has_las_codes
+from pointmill.errors import PointmillError
+from pointmill.formats.source import Source, tell_assumptions
+from pointmill.loaders.defaults import spelt_out_request
+from pointmill.loaders.sampling import seeded_order
+from pointmill.progress import log, meter
+from pointmill.segmentation.config import SENSOR_DEFAULTS, SENSOR_PRESETS, SegmentationExperiment
+from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.spec import voxel_size_for
+from pointmill.segmentation.train.prefetch import sample_of
+
+
+@dataclass(frozen=True)
+class _Survey:
+    entry: DatasetEntry
+    dataset: Any
+    censuses: dict[int, FileStats]  # of the samples that were read
+    las: set[bool]  # whether their labels are LAS codes
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.asarray(np.sum([census.codes for census in self.censuses.values()], axis=0))
+
+
+def make_plan(
+    request: Mapping[str, Any],
+    threads: int,
+    seconds: float = math.inf,
+    inherited: Mapping[str, Any] | None = None,
+) -> SegmentationExperiment:
+    """The request with nothing left to derive. `inherited` comes before all other defaults.
+
+    Reading stops after `seconds` if all classes have been seen.
+    """
+    tree = Tree.of(_with_defaults(request, inherited or {}))
+    data = SegmentationExperiment.model_validate(tree).data
+    given = Classes.of(data.classes) if data.classes else None
+    if given is not None and len(given) < 2:
+        raise PointmillError(
+            f"One class ({given}) leaves nothing to tell apart. Add another, such as other=1,5."
+        )
+    if given is None and any(entry.classes for split in SPLITS for entry in getattr(data, split)):
+        raise PointmillError("A dataset maps its codes to classes. Name those in data.classes too.")
+    if given is None or data.density is None:
+        _derive_from_points(tree, given, threads, time.monotonic() + seconds)
+    if data.voxel_size is None:
+        tree.data.voxel_size = voxel_size_for(tree.data.density)
+    return SegmentationExperiment.model_validate(tree)
+
+
+def _with_defaults(
+    request: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> SegmentationExperiment:
+    asked, dataset = spelt_out_request(request)
+    first = experiment_of(dataset, inherited, asked)
+    preset = SENSOR_PRESETS.get((first.data.sensor, first.network.name))
+    sized = inherited or asked.at("network.widths") or asked.at("network.preset")
+    network = {"network": {"preset": preset}} if preset and not sized else {}
+    return experiment_of(network, SENSOR_DEFAULTS[first.data.sensor], dataset, inherited, asked)
+
+
+def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadline: float) -> None:
+    """Fills in the classes, the density and any split that a dataset must settle."""
+    surveys = []
+    for split in reversed(PHASES):
+        for listed in entries(tree, split):
+            cfg, dataset = build_dataset(tree, listed, split)
+            surveys.append(_survey(tree, own_entry(cfg), dataset, given, threads, deadline))
+    codes = sum((s.codes for s in surveys if not s.entry.classes), np.zeros(256, np.int64))
+    root = str(surveys[0].entry.path or surveys[0].entry.name)
+    kinds = set[bool]().union(*(survey.las for survey in surveys))
+    if given is None and len(kinds) > 1:
+        raise PointmillError(
+            f"{root}: some training files have LAS codes, and others a numbering of their own. If "
+            "a code means the same in all, name the classes with --class. If not, list the "
+            "datasets apart, each with its own `classes`."
+        )
+    las = given.follows_las if given else False not in kinds
+    classes = given or classes_in(codes, las)
+    points = np.sum([s.codes @ classes.members(s.entry.classes) for s in surveys], axis=0)
+    _check_classes(root, given, codes, points, las)
+
+    for survey in (s for s in surveys if hasattr(s.dataset, "settle")):
+        members = classes.members(survey.entry.classes)
+        options = survey.dataset.settle({i: c.codes @ members for i, c in survey.censuses.items()})
+        for other in (e for s in SPLITS for e in tree.data[s] if e.path == survey.entry.path):
+            other.options.update(options)
+    last_phase = [c for s in surveys[: len(tree.data.train)] for c in s.censuses.values()]
+    tree.data.classes = classes.as_dict()
+    tree.data.density = tree.data.density or max(round(_typical_density(last_phase), 2), 0.01)
+    read = sum(len(s.censuses) for s in surveys)
+    files = sum(len(s.dataset) for s in surveys)
+    if not (given or las):
+        log.info("The labels are not LAS codes, so each is a class. Name them with --class.")
+    _report(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
+
+
+def _survey(
+    tree: Tree,
+    entry: DatasetEntry,
+    dataset: Any,
+    given: Classes | None,
+    threads: int,
+    deadline: float,
+) -> _Survey:
+    if not len(dataset):
+        raise PointmillError(f"The dataset {entry.name} is empty. Give it labelled samples.")
+    layout = FieldLayout(SegmentationExperiment.model_validate(tree).data.fields)
+    members = given.members(entry.classes) if given else None
+    censuses = {}
+    codes = np.zeros(256, np.int64)
+    assumptions = []
+    fields = None
+    labelled: dict[tuple[str, bool], Source] = {}  # one file of each kind
+    with meter("Reading", len(dataset)) as bar:
+        for index in seeded_order(dataset, tree.training.seed):
+            file = sample_of(dataset, index, entry.hints).file
+            layout.require(layout.available(file.fields), file.name)
+            censuses[index] = collect_stats(file, threads, lambda _: bar.advance(0))
+            bar.advance(1)
+            codes += censuses[index].codes
+            assumptions += file.assumptions()
+            fields = file.fields if fields is None and not file.label_field else fields
+            if file.label_field:
+                labelled.setdefault((file.path.suffix, file.has_las_codes), file)
+            las = {has_las_codes(own, codes) for own in labelled.values()}
+            seen = (
+                len(label_codes(codes, all(las))) > 1
+                if members is None
+                else (codes @ members)[members.any(axis=0)].all()
+            )
+            if seen and time.monotonic() > deadline:
+                break
+    if fields is not None and not codes.any():
+        raise PointmillError(
+            f"{entry.path or entry.name}: the training files have no field of labels. If one of "
+            f"these is it, name it with --label-field: {', '.join(fields) or 'there are none'}."
+        )
+    tell_assumptions(assumptions)
+    return _Survey(entry, dataset, censuses, las)
+
+
+def _check_classes(
+    root: str, given: Classes | None, codes: np.ndarray, points: np.ndarray, las: bool
+) -> None:
+    found = ", ".join(map(str, np.flatnonzero(codes))) or "none"
+    labels = label_codes(codes, las)
+    if given is not None and points.all():
+        return
+    if not labels and (given is None or codes.any()):
+        raise PointmillError(
+            f"{root}: the training files have no labels (codes found: {found}). Give files whose "
+            "points are classified, such as 2 for ground and 6 for buildings. If 0 and 1 are "
+            "your classes, name them with --class."
+        )
+    if given is not None:
+        name = given.names[points.argmin()]
+        raise PointmillError(
+            f"{root}: no training point is in class {Classes.of({name: given.as_dict()[name]})}. "
+            f"The codes found are {found}. Correct that --class, or leave it out."
+        )
+    if len(labels) < 2:
+        raise PointmillError(
+            f"{root}: every labelled training point has code {labels[0]} (codes found: {found}), "
+            "which leaves nothing to tell apart. Add files with other classes, or name the "
+            "classes with --class."
+        )
+
+
+def _typical_density(censuses: list[FileStats]) -> float:
+    """The median over files, weighted by their points."""
+    densities, points = zip(*((c.density, c.points) for c in censuses), strict=True)
+    return float(np.quantile(densities, 0.5, weights=points, method="inverted_cdf"))
+
+
+def _report(classes: Classes, points: np.ndarray, codes: np.ndarray, sample: str) -> None:
+    log.info("Classes%s:", sample)
+    for (name, own), count in zip(classes.as_dict().items(), points, strict=True):
+        log.info("  %-24s %12s points", Classes.of({name: own}), f"{count:,}")
+    if ignored := [code for code in np.flatnonzero(codes) if classes.index_of_code[code] < 0]:
+        log.info(
+            "  ignored: %s (%s points)", ", ".join(map(str, ignored)), f"{codes[ignored].sum():,}"
+        )

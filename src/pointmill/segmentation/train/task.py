@@ -1,0 +1,98 @@
+"""How a segmentation run starts, and what its bundle is checked on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.classes import IGNORED
+from pointmill.datasets.simulated import simulate
+from pointmill.errors import PointmillError
+from pointmill.networks.network import TaskNetwork
+from pointmill.progress import log
+from pointmill.runtime.tensors import Arrays
+from pointmill.segmentation.config import SegmentationExperiment
+from pointmill.segmentation.features import network_inputs
+from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.tiling import TiledCloud
+from pointmill.segmentation.train import demo
+from pointmill.segmentation.train.dela import DeLA
+from pointmill.segmentation.train.module import SegmentationModule
+from pointmill.segmentation.train.plan import make_plan
+from pointmill.segmentation.train.randlanet import RandLANet
+from pointmill.training.task import Probes, TaskTraining
+from pointmill.training.weights import new_network
+
+_CLASS_LAYER = ("head.classes.weight", "head.classes.bias")
+
+
+def _start(experiment: SegmentationExperiment, origin: TaskNetwork | None) -> TaskNetwork:
+    spec, weights = SegmentationSpec.for_experiment(experiment), experiment.training.class_weights
+    if weights and len(weights) != len(spec.classes):
+        raise PointmillError(
+            f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
+        )
+    network = new_network(spec, experiment.training.seed)
+    if origin:
+        _transfer(origin, network)
+    log.info("Voxels of %g m", spec.voxel_size)
+    return network
+
+
+def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
+    """Those that weights are tied to, as defaults for a run that starts from them."""
+    data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "scales", "fields"})
+    return {"data": data, "network": spec.network.model_dump(mode="json")}
+
+
+def _transfer(source: TaskNetwork, target: TaskNetwork) -> None:
+    """Copy all weights. A class takes those of the class with its name, or else its LAS code."""
+    old, new = source.spec, target.spec
+    weights, fresh = source.state_dict(), target.state_dict()
+    used = [{name for name, use in spec.fields if use != "unused"} for spec in (old, new)]
+    tied = [(spec.network, spec.sensor, spec.scales > 1) for spec in (old, new)]
+    if tied[0] != tied[1] or used[0] != used[1]:
+        raise PointmillError(
+            f"The model to start from is a {old.network.name} of widths {list(old.network.widths)} "
+            f"for {old.sensor} scans, with {', '.join(sorted(used[0])) or 'no fields'}. Leave "
+            "network, data.sensor, data.scales and data.fields as it has them, or leave out --init."
+        )
+    names = [name.casefold() for name in old.classes]
+    both_las = old.scheme.follows_las and new.scheme.follows_las
+    by_code = old.scheme.index_of_code if both_las else np.full(256, IGNORED)
+    unseen = []
+    for row, (name, codes) in enumerate(new.classes.items()):
+        known = names.index(name.casefold()) if name.casefold() in names else by_code[codes[0]]
+        if known < 0:
+            unseen.append(name)
+            continue
+        for key in _CLASS_LAYER:
+            fresh[key][row] = weights[key][known]
+    target.load_state_dict(weights | {key: fresh[key].clone() for key in _CLASS_LAYER})
+    if unseen:
+        log.info("New to the model that training starts from: %s", ", ".join(unseen))
+
+
+def _probes(spec: SegmentationSpec) -> Probes:
+    return Probes(_simulated_inputs(spec, 1_000), _simulated_inputs(spec, 20_000))
+
+
+def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:
+    size = max(np.sqrt(pulses / 2) * spec.voxel_size, 4 * spec.coarsest_voxel)
+    cloud = simulate(size, pulses / size**2)
+    with closing(TiledCloud(spec, 2 * size, margin=0)) as survey, ThreadPoolExecutor(1) as pool:
+        sum(survey.load(iter([cloud]), (), pool, 1))
+        return network_inputs(survey.patch((0, 0))[0], spec)
+
+
+TRAINING = TaskTraining(
+    networks={kind.__name__: kind for kind in (DeLA, RandLANet)},
+    plan=make_plan,
+    settings_of=_settings_of,
+    start=_start,
+    module=SegmentationModule,
+    probes=_probes,
+    demo_outputs=demo.output_names,
+    run_demo=demo.run_demo,
+)

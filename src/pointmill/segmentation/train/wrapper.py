@@ -1,0 +1,157 @@
+"""The wrapper that turns labelled clouds into the inputs and targets of a segmentation network."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pointmill.config.classes import BUILDING, code_name, label_codes
+from pointmill.config.data import PHASES
+from pointmill.config.tree import Tree
+from pointmill.datasets.entries import own_entry
+from pointmill.loaders.ranks import Ranks
+from pointmill.loaders.sampling import Draw
+from pointmill.segmentation.features import concatenate, network_inputs
+from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.tiling import Patch
+from pointmill.segmentation.train.augment import deform, vary_buildings, vary_fields
+from pointmill.segmentation.train.cache import CELL_VOXELS
+from pointmill.segmentation.train.crops import WINDOW_CELLS, Crops, choose_windows
+from pointmill.segmentation.train.plan import make_plan
+from pointmill.segmentation.train.prefetch import CachePrefetcher
+
+Sample = dict[str, Any]
+
+_VALIDATION_POINTS, _VALIDATION_FILES = 500_000, 8
+
+
+class SegmentationWrapper:
+    """A training sample is a random crop, and any other a fixed window with a margin.
+
+    A sample has `xyz`, `feat` and `targets` (N x classes: which each point may be) for the points
+    to score, and the network's inputs for one or two `views` of them on different voxel grids.
+    """
+
+    seeds_itself, plan = True, staticmethod(make_plan)
+
+    def __init__(self, cfg: Any, dataset: Any, split: str = "train") -> None:
+        tree, entry = Tree.of(cfg), own_entry(cfg)
+        ranks = tree.at("runtime.ranks") or Ranks.current()
+        experiment = make_plan(tree, ranks.threads)
+        self.dataset, self.spec = dataset, SegmentationSpec.for_experiment(experiment)
+        self._settings, self._layout = experiment.training, FieldLayout(self.spec.fields)
+        self.members = (scheme := self.spec.scheme).members(entry.classes)
+        roofs = [scheme.follows_las and BUILDING in codes for codes in scheme.codes]
+        self._buildings = (self.members == roofs).all(axis=1) & any(roofs)
+
+        skip = list(entry.unwanted_noise(scheme))
+        self._supply = CachePrefetcher(dataset, entry.hints, self.spec, skip, self._settings.seed)
+        self._crops = Crops(self._supply.ready, self.members, self._settings)
+        ready_by = tree.at("runtime.ready_by", math.inf)
+        self._training = split in PHASES
+        self._views = 2 if split == "train" and self._settings.consistency else 1
+        if self._training:  # workers are copies, which would never see a file that came later
+            self._start_training(math.inf if experiment.dataloader.num_workers else ready_by, ranks)
+            self._length = math.ceil(self._crops_per_epoch() * entry.weight)
+        else:  # all ranks must cut the same windows
+            self._start_scoring(split, math.inf if ranks.size > 1 else ready_by, ranks)
+            self._length = len(self._windows)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Sample:
+        if not -self._length <= index < self._length:
+            raise IndexError(index)
+        if not self._training:
+            file, corner = self._windows[index]
+            margin = math.ceil(self.spec.margin_voxels / CELL_VOXELS)
+            x, y = np.add(corner, self._window_cells / 2) * CELL_VOXELS * file.spec.voxel_size
+            sample = self._sample([file.read(corner, self._window_cells, margin)], file.spec)
+            return sample | {"name": f"{file.name}, around x {x:.0f} m, y {y:.0f} m"}
+        seed = index.seed if isinstance(index, Draw) else index % self._length
+        rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
+        patch, spec = self._crops.draw(rng)
+        patch = vary_buildings(patch, self._buildings, settings.augmentation, rng)
+        patch = deform(patch, settings.augmentation, rng)
+        patch = vary_fields(patch, self._buildings, self._layout, settings.augmentation, rng)
+        patch = replace(patch, core=min(patch.core, settings.scored_points))
+        shifts = rng.uniform(0, spec.coarsest_voxel, (self._views, 3))
+        views = [replace(patch, xyz=patch.xyz + shift) for shift in shifts.astype(np.float32)]
+        return self._sample(views, spec)
+
+    def collate_fn(self, samples: Sequence[Sample]) -> Sample:
+        """`inputs` has every sample's first view, then every second one. `sizes` counts points."""
+        if self._training and len(samples) == 1 and len(samples[0]["views"]) == 1:
+            lone = any(len(array) == 1 for array in samples[0]["views"][0].values())
+            samples = [*samples, *samples] if lone else samples  # BatchNorm needs two rows
+        views = zip(*(sample["views"] for sample in samples), strict=True)
+        inputs = concatenate([inputs for view in views for inputs in view])
+        joined = {key: np.concatenate([s[key] for s in samples]) for key in ("xyz", "targets")}
+        return {
+            "inputs": {name: torch.from_numpy(array) for name, array in inputs.items()},
+            **{key: torch.from_numpy(array) for key, array in joined.items()},
+            "sizes": [len(sample["xyz"]) for sample in samples],
+            "names": [sample.get("name", "") for sample in samples],
+        }
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """In the files that are ready. A point counts for each class that it may be."""
+        return np.asarray(self._crops.class_points().sum(axis=0))
+
+    def unlearnt_codes(self) -> list[int]:
+        """If the classes were found in a sample of the files, the labels that only others have."""
+        scheme, las = self.spec.scheme, self.spec.scheme.follows_las
+        if scheme.names != tuple(code_name(codes[0], las) for codes in scheme.codes):
+            return []
+        points = np.zeros(256, np.int64)
+        for file in self._supply.ready:
+            points[file.tallies()["code"]] = 1
+        return [code for code in label_codes(points, las) if not self.members[code].any()]
+
+    def close(self) -> None:
+        self._supply.close()
+
+    def _start_training(self, ready_by: float, ranks: Ranks) -> None:
+        def enough() -> bool:
+            late = time.monotonic() - ready_by
+            found = self.class_counts[self.members.any(axis=0)] > 0
+            return late > 0 and bool(found.all() or (found.any() and late > patience))
+
+        patience = max(ready_by - time.monotonic(), 5)  # for a class that may be in no file
+        self._supply.prepare_until(enough, ranks)
+        self._supply.prepare_rest_in_background()
+
+    def _start_scoring(self, split: str, ready_by: float, ranks: Ranks) -> None:
+        points = _VALIDATION_POINTS if split == "val" else math.inf
+
+        def enough() -> bool:
+            found = self.class_counts.sum()
+            plenty = found >= points and len(self._supply.ready) >= _VALIDATION_FILES
+            return bool(plenty or (found > 0 and time.monotonic() > ready_by))
+
+        self._supply.prepare_until(enough, ranks)
+        self._window_cells = max(WINDOW_CELLS, min(self._settings.crop_cells, 16))
+        self._windows = choose_windows(self._supply.ready, self.members, points, self._window_cells)
+
+    def _crops_per_epoch(self) -> float:
+        if not self.class_counts.any():
+            return 0
+        cells = np.mean([file.cells for file in self._supply.ready])
+        covering = float(cells) / self._settings.crop_cells**2
+        return len(self.dataset) * (self._settings.crops_per_file or max(covering, 1))
+
+    def _sample(self, views: list[Patch], spec: SegmentationSpec) -> Sample:
+        patch = views[0]
+        return {
+            "xyz": patch.xyz[: patch.core],
+            "feat": patch.fields[:, : patch.core].T,
+            "targets": self.members[patch.codes[: patch.core]],
+            "views": [network_inputs(view, spec) for view in views],
+        }

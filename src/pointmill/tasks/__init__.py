@@ -1,1 +1,0 @@
-"""What a task does on either side of its network: points to inputs, outputs to results."""

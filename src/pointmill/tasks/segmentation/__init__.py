@@ -1,1 +1,0 @@
-"""A class for every point. Training and prediction both reach the network through here."""

@@ -1,0 +1,68 @@
+"""From a checkpoint to a bundle that has been shown to match PyTorch."""
+
+import copy
+import shutil
+from pathlib import Path
+
+from pointmill.networks.int8 import enable
+from pointmill.networks.network import TaskNetwork
+from pointmill.networks.onnx_export import write_graph
+from pointmill.progress import log
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.bundle import (
+    GRAPH,
+    seal_bundle,
+    signature_of,
+)
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.probes import difference
+from pointmill.runtime.runner import Runner
+from pointmill.storage import atomic_folder
+from pointmill.training.bundle_folder import (
+    BUNDLE_FILES,
+    record_manifest,
+)
+from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.task import Probes, get_training
+from pointmill.training.weights import restored
+
+_TOLERANCE, _LEAST_INT8_TOLERANCE = 1e-3, 0.02
+
+
+def write_bundle(checkpoint_path: Path, out: Path) -> None:
+    checkpoint = Checkpoint.load(checkpoint_path)
+    network = restored(checkpoint.task, checkpoint.spec, checkpoint.weights, checkpoint_path)
+    log.info("Exporting the weights of step %d", checkpoint.step)
+    probes = get_training(checkpoint.task).probes(network.spec)
+    outputs = network.run(probes.small)
+    larger_outputs = network.run(probes.larger)
+    inputs = signature_of(probes.small, probes.larger)
+    with atomic_folder(out, replace=False) as draft:
+        write_graph(network, probes.larger, inputs, draft / GRAPH)
+        seal_bundle(
+            draft,
+            task=checkpoint.task,
+            spec=network.spec.model_dump(mode="json"),
+            metrics={"step": checkpoint.step, "validation": checkpoint.metrics},
+            inputs=probes.small,
+            outputs=outputs,
+            signature=(inputs, signature_of(outputs, larger_outputs)),
+            weights={name: tensor.numpy() for name, tensor in checkpoint.weights.items()},
+            tolerance=_rounding_tolerance(network, probes) if network.spec.int8 else _TOLERANCE,
+            norm="rms" if network.spec.int8 else "max",
+            copies=probes.copies,
+        )
+        exported = Runner(Artifact.open(draft), "onnxruntime", Setup(Device("cpu"), threads=1))
+        exported.session.verify(probes.larger, larger_outputs)
+        for name in BUNDLE_FILES if out.exists() else ():  # other files there are the user's
+            shutil.move(draft / name, out / name)
+    record_manifest(out)
+
+
+def _rounding_tolerance(network: TaskNetwork, probes: Probes) -> float:
+    """Two engines that round differently end up about as far apart as either is from float."""
+    enable(unrounded := copy.deepcopy(network), network.spec.int8.model_copy(update={"layers": ()}))
+    inputs = probes.small, probes.larger
+    noise = max(difference(network.run(own), unrounded.run(own), "rms") for own in inputs)
+    return round(max(2 * noise, _LEAST_INT8_TOLERANCE), 4)

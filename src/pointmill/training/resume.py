@@ -1,0 +1,163 @@
+"""Going on with a run, and making sure that it is the same run."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pointmill.config.experiment import Experiment
+from pointmill.config.stacking import experiment_of
+from pointmill.config.tree import Tree, leaves
+from pointmill.errors import ModelError, OverwriteError, PointmillError, reading_path
+from pointmill.progress import log
+from pointmill.training.bundle_folder import checksum
+from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.run_folder import BEST, FINGERPRINTS, LAST, MODEL, SPLIT, read_record
+
+_MOST_HASHED = 2**29  # bytes, so that a run on a large survey still starts at once
+
+
+def files_of(dataset: Any) -> list[Path]:
+    """Its `paths` or, failing those, such of its `names` as are files."""
+    names = getattr(dataset, "paths", None) or getattr(dataset, "names", [])
+    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (any name will do)
+
+
+def fingerprints(files: Iterable[Path]) -> dict[str, str]:
+    """The size of each and, for the first ones, a checksum. A fresh copy has the same."""
+    found, room = {}, _MOST_HASHED
+    for path in dict.fromkeys(files):
+        with reading_path(path):
+            size = path.stat().st_size
+        room -= size
+        found[str(path)] = f"{size} {checksum(path) if room >= 0 else ''}"
+    return found
+
+
+def first_change(before: Mapping[str, Sequence[str]], now: Mapping[str, Sequence[str]]) -> str:
+    """How two splits differ, in a few words; empty if they do not."""
+    for split in dict.fromkeys([*now, *before]):
+        old, new = set(before.get(split, ())), set(now.get(split, ()))
+        if odd := old ^ new:
+            return f"{min(odd)} is {'new' if min(odd) in new else 'no longer'} in {split}"
+    return ""
+
+
+def least_open(datasets: Iterable[Any]) -> list[Path]:
+    """One file or folder for each kind of permissions that the data has."""
+    kinds = {}
+    for dataset in datasets:
+        paths = files_of(dataset)
+        if root := getattr(getattr(dataset, "entry", None), "path", None):
+            within = (Path(root).glob(pattern) for pattern in ("*", "*/*", "*/*/*"))
+            paths = [Path(root), *(paths or chain.from_iterable(within))]
+        for path in {*paths, *(path.parent for path in paths[1:])}:
+            with suppress(OSError):
+                status = path.stat()
+                kinds[status.st_mode, status.st_gid] = path
+    return list(kinds.values())
+
+
+DELETE = "Delete it, and the run can be resumed without it."
+
+_LENGTHS = ("training.time", "training.steps", "training.epochs")
+# None of these changes the weights.
+_FREE = (
+    "dataloader.num_workers",
+    "dataloader.batchsize_eval",
+    "training.summary",
+    "training.validate_every",
+    "training.save_every",
+    "training.stop_at",
+)
+
+
+def latest_checkpoint(folder: Path) -> Checkpoint | None:
+    path = next((folder / name for name in (LAST, BEST) if (folder / name).exists()), None)
+    if path is None:
+        log.info("%s has no checkpoint yet, so the run starts from its first step.", folder)
+        return None
+    try:
+        return Checkpoint.load(path)
+    except ModelError as error:
+        if path == folder / LAST and (folder / BEST).exists():
+            raise ModelError(f"{error} To go on from best.pt instead, delete last.pt.") from error
+        raise
+
+
+def continued(
+    checkpoint: Checkpoint, request: Tree, first_request: Mapping[str, Any]
+) -> Experiment:
+    """The run's own settings. A request may repeat them, and may change only the run's length."""
+    saved = experiment_of(checkpoint.experiment)
+    before = dict(leaves(first_request))
+    resolved = dict(leaves(saved.model_dump(mode="json")))
+    typed = dict(leaves(experiment_of(request).model_dump(mode="json")))
+    changes: dict[str, Any] = {"training.stop_at": None}
+    for key, value in leaves(request):
+        if key.startswith((*_LENGTHS, *_FREE)):
+            stop_behind = key == "training.stop_at" and value and value <= checkpoint.step
+            changes[key] = None if stop_behind else value
+        elif key == "data.up" and typed.get(key) == "z" and key not in resolved:
+            changes[key] = "z"  # as the run has assumed
+        elif value is not None and not (
+            _same(key, value, before.get(key))
+            or _same(key, typed.get(key, value), resolved.get(key))
+        ):
+            raise PointmillError(
+                f"The run was started with {key}={resolved.get(key)}, not {value}. Resume it with "
+                "its own settings, or start another from its weights with --init."
+            )
+    experiment: Experiment = experiment_of(saved.model_dump(), **changes)
+    if (old := _length(saved)) != (new := _length(experiment)):
+        log.warning(
+            "The run's length changes from %s to %s. The schedule is fitted to the new length, so "
+            "the weights will differ from those of a run that had it from the start.",
+            old,
+            new,
+        )
+    return experiment
+
+
+def require_something_to_gain(folder: Path, last: Checkpoint, experiment: Experiment) -> None:
+    """Raise if all that resuming would do is put the last weights in place of the best."""
+    same_length = _length(experiment) == _length(experiment_of(last.experiment))
+    finished = last.training["progress"]["share"] >= 1 and same_length
+    if finished and (folder / MODEL).exists() and not (folder / BEST).exists():
+        raise OverwriteError(
+            f"{folder}: the run is finished and best.pt is gone, so only its model has the best "
+            "weights. To train them further, give the run to --init with another --out."
+        )
+
+
+def require_same_data(
+    folder: Path, split: Mapping[str, list[str]], fingerprints: Mapping[str, str]
+) -> None:
+    """On other data, validation might score what was trained on, or compare unlike scores."""
+    before = read_record(folder / SPLIT, DELETE) or split
+    if not all(isinstance(own, list) and {*map(type, own)} <= {str} for own in before.values()):
+        raise PointmillError(f"{folder / SPLIT}: damaged. {DELETE}")
+    saved = read_record(folder / FINGERPRINTS, DELETE)
+    edited = (
+        f"{name} has changed" for name, own in fingerprints.items() if saved.get(name, own) != own
+    )
+    if change := first_change(before, split) or next(edited, ""):
+        raise PointmillError(
+            f"{folder}: the data is not what the run started with ({change}). Put it back, or go "
+            f"on from the run's weights with --init {folder} and another --out."
+        )
+
+
+def _same(key: str, value: Any, other: Any) -> bool:
+    if key in ("data.path", "training.init") and other is not None:
+        return Path(value).resolve() == Path(other).resolve()
+    return bool(value == other)
+
+
+def _length(experiment: Experiment) -> str:
+    own = experiment.training
+    if own.time:
+        return f"{own.time:g} s"
+    return f"{own.steps} steps" if own.steps else f"{own.epochs} epochs"

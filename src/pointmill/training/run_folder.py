@@ -1,0 +1,182 @@
+"""The layout of a run folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pointmill.config.documents import to_yaml
+from pointmill.config.experiment import Experiment
+from pointmill.config.tree import Tree
+from pointmill.errors import OverwriteError, PointmillError, explaining_os_errors, reading_path
+from pointmill.outputs import RECORDS
+from pointmill.runtime.bundle import PROBE, Bundle
+from pointmill.storage import WRITE_REMEDY, atomic_file, exclusive, remove_drafts, require_folder
+from pointmill.training.bundle_folder import BUNDLE_FILES, require_replaceable
+from pointmill.visualization.report import REPORT
+
+CONFIG, SPLIT = "config.yaml", "split.json"
+MODEL, LOGS, CHECKPOINTS = "model", "logs", "checkpoints"
+BEST, LAST = f"{CHECKPOINTS}/best.pt", f"{CHECKPOINTS}/last.pt"
+REQUEST, FINGERPRINTS = f"{CHECKPOINTS}/request.json", f"{CHECKPOINTS}/data.json"
+
+_ENTRIES = (CONFIG, SPLIT, MODEL, LOGS, CHECKPOINTS, REPORT)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A training run on disk."""
+
+    folder: Path
+
+    @property
+    def model_dir(self) -> Path:
+        """The bundle of the best weights."""
+        return self.folder / MODEL
+
+    @property
+    def report(self) -> Path:
+        """The page with the run's curves, scores and pictures."""
+        return self.folder / REPORT
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The validation scores of those weights, in percent: `miou` and `iou`, or `ap`."""
+        return dict(Bundle.open(self.model_dir).manifest.metrics["validation"])
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    """What a user asked for."""
+
+    request: Tree  # settings without defaults
+    folder: Path
+    device: str | None
+    resume: bool
+    overwrite: bool
+    began: float  # on the monotonic clock, which the processes of a machine share
+    processes: int = 1  # that pointmill starts; the one that starts them holds the folder
+
+
+def best_checkpoint(folder: Path) -> Path:
+    """A run that stopped before its first validation has only a last one."""
+    return folder / (LAST if (folder / LAST).exists() and not (folder / BEST).exists() else BEST)
+
+
+def begin(
+    order: TrainRequest,
+    experiment: Experiment,
+    split: Mapping[str, list[str]],
+    fingerprints: Mapping[str, str],
+    afresh: bool,
+) -> None:
+    """Save the settings, the names of the samples in each split, and what marks their files."""
+    folder, config = order.folder, Tree.of(experiment)
+    config.training.stop_at = None  # it belongs to one sitting, not to the run
+    texts = {
+        SPLIT: json.dumps(split, indent=2),
+        CONFIG: to_yaml(config),
+        FINGERPRINTS: json.dumps(fingerprints),
+    }
+    if afresh:
+        _clear(folder)
+        texts = {REQUEST: json.dumps(order.request, default=str), **texts}
+    remove_drafts(*(folder / name for name in (*texts, BEST, LAST, MODEL, REPORT)))
+    for name, text in texts.items():
+        with atomic_file(folder / name) as stream:
+            stream.write(text.encode())
+
+
+def run_files(folder: Path) -> list[Path]:
+    """Every file that a run writes. Any other in its folder is the user's."""
+    names = [BEST, LAST, REPORT, FINGERPRINTS, REQUEST, CONFIG, SPLIT]
+    names += [f"{MODEL}/{name}" for name in BUNDLE_FILES]
+    return [*(folder / name for name in names), *folder.glob(f"{LOGS}/events.out.tfevents.*")]
+
+
+def require_free(folder: Path, overwrite: bool = False, resume: bool = False) -> None:
+    """Raise unless a run can go here and replace nothing but, if asked, an earlier run."""
+    require_folder(folder)
+    taken = [name for name in _ENTRIES if (folder / name).exists()]
+    if taken and not is_run(folder):
+        raise OverwriteError(f"{folder}: a run would replace its {taken[0]}. Choose another --out.")
+    if taken and not (overwrite or resume):
+        raise OverwriteError(
+            f"{folder}: there is a run here already. Add --resume or --overwrite, or choose "
+            "another --out."
+        )
+    require_replaceable(folder / MODEL, overwrite, "Move it out of the run folder first.")
+    finished = [folder / name for name in (MODEL, REPORT) if name in taken]
+    if resume and finished and not best_checkpoint(folder).exists():
+        raise OverwriteError(
+            f"{folder}: the run has no checkpoint to resume from, and starting again would replace "
+            f"{finished[0]}. To train its model further, give it to --init with another --out; to "
+            "start again, give --overwrite in place of --resume."
+        )
+
+
+def is_run(folder: Path) -> bool:
+    """Other tools have files named split.json and config.yaml too."""
+    if (folder / SPLIT).exists():
+        with suppress(OSError):
+            if (folder / MODEL / PROBE).exists() or b"\ndata_wrapper:" in (
+                folder / CONFIG
+            ).read_bytes():
+                return True
+    return (folder / REQUEST).exists()
+
+
+def read_record(path: Path, remedy: str) -> dict[str, Any]:
+    """A JSON object that a run has saved; empty if the file is not there."""
+    if not path.exists():
+        return {}
+    try:
+        with reading_path(path):
+            return dict(Tree.of(dict(json.loads(path.read_bytes()))))
+    except (ValueError, TypeError, RecursionError):
+        raise PointmillError(f"{path}: damaged, or nested too deeply. {remedy}") from None
+
+
+def _clear(folder: Path) -> None:
+    """Remove an earlier run's files, but for those that stay until the new one replaces them."""
+    for path in run_files(folder):
+        if path.parent != folder / MODEL and path not in (folder / SPLIT, folder / REQUEST):
+            with explaining_os_errors(path, "be replaced", WRITE_REMEDY):
+                path.unlink(missing_ok=True)
+
+
+_HELD: ContextVar[frozenset[Path]] = ContextVar("locked run folders", default=frozenset())
+
+
+@contextmanager
+def run_lock(folder: Path) -> Iterator[None]:
+    """Hold `folder` for the block, or raise at once. A thread that holds it may take it again.
+
+    A block that writes nothing leaves nothing behind, not even the folder.
+    """
+    require_folder(folder)
+    if (place := folder.resolve()) in _HELD.get():
+        yield
+        return
+    lock = place / RECORDS / "run.lock"
+    made = [path for path in lock.parents if not path.exists()]
+    refusal = (
+        f"{folder}: another pointmill command is working in this run folder. Wait for it to end, "
+        "or choose another --out."
+    )
+    try:
+        with exclusive(lock, refusal):
+            token = _HELD.set(_HELD.get() | {place})
+            try:
+                yield
+            finally:
+                _HELD.reset(token)
+                with suppress(OSError):  # on Windows, it goes when it is released
+                    lock.unlink()
+    finally:
+        with suppress(OSError):  # at the first that is not empty
+            for path in made:
+                path.rmdir()

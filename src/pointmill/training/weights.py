@@ -1,0 +1,69 @@
+"""Trained networks from a bundle, a run or a checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+
+from pointmill.config.limits import MOST_WEIGHTS
+from pointmill.errors import ModelError, PointmillError
+from pointmill.networks.int8 import make_quantizable
+from pointmill.networks.network import TaskNetwork
+from pointmill.runtime.bundle import Bundle, find_bundle
+from pointmill.tasks import get_task
+from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.run_folder import best_checkpoint
+from pointmill.training.task import get_training
+
+
+def _network_class(spec: Any) -> type[TaskNetwork]:
+    return get_training(spec.TASK).networks[spec.network.name]
+
+
+def build_network(spec: Any, seed: int = 0) -> TaskNetwork:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = _network_class(spec)(spec)
+    if spec.int8:
+        make_quantizable(network, spec.int8)
+    return network
+
+
+def load_network(path: Path) -> TaskNetwork:
+    if "://" in str(path) or str(path).startswith(("http:/", "https:/")):
+        raise ModelError(f"{path}: pointmill downloads nothing. Give a bundle or a run on disk.")
+    if find_bundle(path):
+        bundle = Bundle.open(path)
+        weights = {name: torch.from_numpy(array) for name, array in bundle.weights().items()}
+        return restored(bundle.manifest.task, bundle.manifest.spec, weights, path)
+    if not path.exists():
+        raise ModelError(f"{path}: no such model. Give a bundle, a run or a checkpoint.")
+    checkpoint = Checkpoint.load(best_checkpoint(path) if path.is_dir() else path)
+    return restored(checkpoint.task, checkpoint.spec, checkpoint.weights, path)
+
+
+def new_network(spec: Any, seed: int = 0) -> TaskNetwork:
+    """An untrained one. Its weights are counted before any memory is taken for them."""
+    with torch.device("meta"):
+        count = sum(weights.numel() for weights in _network_class(spec)(spec).parameters())
+    if count > MOST_WEIGHTS:
+        raise PointmillError(
+            f"The network would have {count:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower "
+            "network.widths or network.blocks."
+        )
+    return build_network(spec, seed)
+
+
+def restored(
+    task: str, spec: dict[str, Any], weights: dict[str, torch.Tensor], owner: Path
+) -> TaskNetwork:
+    try:
+        network = new_network(get_task(task).spec.model_validate(spec))
+        network.load_state_dict(weights)
+    except (LookupError, ValidationError, RuntimeError) as error:
+        raise ModelError(
+            f"{owner}: its weights and settings do not make a network that this pointmill knows. "
+            "Use the release that trained it."
+        ) from error
+    return network.eval()

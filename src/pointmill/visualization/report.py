@@ -1,0 +1,84 @@
+"""Putting the page together. Jinja escapes every value, so names stay text."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from PIL import Image
+
+import pointmill
+from pointmill.config.documents import to_yaml
+from pointmill.outputs import Output
+from pointmill.visualization.charts import History, learning_curves
+from pointmill.visualization.colours import Colour, css
+
+REPORT = "report.html"
+MOST_PICTURED = 4  # tiles or frames
+
+_LONGEST_SETTINGS = 100_000  # characters; a config may list every file
+
+
+class ReportData(Protocol):
+    """What a task has to show."""
+
+    TEMPLATE: ClassVar[str]
+
+    @property
+    def colours(self) -> dict[str, Colour]:
+        """By the name of each class."""
+
+    def content(self) -> dict[str, Any]:
+        """What the template needs besides the findings themselves."""
+
+
+@dataclass(frozen=True)
+class Page:
+    output: Output
+    title: str
+    subject: str  # a sentence on what was scored
+    settings: Mapping[str, Any]
+    history: History = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self.output.path
+
+    def write(self, findings: ReportData) -> None:
+        import jinja2
+
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters.update(address=_address, css=css, figure=_figure)
+        text = templates.get_template(findings.TEMPLATE).render(
+            findings.content(),
+            findings=findings,
+            page=self,
+            curves=learning_curves(self.history, findings.colours),
+            settings=to_yaml(self.settings),
+            longest_settings=_LONGEST_SETTINGS,
+            version=pointmill.__version__,
+            now=datetime.now(),
+        )
+        with self.output.open() as stream:
+            stream.write(text.encode(errors="backslashreplace"))
+
+
+def _address(picture: Image.Image | bytes) -> str:
+    """A data URL of an image, or of an SVG drawing."""
+    if isinstance(picture, bytes):
+        return f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
+    picture.save(stream := io.BytesIO(), "WEBP", lossless=True, method=1)
+    return f"data:image/webp;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+def _figure(value: float | None, form: str = ".1f") -> str:
+    return "\N{EN DASH}" if value is None else format(value, form)
