@@ -1,4 +1,4 @@
-# The same job for RandLA-Net.
+# The job of aerial.yaml, with RandLA-Net as the network.
 _base_: aerial.yaml
 network:
   name: RandLANet

@@ -1,5 +1,5 @@
-# The built-in model in int8, fitted to the original on its own data. In the folder of that data:
-# pointmill quantize aerial --config THIS_FILE --out RUN
+# The built-in model in int8, fitted to the original on its own data. Run this in that data's folder:
+#   pointmill quantize aerial --config THIS_FILE --out RUN
 _base_: builtin-aerial.yaml
 data:
   warmup: []

@@ -20,7 +20,7 @@ STORED = HOME / current_versions()
 
 
 def furnish(example, request):
-    """In the working folder, unless an earlier example has made them."""
+    """Make the files that an example names, in the working folder, unless they are there."""
     for name in re.findall(r"(?<!out=\")(?<![\w./-])[\w./-]+", example):
         if (path := Path(name)).as_posix() in _MAKERS and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -111,8 +111,8 @@ def _reference(name):
 
 
 _MAKERS = {
-    **dict.fromkeys(["tile.laz", "classified.laz", "a.laz", "b.laz"], _tile),
-    **dict.fromkeys(["tiles", "my-tiles", "new-tiles", "test-tiles", "more"], _tiles),
+    **dict.fromkeys(["tile.laz", "reference.laz", "classified.laz", "a.laz", "b.laz"], _tile),
+    **dict.fromkeys(["tiles", "new-tiles", "test-tiles", "more"], _tiles),
     "tiles/test": lambda path, _: shutil.copytree("tiles", path),
     "runs/town": lambda path, _: shutil.copytree(STORED / "segmentation", path),
     "aerial.yaml": lambda path, _: _copy(Path(__file__).parents[1] / "configs/aerial.yaml", path),
