@@ -10,22 +10,23 @@ from pathlib import Path
 from benchmarks.measure import print_header, print_row
 from pointmill.formats import open_cloud
 from pointmill.runtime.artifact import Artifact
-from pointmill.segmentation.inference import Classifier, Options
+from pointmill.segmentation.classifier import Classifier
+from pointmill.segmentation.inference import Options
 
 # A stage is the time in one function, less that in the stages named after it.
 _STAGES = {
     "Decode LAZ": [("file.py", "chunks")],
-    "Sort into tiles and raster": [("survey.py", "load"), ("file.py", "chunks")],
-    "Fetch tiles, wide context": [("survey.py", "patch")],
-    "Local heights and point features": [("inputs.py", "_point_features")],
+    "Sort into tiles and raster": [("tiling.py", "load"), ("file.py", "chunks")],
+    "Fetch tiles, wide context": [("tiling.py", "patch")],
+    "Local heights and point features": [("features.py", "_point_features")],
     "Neighbours": [("neighbours.py", "nearest_voxels")],
     "Voxels and shape": [
-        ("inputs.py", "network_inputs"),
-        ("inputs.py", "_point_features"),
+        ("features.py", "network_inputs"),
+        ("features.py", "_point_features"),
         ("neighbours.py", "nearest_voxels"),
     ],
     "Network": [("session.py", "run")],
-    "Encode and write": [("file.py", "_write"), ("classifier.py", "_in_order")],
+    "Encode and write": [("file.py", "_write"), ("inference.py", "_predictions")],
 }
 
 
@@ -45,7 +46,7 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
         cProfile.Profile() as profile,
         classifier.classify(file, [], lambda _: None) as result,
     ):
-        result.write(Path(folder, path.name), (answer.update() for answer in result.answers))
+        result.write(Path(folder, path.name), (chunk.update() for chunk in result.answers))
     stats = pstats.Stats(profile)
     spent = {(Path(source).name, name): row[3] for (source, _, name), row in stats.stats.items()}
     seconds = {

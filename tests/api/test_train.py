@@ -63,7 +63,7 @@ def test_a_model_that_needs_colour_refuses_a_file_without(odd_model, town_file):
 
 def test_a_code_too_high_for_the_file_is_refused_before_any_work(odd_model, tmp_path, monkeypatch):
     random_las(tmp_path / "old.las", 3)
-    monkeypatch.setattr("pointmill.segmentation.inference.Classifier.classify", None)
+    monkeypatch.setattr("pointmill.segmentation.classifier.Classifier.classify", None)
     report = Predictor(odd_model[0].folder).predict_files(tmp_path / "old.las", tmp_path / "out")
     assert "writes 65. Convert the file to LAS 1.4" in report.failed[0].error
     assert not (tmp_path / "out").exists()

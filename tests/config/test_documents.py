@@ -2,13 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from pointmill import PointmillError
+from pointmill import PointmillError, Predictor
 from pointmill.compat import PP3DConfig
 from pointmill.compat.dialects import read_request
 from pointmill.config.documents import parse_overrides, to_yaml
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree
-from pointmill.predict.package import Package
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
 
@@ -118,7 +117,7 @@ PAST_THE_LIMITS = {
 def test_yaml_past_the_limits_is_refused_wherever_it_is_read(tmp_path, text, message):
     path = saved(tmp_path, a=text)
     (tmp_path / "inference.onnx").touch()
-    for read in (load, PP3DConfig, lambda path: Package.open(tmp_path, path)):
+    for read in (load, PP3DConfig, lambda path: Predictor(tmp_path, path)):
         with pytest.raises(PointmillError, match=f"c.yaml: .*{message}"):
             read(path)
     with pytest.raises(PointmillError, match=message):

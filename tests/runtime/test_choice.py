@@ -10,7 +10,7 @@ from pointmill import Predictor
 from pointmill.runtime import Model
 from pointmill.runtime.engines.onnxruntime import OnnxRuntime
 from pointmill.runtime.engines.openvino import OpenVINO
-from pointmill.runtime.engines.table import Row
+from pointmill.runtime.engines.table import EngineInfo
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -70,7 +70,7 @@ def test_a_choice_is_remembered_until_its_conditions_change(adder, hamper, own_c
             path.write_text(damaged)
         assert "earlier" not in chosen(adder, threads=1).reason
     assert "earlier" in chosen(adder, threads=1).reason
-    monkeypatch.setattr(Row, "version", "99")
+    monkeypatch.setattr(EngineInfo, "version", "99")
     assert "earlier" not in chosen(adder, threads=1).reason
 
 

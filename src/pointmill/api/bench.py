@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pointmill.compat.paddlex.config import PaddleXConfig
 from pointmill.errors import InputError
-from pointmill.predict.deployment import Deployment
-from pointmill.predict.package import Package
+from pointmill.predict import PREDICTOR_REGISTRY
 from pointmill.predict.predictor import Predictor
-from pointmill.predict.registry import PREDICTOR_REGISTRY
+from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.table import AUTO
 from pointmill.runtime.limits import MIB, read_npz
 from pointmill.runtime.probes import enlarged_probe, random_inputs
@@ -20,16 +20,19 @@ _UNPACKED_BYTES = 2048 * MIB
 
 
 def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
-    """`settings` are `device`, `threads` and `trust`. The result is what `auto` remembers."""
-    package = Package.open(model)
-    bundle, suffix = package.artifact.bundle, given.suffix.lower() if given else ""
+    """Time every engine on the `given` input or a made-up one, and keep the timings for `auto`.
+
+    `settings` are `device`, `threads` and `trust`.
+    """
+    config = PaddleXConfig.read(Artifact.open(model))
+    bundle, suffix = config.artifact.bundle, given.suffix.lower() if given else ""
     is_arrays = suffix == ".npz" or (suffix == ".npy" and not bundle)
     # A predictor prepares the input and, for a bundle, shares out threads as `predict` does.
-    if package.task in PREDICTOR_REGISTRY and (bundle or (given and not is_arrays)):
+    if config.task in PREDICTOR_REGISTRY and (bundle or (given and not is_arrays)):
         predictor = Predictor(model, engine=AUTO, **settings)
         runner = predictor.model
     else:
-        predictor, runner = None, Deployment.of(package, engine=AUTO, **settings).open()
+        predictor, runner = None, config.open_runner(**settings)
 
     if given is None:
         sample = enlarged_probe(bundle) if bundle else random_inputs(runner.inputs)

@@ -1,4 +1,4 @@
-"""`pointmill.evaluate`."""
+"""`pointmill.evaluate`: checks its arguments, and hands them to the task of the model."""
 
 import inspect
 import json
@@ -69,18 +69,20 @@ def evaluate(
         "crs": crs,
         "overwrite": overwrite or None,
     }
-    given = {name: value for name, value in arguments.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in arguments.items() if value is not None}
     task = _task_for(Path(model), Path(data))
-    if odd := given.keys() - inspect.signature(get_task(task).evaluate).parameters:
+    evaluate_task = get_task(task).evaluate
+    if odd := given.keys() - inspect.signature(evaluate_task).parameters:
         raise ConfigError(f"{min(odd)} does not apply to {task}. Leave it out.")
     page = None if report is None else _page(report, model, data, given)
-    evaluation = get_task(task).evaluate(model, data, report=page, **given)
+    evaluation = evaluate_task(model, data, report=page, **given)
     if page:
         log.info("The report is in %s", page.path)
     return evaluation
 
 
 def _task_for(model: Path, data: Path) -> str:
+    """The task of the model or, for a folder of results, that of the data."""
     task = task_at(data)
     if not (find_bundle(model) or is_archive(model)):
         return task
@@ -93,7 +95,7 @@ def _task_for(model: Path, data: Path) -> str:
 
 
 def _page(report: PathLike, model: PathLike, data: PathLike, given: dict[str, Any]) -> Page:
-    """Raises now if it could not be written later."""
+    """Claim the report's page, so that one which cannot be written is refused before any work."""
     extras.require("report", "A report")
     path = Path(report, REPORT) if names_folder(report) else Path(report)
     require_suffix(path, (".html", ".htm"))

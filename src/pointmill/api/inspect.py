@@ -18,6 +18,7 @@ Description = dict[str, Any]
 
 
 def describe(path: Path, hints: Hints, trust: bool) -> Description:
+    """Describe a run, a model, a dataset, a config or a cloud, whichever `path` holds."""
     if (path / SPLIT).is_file():
         return _run(path)
     if model := find_model(path):
@@ -30,7 +31,10 @@ def describe(path: Path, hints: Hints, trust: bool) -> Description:
 
 
 def _config(path: Path) -> Description:
-    """Another tool's is shown as we would run it or, if we lack some of it, as it is."""
+    """Describe a config.
+
+    Another tool's is shown as we would run it or, if we lack some of it, as it is.
+    """
     layers = read_layers(path)
     if (translation := translate(layers, {}, DATASET_REGISTRY.names())) is None:
         return dict(experiment_of(stack(layers, {}, task_of)).model_dump(mode="json"))

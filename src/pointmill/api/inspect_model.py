@@ -4,37 +4,38 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pointmill.compat.paddlex.config import PaddleXConfig
 from pointmill.formats.finding import clouds_in, is_cloud
-from pointmill.predict.deployment import Deployment
-from pointmill.predict.package import Package
 from pointmill.runtime.archives import is_archive
+from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import Bundle, is_built_in, is_bundle
-from pointmill.runtime.engines.table import AUTO
 from pointmill.runtime.forms import COMPILED_FORMATS, Format, format_of
 from pointmill.runtime.session import candidates_for
 from pointmill.tasks import TASKS, get_task
 
 
-def find_model(path: Path) -> Package | None:
-    """None for what is better taken for a cloud, a dataset or a config."""
+def find_model(path: Path) -> PaddleXConfig | None:
+    """The model at `path` with its config, or None if a cloud, dataset or config is likelier."""
     if is_bundle(path):
-        return None if is_built_in(path) and path.exists() else Package.open(path)
+        shadowed = is_built_in(path) and path.exists()
+        return None if shadowed else PaddleXConfig.read(Artifact.open(path))
     if not path.exists() or (is_cloud(path) and format_of(path) is not Format.LIGHTGBM):
         return None
-    package = Package.open(path)
-    forms = package.artifact.forms
+    config = PaddleXConfig.read(Artifact.open(path))
+    forms = config.artifact.forms
     if is_archive(path):
-        package.artifact.require_forms()
+        config.artifact.require_forms()
     own = {file for form in forms for file in form.files}
-    return package if forms and not (path.is_dir() and set(clouds_in(path)) - own) else None
+    return config if forms and not (path.is_dir() and set(clouds_in(path)) - own) else None
 
 
-def describe_model(package: Package, trust: bool) -> dict[str, Any]:
-    artifact, candidates = package.artifact, candidates_for(package.artifact)
+def describe_model(config: PaddleXConfig, trust: bool) -> dict[str, Any]:
+    """Describe a model's task, format and engines, and its spec or its inputs and outputs."""
+    artifact, candidates = config.artifact, candidates_for(config.artifact)
     form, usable = candidates[0].form, [c for c in candidates if "cpu" in c.row.devices]
     description: dict[str, Any] = {
         "kind": "model",
-        "task": package.task,
+        "task": config.task,
         "format": ", ".join(form.format for form in artifact.forms),
         "model_hash": artifact.digest,
         "bytes": sum(file.stat().st_size for file in form.files),
@@ -43,13 +44,13 @@ def describe_model(package: Package, trust: bool) -> dict[str, Any]:
     }
     if artifact.bundle:
         return description | _bundle(artifact.bundle)
-    if name := package.config.at("Global.model_name"):
+    if name := config.tree.at("Global.model_name"):
         description["name"] = name
     if form.format in COMPILED_FORMATS and not trust:
         return description | {"note": "Opening it runs its code. Add --trust to see its inputs."}
-    runner = Deployment.of(package, "cpu", engine=AUTO, trust=trust).open()
+    runner = config.open_runner("cpu", trust=trust)
     tensors = {"inputs": runner.inputs, "outputs": runner.outputs}
-    return description | {side: list(map(asdict, found)) for side, found in tensors.items()}
+    return description | {side: list(map(asdict, own)) for side, own in tensors.items()}
 
 
 def _bundle(bundle: Bundle) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from pointmill.runtime.tensors import Tensor
 
 
 class DLRModel:
-    """Like DLR, it trusts the folder that it is given: a compiled library in it is run.
+    """Runs a model through the interface of DLR's class of that name.
 
+    Like DLR, it trusts the folder that it is given: a compiled library in it is run.
     `use_default_dlr` has no effect.
     """
 
@@ -43,7 +44,7 @@ class DLRModel:
         self._inputs, self._outputs = self._model.inputs, self._model.outputs
 
     def run(self, input_values: Any) -> list[np.ndarray]:
-        """From a dict of arrays by name, or an array for the first input, to a list of outputs."""
+        """Run a dict of arrays by name, or an array for the first input, and list the outputs."""
         with self._logging_errors():
             if not isinstance(input_values, Mapping):
                 input_values = {self._inputs[0].name: input_values}

@@ -15,7 +15,10 @@ _LARGE, _LARGE_MATCHING, _SMALL_MATCHING = 3.0, (0.45, 0.6), (0.35, 0.5)  # by a
 
 
 class Anchors:
-    """A code is seven corrections, then whether the box faces away from its anchor."""
+    """PointPillars' box coder.
+
+    A code is seven corrections, then whether the box faces away from its anchor.
+    """
 
     width = 8
 
@@ -31,7 +34,10 @@ class Anchors:
         ]
 
     def encode(self, values: np.ndarray, classes: np.ndarray, grid: Grid) -> Targets:
-        """A box is matched as if it lay along the nearer anchor, and always gets the best one."""
+        """Make the training targets.
+
+        A box is matched as if it lay along the nearer anchor, and always gets the best one.
+        """
         scores = np.zeros((grid.rows * grid.columns, self.scores), np.float32)
         owners, flat = np.full(scores.size, -1), scores.reshape(-1)
         scored = (classes != IGNORED) & (grid.cells_of(values) >= 0)

@@ -13,7 +13,7 @@ _FAR_BELOW = 1.5  # metres under the model's range, which itself reaches under t
 
 
 def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: Hints, name: str) -> None:
-    """Raise if the scan plainly contradicts what was assumed of its axes or units."""
+    """Refuse a scan that plainly contradicts what was assumed of its axes or units."""
     if not len(scan):
         return
     is_settled = bool(hints.units or hints.up)

@@ -23,6 +23,8 @@ _CAR_IOU = 0.7
 
 @dataclass(frozen=True)
 class Curve:
+    """A precision-recall curve, for one class, kind of overlap and level."""
+
     precision: np.ndarray  # at recalls of 0, 1/40 and so on to 1
     objects: int
     iou: float  # that a match must exceed
@@ -41,33 +43,35 @@ Curves = dict[str, dict[str, dict[str, Curve]]]  # by class, kind of overlap and
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Every true box with every found one of its frame, in the order of the true ones."""
+    """Every true box with every predicted one of its frame, in the order of the true ones."""
 
     true: np.ndarray
-    found: np.ndarray
+    predicted: np.ndarray
 
     @classmethod
-    def of(cls, true_counts: Sequence[int], found_counts: Sequence[int]) -> "_Pairs":
-        partners = np.repeat(found_counts, true_counts)  # of each true box
-        first_found = np.repeat(np.cumsum(found_counts) - found_counts, true_counts)
+    def of(cls, true_counts: Sequence[int], predicted_counts: Sequence[int]) -> "_Pairs":
+        partners = np.repeat(predicted_counts, true_counts)  # of each true box
+        first_predicted = np.repeat(np.cumsum(predicted_counts) - predicted_counts, true_counts)
         first_pair = np.cumsum(partners) - partners
         true = np.arange(len(partners)).repeat(partners)
-        return cls(true, first_found[true] + np.arange(len(true)) - first_pair[true])
+        return cls(true, first_predicted[true] + np.arange(len(true)) - first_pair[true])
 
 
 def kitti_curves(
     truths: Sequence[Objects], results: Sequence[Objects], classes: Sequence[str], iou: float | None
 ) -> Curves:
-    """By the rules of KITTI's development kit (Geiger et al., 2012)."""
+    """The curves by the rules of KITTI's development kit (Geiger et al., 2012)."""
     pairs = _Pairs.of([*map(len, truths)], [*map(len, results)])
-    true, found = (
+    true, predicted = (
         Objects(np.concatenate([o.names for o in side]), np.concatenate([o.rows for o in side]))
         for side in (truths, results)
     )
-    boxes, regions = found.boxes(), (true.names == DONT_CARE)[pairs.true]
-    bev, solid = paired_iou(true.boxes().values[pairs.true], boxes.values[pairs.found])
-    flat, covered = _outline_overlaps(true.outlines[pairs.true], found.outlines[pairs.found])
-    true_height, height = (abs(o.outlines[:, 3] - o.outlines[:, 1]) for o in (true, found))
+    boxes, regions = predicted.boxes(), (true.names == DONT_CARE)[pairs.true]
+    bev, solid = paired_iou(true.boxes().values[pairs.true], boxes.values[pairs.predicted])
+    flat, covered = _outline_overlaps(
+        true.outlines[pairs.true], predicted.outlines[pairs.predicted]
+    )
+    true_height, height = (abs(o.outlines[:, 3] - o.outlines[:, 1]) for o in (true, predicted))
 
     def curve(name: str, overlaps: np.ndarray, level: tuple[float, float, float]) -> Curve:
         least_height, most_occlusion, most_truncation = level
@@ -75,13 +79,22 @@ def kitti_curves(
         visible = (true.occlusion <= most_occlusion) & (true.truncation <= most_truncation)
         counts = (true.names == name) & visible & (true_height > least_height)
         alike = np.isin(true.names, [name, _ALIKE.get(name.casefold(), name)])
-        wanted = np.select([counts, alike], [_COUNTS, _EXCUSED], _OTHER)
+        true_roles = np.select([counts, alike], [_COUNTS, _EXCUSED], _OTHER)
         small = height < least_height
-        offered = np.select([small, found.names == name], [_EXCUSED, _COUNTS], _OTHER)
-        blamed = offered == _COUNTS
+        predicted_roles = np.select([small, predicted.names == name], [_EXCUSED, _COUNTS], _OTHER)
+        false_if_unmatched = predicted_roles == _COUNTS
         if overlaps is flat:  # DontCare regions have outlines only
-            blamed[pairs.found[regions & (covered > needed)]] = False
-        return _curve(pairs, overlaps, needed, wanted, offered, blamed, boxes.scores, _kittis_cuts)
+            false_if_unmatched[pairs.predicted[regions & (covered > needed)]] = False
+        return _curve(
+            pairs,
+            overlaps,
+            needed,
+            true_roles,
+            predicted_roles,
+            false_if_unmatched,
+            boxes.scores,
+            _kitti_thresholds,
+        )
 
     return {
         name: {
@@ -95,19 +108,31 @@ def kitti_curves(
 def plain_curves(
     truths: Sequence[Boxes], results: Sequence[Boxes], classes: Sequence[str], iou: float | None
 ) -> Curves:
-    """There is one level, `all`. A find on a true box of no scored class is not held against it."""
+    """The curves for boxes with no camera, which have one level, `all`.
+
+    A prediction on a true box of no scored class is not held against it.
+    """
     pairs = _Pairs.of([*map(len, truths)], [*map(len, results)])
-    true, found = _joined(truths), _joined(results)
-    bev, solid = paired_iou(true.values[pairs.true], found.values[pairs.found])
+    true, predicted = _joined(truths), _joined(results)
+    bev, solid = paired_iou(true.values[pairs.true], predicted.values[pairs.predicted])
 
     def curve(name: str, overlaps: np.ndarray) -> dict[str, Curve]:
-        wanted = np.select(
+        true_roles = np.select(
             [true.names == name, np.isin(true.names, classes)], [_COUNTS, _OTHER], _EXCUSED
         )
-        blamed, needed = found.names == name, iou or DEFAULT_IOU
-        offered = np.where(blamed, _COUNTS, _OTHER)
+        false_if_unmatched, needed = predicted.names == name, iou or DEFAULT_IOU
+        predicted_roles = np.where(false_if_unmatched, _COUNTS, _OTHER)
         return {
-            "all": _curve(pairs, overlaps, needed, wanted, offered, blamed, found.scores, _cuts)
+            "all": _curve(
+                pairs,
+                overlaps,
+                needed,
+                true_roles,
+                predicted_roles,
+                false_if_unmatched,
+                predicted.scores,
+                _thresholds,
+            )
         }
 
     return {name: {"3d": curve(name, solid), "bev": curve(name, bev)} for name in classes}
@@ -125,70 +150,84 @@ def _curve(
     pairs: _Pairs,
     overlaps: np.ndarray,
     needed: float,
-    wanted: np.ndarray,
-    offered: np.ndarray,
-    blamed: np.ndarray,
+    true_roles: np.ndarray,
+    predicted_roles: np.ndarray,
+    false_if_unmatched: np.ndarray,
     scores: np.ndarray,
-    cuts: Callable[[np.ndarray, int], Sequence[float]],
+    thresholds: Callable[[np.ndarray, int], Sequence[float]],
 ) -> Curve:
-    """`wanted` has the role of each true box, and `offered` that of each found one.
+    """Match predicted boxes to true ones, and give the precision at each recall.
 
-    `blamed` marks the found boxes that are false unless they are matched.
+    `true_roles` and `predicted_roles` say what each box is to the class and level being scored.
+    `false_if_unmatched` marks the found boxes that are false unless they are matched.
     """
-    near = (overlaps > needed) & (wanted[pairs.true] != _OTHER) & (offered[pairs.found] != _OTHER)
+    near = (
+        (overlaps > needed)
+        & (true_roles[pairs.true] != _OTHER)
+        & (predicted_roles[pairs.predicted] != _OTHER)
+    )
     true = pairs.true[near]
-    found = pairs.found[near]
-    objects = int((wanted == _COUNTS).sum())
-    counting = (wanted[true] == _COUNTS) & (offered[found] == _COUNTS)
+    predicted = pairs.predicted[near]
+    objects = int((true_roles == _COUNTS).sum())
+    counting = (true_roles[true] == _COUNTS) & (predicted_roles[predicted] == _COUNTS)
 
-    def match(merit: np.ndarray, least: float) -> np.ndarray:
+    def match(priority: np.ndarray, least: float) -> np.ndarray:
         chosen = np.zeros(len(true), bool)
-        _match(true, found, merit, scores < least, chosen)
+        _match(true, predicted, priority, scores < least, chosen)
         return chosen
 
-    hits = np.sort(scores[found[match(scores[found], -np.inf) & counting]])[::-1]
-    merit = np.where(offered[found] == _COUNTS, overlaps[near], 0.0)
+    hits = np.sort(scores[predicted[match(scores[predicted], -np.inf) & counting]])[::-1]
+    priority = np.where(predicted_roles[predicted] == _COUNTS, overlaps[near], 0.0)
     precision = np.zeros(_STEPS + 1)
-    for step, least in enumerate(cuts(hits, objects)[: _STEPS + 1]):
-        chosen = match(merit, least)
+    for step, least in enumerate(thresholds(hits, objects)[: _STEPS + 1]):
+        chosen = match(priority, least)
         right = (chosen & counting).sum()
-        wrong = (blamed & (scores >= least)).sum() - blamed[found[chosen]].sum()
+        wrong = (false_if_unmatched & (scores >= least)).sum() - false_if_unmatched[
+            predicted[chosen]
+        ].sum()
         precision[step] = right / max(right + wrong, 1)
     return Curve(np.maximum.accumulate(precision[::-1])[::-1], objects, needed)
 
 
-def _cuts(hits: np.ndarray, objects: int) -> list[float]:
+def _thresholds(hits: np.ndarray, objects: int) -> list[float]:
     """The scores at which each recall is first reached."""
     ranks = np.maximum(np.ceil(np.arange(_STEPS + 1) * objects / _STEPS).astype(int) - 1, 0)
     return list(hits[ranks[ranks < len(hits)]])
 
 
-def _kittis_cuts(hits: np.ndarray, objects: int) -> list[float]:
-    """A hit serves for one recall only, so with 40 objects or fewer no result can reach 100."""
-    cuts, recall = [], 0.0
+def _kitti_thresholds(hits: np.ndarray, objects: int) -> list[float]:
+    """The scores at which KITTI's kit measures precision.
+
+    A hit serves for one recall only, so with 40 objects or fewer no result can reach 100.
+    """
+    thresholds, recall = [], 0.0
     for rank, score in enumerate(hits.tolist(), 1):
         if rank == len(hits) or (rank + 1) / objects - recall >= recall - rank / objects:
-            cuts.append(score)
+            thresholds.append(score)
             recall += 1 / _STEPS
-    return cuts
+    return thresholds
 
 
-def _outline_overlaps(true: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The IoU, and the share of the found outline that is covered."""
-    sides = np.minimum(true[:, 2:], found[:, 2:]) - np.maximum(true[:, :2], found[:, :2])
+def _outline_overlaps(true: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The IoU, and the fraction of the predicted outline that is covered."""
+    sides = np.minimum(true[:, 2:], predicted[:, 2:]) - np.maximum(true[:, :2], predicted[:, :2])
     common = sides.clip(0).prod(axis=1)
-    own, other = ((o[:, 2:] - o[:, :2]).prod(axis=1).clip(1e-12) for o in (found, true))
+    own, other = ((o[:, 2:] - o[:, :2]).prod(axis=1).clip(1e-12) for o in (predicted, true))
     return common / (own + other - common), common / own
 
 
 @kernel
 def _match(
-    true: np.ndarray, found: np.ndarray, merit: np.ndarray, gone: np.ndarray, chosen: np.ndarray
+    true: np.ndarray,
+    predicted: np.ndarray,
+    priority: np.ndarray,
+    taken: np.ndarray,
+    chosen: np.ndarray,
 ) -> None:
-    """Each true box in turn takes the first pair of the most merit whose find is still free."""
+    """Give each true box in turn its first pair of top priority whose prediction is free."""
     best = -1
     for pair in range(len(true)):
-        if not gone[found[pair]] and (best < 0 or merit[pair] > merit[best]):
+        if not taken[predicted[pair]] and (best < 0 or priority[pair] > priority[best]):
             best = pair
         if best >= 0 and (pair + 1 == len(true) or true[pair + 1] != true[pair]):
-            chosen[best], gone[found[best]], best = True, True, -1
+            chosen[best], taken[predicted[best]], best = True, True, -1

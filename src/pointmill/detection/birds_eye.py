@@ -18,7 +18,10 @@ def birds_eye(
     truth: Boxes | None = None,
     side: int = 900,
 ) -> Image.Image:
-    """x points up, and higher points are darker. A line from a box's middle shows its heading."""
+    """Draw a scan and its boxes from above.
+
+    x points up, and higher points are darker. A line from a box's middle shows its heading.
+    """
     truth = boxes[:0] if truth is None else truth
     ends = np.quantile(xyz[:, :2], [0.005, 0.995], axis=0) if len(xyz) else np.zeros((1, 2))
     shown = np.vstack([ends, boxes.values[:, :2], truth.values[:, :2]])

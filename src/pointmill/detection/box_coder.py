@@ -17,6 +17,8 @@ _MOST_GROWTH = 3  # the logarithm of a size over the usual one
 
 @dataclass(frozen=True)
 class Targets:
+    """What a detector's maps should hold for one scan."""
+
     scores: np.ndarray  # cells x scores: from 0 to 1, or `IGNORED`
     rows: np.ndarray  # those that should give a box
     codes: np.ndarray  # what each of them should give
@@ -24,12 +26,17 @@ class Targets:
 
 
 class BoxCoder(Protocol):
+    """Turns boxes into the targets for a detector's maps, and the maps back into boxes."""
+
     scores: int  # for each cell
     boxes: int  # for each cell
     width: int  # of a box's code
 
     def encode(self, values: np.ndarray, classes: np.ndarray, grid: Grid) -> Targets:
-        """A box of class `IGNORED` is neither an object nor background."""
+        """Make the training targets.
+
+        A box of class `IGNORED` is neither an object nor background.
+        """
 
     def decode(
         self, codes: np.ndarray, cells: np.ndarray, slots: np.ndarray, grid: Grid

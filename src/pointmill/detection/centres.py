@@ -11,9 +11,10 @@ PARTS = (2, 1, 3, 4)  # of a code: offset, z, size and heading
 
 
 class Centres:
-    """A heading is coded twice over: as an axis, and as a direction along it.
+    """CenterPoint's box coder.
 
-    Where front and back look alike the direction averages to nothing, but the axis still holds.
+    A heading is coded twice over: as an axis, and as a direction along it. Where front and back
+    look alike the direction averages to nothing, but the axis still holds.
     """
 
     boxes, width = 1, sum(PARTS)
@@ -22,7 +23,10 @@ class Centres:
         self._usual, self.scores = spec.usual, len(spec.classes)
 
     def encode(self, values: np.ndarray, classes: np.ndarray, grid: Grid) -> Targets:
-        """The cells beside a centre learn its box too, since any of them may turn out the peak."""
+        """Make the training targets.
+
+        The cells beside a centre learn its box too, since any of them may turn out the peak.
+        """
         heat = np.zeros((grid.rows * grid.columns, self.scores), np.float32)
         owners, nearness = np.zeros(len(heat), np.int64), np.zeros(len(heat))
         homes = grid.cells_of(values)

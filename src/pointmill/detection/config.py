@@ -58,7 +58,10 @@ DETECTORS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 class Detector(Settings):
-    """`widths`, `blocks`, `strides` and `neck` have one entry for each level of the backbone."""
+    """The settings of a detection network.
+
+    `widths`, `blocks`, `strides` and `neck` have one entry for each level of the backbone.
+    """
 
     name: str = "CenterPoint"
     pillar_size: Annotated[float, Field(ge=0.02, le=10)]  # metres
@@ -107,7 +110,7 @@ class Detector(Settings):
 
 
 def _with_names(given: Any) -> Any:
-    """`[Car, Tram]` for `{Car: [Car], Tram: [Tram]}`."""
+    """Expand `[Car, Tram]` to `{Car: [Car], Tram: [Tram]}`."""
     if isinstance(names := listed(given), list | tuple):
         return {str(name): [str(name)] for name in names}
     if not isinstance(given, Mapping):
@@ -140,7 +143,7 @@ Shape = tuple[PositiveFloat, PositiveFloat, PositiveFloat, float]  # its size, a
 
 
 def class_numbers(names: np.ndarray, classes: Mapping[str, list[str]]) -> np.ndarray:
-    """For names in the data, in any letter case; -1 for one that is in no class."""
+    """The class number of each name in the data, in any letter case, or -1 if it has none."""
     known = {
         label.casefold(): number
         for number, (name, own) in enumerate(classes.items())
@@ -150,6 +153,8 @@ def class_numbers(names: np.ndarray, classes: Mapping[str, list[str]]) -> np.nda
 
 
 class DetectionData(Data):
+    """The `data` section of a detection config."""
+
     classes: BoxClasses | None = None  # from the data
     ignored: list[str] | None = None  # the other names in the data
     range: Bounds | None = None  # where boxes are sought; from the data
@@ -157,7 +162,7 @@ class DetectionData(Data):
 
 
 def box_classes(given: Any) -> dict[str, list[str]]:
-    """From any form that `data.classes` may take; empty if there are none."""
+    """The classes from any form that `data.classes` may take; empty if there are none."""
     return validate(DetectionData, {"classes": given or None}).classes or {}
 
 
@@ -165,6 +170,8 @@ _Pasted = Annotated[int, Field(ge=0, le=1000)]
 
 
 class BoxAugmentation(Settings):
+    """The random changes that are made to each training scan and its boxes."""
+
     paste: _Pasted | dict[str, _Pasted] = 12  # objects of each class to fill up to
     paste_points: PositiveInt = 5  # the fewest that an object needs to be pasted
     scatter: bool = True  # whether pasted objects move around and away from the sensor
@@ -177,7 +184,7 @@ class BoxAugmentation(Settings):
     turn: NonNegativeFloat = 0.5  # the most
     scale: Share = 0.05  # the most
     shift: Metres = 0.2  # the spread
-    thinning: Share = 0.7  # the least share of its points that a scan keeps
+    thinning: Share = 0.7  # the least fraction of its points that a scan keeps
     brightness: NonNegativeFloat = 0.5  # spread of each object's offset, in doublings
     field_dropout: Share = 0.2  # the chance that a scan loses its intensity
 
@@ -189,6 +196,8 @@ NO_BOX_AUGMENTATION = dict.fromkeys(BoxAugmentation.model_fields, 0) | {
 
 
 class DetectionTraining(Training):
+    """The training settings of a detection config."""
+
     crop: NonNegativeFloat = 30  # the side of a sample; 0 for the whole range
     augmentation: BoxAugmentation = BoxAugmentation()
     box_weight: PositiveFloat | None = None  # of the loss on boxes; the detector has its own
@@ -197,6 +206,8 @@ class DetectionTraining(Training):
 
 
 class DetectionExperiment(Experiment):
+    """A whole detection config."""
+
     NETWORKS = tuple(DETECTORS)
 
     task: Literal["detection"] = "detection"

@@ -15,7 +15,7 @@ from pointmill.detection.datasets.frames import Frame, frame_of
 from pointmill.detection.evaluation import BoxEvaluation, FramePredictions
 from pointmill.detection.features import scan_of
 from pointmill.detection.inference import LEAST_SCORE
-from pointmill.detection.predictor import DetectionPredictor, OpenScan, tell_about
+from pointmill.detection.predictor import DetectionPredictor, OpenScan, log_assumptions
 from pointmill.detection.report import box_findings
 from pointmill.detection.result import claim_result
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
@@ -30,10 +30,12 @@ from pointmill.visualization.report import Page
 
 T = TypeVar("T")
 Classes = dict[str, list[str]]
-Tried = tuple[dict[int, FramePredictions], dict[str, str]]  # attempts by index, and errors by name
+PredictionsAndErrors = tuple[
+    dict[int, FramePredictions], dict[str, str]
+]  # by index, and errors by name
 
 
-def score_boxes(
+def evaluate_boxes(
     model: PathLike,
     data: PathLike,
     *,
@@ -50,7 +52,10 @@ def score_boxes(
     up: str | None = None,
     crs: object = None,
 ) -> BoxEvaluation:
-    """On the validation split, if there is one. `iou` is what a match must exceed."""
+    """Score a detector, or a folder of results, on a dataset or its validation split.
+
+    `iou` is the overlap that a match must exceed.
+    """
     if iou is not None and not 0 < iou < 1:
         raise ConfigError(f"iou must lie between 0 and 1, not {iou}.")
     given = box_classes(classes)
@@ -59,23 +64,25 @@ def score_boxes(
         if save is not None:
             raise PointmillError(f"{model}: these are results already. Leave out --save.")
         dataset, least = _validation_set(entry, given), None
-        attempts, failed = _read_results(Path(model), dataset, given)
+        predictions, failed = _read_results(Path(model), dataset, given)
         scored = given
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
         dataset = _validation_set(entry, scored, _is_root(Path(data)))
         out = None if save is None else Path(save)
-        attempts, failed = _detect(predictor, dataset, out, overwrite, checks_names=not given)
+        predictions, failed = _detect(predictor, dataset, out, overwrite, checks_names=not given)
         least = predictor.spec.network.score_threshold
-    if not attempts:
+    if not predictions:
         raise AlreadyReportedError(next(iter(failed.values())))
-    scored = scored or _classes_in(list(attempts.values()), getattr(dataset, "usual_classes", ()))
-    evaluation = replace(BoxEvaluation.of(list(attempts.values()), scored, iou), failed=failed)
+    scored = scored or _classes_in(
+        list(predictions.values()), getattr(dataset, "usual_classes", ())
+    )
+    evaluation = replace(BoxEvaluation.of(list(predictions.values()), scored, iou), failed=failed)
     if absent := [name for name, curve in evaluation.headlines.items() if not curve.objects]:
         log.warning("%s has no %s to score.", data, ", ".join(absent))
     if report:
-        report.write(box_findings(evaluation, attempts, dataset, scored, least))
+        report.write(box_findings(evaluation, predictions, dataset, scored, least))
     return evaluation
 
 
@@ -87,7 +94,10 @@ def _is_root(data: Path) -> bool:
 
 
 def _validation_set(entry: dict[str, Any], classes: Classes, trains_too: bool = False) -> Any:
-    """Data that `trains_too` and has no split is split as training would."""
+    """Build the dataset to score.
+
+    Data that `trains_too` and has no split is split as training would.
+    """
     train = [entry] if trains_too else []
     cfg = Tree.of({"data": {"train": train, "val": [entry], "classes": classes}})
     if not len(dataset := build_dataset(cfg, entries(cfg, "val")[0], "val")[1]):
@@ -101,8 +111,11 @@ def _detect(
     out: Path | None,
     overwrite: bool,
     checks_names: bool,
-) -> Tried:
-    """Labels, headers and outputs are all checked before the first scan is run."""
+) -> PredictionsAndErrors:
+    """Run the detector on every frame.
+
+    Labels, headers and outputs are all checked before the first scan is run.
+    """
     spec, hints = predictor.spec, dataset.entry.hints
     known = [*dict.fromkeys(n for name, own in spec.classes.items() for n in (name, *own))]
     scans = []
@@ -115,28 +128,28 @@ def _detect(
             scans.append(OpenScan.of(frame.scan_file, hints))
         return frame
 
-    frames, unread = _each(checked, range(len(dataset)), dataset.names, "Reading")
+    frames, unread = _for_each_frame(checked, range(len(dataset)), dataset.names, "Reading")
     outputs = {n: claim_result(frame, out, overwrite) for n, frame in frames.items() if out}
-    tell_about(scans)
+    log_assumptions(scans)
     first = min(frames, default=0)
 
-    def attempt(index: int) -> FramePredictions:
+    def detect(index: int) -> FramePredictions:
         scan = scan_of((frame := frames[index]).cloud())
         require_plausible(scan, spec, hints, str(frame.scan_file or frame.name))
         unannounced = len(frames) if index == first else 0
-        made = FramePredictions.at(frame, predictor.find(scan, LEAST_SCORE, unannounced))
+        prediction = FramePredictions.at(frame, predictor.find(scan, LEAST_SCORE, unannounced))
         if out:
-            made.save(outputs[index])
-        return made
+            prediction.save(outputs[index])
+        return prediction
 
     targets = [output.path for output in outputs.values()]
     with reserving(f"{out}/", targets) if out else nullcontext():
-        attempts, failed = _each(attempt, frames, dataset.names, "Detecting")
-    return attempts, unread | failed
+        predictions, failed = _for_each_frame(detect, frames, dataset.names, "Detecting")
+    return predictions, unread | failed
 
 
-def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
-    """The objects of a frame with no file count as missed.
+def _read_results(folder: Path, dataset: Any, given: Classes) -> PredictionsAndErrors:
+    """Read each frame's boxes from a folder. The objects of one with no file count as missed.
 
     In KITTI or nuScenes with no split, the files say which frames are scored.
     """
@@ -163,20 +176,21 @@ def _read_results(folder: Path, dataset: Any, given: Classes) -> Tried:
         )
         indices = list(range(len(names)))
 
-    def attempt(index: int) -> FramePredictions:
+    def read(index: int) -> FramePredictions:
         path = files.get(names[index])
         if in_camera:
-            found = Objects.read(path, [*given, *own]) if path else Objects.none()
-            return FramePredictions(names[index], dataset.objects(index), found)
+            predicted = Objects.read(path, [*given, *own]) if path else Objects.none()
+            return FramePredictions(names[index], dataset.objects(index), predicted)
         frame = frame_of(dataset, index)
         return FramePredictions.at(frame, read_boxes(path) if path else frame.boxes[:0])
 
-    return _each(attempt, indices, names, "Reading")
+    return _for_each_frame(read, indices, names, "Reading")
 
 
-def _each(
+def _for_each_frame(
     step: Callable[[int], T], indices: Collection[int], names: Sequence[str], title: str
 ) -> tuple[dict[int, T], dict[str, str]]:
+    """Run `step` on each frame, and give the results by index and the errors by name."""
     done, failed = {}, {}
     with meter(title, len(indices), "frames") as bar:
         for index in indices:
@@ -189,14 +203,19 @@ def _each(
     return done, failed
 
 
-def _classes_in(attempts: Sequence[FramePredictions], usual: Iterable[str]) -> Classes:
-    """The benchmark's `usual` ones or else all. Of KITTI's, only those that the results have."""
-    true = {name for attempt in attempts for name in attempt.true.names.tolist()} - {DONT_CARE}
-    found = {name for attempt in attempts for name in attempt.found.names.tolist()}
+def _classes_in(predictions: Sequence[FramePredictions], usual: Iterable[str]) -> Classes:
+    """The classes to score: the benchmark's `usual` ones, or else all.
+
+    Of KITTI's, only those that the results have are scored.
+    """
+    true = {name for prediction in predictions for name in prediction.true.names.tolist()} - {
+        DONT_CARE
+    }
+    predicted = {name for prediction in predictions for name in prediction.predicted.names.tolist()}
     true = true.intersection(usual) or true
     names = sorted({name.casefold(): name for name in sorted(true, reverse=True)}.values())
-    if isinstance(attempts[0].true, Objects):
-        names = [name for name in SCORED if name in found] or list(SCORED)
+    if isinstance(predictions[0].true, Objects):
+        names = [name for name in SCORED if name in predicted] or list(SCORED)
     if not names:
         raise PointmillError("The data has no boxes to score. Give labelled frames.")
     return {name: [name] for name in names}

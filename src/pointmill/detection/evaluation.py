@@ -1,4 +1,4 @@
-"""Found boxes beside true ones, and the scores that they add up to."""
+"""Detection metrics: predicted boxes beside true ones, and the scores that they add up to."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -22,37 +22,40 @@ Figures = dict[str, dict[str, dict[str, float | None]]]
 
 @dataclass(frozen=True)
 class FramePredictions:
-    """At one frame. Both sides are as its camera has them, if it has one."""
+    """The true and the predicted boxes of one frame, as its camera has them if it has one."""
 
     name: str
     true: Any
-    found: Any
+    predicted: Any
 
     @classmethod
-    def at(cls, frame: Frame, found: Boxes) -> "FramePredictions":
+    def at(cls, frame: Frame, predicted: Boxes) -> "FramePredictions":
         if frame.camera is not None:
-            return cls(frame.name, frame.objects, frame.camera.objects(found))
+            return cls(frame.name, frame.objects, frame.camera.objects(predicted))
         if frame.scored is None:
-            return cls(frame.name, frame.boxes, found)
-        # True boxes that are left out excuse a find. They come last, so as to take no other's.
+            return cls(frame.name, frame.boxes, predicted)
+        # True boxes that are left out excuse a prediction. They come last, to take no other's.
         counts = frame.scored.true(frame.boxes)
         true = replace(frame.boxes, names=np.where(counts, frame.boxes.names, DONT_CARE))
         true = true[np.argsort(~counts, kind="stable")]
-        return cls(frame.name, true, found[frame.scored.found(found)])
+        return cls(frame.name, true, predicted[frame.scored.found(predicted)])
 
     def save(self, output: Output) -> None:
-        if isinstance(self.found, Objects):
-            text = self.found.text()
+        if isinstance(self.predicted, Objects):
+            text = self.predicted.text()
         else:
             scan = str(output.sources[0]) if output.sources else None
-            text = json.dumps({"input_path": scan, "boxes": as_records(self.found)})
+            text = json.dumps({"input_path": scan, "boxes": as_records(self.predicted)})
         with output.open() as stream:
             stream.write(text.encode())
 
 
 @dataclass(frozen=True)
 class BoxEvaluation:
-    """`ap` is in percent, by class, then `3d`, `bev` or `2d`, then level; None with no objects."""
+    """The average precision of a detector on a dataset.
+
+    `ap` is in percent, by class, then `3d`, `bev` or `2d`, then level; None with no objects.
+    """
 
     curves: Curves
     frames: int
@@ -61,26 +64,29 @@ class BoxEvaluation:
     @classmethod
     def of(
         cls,
-        attempts: Sequence[FramePredictions],
+        predictions: Sequence[FramePredictions],
         classes: Mapping[str, list[str]],
         iou: float | None = None,
     ) -> "BoxEvaluation":
-        if len({type(attempt.true) for attempt in attempts}) > 1:
+        if len({type(prediction.true) for prediction in predictions}) > 1:
             raise PointmillError("Frames with and without a camera cannot be scored together.")
-        if isinstance(attempts[0].true, Objects) and _lack_outlines(attempts):
-            attempts = [FramePredictions(a.name, a.true.boxes(), a.found.boxes()) for a in attempts]
-        score: Any = kitti_curves if isinstance(attempts[0].true, Objects) else plain_curves
-        true = [renamed(attempt.true, classes) for attempt in attempts]
-        found = [renamed(attempt.found, classes) for attempt in attempts]
-        return cls(score(true, found, list(classes), iou), len(attempts))
+        if isinstance(predictions[0].true, Objects) and _lack_outlines(predictions):
+            predictions = [
+                FramePredictions(a.name, a.true.boxes(), a.predicted.boxes()) for a in predictions
+            ]
+        score: Any = kitti_curves if isinstance(predictions[0].true, Objects) else plain_curves
+        true = [renamed(prediction.true, classes) for prediction in predictions]
+        predicted = [renamed(prediction.predicted, classes) for prediction in predictions]
+        return cls(score(true, predicted, list(classes), iou), len(predictions))
 
     @property
     def ap(self) -> Figures:
-        """At 40 recalls."""
+        """The average precision at 40 recalls."""
         return self._each("ap")
 
     @property
     def ap11(self) -> Figures:
+        """The average precision at 11 recalls."""
         return self._each("ap11")
 
     @property
@@ -105,12 +111,16 @@ class BoxEvaluation:
         }
 
 
-def _lack_outlines(attempts: Sequence[FramePredictions]) -> bool:
-    """Data with no camera is often written in KITTI's format, with the same filler for each."""
-    outlines = np.concatenate([attempt.true.outlines for attempt in attempts])
+def _lack_outlines(predictions: Sequence[FramePredictions]) -> bool:
+    """Whether the true objects have no outlines in an image.
+
+    Data with no camera is often written in KITTI's format, with the same filler for each.
+    """
+    outlines = np.concatenate([prediction.true.outlines for prediction in predictions])
     return len(outlines) > 0 and bool((outlines[:, 3] == outlines[:, 1]).all())
 
 
 def renamed(named: Named, classes: Mapping[str, list[str]]) -> Named:
+    """The boxes or objects, each under the name of its class if it has one."""
     numbers = class_numbers(named.names, classes)
     return replace(named, names=np.where(numbers < 0, named.names, np.array([*classes])[numbers]))

@@ -32,10 +32,11 @@ def scan_of(cloud: PointCloud) -> np.ndarray:
 
 
 def pillar_inputs(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[str, np.ndarray]:
-    """`canvas` has the pillar of each cell, counted from 1.
+    """The first stage's inputs for a scan.
 
-    In place of its x and y, a point has its bearing and range: which sides of a thing can be seen,
-    and with how many points, follows from those.
+    `canvas` has the pillar of each cell, counted from 1. In place of its x and y, a point has its
+    bearing and range: which sides of a thing can be seen, and with how many points, follows from
+    those.
     """
     pillars = make_pillars(scan, grid, spec.network.pillar_points)
     canvas = np.zeros((1, grid.rows, grid.columns), np.int32)

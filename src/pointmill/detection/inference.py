@@ -25,16 +25,19 @@ _NO_SCAN = np.zeros((0, 5), np.float32)
 
 
 class BoxInference:
-    """One graph holds both stages. A call for either gives the other next to nothing to do."""
+    """Finds the boxes in a scan, with any function that runs the network.
+
+    One graph holds both stages. A call for either gives the other next to nothing to do.
+    """
 
     def __init__(self, spec: DetectionSpec, run: Callable[[Arrays], Arrays]) -> None:
         self.spec = spec
         self._run = run
-        self._coding = CODINGS[spec.network.name](spec)
+        self._coder = CODINGS[spec.network.name](spec)
         self._idle = _idle_inputs(spec)
 
     def __call__(self, scan: np.ndarray, least_score: float) -> Boxes:
-        """The best come first."""
+        """The boxes of a scan that score `least_score` or more, the best first."""
         spec, network = self.spec, self.spec.network
         if not len(scan := scan[spec.within_range(scan)]):
             return Boxes.of([], [])
@@ -44,11 +47,11 @@ class BoxInference:
         values, classes, scores = self.peaks(maps, grid, least)
         if network.refinements and len(values):
             for _ in range(network.refinements):
-                closeups = closeup_inputs(scan, values, classes, spec)
-                corrections = self._run(self._idle | closeups)[CORRECTIONS].astype(float)
+                rois = closeup_inputs(scan, values, classes, spec)
+                corrections = self._run(self._idle | rois)[CORRECTIONS].astype(float)
                 values = corrected(values, corrections)
             scores = np.sqrt(scores * _sigmoid(corrections[:, 7]))
-        kept = self._apart(values, scores)
+        kept = self._nms(values, scores)
         boxes = Boxes(values, spec.names[classes], scores)[kept]
         return boxes[(boxes.scores >= least_score) & spec.within_range(boxes.values, (0, 1))]
 
@@ -58,17 +61,17 @@ class BoxInference:
     def peaks(self, maps: np.ndarray, grid: Grid, least: float) -> tuple[np.ndarray, ...]:
         """The first stage's boxes, with their classes and scores."""
         grid = grid.coarser(self.spec.network.output_stride)
-        coding, flat = self._coding, maps.reshape(len(maps), -1)
-        logits, least = flat[: coding.scores].ravel(), max(least, 1e-6)
+        coder, flat = self._coder, maps.reshape(len(maps), -1)
+        logits, least = flat[: coder.scores].ravel(), max(least, 1e-6)
         best = np.flatnonzero(logits >= np.log(least / (1 - least)))
         best = best[np.argsort(-logits[best], kind="stable")[: self.spec.network.candidates]]
         slots, cells = np.divmod(best, flat.shape[1])
-        codes = flat[coding.scores :, cells].T.astype(float)
-        values, classes = coding.decode(codes, cells, slots, grid)
-        kept = self._apart(values, scores := _sigmoid(logits[best].astype(float)))
+        codes = flat[coder.scores :, cells].T.astype(float)
+        values, classes = coder.decode(codes, cells, slots, grid)
+        kept = self._nms(values, scores := _sigmoid(logits[best].astype(float)))
         return values[kept], classes[kept], scores[kept]
 
-    def _apart(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def _nms(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
         order, network = np.argsort(-scores, kind="stable"), self.spec.network
         return np.asarray(order[suppress(values[order], network.nms_iou, network.most_boxes)])
 

@@ -13,7 +13,7 @@ from pointmill.progress import log, meter
 
 
 def describe_frames(root: Path, hints: Hints) -> dict[str, Any]:
-    """Split as training would. The scans themselves are not read."""
+    """Describe a dataset of boxes, split as training would, without reading its scans."""
     splits = {}
     failed = {}
     for split, dataset in _datasets(root).items():
@@ -33,7 +33,7 @@ def describe_frames(root: Path, hints: Hints) -> dict[str, Any]:
 
 
 def _datasets(root: Path) -> dict[str, Any]:
-    """By split. Data that cannot be split is described as a whole."""
+    """The datasets by split. Data that cannot be split is described as a whole."""
 
     def build(split: str, **data: Any) -> Any:
         cfg = Tree.of({"data": data})

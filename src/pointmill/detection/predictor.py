@@ -1,4 +1,4 @@
-"""The boxes in scans."""
+"""The predictor that finds boxes in scans."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,10 @@ _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
 
 
 class DetectionPredictor(SamplePredictor):
-    """Scans go through the network one by one, so the batch size has no effect."""
+    """Finds the boxes of objects in scans.
+
+    Scans go through the network one by one, so the batch size has no effect.
+    """
 
     NOUN, RESULT = "scans", DetectionResult
 
@@ -46,14 +49,17 @@ class DetectionPredictor(SamplePredictor):
         up: str | None = None,
         crs: object = None,
     ) -> None:
-        """`calib`, a file or a folder, is for results that are saved as KITTI's label files."""
-        self.spec = DetectionSpec.of(self._package.artifact.require_bundle())
+        """Open the detector.
+
+        `calib`, a file or a folder, is for results that are saved as KITTI's label files.
+        """
+        self.spec = DetectionSpec.of(self._artifact.require_bundle())
         self.classes = list(self.spec.classes)
         self._hints = Hints.of(units, columns, up=up, crs=crs)
         self._threshold = _checked(score_threshold, None)
         self._calib = Path(calib) if calib else None
         super().load()
-        self._finder = BoxInference(self.spec, self.model.run)
+        self._inference = BoxInference(self.spec, self.model.run)
 
     def results(
         self, inputs: Any, batch_size: int, score_threshold: float | None = None
@@ -62,12 +68,15 @@ class DetectionPredictor(SamplePredictor):
         return self._run(self._samples(inputs, self._accept), batch_size, least=least)
 
     def find(self, scan: np.ndarray, least: float, unannounced: int) -> Boxes:
-        """`unannounced` is how many scans like it the choice of engine has yet to hear of."""
+        """Find the boxes in a scan that score `least` or more.
+
+        `unannounced` is how many scans like it the choice of engine has yet to hear of.
+        """
         deciding = unannounced and self.model.undecided
         if deciding and len(inside := scan[self.spec.within_range(scan)]):
-            sample = self._finder.inputs(inside, self.spec.grid_over(inside))
+            sample = self._inference.inputs(inside, self.spec.grid_over(inside))
             self.model.expect(unannounced * size_of(sample), sample)
-        return self._finder(scan, least)
+        return self._inference(scan, least)
 
     def _run(
         self, samples: Sequence[Sample], batch_size: int, fail: Fail | None = None, **settings: Any
@@ -75,7 +84,7 @@ class DetectionPredictor(SamplePredictor):
         given = settings.get("least", self._threshold)
         least = self.spec.network.score_threshold if given is None else given
         for_benchmark = partial(self._find_in_view, LEAST_SCORE if given is None else given)
-        tell_about([sample.content for sample in samples])
+        log_assumptions([sample.content for sample in samples])
         for sample in samples:
             try:
                 scan = scan_of(cloud := whole(source := sample.content.source))
@@ -98,8 +107,11 @@ class DetectionPredictor(SamplePredictor):
             )
 
     def _find_in_view(self, least: float, cloud: PointCloud, camera: Camera) -> Boxes:
-        """Points outside the view would change the brightness, and use up the boxes allowed."""
-        return self._finder(scan_of(cloud[camera.sees(cloud.xyz)]), least)
+        """Find the boxes among the points that a camera sees.
+
+        Points outside the view would change the brightness, and use up the boxes allowed.
+        """
+        return self._inference(scan_of(cloud[camera.sees(cloud.xyz)]), least)
 
     def _accept(self, given: Any, name: str) -> "OpenScan":
         if isinstance(given, Path):
@@ -114,7 +126,7 @@ class DetectionPredictor(SamplePredictor):
         scan = scan_of(read_scan(path, self._hints))
         if not len(scan := scan[self.spec.within_range(scan)]):
             raise InputError(f"{path}: it has no point in the model's range. Give another scan.")
-        return self._finder.inputs(scan, self.spec.grid_over(scan))
+        return self._inference.inputs(scan, self.spec.grid_over(scan))
 
 
 @dataclass(frozen=True)
@@ -131,11 +143,13 @@ class OpenScan:
         return cls(str(path), source, source.assumptions())
 
 
-def tell_about(scans: Sequence[OpenScan]) -> None:
+def log_assumptions(scans: Sequence[OpenScan]) -> None:
     """Log what is assumed of the scans and what they lack, once for each kind."""
     tell_assumptions(assumption for scan in scans for assumption in scan.assumptions)
-    if dark := [scan.name for scan in scans if "intensity" not in scan.source.fields]:
-        log.warning(_NO_INTENSITY, dark[0] + (f" (like {len(dark) - 1} more)" if dark[1:] else ""))
+    if lacking := [scan.name for scan in scans if "intensity" not in scan.source.fields]:
+        log.warning(
+            _NO_INTENSITY, lacking[0] + (f" (like {len(lacking) - 1} more)" if lacking[1:] else "")
+        )
 
 
 def _checked(threshold: object, default: float | None) -> float | None:

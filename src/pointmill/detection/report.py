@@ -1,4 +1,4 @@
-"""From scored frames to those that a report pictures."""
+"""What a report shows of detected boxes: the curves, and the worst frames."""
 
 import heapq
 from collections.abc import Mapping, Sequence
@@ -26,16 +26,20 @@ _MOST_CHARTS = 24
 
 @dataclass(frozen=True)
 class Scene:
+    """A frame that a report pictures, with its counts of missed and false boxes."""
+
     name: str
     xyz: np.ndarray
     true: Boxes
-    found: Boxes
+    predicted: Boxes
     missed: int
     spurious: int
 
 
 @dataclass(frozen=True)
 class BoxReportData:
+    """The curves and the worst frames that a detection report shows."""
+
     TEMPLATE: ClassVar[str] = "boxes.html"
 
     curves: Curves
@@ -54,7 +58,7 @@ class BoxReportData:
             "overlaps": OVERLAPS,
             "charts": charts[:_MOST_CHARTS],
             "views": [
-                (scene, birds_eye(scene.xyz, scene.found, list(self.curves), scene.true, _SIDE))
+                (scene, birds_eye(scene.xyz, scene.predicted, list(self.curves), scene.true, _SIDE))
                 for scene in self.worst
             ],
         }
@@ -80,33 +84,36 @@ Classes = Mapping[str, list[str]]
 
 def box_findings(
     evaluation: BoxEvaluation,
-    attempts: Mapping[int, FramePredictions],
+    predictions: Mapping[int, FramePredictions],
     dataset: Any,
     classes: Classes,
     least: float | None,
 ) -> BoxReportData:
-    """`attempts` are by index in the dataset.
+    """Gather what the report shows. `predictions` are by index in the dataset.
 
     Boxes count from the `least` score or, with none, as many count as there are true ones.
     """
-    least = _break_even(list(attempts.values())) if least is None else least
+    least = _break_even(list(predictions.values())) if least is None else least
     ious = {name: curve.iou for name, curve in evaluation.headlines.items()}
     mistakes = {
-        index: _mistakes(*_sides(attempt, classes, least), ious)
-        for index, attempt in attempts.items()
+        index: _mistakes(*_true_and_predicted(prediction, classes, least), ious)
+        for index, prediction in predictions.items()
     }
     scenes = []
     for index in heapq.nlargest(MOST_PICTURED, mistakes, key=lambda index: sum(mistakes[index])):
-        attempt, xyz = _with_scan(attempts[index], dataset, index)
-        true, found = _sides(attempt, classes, least)
-        scenes.append(Scene(attempt.name, xyz, true, found, *mistakes[index]))
+        prediction, xyz = _with_scan(predictions[index], dataset, index)
+        true, predicted = _true_and_predicted(prediction, classes, least)
+        scenes.append(Scene(prediction.name, xyz, true, predicted, *mistakes[index]))
     failed = list(evaluation.failed.values())
     return BoxReportData(evaluation.curves, evaluation.frames, scenes, least, failed)
 
 
-def _break_even(attempts: Sequence[FramePredictions]) -> float:
-    scores = np.sort(np.concatenate([_upright(attempt.found).scores for attempt in attempts]))
-    objects = sum((attempt.true.names != DONT_CARE).sum() for attempt in attempts)
+def _break_even(predictions: Sequence[FramePredictions]) -> float:
+    """The score above which there are as many predicted boxes as true ones."""
+    scores = np.sort(
+        np.concatenate([_upright(prediction.predicted).scores for prediction in predictions])
+    )
+    objects = sum((prediction.true.names != DONT_CARE).sum() for prediction in predictions)
     return float(scores[-objects:].min()) if len(scores) else 0.0
 
 
@@ -114,31 +121,40 @@ def _upright(side: Boxes | Objects) -> Boxes:
     return side.boxes()[side.names != DONT_CARE] if isinstance(side, Objects) else side
 
 
-def _sides(attempt: FramePredictions, classes: Classes, least: float) -> tuple[Boxes, Boxes]:
-    true, found = (renamed(_upright(side), classes) for side in (attempt.true, attempt.found))
-    return true, found[(found.scores >= least) & np.isin(found.names, list(classes))]
+def _true_and_predicted(
+    prediction: FramePredictions, classes: Classes, least: float
+) -> tuple[Boxes, Boxes]:
+    true, predicted = (
+        renamed(_upright(side), classes) for side in (prediction.true, prediction.predicted)
+    )
+    return true, predicted[(predicted.scores >= least) & np.isin(predicted.names, list(classes))]
 
 
-def _mistakes(true: Boxes, found: Boxes, ious: Mapping[str, float]) -> tuple[int, int]:
+def _mistakes(true: Boxes, predicted: Boxes, ious: Mapping[str, float]) -> tuple[int, int]:
     """The numbers of missed and of false boxes. One on an object that is not scored is neither."""
-    rows, columns = np.indices((len(true), len(found))).reshape(2, -1)
-    overlaps = paired_iou(true.values[rows], found.values[columns])[1]
-    near = overlaps.reshape(len(true), len(found)) > [ious[name] for name in found.names]
+    rows, columns = np.indices((len(true), len(predicted))).reshape(2, -1)
+    overlaps = paired_iou(true.values[rows], predicted.values[columns])[1]
+    near = overlaps.reshape(len(true), len(predicted)) > [ious[name] for name in predicted.names]
     scored = np.isin(true.names, list(ious))
-    hits = near & (true.names[:, None] == found.names)
+    hits = near & (true.names[:, None] == predicted.names)
     excused = hits.any(axis=0) | near[~scored].any(axis=0)
     return int((scored & ~hits.any(axis=1)).sum()), int((~excused).sum())
 
 
 def _with_scan(
-    attempt: FramePredictions, dataset: Any, index: int
+    prediction: FramePredictions, dataset: Any, index: int
 ) -> tuple[FramePredictions, np.ndarray]:
-    """In the frame of the scan, if there is one: KITTI's labels can be scored without."""
+    """The boxes in the frame of their scan, and its points.
+
+    KITTI's labels can be scored without a scan, and then there are no points.
+    """
     try:
         frame = frame_of(dataset, index)
         xyz = scan_of(frame.cloud())[:, :3]
     except PointmillError:
-        return attempt, np.empty((0, 3))
+        return prediction, np.empty((0, 3))
     if frame.camera:
-        attempt = FramePredictions(attempt.name, frame.boxes, frame.camera.boxes(attempt.found))
-    return attempt, xyz
+        prediction = FramePredictions(
+            prediction.name, frame.boxes, frame.camera.boxes(prediction.predicted)
+        )
+    return prediction, xyz

@@ -17,7 +17,7 @@ from pointmill.formats.boxes.kitti import Camera, calibration_of
 from pointmill.formats.boxes.plain import as_records, as_table
 from pointmill.outputs import Output
 from pointmill.predict.samples import SampleResult
-from pointmill.predict.saving import Origin, write_table
+from pointmill.predict.saving import InputOrigin, write_table
 from pointmill.predict.targets import PathLike
 
 
@@ -54,7 +54,7 @@ class DetectionResult(SampleResult):
 
     def __init__(
         self,
-        origin: Origin,
+        origin: InputOrigin,
         xyz: np.ndarray,
         boxes: Boxes,
         classes: Sequence[str],
@@ -64,7 +64,7 @@ class DetectionResult(SampleResult):
         super().__init__(origin)
         self.boxes, self.classes = list(boxes), classes
         self._xyz, self._calib = xyz, calib
-        self._found, self._for_benchmark = list(self.boxes), for_benchmark
+        self._predicted, self._for_benchmark = list(self.boxes), for_benchmark
 
     def __getstate__(self) -> dict[str, Any]:
         """The detector cannot pass between processes."""
@@ -96,7 +96,7 @@ class DetectionResult(SampleResult):
             save_path = Path(save_path, f"{self._origin.stem}.txt")
         output = self._output(save_path, [".txt"], overwrite)
         boxes = Boxes.gather(self.boxes)
-        if self._for_benchmark and self.boxes == self._found:
+        if self._for_benchmark and self.boxes == self._predicted:
             boxes = self._for_benchmark(camera)
         with output.open() as stream:
             stream.write(camera.objects(boxes).text().encode())

@@ -22,6 +22,7 @@ UNITS = np.array([0.25, 0.15, 0.12, 0.12, 0.08, 0.08, 0.08])  # of the correctio
 def closeup_inputs(
     scan: np.ndarray, values: np.ndarray, classes: np.ndarray, spec: DetectionSpec
 ) -> dict[str, np.ndarray]:
+    """The second stage's inputs: the points around each rough box, and its size and view."""
     sensor = turned(-values[:, :2], -values[:, 6])
     points = np.zeros((len(values), _POINTS, CLOSEUP_FEATURES), np.float32)
     counts = np.zeros(len(values))
@@ -35,6 +36,7 @@ def closeup_inputs(
 
 
 def corrections_to(true: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    """The corrections that would turn the rough boxes into the true ones."""
     mirrors = _mirrors(rough)
     shift = turned(true[:, :3] - rough[:, :3], -rough[:, 6])
     turn = wrapped(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
@@ -65,7 +67,10 @@ def _gather(
     points: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Of too many points it takes some at even steps, and too few are repeated."""
+    """Fill `points` with those around each box, in its own frame.
+
+    Of too many it takes some at even steps, and too few are repeated.
+    """
     near, slots = np.empty((len(scan), 4)), points.shape[1]
     for m in range(len(values)):
         x, y, z, length, width, height, yaw = values[m]

@@ -18,7 +18,10 @@ _SIDE_STEP = 16  # pillars; engines prepare for each size of grid, so there shou
 
 
 class DetectionSpec(Spec):
-    """Lengths are in metres."""
+    """What a detection bundle stores: its classes, and how its inputs are made.
+
+    Lengths are in metres.
+    """
 
     TASK = "detection"
 
@@ -40,7 +43,7 @@ class DetectionSpec(Spec):
 
     @classmethod
     def for_experiment(cls, experiment: DetectionExperiment) -> Self:
-        """It must have been planned."""
+        """The spec of an experiment, which must have been planned."""
         data = experiment.data.model_dump(include={"classes", "ignored", "range", "shapes"})
         return cls.model_validate({**data, "network": experiment.network})
 
@@ -60,7 +63,7 @@ class DetectionSpec(Spec):
         return self.grid(x, y, east - x, north - y)
 
     def grid(self, x: float, y: float, length: float, width: float) -> Grid:
-        """The smallest from that corner that covers so much and that the strides divide."""
+        """The smallest grid from that corner that covers so much and that the strides divide."""
         cell, period = self.network.pillar_size, self.network.period
         columns, rows = (period * math.ceil(n / cell / period - 1e-6) for n in (length, width))
         return Grid(x, y, rows, columns, cell)

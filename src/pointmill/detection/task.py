@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pointmill.detection.config import DetectionExperiment
-from pointmill.detection.evaluate import score_boxes
+from pointmill.detection.evaluate import evaluate_boxes
 from pointmill.detection.inspection import describe_frames
 from pointmill.detection.spec import DetectionSpec
 from pointmill.formats.boxes.folder import has_boxes
@@ -25,7 +25,7 @@ TASK = Task(
     experiment=DetectionExperiment,
     spec=DetectionSpec,
     layouts={"KITTI": labelled_folder, "NuScenes": tables_in, "BoxFolder": has_boxes},
-    evaluate=score_boxes,
+    evaluate=evaluate_boxes,
     describe_dataset=describe_frames,
     load_training=_load_training,
 )

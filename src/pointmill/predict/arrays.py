@@ -7,6 +7,7 @@ from pointmill.errors import PointmillError
 
 
 def cloud_of(given: object) -> PointCloud:
+    """A `PointCloud` from one, or from an N x 3 or N x 4 array with intensity last."""
     if isinstance(given, PointCloud):
         return given
     if not isinstance(given, np.ndarray):

@@ -1,4 +1,4 @@
-"""The account of a batch of files, whatever the task."""
+"""The report of a batch of files, whatever the task."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from pointmill.runtime.runner import Runner
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one file of a batch."""
+
     input: Path
     output: Path | None
     status: Literal["done", "skipped", "failed"]
@@ -37,6 +39,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Report:
+    """What a batch did: the model and engine that ran, and the outcome of each file."""
+
     model: Path
     model_hash: str
     engine: str
@@ -83,7 +87,10 @@ class Report:
         }
 
     def summary(self, out: object) -> str:
-        """Empty for one file that failed, whose error says it all."""
+        """The text that the command prints.
+
+        It is empty for one file that failed, whose error says it all.
+        """
         statuses = Counter(file.status for file in self.files)
         if len(self.files) == statuses["failed"] == 1:
             return ""
@@ -91,13 +98,13 @@ class Report:
             counted(statuses[s], "file") for s in ("done", "skipped", "failed")
         )
         sentences = {
-            "done": self._work(done, out),
+            "done": self._done_sentence(done, out),
             "skipped": f"Skipped {skipped} already up to date in {out}.",
             "failed": f"{failed} failed.",
         }
-        said = " ".join(sentence for status, sentence in sentences.items() if statuses[status])
+        text = " ".join(sentence for status, sentence in sentences.items() if statuses[status])
         engine = f"\nEngine: {self.engine} ({self.device}); {self.reason}."
-        return said + engine if statuses["done"] else said
+        return text + engine if statuses["done"] else text
 
-    def _work(self, files: str, out: object) -> str:
+    def _done_sentence(self, files: str, out: object) -> str:
         return f"Saved the results for {files} in {out}, in {self.seconds:.1f} s."

@@ -2,18 +2,29 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pointmill.errors import ConfigError, PointmillError
+from pointmill.config.tree import Tree
+from pointmill.errors import ConfigError, ModelError, PointmillError
+from pointmill.predict import PREDICTOR_REGISTRY
 from pointmill.predict.batch_report import Report
-from pointmill.predict.deployment import Deployment, first_device
-from pointmill.predict.package import Package
-from pointmill.predict.registry import PREDICTOR_REGISTRY
 from pointmill.predict.targets import PathLike
+from pointmill.progress import log
+from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.device import Device
+from pointmill.runtime.engines.protocol import Setup
+from pointmill.runtime.engines.table import AUTO, engine_name
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays
+from pointmill.threads import thread_count
+
+if TYPE_CHECKING:
+    from pointmill.compat.paddlex.config import PaddleXConfig
+
+PADDLEX_CONFIG = "inference.yml"
 
 
 class Predictor:
@@ -26,14 +37,23 @@ class Predictor:
     """
 
     model: Runner
+    _artifact: Artifact
+    _task: str | None
+    _paddlex: "PaddleXConfig | None"  # None for a bundle with no config
 
     def __new__(cls, model_dir: PathLike, config: Any = None, *rest: Any, **named: Any) -> Any:
-        package = Package.open(model_dir, config)
-        kind: Any = PREDICTOR_REGISTRY.get(package.require_task()) if cls is Predictor else cls
+        artifact = Artifact.open(Path(model_dir))
+        if artifact.bundle and config is None and not (artifact.folder / PADDLEX_CONFIG).is_file():
+            paddlex = None
+            task: str | None = artifact.bundle.manifest.task
+        else:
+            paddlex = _read_paddlex_config(artifact, config)
+            task = paddlex.task
+        kind: Any = _predictor_for(task, artifact, paddlex) if cls is Predictor else cls
         if not (isinstance(kind, type) and issubclass(kind, Predictor)):
             return kind(model_dir, config, *rest, **named)
         predictor = super().__new__(kind)
-        predictor._package = package
+        predictor._artifact, predictor._task, predictor._paddlex = artifact, task, paddlex
         return predictor
 
     def __init__(
@@ -50,20 +70,33 @@ class Predictor:
         trust: bool = False,
         **settings: Any,
     ) -> None:
-        self._package: Package
-        self.config, self.batch_size = self._package.config, whole_number(batch_size, "batch_size")
-        self._deployment = Deployment.of(
-            self._package, device, use_onnx_model, hpi_params, engine, threads, trust
-        )
-        self._require_taken(settings, self.load)
+        self.config = self._paddlex.tree if self._paddlex else Tree()
+        self.batch_size = whole_number(batch_size, "batch_size")
+        self._engine, self._threads = engine_name(engine), threads
+        self._setup = Setup(first_device(device), thread_count(threads), trust=trust)
+        self._engine_remedy: str | None = None
+        if self._paddlex or hpi_params or use_onnx_model is not None:
+            paddlex = self._paddlex or _read_paddlex_config(self._artifact, None)
+            backend = paddlex.select_backend(engine, threads, self._setup, hpi_params)
+            self._engine, self._setup, self._threads, self._engine_remedy = backend
+            self._artifact = paddlex.select_forms(use_onnx_model)
+        self._check_keywords(settings, self.load)
         self.load(**settings)
 
     def load(self) -> None:
-        """Takes the task's keywords, and opens `model`."""
-        self.model = self._deployment.open()
+        """Open `model`. A task's predictor overrides it to take the task's keywords."""
+        try:
+            self.model = Runner(self._artifact, self._engine, self._setup)
+        except ModelError as error:
+            if self._engine_remedy is None:
+                raise
+            raise ModelError(f"{error} {self._engine_remedy}") from error.__cause__
 
     def results(self, inputs: Any, batch_size: int) -> Iterator[Any]:
-        """Takes the task's keywords for one call too. It checks them before it returns."""
+        """Give a result for each input, as each task defines it.
+
+        It may take the task's keywords for one call too, and checks them before it returns.
+        """
         raise NotImplementedError
 
     def __call__(
@@ -71,7 +104,7 @@ class Predictor:
     ) -> Iterator[Any]:
         """One result for each input, in order. The arguments apply to this call alone."""
         self._require_device(device)
-        self._require_taken(settings, self.results)
+        self._check_keywords(settings, self.results)
         size = self.batch_size if batch_size is None else whole_number(batch_size, "batch_size")
         return self.results(input, size, **settings)
 
@@ -89,7 +122,7 @@ class Predictor:
         overwrite: bool = False,
     ) -> Report:
         """Save each file's result in `out`, going on past bad files, as the command does."""
-        raise PointmillError(f"The task {self._package.task} can be run from Python only.")
+        raise PointmillError(f"The task {self._task} can be run from Python only.")
 
     def set_predictor(self, batch_size: int | None = None, device: str | None = None) -> None:
         self._require_device(device)
@@ -110,7 +143,7 @@ class Predictor:
 
     @property
     def params_path(self) -> Path | None:
-        """None for a form, such as ONNX, that has its weights inside."""
+        """The file of weights, or None for a form, such as ONNX, that has them inside."""
         return self.model.session.form.params
 
     def _sample(self, path: Path) -> Arrays:
@@ -122,15 +155,44 @@ class Predictor:
         if asked.kind != "auto" and str(asked) != self.device:
             raise ConfigError(f"This predictor runs on {self.device}. Make another for {asked}.")
 
-    def _require_taken(self, settings: Mapping[str, Any], method: Callable[..., Any]) -> None:
+    def _check_keywords(self, settings: Mapping[str, Any], method: Callable[..., Any]) -> None:
         parameters = inspect.signature(method).parameters.values()
         taken = [p.name for p in parameters if p.default is not p.empty]
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         if not takes_any and (odd := settings.keys() - taken):
             raise ConfigError(
-                f"{min(odd)} does not apply here to a model for {self._package.task}, "
+                f"{min(odd)} does not apply here to a model for {self._task}, "
                 f"which takes: {', '.join(taken) or 'nothing more'}."
             )
+
+
+def _read_paddlex_config(artifact: Artifact, config: Any) -> "PaddleXConfig":
+    """Read PaddleX's settings, importing `compat` by name so that a bundle never loads it."""
+    reader: type[PaddleXConfig] = import_module("pointmill.compat.paddlex.config").PaddleXConfig
+    return reader.read(artifact, config)
+
+
+def _predictor_for(
+    task: str | None, artifact: Artifact, paddlex: "PaddleXConfig | None"
+) -> Callable[..., Any]:
+    if task in PREDICTOR_REGISTRY:
+        return PREDICTOR_REGISTRY.get(str(task))
+    if paddlex and not task:
+        raise paddlex.no_task_error()
+    raise ModelError(
+        f"{artifact.path}: its task, {task!r}, is not one of "
+        f"{', '.join(PREDICTOR_REGISTRY.names())}. "
+        "Upgrade pointmill, or install the package that adds it."
+    )
+
+
+def first_device(text: str | None) -> Device:
+    """The first device of a list such as `gpu:0,1`, with a warning if it has more."""
+    first, *others = str(text or AUTO).split(",")
+    device = Device.parse(first)
+    if others:
+        log.warning("A predictor runs on one device, so of %s only %s is used.", text, device)
+    return device
 
 
 def whole_number(value: object, name: str) -> int:

@@ -14,17 +14,22 @@ from pointmill.errors import FormatError, InputError, OverwriteError, PointmillE
 from pointmill.outputs import Output
 from pointmill.predict.batch_report import Outcome, Report
 from pointmill.predict.predictor import Predictor
-from pointmill.predict.saving import PICTURE_FORMATS, Origin, Saveable, require_suffix
+from pointmill.predict.saving import PICTURE_FORMATS, InputOrigin, Saveable, require_suffix
 from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets, reserving
 from pointmill.progress import Meter, collecting_warnings, log, meter
 
 
 class SampleResult(Saveable):
+    """The result of one small input, which can be saved as JSON, CSV or a picture."""
+
     SUFFIX: ClassVar[str]  # of the form that it takes in a folder
     FORMS: ClassVar[tuple[str, ...]] = (".json", ".csv", *PICTURE_FORMATS)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
-        """The suffix chooses JSON, CSV or a picture. In a folder it has the input's name."""
+        """Save the result, and return the file written.
+
+        The suffix chooses JSON, CSV or a picture. In a folder it has the input's name.
+        """
         target = Path(path, self._origin.stem + self.SUFFIX) if names_folder(path) else Path(path)
         require_suffix(target, self.FORMS)
         savers = {".json": self.save_to_json, ".csv": self.save_to_csv}
@@ -33,7 +38,9 @@ class SampleResult(Saveable):
 
 @dataclass(frozen=True)
 class Sample:
-    origin: Origin
+    """One input that has been checked, and waits to be run."""
+
+    origin: InputOrigin
     content: Any  # from `_accept`
 
 
@@ -41,6 +48,8 @@ Fail = Callable[[Path, PointmillError], None]
 
 
 class SamplePredictor(Predictor):
+    """A predictor whose inputs each fit in memory, such as scans, images or tables."""
+
     NOUN: ClassVar[str]
     SUFFIXES: ClassVar[tuple[str, ...]]  # of the files that a folder or a glob stands for
     RESULT: ClassVar[type[SampleResult]]
@@ -52,7 +61,10 @@ class SamplePredictor(Predictor):
     def _run(
         self, samples: Sequence[Sample], batch_size: int, fail: Fail | None = None, **settings: Any
     ) -> Iterator[SampleResult]:
-        """With `fail`, a file that cannot be used is reported to it and passed over."""
+        """Yield the result of each sample, in order.
+
+        With `fail`, a file that cannot be used is reported to it and passed over.
+        """
         raise NotImplementedError
 
     def results(self, inputs: Any, batch_size: int) -> Iterator[Any]:
@@ -67,7 +79,10 @@ class SamplePredictor(Predictor):
         suffix: str | None = None,
         overwrite: bool = False,
     ) -> Report:
-        """`suffix` chooses the form of the results in a folder."""
+        """Save each file's result in `out`, going on past bad files.
+
+        `suffix` chooses the form of the results in a folder.
+        """
         if scheduler:
             raise PointmillError(f"A scheduler is for segmentation, not {self.NOUN}. Leave it out.")
         ending = f".{suffix.lstrip('.')}" if suffix else self.RESULT.SUFFIX
@@ -101,7 +116,9 @@ class SamplePredictor(Predictor):
         for number, (path, target) in enumerate(targets.items(), 1):
             try:
                 Output.claim(target, overwrite=overwrite)
-                samples.append(Sample(Origin(path, number, claims), self._accept(path, str(path))))
+                samples.append(
+                    Sample(InputOrigin(path, number, claims), self._accept(path, str(path)))
+                )
             except PointmillError as error:
                 fail(path, error)
         for result in self._run(samples, self.batch_size, fail):
@@ -120,7 +137,7 @@ class SamplePredictor(Predictor):
         items = self._expand(inputs)
         claims = Claims(item for item in items if isinstance(item, Path))
         origins = [
-            Origin(item if isinstance(item, Path) else None, number, claims)
+            InputOrigin(item if isinstance(item, Path) else None, number, claims)
             for number, item in enumerate(items, 1)
         ]
         return [Sample(o, accept(item, str(o))) for o, item in zip(origins, items, strict=True)]
@@ -133,15 +150,20 @@ class SamplePredictor(Predictor):
         return items
 
     def _files(self, given: PathLike) -> list[Path]:
-        """A missing file stays in the list, so that a batch can report it and go on."""
+        """The files that a path, a folder or a glob stands for.
+
+        A missing file stays in the list, so that a batch can report it and go on.
+        """
         with reading_path(path := Path(given)):
             if path.is_dir():
-                found = [inner for inner in path.iterdir() if not inner.name.startswith(".")]
+                candidates = [inner for inner in path.iterdir() if not inner.name.startswith(".")]
             elif glob.escape(str(path)) != str(path) and not path.exists():
-                found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+                candidates = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
             else:
                 return [path]
-        if files := sorted(p for p in found if p.suffix.lower() in self.SUFFIXES and p.is_file()):
+        if files := sorted(
+            p for p in candidates if p.suffix.lower() in self.SUFFIXES and p.is_file()
+        ):
             return files
         raise InputError(
             f"{path}: no {self.NOUN} here ({' '.join(self.SUFFIXES)}). Check the path."

@@ -22,8 +22,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
-class Origin:
-    """One input of a call, and the guard that all of them share."""
+class InputOrigin:
+    """Where one input of a call came from, with the guard on the outputs of that call."""
 
     path: Path | None  # None for one in memory
     number: int  # from 1
@@ -37,15 +37,18 @@ class Origin:
         return self.path.stem if self.path else f"input{self.number}"
 
     def claim(self, target: Path, overwrite: bool, folder: Path | None = None) -> Output:
-        """Raise if writing there would harm an input, another result or the user's work."""
+        """Claim an output, unless it would harm an input, another result or the user's work."""
         self.claims.claim(str(self), target)
         return Output.claim(target, overwrite=overwrite, source=self.path, folder=folder)
 
 
 class Saveable(ABC):
-    """Each `save_to_` takes a file, or a folder, in which PaddleX's name `<input>_res` is used."""
+    """A result that can be printed, and saved as JSON, a picture or a table.
 
-    def __init__(self, origin: Origin) -> None:
+    Each `save_to_` takes a file, or a folder, in which PaddleX's name `<input>_res` is used.
+    """
+
+    def __init__(self, origin: InputOrigin) -> None:
         self._origin, self.path = origin, origin.path
         self.input_path = origin.path and str(origin.path)
 
@@ -60,7 +63,7 @@ class Saveable(ABC):
     def _write_csv(self, output: Output) -> None: ...
 
     def __getitem__(self, key: str) -> Any:
-        """PaddleX's results are dicts."""
+        """Give a public attribute by name, since PaddleX's results are dicts."""
         if not isinstance(key, str) or key.startswith("_") or not hasattr(self, key):
             raise KeyError(key)
         return getattr(self, key)
@@ -113,7 +116,10 @@ def require_suffix(target: Path, suffixes: Sequence[str]) -> None:
 
 
 def write_table(output: Output, rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    """Write rows as CSV.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe first.
+    """
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
         [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
         for row in rows

@@ -11,6 +11,8 @@ from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 
 
 class Spec(Settings):
+    """What a bundle stores about a task's preprocessing. Each task extends it."""
+
     TASK: ClassVar[str]
 
     format_version: int
@@ -18,6 +20,7 @@ class Spec(Settings):
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
+        """Read a bundle's spec, refusing that of another task or a newer version."""
         manifest, path = bundle.manifest, bundle.folder / MANIFEST
         version, ours = manifest.spec.get("format_version"), cls.model_fields["format_version"]
         if manifest.task != cls.TASK or (isinstance(version, int) and version > ours.default):
@@ -31,5 +34,5 @@ class Spec(Settings):
             raise bundle.damaged(f"spec.{first_fault(error)}") from None
 
     def description(self) -> dict[str, Any]:
-        """What a user would want to know of it."""
+        """The settings that `pointmill inspect` shows."""
         return self.model_dump(mode="json", exclude={"format_version", "units", "int8"})

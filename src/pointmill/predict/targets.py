@@ -14,7 +14,7 @@ PathLike = str | os.PathLike[str]
 
 
 def names_folder(out: PathLike) -> bool:
-    """An existing folder, a name that ends in a slash, or one with no suffix."""
+    """Whether `out` is an existing folder, ends in a slash, or has no suffix."""
     if not os.fspath(out):
         raise PointmillError("The output path is empty. Name a file or a folder.")
     path = Path(out)
@@ -42,6 +42,7 @@ def plan_targets(
 
 
 def folder_of(out: PathLike) -> Path:
+    """The folder that `out` names, or that holds the file which it names."""
     return Path(out) if names_folder(out) else Path(out).parent
 
 
@@ -79,8 +80,8 @@ class Claims:
     def claim(self, owner: Path | str, target: Path) -> None:
         if _identity(target) in self._inputs:
             raise PointmillError(f"{target}: the result would overwrite an input. Write elsewhere.")
-        place = os.path.realpath(target).casefold()  # many disks ignore letter case
-        other = self._owners.setdefault(place, owner)
+        real_path = os.path.realpath(target).casefold()  # many disks ignore letter case
+        other = self._owners.setdefault(real_path, owner)
         if other != owner:
             raise PointmillError(
                 f"{other} and {owner} would both be written to {target}. "

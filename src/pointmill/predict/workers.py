@@ -22,7 +22,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class WorkerDiedError(Exception):
-    """The process ended in the middle of this call."""
+    """The worker process ended in the middle of a call."""
 
 
 class WorkerPool:

@@ -31,7 +31,10 @@ def is_archive(path: Path) -> bool:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Each member is judged by its header, before any of it is read."""
+    """Unpack a model's archive into a folder.
+
+    Each member is judged by its header, before any of it is read.
+    """
     total = 0
     try:
         with _Archive.open(archive) as members:
@@ -93,7 +96,10 @@ class _HeaderReader:
 
 
 def _check_pax_records(content: bytes) -> None:
-    """Before Python 3.11.10, tarfile takes quadratic time and memory on ill-formed ones."""
+    """Refuse ill-formed pax records.
+
+    Before Python 3.11.10, tarfile takes quadratic time and memory on ill-formed ones.
+    """
     start = 0
     while record := _PAX_RECORD.match(content, start):
         start += int(record[1])

@@ -20,7 +20,7 @@ _KNOWN = (
 )
 
 
-class _Scratch:
+class _TemporaryFolder:
     """A folder that lasts as long as something refers to it."""
 
     def __init__(self) -> None:
@@ -30,33 +30,35 @@ class _Scratch:
 
 @dataclass(frozen=True)
 class Artifact:
+    """A model on disk, in each of its forms: a bundle, or the files of another tool."""
+
     path: Path  # as given
     folder: Path  # where its files are
     forms: tuple[Form, ...]  # the preferred one first; none if the format is not one of ours
     bundle: Bundle | None = None
-    scratch: _Scratch | None = field(default=None, repr=False)
+    scratch: _TemporaryFolder | None = field(default=None, repr=False)
 
     @classmethod
     def open(cls, path: Path) -> "Artifact":
-        """A file, a folder, an archive, or the name of a built-in model."""
+        """Find the model in a file, a folder or an archive, or by the name of a built-in one."""
         with reading_path(path):
-            scratch = _Scratch() if is_archive(path) else None
+            scratch = _TemporaryFolder() if is_archive(path) else None
             if scratch:
                 unpack(path, scratch.folder)
-            place = scratch.folder if scratch else path
+            location = scratch.folder if scratch else path
             for _ in range(_DEEPEST):
-                if is_bundle(place):
-                    bundle = Bundle.open(place)
+                if is_bundle(location):
+                    bundle = Bundle.open(location)
                     form = Form(Format.ONNX, bundle.graph)
                     return cls(path, bundle.folder, (form,), bundle, scratch)
-                if not place.exists():
+                if not location.exists():
                     raise ModelError(f"{path}: no such model. {_KNOWN}")
-                if not place.is_dir():
-                    return cls(path, place.parent, tuple(forms_of(place)))
-                if (forms := forms_in(place)) or (inner := _way_down(place)) is None:
+                if not location.is_dir():
+                    return cls(path, location.parent, tuple(forms_of(location)))
+                if (forms := forms_in(location)) or (inner := _inner_folder(location)) is None:
                     break
-                place = inner
-        return cls(path, place if forms or scratch else path, tuple(forms), None, scratch)
+                location = inner
+        return cls(path, location if forms or scratch else path, tuple(forms), None, scratch)
 
     @property
     def home(self) -> Path:
@@ -73,7 +75,7 @@ class Artifact:
         return self.bundle
 
     def name_of(self, form: Form) -> Path:
-        """For messages, which an unpacked file's own path would not help."""
+        """The path of a form to show in messages: the archive's, if it was unpacked."""
         return self.path if self.scratch else form.file
 
     @cached_property
@@ -87,7 +89,7 @@ class Artifact:
         return digest.hexdigest()
 
 
-def _way_down(folder: Path) -> Path | None:
+def _inner_folder(folder: Path) -> Path | None:
     """The only folder inside or, as in TensorFlow Serving, the highest numbered one."""
     inner = [p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__"))]
     inner = [path for path in inner if path.name != "code"]  # SageMaker's handler scripts

@@ -25,7 +25,10 @@ _MOST_VALUES = 250_000  # a confusion matrix of 256 classes has 65,536
 
 
 class Manifest(BaseModel):
-    """The envelope. `task` names a task, which owns `spec` and versions it apart."""
+    """The content of `manifest.json`.
+
+    `task` names a task, which owns `spec` and versions it apart.
+    """
 
     format: Literal["pointmill-bundle"] = "pointmill-bundle"
     format_version: int = FORMAT_VERSION
@@ -43,6 +46,8 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle whose manifest has been read, and whose graph and probe match their checksums."""
+
     folder: Path
     manifest: Manifest
     digest: str  # of the manifest, and so of every file
@@ -89,7 +94,10 @@ class Bundle:
 
 
 def find_bundle(path: Path) -> Path | None:
-    """A bare name that is no bundle or run on disk may be that of a built-in model."""
+    """The bundle's folder for a path to it, to one of its files or to its run.
+
+    A bare name that is no bundle or run on disk may be that of a built-in model.
+    """
     folders = [path.parent if path.name in (MANIFEST, GRAPH) else path, path / "model"]
     is_run = (path / "checkpoints").exists()
     if len(path.parts) == 1 and not is_run:
@@ -98,7 +106,10 @@ def find_bundle(path: Path) -> Path | None:
 
 
 def is_bundle(path: Path) -> bool:
-    """Whole or not. Other tools have files named manifest.json too."""
+    """Whether a path leads to a bundle, whole or not.
+
+    Other tools have files named manifest.json too.
+    """
     folder = find_bundle(path) or path
     manifest = folder / MANIFEST
     if (folder / PROBE).is_file():
@@ -151,7 +162,10 @@ def add_metrics(bundle: Bundle, **metrics: Any) -> None:
 
 
 def signature_of(one: Arrays, other: Arrays) -> list[Tensor]:
-    """From two examples. The first axes are free, and so are any in which they differ."""
+    """The names, shapes and types of tensors, from two examples.
+
+    The first axes are free, and so are any in which the examples differ.
+    """
     tensors = []
     for name, array in one.items():
         lengths = zip(array.shape[1:], other[name].shape[1:], strict=True)
@@ -177,6 +191,7 @@ def _read_manifest(path: Path) -> tuple[Manifest, bytes]:
 
 
 def first_fault(error: ValidationError) -> str:
+    """The first of pydantic's errors, as `key: message`."""
     fault = error.errors()[0]
     return f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg']}"
 

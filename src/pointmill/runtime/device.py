@@ -9,6 +9,8 @@ from pointmill.errors import PointmillError
 
 @dataclass(frozen=True)
 class Device:
+    """A kind of processor and its number, as in `cuda:1`."""
+
     kind: Literal["auto", "cpu", "cuda", "opencl"]
     index: int = 0
 

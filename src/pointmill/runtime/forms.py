@@ -11,7 +11,10 @@ from pointmill.errors import ModelError, reading_path
 
 
 class Format(StrEnum):
-    """In a folder that has a model in several forms, the first of these is preferred."""
+    """A format of model files.
+
+    In a folder that has a model in several forms, the first of these is preferred.
+    """
 
     PADDLE_JSON = "Paddle JSON"
     PADDLE = "Paddle"
@@ -55,6 +58,8 @@ _PARTS = {*_WEIGHTS.values(), *_LIBRARIES}
 
 @dataclass(frozen=True)
 class Form:
+    """A model in one format, with its files."""
+
     format: Format
     file: Path  # the graph
     params: Path | None = None  # the weights, where they have a file of their own
@@ -67,16 +72,16 @@ class Form:
 
 def forms_in(folder: Path) -> list[Form]:
     """The forms of the one model that lies directly in a folder, if any does."""
-    found = {path: format for path in _files(folder) if (format := format_of(path))}
-    if len({path.stem for path in found}) > 1:
-        names = ", ".join(path.name for path in found)
+    matches = {path: format for path in _files(folder) if (format := format_of(path))}
+    if len({path.stem for path in matches}) > 1:
+        names = ", ".join(path.name for path in matches)
         raise ModelError(f"{folder}: there are several models here ({names}). Name one file.")
-    forms = [_complete(format, path) for path, format in found.items()]
+    forms = [_complete(format, path) for path, format in matches.items()]
     return sorted(forms, key=lambda form: list(Format).index(form.format))
 
 
 def forms_of(file: Path) -> list[Form]:
-    """Of a graph, or of weights or kernels that lie beside theirs."""
+    """The forms of a graph file, or of the graph that a file of weights or kernels lies beside."""
     if format := format_of(file):
         return [_complete(format, file)]
     if file.suffix.lower() not in _PARTS:
@@ -87,6 +92,7 @@ def forms_of(file: Path) -> list[Form]:
 
 
 def format_of(path: Path) -> Format | None:
+    """The format of a file by its name or content, or None if it is no model's graph."""
     if path.name in ("saved_model.pb", "saved_model.pbtxt"):
         return Format.SAVED_MODEL
     if path.suffix.lower() in _BY_SUFFIX:
@@ -101,7 +107,7 @@ def format_of(path: Path) -> Format | None:
 
 
 def _files(folder: Path) -> list[Path]:
-    """SageMaker Neo puts DLR's own library beside the model."""
+    """The files of a folder, without DLR's own library, which SageMaker Neo puts there."""
     with reading_path(folder):
         paths = sorted(path for path in folder.iterdir() if path.is_file())
     return [path for path in paths if not path.name.startswith((".", "libdlr."))]
@@ -112,7 +118,10 @@ def _is_library(path: Path) -> bool:
 
 
 def _require_whole(library: Path, start: bytes) -> None:
-    """Loading a library that is cut short kills the process. An ELF file ends with its sections."""
+    """Refuse a library that is cut short, since loading it would kill the process.
+
+    An ELF file ends with its sections.
+    """
     mark, offset, size, count = _ELF_HEADER.unpack_from(start.ljust(_ELF_HEADER.size, b"\xff"))
     if mark == _ELF_MARK and library.stat().st_size < offset + size * count:
         raise ModelError(f"{library}: the library is cut short. Copy it again.")
@@ -128,9 +137,9 @@ def _complete(format: Format, graph: Path) -> Form:
 
 def _beside(graph: Path, suffixes: tuple[str, ...]) -> Path:
     """The file with one of the suffixes that has the graph's name, or else the only one."""
-    found = [path for path in _files(graph.parent) if path.suffix.lower() in suffixes]
-    found = [path for path in found if path.stem == graph.stem] or found
-    if len(found) != 1:
+    matches = [path for path in _files(graph.parent) if path.suffix.lower() in suffixes]
+    matches = [path for path in matches if path.stem == graph.stem] or matches
+    if len(matches) != 1:
         wanted = graph.with_suffix(suffixes[0]).name
         raise ModelError(f"{graph}: {wanted} is missing beside it. Copy the model's whole folder.")
-    return found[0]
+    return matches[0]

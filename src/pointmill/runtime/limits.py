@@ -18,7 +18,10 @@ MOST_ARRAYS = 100_000
 
 
 def read_bytes(path: Path, most: int) -> bytes:
-    """Raises ValueError for a file of more than `most` bytes."""
+    """Read a file of limited size.
+
+    Raises ValueError for a file of more than `most` bytes.
+    """
     with path.open("rb") as stream:
         if len(content := stream.read(most + 1)) > most:
             raise ValueError(f"it is larger than the limit of {most // MIB:,} MiB")
@@ -30,7 +33,10 @@ def parse_json(
     most_values: float = math.inf,
     object_hook: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Any:
-    """Raises ValueError for what is not JSON, or is nested too deeply, or has too many values."""
+    """Parse JSON within limits.
+
+    Raises ValueError for what is not JSON, or is nested too deeply, or has too many values.
+    """
     try:
         tree = json.loads(content, object_hook=object_hook)
     except RecursionError:
@@ -49,7 +55,10 @@ def parse_json(
 
 
 def read_npz(path: Path, most: int) -> dict[str, np.ndarray]:
-    """Raises ValueError unless it holds plain arrays, which unpack to `most` bytes or fewer."""
+    """Read the arrays of a .npz file within limits.
+
+    Raises ValueError unless it holds plain arrays, which unpack to `most` bytes or fewer.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
@@ -63,7 +72,10 @@ def read_npz(path: Path, most: int) -> dict[str, np.ndarray]:
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    """NumPy trusts the shape in an array's header, and zipfile bounds no other compression."""
+    """Read one array of a .npz file, checking its size first.
+
+    NumPy trusts the shape in an array's header, and zipfile bounds no other compression.
+    """
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member.filename} is not compressed as NumPy does it")
     with archive.open(member) as stream:

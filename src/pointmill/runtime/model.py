@@ -53,7 +53,10 @@ class Model:
 
     @property
     def inputs(self) -> list[Tensor]:
-        """Each has a `name`, a `shape` with None for an axis of any length, and a `dtype`."""
+        """The tensors that the model takes.
+
+        Each has a `name`, a `shape` with None for an axis of any length, and a `dtype`.
+        """
         return list(self._runner.inputs)
 
     @property
@@ -62,7 +65,10 @@ class Model:
 
     @property
     def engine(self) -> str:
-        """With `auto` and inputs of no fixed shape, it is final after the first `run`."""
+        """The name of the engine.
+
+        With `auto` and inputs of no fixed shape, it is final after the first `run`.
+        """
         return self._runner.engine
 
     @property
@@ -75,7 +81,7 @@ class Model:
         return self._runner.reason
 
     def run(self, inputs: Any) -> dict[str, np.ndarray]:
-        """From one array, or a dict of them by input name, to a dict by output name."""
+        """Run the model on one array, or a dict of them by input name. Outputs are by name too."""
         if self._awaits_sample:
             self._choose(self._runner.session.checked(inputs))
         return self._runner.session.run(inputs)

@@ -7,7 +7,7 @@ from pointmill.runtime.limits import METADATA_BYTES, parse_json, read_bytes
 
 
 def output_names(folder: Path, count: int) -> list[str] | None:
-    """Compiling drops the names of outputs, and `*.meta` has them."""
+    """The names of a model's outputs from its `*.meta` file, since compiling drops them."""
     path = next((p for p in sorted(folder.glob("*.meta")) if _is_plain_file(p)), None)
     if path is None:
         return None

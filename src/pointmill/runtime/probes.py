@@ -21,7 +21,10 @@ _NORMS: dict[str, Callable[[np.ndarray], float]] = {
 
 
 def enlarged_probe(bundle: Bundle) -> Arrays:
-    """Copies of the bundle's own: the fastest engine on a small input may not be so on a tile."""
+    """The bundle's probe, repeated to the size of a real input.
+
+    The fastest engine on a small input may not be so on a tile.
+    """
     inputs, _ = bundle.probe()
     size = max(size_of(inputs), 1)
     copies = bundle.manifest.probe_copies or _REALISTIC_BYTES // size
@@ -36,7 +39,7 @@ def is_fixed(inputs: Sequence[Tensor]) -> bool:
 
 
 def random_inputs(inputs: Sequence[Tensor]) -> Arrays:
-    """A batch of one. Whole numbers are 0, which is a valid index."""
+    """Random inputs for a batch of one. Whole numbers are 0, which is a valid index."""
     if not _fit_in_memory(inputs):
         raise InputError(
             f"The model takes {'; '.join(map(str, inputs))}, which is more than the limit of "
@@ -61,16 +64,19 @@ def _fit_in_memory(inputs: Sequence[Tensor]) -> bool:
 
 
 def tolerance_for(outputs: Arrays) -> float:
-    """An engine that narrows float64 must not pass."""
+    """The difference allowed between engines. One that narrows float64 must not pass."""
     return 1e-9 if any(array.dtype == np.float64 for array in outputs.values()) else 1e-3
 
 
-def difference(found: Arrays, expected: Arrays, norm: str = "max") -> float:
-    """As a share of its output's magnitude, by `max` or `rms`. All but floats must be equal."""
+def difference(actual: Arrays, expected: Arrays, norm: str = "max") -> float:
+    """The largest error of any output, as a fraction of its magnitude by `max` or `rms`.
+
+    All but floats must be equal.
+    """
     size = _NORMS[norm]
     worst = 0.0
     for name, wanted in expected.items():
-        output = found.get(name)
+        output = actual.get(name)
         if output is None or output.shape != wanted.shape:
             return math.inf
         finite = np.isfinite(wanted) if wanted.dtype.kind == "f" else np.zeros(wanted.shape, bool)

@@ -18,14 +18,17 @@ _INT8_FLAGS = {  # the best first
 
 
 def integer_instructions() -> str:
-    """The best that this processor has for int8."""
+    """The name of the best instructions that this processor has for int8."""
     flags = _first_core().split()
     names = (name for flag, name in _INT8_FLAGS.items() if flag in flags)
     return next(names, "unknown instructions")
 
 
 def machine_kind() -> list[object]:
-    """The host's name changes with every container, so it counts only where nothing else tells."""
+    """What identifies this kind of machine in the timing cache.
+
+    The host's name changes with every container, so it counts only where nothing else tells.
+    """
     kind = re.findall(r"^(?:model|flags|Features|CPU part).*", _first_core(), re.MULTILINE)
     gpus = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
     models = [path.read_text().partition("\n")[0] for path in gpus]

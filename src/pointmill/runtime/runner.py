@@ -13,21 +13,21 @@ from pointmill.progress import log
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.table import AUTO, engine_name
-from pointmill.runtime.opening import open_first, open_named
 from pointmill.runtime.probes import enlarged_probe
-from pointmill.runtime.session import Session, candidates_for
+from pointmill.runtime.session import Session, candidates_for, open_first, open_named
 from pointmill.runtime.tensors import Arrays, size_of
 from pointmill.runtime.timing_cache import TimingCache
-from pointmill.runtime.trials import CALLS_PER_TRIAL, Trial, fastest, try_engines, verdict
+from pointmill.runtime.trials import CALLS_PER_TRIAL, Trial, fastest, reason_for, try_engines
 
 _LIKELY_GAIN = 0.2  # of the default's time; a trial must cost less than this
 _TOO_SHORT = "it is the default, and the job is too short to repay"
 
 
 class Runner:
-    """It starts on the default engine, and `expect` may move it. Threads may share it.
+    """Runs a model on the engine that was named, or chooses one for `auto`.
 
-    A job is measured in bytes of input, to which an engine's time is taken to be proportional.
+    It starts on the default engine, and `expect` may move it. Threads may share it. A job is
+    measured in bytes of input, to which an engine's time is taken to be proportional.
     """
 
     def __init__(self, artifact: Artifact, engine: str | None, setup: Setup) -> None:
@@ -59,6 +59,7 @@ class Runner:
 
     @property
     def undecided(self) -> bool:
+        """Whether `auto` may still move to another engine."""
         return bool(self._rivals)
 
     def run(self, inputs: Any) -> dict[str, np.ndarray]:
@@ -71,7 +72,7 @@ class Runner:
         """
         with self._lock:
             self._job += size
-            if not self._rivals or self._follow_memory(self._job):
+            if not self._rivals or self._choose_from_cache(self._job):
                 return
             sample = self._probe if sample is None else sample
             if not self._trial_may_pay(sample):
@@ -80,15 +81,15 @@ class Runner:
                 return
             log.info("Timing the engines on this model, which is done once")
             trials, sessions = try_engines(self.session, self._rivals, sample)
-            self._memory.keep(trials)
+            self._timing_cache.save(trials)
             best = fastest(trials)
-            self._settle(sessions[best.engine], verdict(best, trials))
+            self._switch_to(sessions[best.engine], reason_for(best, trials))
 
     def expect_calls(self, calls: int) -> None:
         """Choose from earlier trials, if there are any, for so many calls like theirs."""
         with self._lock:
-            if self._rivals and self._remembered:
-                self._follow_memory(calls * self._remembered[0].size)
+            if self._rivals and self._cached_trials:
+                self._choose_from_cache(calls * self._cached_trials[0].size)
 
     def compare(self, sample: Arrays) -> list[Trial]:
         """Try every engine at more length, whatever it costs, and move to the fastest."""
@@ -96,20 +97,20 @@ class Runner:
             trials, sessions = try_engines(self.session, self._others, sample, effort=5)
             if self._rivals:
                 names = {candidate.name for candidate in (self._default, *self._rivals)}
-                self._memory.keep([trial for trial in trials if trial.engine in names])
+                self._timing_cache.save([trial for trial in trials if trial.engine in names])
             best = fastest(trials)
             self.session, self._rivals = sessions[best.engine], []
-            self.reason = verdict(best, trials)
+            self.reason = reason_for(best, trials)
             return trials
 
-    def keep_to(self, engines: Collection[str]) -> None:
+    def restrict_to(self, engines: Collection[str]) -> None:
         """Let `auto` use only these, or else the default."""
         with self._lock:
             possible = {self.engine, *(rival.name for rival in self._rivals)}
             if possible <= {*engines, self._default.name}:
                 return
             if self.engine != self._default.name:
-                self.session = self.session.stand_in(self._default)
+                self.session = self.session.on_engine(self._default)
             self.reason, self._rivals = "it is the default, and some workers have no other", []
 
     def _trial_may_pay(self, sample: Arrays) -> bool:
@@ -126,9 +127,9 @@ class Runner:
         saved_seconds = saved_calls * size * self._seconds_per_byte
         return saved_seconds > sum(rival.row.start_up for rival in self._rivals)
 
-    def _follow_memory(self, job: float) -> bool:
-        """False if there are no earlier trials, or their winner can no longer be opened."""
-        if not (trials := self._remembered):
+    def _choose_from_cache(self, job: float) -> bool:
+        """Choose by earlier trials. False if there are none, or their winner does not open."""
+        if not (trials := self._cached_trials):
             return False
         best = fastest(trials, job / self._setup.callers)
         in_the_long_run = fastest(trials)
@@ -137,14 +138,14 @@ class Runner:
             return True
         rival = next((rival for rival in self._rivals if rival.name == best.engine), None)
         try:
-            session = self.session.stand_in(rival) if rival else self.session
+            session = self.session.on_engine(rival) if rival else self.session
         except ModelError:
-            self._remembered = []
+            self._cached_trials = []
             return False
-        self._settle(session, verdict(best, trials, "it was timed earlier"))
+        self._switch_to(session, reason_for(best, trials, "it was timed earlier"))
         return True
 
-    def _settle(self, session: Session, reason: str) -> None:
+    def _switch_to(self, session: Session, reason: str) -> None:
         self.session, self.reason, self._rivals = session, reason, []
         log.info("Running on %s: %s.", self.engine, reason)
 
@@ -153,7 +154,7 @@ class Runner:
         return enlarged_probe(self.artifact.require_bundle())
 
     @cached_property
-    def _memory(self) -> TimingCache:
+    def _timing_cache(self) -> TimingCache:
         versions = [(c.name, c.row.version) for c in (self._default, *self._rivals)]
         setup = self._setup
         return TimingCache(
@@ -161,5 +162,5 @@ class Runner:
         )
 
     @cached_property
-    def _remembered(self) -> list[Trial]:
-        return self._memory.recall()
+    def _cached_trials(self) -> list[Trial]:
+        return self._timing_cache.load()

@@ -1,4 +1,4 @@
-"""One form of a model on one engine, with inputs checked and failures explained."""
+"""Opening a model on an engine and running it, with inputs checked and failures explained."""
 
 import re
 import time
@@ -10,10 +10,12 @@ import numpy as np
 
 from pointmill.errors import ModelError, PointmillError
 from pointmill.extras import install_command
+from pointmill.progress import log
 from pointmill.runtime import neo
 from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
-from pointmill.runtime.engines.table import ENGINES, Row
+from pointmill.runtime.engines.table import ENGINES, EngineInfo
 from pointmill.runtime.forms import COMPILED_FORMATS, PADDLE_FORMATS, TREE_FORMATS, Form
 from pointmill.runtime.probes import difference
 from pointmill.runtime.tensors import Arrays, Checker, Tensor
@@ -25,7 +27,9 @@ _CLUTTER = r"(?:Exception from|Check .* failed at|\(at) \S+:\d+[:)]|\[[\d:]+\] \
 
 @dataclass(frozen=True)
 class Candidate:
-    row: Row
+    """An engine, with the form of the model that it would take."""
+
+    row: EngineInfo
     form: Form
 
     @property
@@ -37,15 +41,18 @@ def candidates_for(artifact: Artifact) -> list[Candidate]:
     """Each engine that takes the model, with the first form that it takes; the default first."""
     artifact.require_forms()
     by_engine: dict[str, Candidate] = {}
-    for form, row in product(artifact.forms, ENGINES):
-        if form.format in row.formats:
-            by_engine.setdefault(row.name, Candidate(row, form))
+    for form, info in product(artifact.forms, ENGINES):
+        if form.format in info.formats:
+            by_engine.setdefault(info.name, Candidate(info, form))
     # OpenVINO converts what it reads, so the engine of any of the forms comes before it.
     return sorted(by_engine.values(), key=lambda candidate: candidate.name == "openvino")
 
 
 class OpeningError(ModelError):
-    """`cause` is the message without the model's name. Unpickling passes the whole as `owner`."""
+    """An engine could not open a model.
+
+    `cause` is the message without the model's name. Unpickling passes the whole as `owner`.
+    """
 
     def __init__(self, owner: object, cause: str = "") -> None:
         super().__init__(f"{owner}: {cause}" if cause else owner)
@@ -53,7 +60,10 @@ class OpeningError(ModelError):
 
 
 class Session:
-    """A bundle's session has shown that it gives the output of the trained network."""
+    """One form of a model, open on one engine.
+
+    A bundle's session has shown that it gives the output of the trained network.
+    """
 
     def __init__(self, artifact: Artifact, candidate: Candidate, setup: Setup) -> None:
         started, form = time.perf_counter(), candidate.form
@@ -102,10 +112,11 @@ class Session:
             ) from error
 
     def checked(self, inputs: Any) -> Arrays:
-        """What `run` would give the engine."""
+        """The inputs as `run` would give them to the engine."""
         return {t.name: array for t, array in zip(self.inputs, self._check(inputs), strict=True)}
 
     def verify(self, inputs: Arrays, expected: Arrays) -> None:
+        """Raise unless the outputs are the expected ones, within the bundle's tolerance."""
         manifest = self.artifact.require_bundle().manifest
         error = difference(self.run(inputs), expected, manifest.probe_norm)
         if not error <= manifest.probe_tolerance:
@@ -115,8 +126,11 @@ class Session:
                 f"(it is off by {error:.2g}).",
             )
 
-    def stand_in(self, candidate: Candidate) -> "Session":
-        """The same model and device on another engine. Converters lose the names of outputs."""
+    def on_engine(self, candidate: Candidate) -> "Session":
+        """Open the same model and device on another engine.
+
+        It gets this session's names for the outputs, which converters lose.
+        """
         other = Session(self.artifact, candidate, replace(self._setup, device=self.device))
         if set(other.inputs) != set(self.inputs) or len(other.outputs) != len(self.outputs):
             raise OpeningError(other._owner, f"{other.name} sees other inputs or outputs in it.")
@@ -129,12 +143,66 @@ class Session:
         self._names = names
 
 
+def open_first(
+    artifact: Artifact, candidates: list[Candidate], setup: Setup
+) -> tuple[Candidate, Session, str]:
+    """Open a model on the first installed engine that can run it, and give the reason."""
+    suitable = _on_device(artifact, candidates, setup.device)
+    failures: list[OpeningError] = []
+    for candidate in [c for c in suitable if c.row.installed] or suitable[:1]:
+        try:
+            session = Session(artifact, candidate, setup)
+        except OpeningError as failure:
+            failures.append(failure)
+            continue
+        if not failures:
+            alone = sum(other.row.installed for other in suitable) == 1
+            reason = "no other installed engine takes this model" if alone else "it is the default"
+        else:
+            reason = " ".join(failure.cause for failure in failures).rstrip(".")
+            log.info("Running on %s: %s.", candidate.name, reason)
+        return candidate, session, reason
+    causes = list(dict.fromkeys(failure.cause for failure in failures))
+    absent = [c.name for c in suitable[1:] if not c.row.installed]
+    causes += [f"{name} also takes this format: {install_command(name)}" for name in absent]
+    raise ModelError(" ".join([str(failures[0]), *causes[1:]])) from failures[0].__cause__
+
+
+def open_named(
+    artifact: Artifact, candidates: list[Candidate], name: str, setup: Setup
+) -> tuple[Candidate, Session]:
+    """Open a model on the engine `name`, or raise an error that names those that would do."""
+    others = " or ".join(c.name for c in candidates if c.name != name and "cpu" in c.row.devices)
+    candidate = next((c for c in candidates if c.name == name), None)
+    if candidate is None:
+        formats = " or ".join(form.format for form in artifact.forms)
+        raise ModelError(f"{artifact.path}: {name} does not take {formats} models. Use {others}.")
+    if setup.device.kind not in ("auto", *candidate.row.devices):
+        able = " or ".join(c.name for c in _on_device(artifact, candidates, setup.device))
+        raise ModelError(f"{artifact.path}: {name} cannot run on {setup.device}. Use {able}.")
+    try:
+        return candidate, Session(artifact, candidate, setup)
+    except OpeningError as failure:
+        remedy = f"\nOr choose {others}, which also takes this model." if others else ""
+        raise ModelError(f"{failure}{remedy}") from failure.__cause__
+
+
+def _on_device(artifact: Artifact, candidates: list[Candidate], device: Device) -> list[Candidate]:
+    kind = "cpu" if device.kind == "auto" else device.kind
+    if suitable := [candidate for candidate in candidates if kind in candidate.row.devices]:
+        return suitable
+    raise ModelError(
+        f"{artifact.path}: no engine runs {artifact.forms[0].format} models on {device}. "
+        "Use the CPU."
+    )
+
+
 def _named(tensors: list[Tensor], stem: str) -> list[Tensor]:
     return [replace(t, name=t.name or f"{stem}{number}") for number, t in enumerate(tensors)]
 
 
 def _gist(error: Exception) -> str:
-    """One line, without the engine's stack and the places in its source."""
+    """An engine's error in one line, without its stack and the places in its source."""
     text = str(error).rpartition("Error Message Summary:")[2].partition("Stack trace")[0]
     text = " ".join(re.sub(_CLUTTER, "", text).split()).rstrip(".")
     if isinstance(error, LookupError) or not text:

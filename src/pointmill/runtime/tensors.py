@@ -14,6 +14,8 @@ Shape = tuple[int | None, ...]  # None for an axis of any length
 
 @dataclass(frozen=True)
 class Tensor:
+    """The name, shape and type of one input or output of a model."""
+
     name: str
     shape: Shape | None  # None where the model leaves even the number of axes open
     dtype: str
@@ -23,7 +25,7 @@ class Tensor:
 
 
 def shape_of(lengths: Iterable[object]) -> Shape:
-    """Engines mark an open axis with -1, None or a name."""
+    """A shape with None for each open axis, which engines mark with -1, None or a name."""
     return tuple(int(n) if isinstance(n, int | np.integer) and n >= 0 else None for n in lengths)
 
 
@@ -77,7 +79,10 @@ class Checker:
         return f"The model takes {'; '.join(map(str, self._inputs))}."
 
     def _convert(self, tensor: Tensor, value: Any, dtype: np.dtype) -> np.ndarray:
-        """Python's numbers have no type of their own to lose, so lists are converted."""
+        """Make one input into an array of the model's type.
+
+        Python's numbers have no type of their own to lose, so lists are converted.
+        """
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -89,9 +94,9 @@ class Checker:
             converted = array.astype(dtype)
             if dtype.kind == "f" or np.array_equal(converted, array):
                 return converted
-        found = array.dtype if kind != "O" else f"a {type(value).__name__} of objects"
+        actual = array.dtype if kind != "O" else f"a {type(value).__name__} of objects"
         remedy = f"Convert it with .astype({tensor.dtype!r})." if kind in "biuf" else self._takes()
-        raise InputError(f"Input {tensor.name!r} must be {dtype}, not {found}. {remedy}")
+        raise InputError(f"Input {tensor.name!r} must be {dtype}, not {actual}. {remedy}")
 
     def _check_shape(self, tensor: Tensor, shape: Shape) -> None:
         if (wanted := tensor.shape) is None:
@@ -101,7 +106,7 @@ class Checker:
             if shape[2:] != (width, height):  # which would be a transposed image
                 wanted = batch, channels, None, None
         if len(shape) != len(wanted) or any(
-            length not in (None, found) for length, found in zip(wanted, shape, strict=True)
+            length not in (None, actual) for length, actual in zip(wanted, shape, strict=True)
         ):
             raise InputError(
                 f"Input {tensor.name!r} must have shape {_shape_text(tensor.shape)}, "

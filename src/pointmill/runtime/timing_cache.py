@@ -24,8 +24,8 @@ class TimingCache:
         key = hashlib.sha256(repr([machine_kind(), *conditions]).encode()).hexdigest()
         self._name = f"{key[:32]}.json"
 
-    def recall(self) -> list[Trial]:
-        """Nothing if the entry is damaged, so that the engines are timed again."""
+    def load(self) -> list[Trial]:
+        """The cached trials, or none if the entry is damaged, so that engines are timed again."""
         with suppress(OSError, ValueError):
             if folder := _folder():
                 trials = _TRIALS.validate_json(read_bytes(folder / self._name, MIB))
@@ -33,7 +33,7 @@ class TimingCache:
                     return trials
         return []
 
-    def keep(self, trials: list[Trial]) -> None:
+    def save(self, trials: list[Trial]) -> None:
         if folder := _folder():
             with suppress(PointmillError), atomic_file(folder / self._name) as stream:
                 stream.write(_TRIALS.dump_json(trials, indent=2))

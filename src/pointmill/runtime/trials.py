@@ -22,6 +22,8 @@ _CLEAR_LEAD = 0.97  # of the default's time; a smaller lead may be noise
 
 @dataclass(frozen=True)
 class Trial:
+    """The timing of one engine on one input, and whether it agreed with the default."""
+
     engine: str
     version: str
     device: str | None = None
@@ -32,6 +34,7 @@ class Trial:
     fault: str | None = None  # why the engine cannot be chosen
 
     def time_for(self, size: float) -> float:
+        """The seconds for `size` bytes of input, or infinity if the engine cannot be chosen."""
         if self.fault or self.seconds is None:
             return math.inf
         return self.seconds * size / max(self.size, 1)
@@ -40,7 +43,10 @@ class Trial:
 def try_engines(
     default: Session, rivals: Sequence[Candidate], sample: Arrays, effort: int = 1
 ) -> tuple[list[Trial], dict[str, Session]]:
-    """A trial of each, the default's first, and by name the sessions of those that ran."""
+    """Time the default and each rival, and compare their outputs.
+
+    It gives the trials, the default's first, and by name the sessions of those that ran.
+    """
     expected = default.run(sample)
     bundle = default.artifact.bundle
     tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected)
@@ -51,7 +57,7 @@ def try_engines(
     for rival in rivals:
         started = time.perf_counter()
         try:
-            session = default.stand_in(rival)
+            session = default.on_engine(rival)
             error = difference(session.run(sample), expected, norm)
         except PointmillError as failure:
             cause = failure.cause if isinstance(failure, OpeningError) else str(failure)
@@ -73,13 +79,16 @@ def try_engines(
 
 
 def time_sessions(sessions: Sequence[Session], inputs: Arrays, effort: int = 1) -> list[float]:
-    """Seconds for a call. They take turns, so that a busy moment does not count against one."""
+    """The seconds for one call of each session.
+
+    They take turns, so that a busy moment does not count against one.
+    """
     rounds = [[_median_call(s, inputs) for s in sessions] for _ in range(_ROUNDS * effort)]
     return [min(medians) for medians in zip(*rounds, strict=True)]
 
 
 def fastest(trials: Sequence[Trial], job: float | None = None) -> Trial:
-    """Call for call or, for a job of so many bytes, with the time that a rival takes to start."""
+    """The fastest trial per call or, for a `job` of so many bytes, with start-up included."""
 
     def seconds(trial: Trial) -> float:
         running = trial.time_for(job or 1)
@@ -90,7 +99,7 @@ def fastest(trials: Sequence[Trial], job: float | None = None) -> Trial:
     return min(trials, key=seconds)
 
 
-def verdict(best: Trial, trials: Sequence[Trial], how: str = "it was timed") -> str:
+def reason_for(best: Trial, trials: Sequence[Trial], how: str = "it was timed") -> str:
     """The reason for choosing `best`."""
 
     def milliseconds(trial: Trial) -> str:
@@ -115,7 +124,10 @@ def _median_call(session: Session, inputs: Arrays) -> float:
 
 
 def _await_rest() -> None:
-    """An engine's idle threads spin for a while after a call, and would slow the next engine."""
+    """Wait until the process is idle.
+
+    An engine's idle threads spin for a while after a call, and would slow the next engine.
+    """
     for _ in range(_MOST_PAUSES):
         used = time.process_time()
         time.sleep(_PAUSE)

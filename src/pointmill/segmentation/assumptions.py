@@ -28,6 +28,7 @@ _FEWEST_FOR_DEGREES, _FEWEST_POINTS, _MOST_POINTS = 100, 2_000, 60_000  # to jud
 _SPARSEST = 0.02  # points per square metre
 _SMALLEST_SURVEY = 20.0  # metres
 _RETURN_ODDS, _SHAPE_ODDS = 3.0, 5.0  # that a survey is upside down, at which it is stopped
+_CROWDED = 0.08  # the fraction of cells that holds half the points; from the air it is over 0.15
 _COARSEST_STEP = 5.0  # metres between the positions that a file can store
 
 
@@ -97,7 +98,10 @@ def _check_spacing(sample: PointCloud, sides: np.ndarray, source: Source, sparse
 
 
 def _check_up(sample: PointCloud, source: Source) -> None:
-    """An axis that the file states is doubted only if its pulses would have gone upwards."""
+    """Refuse a cloud that seems to lie on its side or upside down.
+
+    An axis that the file states is doubted only if its pulses would have gone upwards.
+    """
     is_map = source.crs.wkt or source.crs.up or source.units.horizontal == DEGREE
     axis = 2 if is_map else upright_axis(sample.xyz)
     xyz, odds = np.roll(sample.xyz, 2 - axis, axis=1), 1.0
@@ -122,19 +126,15 @@ def _check_up(sample: PointCloud, source: Source) -> None:
     )
 
 
-_FEWEST_POINTS = 2_000  # to judge by
-_CROWDED = 0.08  # the share of cells that holds half of the points; from the air it is over 0.15
-
-
-def unfamiliar(survey: TiledCloud) -> str | None:
-    """What sets a loaded survey apart, as the end of a sentence about its file."""
-    spec, points = survey.spec, len(survey.positions)
+def unfamiliar(cloud: TiledCloud) -> str | None:
+    """How a loaded cloud differs from the model's data, as the end of a sentence about it."""
+    spec, points = cloud.spec, len(cloud.positions)
     if spec.sensor != "aerial" or points < _FEWEST_POINTS:
         return None
-    counts = np.sort(group_by_square(survey.sample, survey.raster.cell).counts)[::-1]
+    counts = np.sort(group_by_square(cloud.sample, cloud.raster.cell).counts)[::-1]
     if np.searchsorted(counts.cumsum(), counts.sum() / 2) < _CROWDED * len(counts):
         return "looks like a scan from the ground, and the model is for aerial surveys"
-    (least, most), density = spec.densities, (points + survey.borrowed) / survey.raster.area()
+    (least, most), density = spec.densities, (points + cloud.halo_points) / cloud.raster.area()
     if not least <= density <= most:
         return f"has {density:.3g} points per m², and the model is for {least:.2g} to {most:.0f}"
     return None

@@ -33,19 +33,22 @@ from pointmill.segmentation.terrain_error import TerrainComparison
 
 def compare_folder(
     classified: Path,
-    answers: dict[Path, Path | None],
+    copies: dict[Path, Path | None],
     hints: Hints,
     threads: int,
     ground: Sequence[int],
 ) -> list[FileReport]:
-    """`answers` has the `partners`, and `ground` the codes that make the terrain, if any."""
+    """Compare each labelled file with its classified copy, going on past bad files.
+
+    `copies` is from `classified_copies`. `ground` has the codes that make the terrain, if any.
+    """
     reports = []
-    with meter("Comparing", len(answers)) as bar:
-        for path, match in answers.items():
+    with meter("Comparing", len(copies)) as bar:
+        for path, match in copies.items():
             try:
                 if match is None:
                     raise PointmillError(f"{path}: {classified} has no file of this name. Add it.")
-                files = open_cloud(path, hints), open_answers(match, path, hints)
+                files = open_cloud(path, hints), open_classified(match, path, hints)
                 with closing(TerrainComparison(ground, ground)) as terrains:
                     reports.append(_compare(*files, terrains, threads))
             except PointmillError as error:
@@ -56,39 +59,43 @@ def compare_folder(
 
 
 def holds_results(path: Path) -> bool:
+    """Whether a path is a classified file, or a folder that has some."""
     if not path.is_dir():
         return is_cloud(path) or path.suffix.lower() == LABEL_SUFFIX
     return bool(clouds_in(path) or label_results_in(path))
 
 
-def partners(classified: Path, references: list[Path]) -> dict[Path, Path | None]:
-    """The classified copy of each: the one of its name, or of its stem in another format."""
+def classified_copies(classified: Path, references: list[Path]) -> dict[Path, Path | None]:
+    """The copy of each reference: the file of its name, or of its stem in another format."""
     if not classified.is_dir() and len(references) == 1:
         return {references[0]: classified}
     candidates = clouds_in(classified) if classified.is_dir() else [classified]
     by_name = {path.stem.casefold(): path for path in candidates} | {p.name: p for p in candidates}
     labels = label_results_in(classified)
 
-    def partner(path: Path) -> Path | None:
-        if found := label_result_of(path, labels):
-            return found
+    def copy_of(path: Path) -> Path | None:
+        if labels_file := label_result_of(path, labels):
+            return labels_file
         names = path.name, result_name(path), path.stem.casefold()
         return next((by_name[name] for name in names if name in by_name), None)
 
-    return {path: partner(path) for path in references}
+    return {path: copy_of(path) for path in references}
 
 
-def classes_for(answers: dict[Path, Path | None]) -> Classes | None:
-    """Those of the one model that wrote these results or, failing that, of the benchmark."""
-    results = [result for result in answers.values() if result]
+def classes_for(copies: dict[Path, Path | None]) -> Classes | None:
+    """The classes of the one model that wrote these results or else of the benchmark."""
+    results = [result for result in copies.values() if result]
     schemes = {classes_behind(result) for result in results}
     if len(schemes) == 1 and (classes := schemes.pop()):
         return classes
-    return Classes.of(SEMANTIC_KITTI) if all(map(sequence_of, answers)) else None
+    return Classes.of(SEMANTIC_KITTI) if all(map(sequence_of, copies)) else None
 
 
 def classes_in_pairs(pairs: np.ndarray, las: bool) -> Classes:
-    """One for each code of the reference. Vegetation is one, unless both sides have its layers."""
+    """One class for each code of the reference.
+
+    Vegetation is one class, unless both sides have its layers.
+    """
     classes = classes_in(pairs.sum(axis=1), las).as_dict()
     layers = [np.count_nonzero(pairs.sum(axis=side)[[*VEGETATION_LAYERS]]) for side in (0, 1)]
     if not las or min(layers) > 1 or not layers[1]:
@@ -98,8 +105,11 @@ def classes_in_pairs(pairs: np.ndarray, las: bool) -> Classes:
     return Classes.of(dict(sorted(merged.items(), key=lambda item: item[1][0])))
 
 
-def open_answers(path: Path, reference: Path, hints: Hints) -> Source:
-    """A copy may still have the true labels, beside the classes that it was given."""
+def open_classified(path: Path, reference: Path, hints: Hints) -> Source:
+    """Open a classified copy, to read the classes that it was given.
+
+    A copy may still have the true labels, beside the classes that it was given.
+    """
     if path.suffix.lower() == LABEL_SUFFIX:
         scan = SweepFile(Original(reference), hints.columns, labels=path)
         return Source(scan, replace(hints, label_field="label"))
@@ -144,10 +154,10 @@ def _side_by_side(
     left: Iterator[PointCloud], right: Iterator[PointCloud]
 ) -> Iterator[tuple[PointCloud, PointCloud]]:
     """Pieces of equal length from two streams of equally many points."""
-    spare = next(right)
+    rest = next(right)
     for chunk in left:
         while len(chunk):
-            spare = spare or next(right)
-            count = min(len(chunk), len(spare))
-            yield chunk[:count], spare[:count]
-            chunk, spare = chunk[count:], spare[count:]
+            rest = rest or next(right)
+            count = min(len(chunk), len(rest))
+            yield chunk[:count], rest[:count]
+            chunk, rest = chunk[count:], rest[count:]

@@ -34,7 +34,7 @@ _USUAL_RATIO = 4
 
 
 class Network(Settings):
-    """The lists have one entry per level.
+    """The settings of a segmentation network. The lists have one entry per level.
 
     Each level doubles the voxel size or, with `subsampling`, keeps one point in so many.
     """
@@ -130,6 +130,8 @@ class InputFields(Settings):
 
 
 class SegmentationData(Data):
+    """The `data` section of a segmentation config."""
+
     classes: Annotated[dict[str, Codes], BeforeValidator(_checked)] | None = None  # from the data
     sensor: Literal["aerial", "spinning"] = "aerial"
     density: PositiveFloat | None = None  # points per square metre; from the data
@@ -139,7 +141,9 @@ class SegmentationData(Data):
 
 
 class Augmentation(Settings):
-    thinning: Share = 0.1  # the least share of its points that a crop keeps
+    """The random changes that are made to each training crop."""
+
+    thinning: Share = 0.1  # the least fraction of its points that a crop keeps
     rotate: bool = True
     mirror: bool = True
     scale: Share = 0.2  # the most that widths change
@@ -157,6 +161,8 @@ NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
 
 
 class SegmentationTraining(Training):
+    """The training settings of a segmentation config."""
+
     crop_cells: int = Field(default=2, ge=1, le=4096)  # along a side; a cell is 16 voxels wide
     crop_points: int | None = Field(default=None, ge=1, le=10**8)  # only so many, from the middle
     scored_points: PositiveInt = 3000  # per crop; neighbouring points teach much the same
@@ -170,6 +176,8 @@ class SegmentationTraining(Training):
 
 
 class SegmentationExperiment(Experiment):
+    """A whole segmentation config."""
+
     NETWORKS = tuple(PRESETS)
 
     task: Literal["segmentation"] = "segmentation"

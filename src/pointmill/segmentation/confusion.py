@@ -16,7 +16,7 @@ def count_pairs(reference: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Scores:
-    """Percentages over the points whose reference code is in a class.
+    """IoU and other scores, in percent, over the points whose reference code is in a class.
 
     A class that the reference lacks has no IoU, and stays out of the mean.
     """
@@ -27,7 +27,10 @@ class Scores:
 
     @classmethod
     def of(cls, pairs: np.ndarray, reference: Classes, predicted: Classes) -> "Scores":
-        """The two schemes have the same names in the same order, and may differ in codes."""
+        """Make the confusion matrix from 256 x 256 counts of codes.
+
+        The two schemes have the same names in the same order, and may differ in codes.
+        """
         named = predicted.totals(pairs.T).T
         by_code = np.column_stack([named, pairs.sum(axis=1) - named.sum(axis=1)])
         codes = np.flatnonzero((reference.index_of_code == IGNORED) & by_code.any(axis=1))
@@ -40,8 +43,8 @@ class Scores:
     @property
     def iou(self) -> dict[str, float | None]:
         present = self.confusion.sum(axis=1)
-        found = self.confusion.sum(axis=0)[:-1]
-        return self._hits_over(np.where(present, present + found - np.diag(self.confusion), 0))
+        predicted = self.confusion.sum(axis=0)[:-1]
+        return self._hits_over(np.where(present, present + predicted - np.diag(self.confusion), 0))
 
     @property
     def precision(self) -> dict[str, float | None]:

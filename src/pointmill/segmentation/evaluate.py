@@ -21,17 +21,18 @@ from pointmill.runtime.bundle import find_bundle, is_built_in
 from pointmill.runtime.engines.table import engine_name
 from pointmill.segmentation.batch.job import FileReport, pool_pairs
 from pointmill.segmentation.batch.run import run_batch
+from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.comparison import (
     classes_for,
     classes_in_pairs,
+    classified_copies,
     compare_folder,
     holds_results,
-    open_answers,
-    partners,
+    open_classified,
 )
 from pointmill.segmentation.confusion import Scores
 from pointmill.segmentation.datasets.splits import evaluation_files
-from pointmill.segmentation.inference import Classifier, Options
+from pointmill.segmentation.inference import Options
 from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.report import PointReportData
 from pointmill.segmentation.spec import SegmentationSpec
@@ -73,7 +74,7 @@ def _plain(error: TerrainError | None) -> dict[str, float] | None:
     return asdict(error) if error else None
 
 
-def score_points(
+def evaluate_points(
     model: PathLike,
     data: PathLike,
     *,
@@ -105,51 +106,57 @@ def score_points(
     hints = Hints.of(units, columns, label_field, labelled=True, up=up, crs=crs)
     cores = threads or allowed_cores()
     on_disk = find_bundle(path) is None or (is_built_in(path) and os.fspath(model) != path.name)
-    if on_disk and holds_results(path):
+    if on_disk and holds_results(path):  # compare the files as they are
         if save is not None:
             raise PointmillError(f"{path}: these files are classified already. Leave out --save.")
-        classifier, answers = None, partners(path, paths)
-        known, las = given or classes_for(answers), _has_las_codes(paths[0], hints)
+        classifier, classified = None, classified_copies(path, paths)
+        known, las = given or classes_for(classified), _has_las_codes(paths[0], hints)
         ground = _ground_codes(known) if known else [GROUND] if las else []
-        reports = compare_folder(path, answers, hints, cores, ground)
+        reports = compare_folder(path, classified, hints, cores, ground)
         reference = predicted = known or classes_in_pairs(pool_pairs(reports), las)
-    else:
+    else:  # classify them as `predict` does, and count how their codes change
         artifact = Artifact.open(path)
         predicted = SegmentationSpec.of(artifact.require_bundle()).scheme
         reference = _align(given, predicted) if given else predicted
         _check_labels_first(data, paths, hints, cores, reference, required)
-        # Keeping a code that is scored would hand the model its answers.
-        asked = Keep.of(keep)
-        codes = {*asked.codes, *(reference.noise_codes if asked.usual else ())}
-        kept = Keep(tuple(sorted(c for c in codes if reference.index_of_code[c] < 0)), usual=False)
         ground = () if predicted.ground is None else reference.codes[predicted.ground]
-        where = engine_name(engine), device, threads
-        options = Options(*where, tile_size, kept, hints, reference_ground=tuple(ground))
+        options = Options(
+            keep=_unscored_only(Keep.of(keep), reference),
+            engine=engine_name(engine),
+            device=device,
+            threads=threads,
+            tile_size=tile_size,
+            hints=hints,
+            reference_ground=tuple(ground),
+        )
         classifier = Classifier(artifact, options)
         reports = list(run_batch(classifier, paths, save, scheduler, overwrite).files)
-        answers = {file.input: file.output for file in reports}
+        classified = {file.input: file.output for file in reports}
 
-    evaluation = _evaluation(data, reports, reference, predicted, required)
+    evaluation = _pool_scores(data, reports, reference, predicted, required)
     if report:
-        report.write(_findings(evaluation, predicted, classifier, answers, hints, cores))
+        report.write(_report_data(evaluation, predicted, classifier, classified, hints, cores))
     return evaluation
 
 
-def _evaluation(
+def _pool_scores(
     data: PathLike,
     reports: list[FileReport],
     reference: Classes,
     predicted: Classes,
     required: list[str],
 ) -> Evaluation:
+    """Score each file and all of them together, and warn of what the means leave out."""
     failed = {report.input: report.error for report in reports if report.error}
     if len(failed) == len(reports):
         raise AlreadyReportedError(next(iter(failed.values())))
     pairs = pool_pairs(reports)
-    found = pairs.sum(axis=1)
-    _require_labels(data, found, _lack(found, reference, required))
+    code_counts = pairs.sum(axis=1)
+    _require_labels(data, code_counts, _missing_labels(code_counts, reference, required))
     expected = [bool(set(codes) - set(reference.noise_codes)) for codes in reference.codes]
-    if absent := ", ".join(np.array(reference.names)[(reference.totals(found) == 0) & expected]):
+    if absent := ", ".join(
+        np.array(reference.names)[(reference.totals(code_counts) == 0) & expected]
+    ):
         log.warning("%s has no %s, which the mean leaves out.", data, absent)
     files = {r.input: Scores.of(r.pairs, reference, predicted) for r in reports if not r.error}
     terrains = {report.input: report.terrain for report in reports if report.terrain}
@@ -167,23 +174,26 @@ def _evaluation(
     )
 
 
-def _findings(
+def _report_data(
     evaluation: Evaluation,
     predicted: Classes,
     classifier: Classifier | None,
-    answers: dict[Path, Path | None],
+    classified: dict[Path, Path | None],
     hints: Hints,
     threads: int,
 ) -> PointReportData:
-    """`answers` has the classified copy of each file, unless the `classifier` saved none."""
+    """Gather what the report shows.
+
+    `classified` has the classified copy of each file, unless the `classifier` saved none.
+    """
     files = worst_first(evaluation.files)
     worst = {path: scores for path, scores in files[:MOST_PICTURED] if scores.points}
-    copies = {path: copy for path in worst if (copy := answers[path])}
+    copies = {path: copy for path in worst if (copy := classified[path])}
     if classifier and not copies:
         codes = classify_again(classifier, list(worst), list(evaluation.files))
     else:
         codes = [
-            codes_in(open_answers(copy, path, hints), threads) for path, copy in copies.items()
+            codes_in(open_classified(copy, path, hints), threads) for path, copy in copies.items()
         ]
     tiles = [
         tile_of(open_cloud(path, hints), scores, own, predicted, threads)
@@ -192,6 +202,12 @@ def _findings(
     named = [(path.name, scores) for path, scores in files]
     failed = list(evaluation.failed.values())
     return PointReportData(evaluation, tiles, named, evaluation.terrain, failed)
+
+
+def _unscored_only(keep: Keep, reference: Classes) -> Keep:
+    """The codes to keep, less the scored ones, which would hand the model its answers."""
+    codes = {*keep.codes, *(reference.noise_codes if keep.usual else ())}
+    return Keep(tuple(sorted(c for c in codes if reference.index_of_code[c] < 0)), usual=False)
 
 
 def _has_las_codes(path: Path, hints: Hints) -> bool:
@@ -204,22 +220,22 @@ def _ground_codes(classes: Classes) -> Sequence[int]:
     return () if classes.ground is None else classes.codes[classes.ground]
 
 
-def _lack(found: np.ndarray, classes: Classes, required: list[str]) -> str | None:
-    """What data with these points by code lacks for being scored, if anything."""
-    totals = dict(zip(classes.names, classes.totals(found), strict=True))
+def _missing_labels(code_counts: np.ndarray, classes: Classes, required: list[str]) -> str | None:
+    """What data with these counts by code lacks for being scored, if anything."""
+    totals = dict(zip(classes.names, classes.totals(code_counts), strict=True))
     if not any(totals.values()) or not (
-        label_codes(found, classes.follows_las) or all(totals.values())
+        label_codes(code_counts, classes.follows_las) or all(totals.values())
     ):
         return "no point has a label to score"
     absent = (name for name in totals if name.casefold() in required and not totals[name])
     return next((f"no point is in class {name}" for name in absent), None)
 
 
-def _require_labels(data: PathLike, found: np.ndarray, lack: str | None) -> None:
-    if lack:
-        codes = ", ".join(map(str, np.flatnonzero(found))) or "none"
+def _require_labels(data: PathLike, code_counts: np.ndarray, missing: str | None) -> None:
+    if missing:
+        codes = ", ".join(map(str, np.flatnonzero(code_counts))) or "none"
         raise PointmillError(
-            f"{data}: {lack} (codes found: {codes}). "
+            f"{data}: {missing} (codes found: {codes}). "
             "Give labelled files. Name their codes with --class NAME=CODE, and an unusual field "
             "with --label-field."
         )
@@ -233,15 +249,18 @@ def _check_labels_first(
     classes: Classes,
     required: list[str],
 ) -> None:
-    """Read only until labels turn up, and each class that the user gave codes for."""
-    found, lack = np.zeros(256, np.int64), None
+    """Refuse unlabelled data before classifying any of it.
+
+    It reads only until labels turn up, and each class that the user gave codes for.
+    """
+    code_counts, missing = np.zeros(256, np.int64), None
     for path in paths:
         with suppress(PointmillError):  # the batch reports it
             for chunk in open_cloud(path, hints).chunks(["classification"], threads):
-                found += np.bincount(class_codes(chunk), minlength=256)
-                if not (lack := _lack(found, classes, required)):
+                code_counts += np.bincount(class_codes(chunk), minlength=256)
+                if not (missing := _missing_labels(code_counts, classes, required)):
                     return
-    _require_labels(data, found, lack)
+    _require_labels(data, code_counts, missing)
 
 
 def _align(given: Classes, model: Classes) -> Classes:

@@ -47,13 +47,13 @@ def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
 
 
 def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
-    """Raise unless the graph takes what the spec makes, and gives a logit for each class."""
+    """Check that the graph takes what the spec makes, and gives a logit for each class."""
     points, levels = feature_widths(spec)
     wanted = {"points": points, "neighbours0": spec.network.neighbours, OUTPUT: len(spec.classes)}
     wanted |= {f"features{level}": width for level, width in enumerate(levels)}
     tensors = bundle.manifest.inputs + bundle.manifest.outputs
-    found = {tensor.name: tensor.shape[-1] for tensor in tensors if tensor.shape}
-    if not wanted.items() <= found.items() or f"features{len(levels)}" in found:
+    actual = {tensor.name: tensor.shape[-1] for tensor in tensors if tensor.shape}
+    if not wanted.items() <= actual.items() or f"features{len(levels)}" in actual:
         raise bundle.damaged("its spec does not fit its graph")
 
 
@@ -82,7 +82,10 @@ def _grid_levels(voxels: Voxels, spec: SegmentationSpec) -> Inputs:
 
 
 def _random_levels(voxels: Voxels, spec: SegmentationSpec) -> Inputs:
-    """The draw is a hash of each voxel's place, so the same cloud always gets the same levels."""
+    """Make the coarser levels by random sampling.
+
+    The draw is a hash of each voxel's place, so the same cloud always gets the same levels.
+    """
     draws = (voxels.cells.astype(np.uint64) * _PRIMES).sum(axis=1)
     draws = (draws ^ draws >> np.uint64(29)) * _PRIMES[0]
     inputs, xyz, size = {}, voxels.centroids, spec.voxel_size
@@ -117,7 +120,10 @@ def _level_indexed(name: str) -> int | None:
 
 
 def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.ndarray:
-    """Lengths are squashed into -1 to 1, each with the scale at which it reaches a half."""
+    """The features of each point.
+
+    Lengths are squashed into -1 to 1, each with the scale at which it reaches a half.
+    """
     size, surface = spec.voxel_size, np.searchsorted(spec.context_windows[:-1], _STEADY_WINDOW)
     coarse, middle, fine, gradient, depth = local_heights(
         patch.xyz, tuple(size * cells for cells in _PLANE_CELLS), patch.heights[surface] < -_SUNKEN

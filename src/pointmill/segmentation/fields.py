@@ -19,7 +19,10 @@ _LEVEL = 2**15  # the packed height of the sensor
 
 
 def _pack_logarithm(values: np.ndarray) -> np.ndarray:
-    """Any scale fits, be it 0 to 1 or 0 to 65,535; only ratios reach the network."""
+    """Pack values as logarithms.
+
+    Any scale fits, be it 0 to 1 or 0 to 65,535; only ratios reach the network.
+    """
     steps = np.log2(np.fmax(values.astype(np.float32), 2.0**-32)) * _STEPS_PER_DOUBLING
     return np.minimum(steps + 2**15, 2**16 - 1).astype(np.uint16)
 
@@ -33,7 +36,7 @@ def _doublings(packed: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 def _intensity(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
-    """Relative to the surroundings, since scales differ a hundredfold between surveys."""
+    """Intensity relative to the surroundings, since scales differ a hundredfold by survey."""
     known = packed[:, 0] > 0
     return [_doublings(packed[:, 0], usual) * known, known]
 
@@ -67,6 +70,8 @@ _FROM_XYZ: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class InputField:
+    """How one field is read from a cloud, packed for storage, and made into features."""
+
     sources: tuple[str, ...]  # names in a `PointCloud`, one packed column each
     pack: Callable[[np.ndarray], np.ndarray]
     unpack: Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
@@ -113,7 +118,7 @@ class FieldLayout:
         return np.ascontiguousarray(packed[:, self.packed["intensity"].start])
 
     def unpack(self, packed: np.ndarray, usual_brightness: np.ndarray) -> np.ndarray:
-        """`width` x N features."""
+        """Turn packed values into `width` x N features."""
         features = np.empty((self.width, len(packed)), np.float32)
         for name, rows in self.features.items():
             features[rows] = _FIELDS[name].unpack(packed[:, self.packed[name]], usual_brightness)

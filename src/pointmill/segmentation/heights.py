@@ -22,7 +22,10 @@ _TILES_AHEAD = 64
 
 
 def vegetation_limits(given: bool | str | Sequence[float]) -> tuple[float, float] | None:
-    """From True, or from the tops of low and of medium vegetation, as numbers or as `0.5,2`."""
+    """The heights at which to split vegetation, or None for False.
+
+    `given` is True, or the tops of low and of medium vegetation, as numbers or as `0.5,2`.
+    """
     if isinstance(given, bool):
         return USUAL_LAYERS if given else None
     with suppress(TypeError, ValueError):
@@ -47,40 +50,43 @@ def require_classes(classes: Classes, split: bool) -> None:
 
 
 def measure_heights(
-    survey: TiledCloud,
+    cloud: TiledCloud,
     labels: Spill,
     kept: KeptCodes,
     heights: Spill,
     pool: Executor,
     tick: Callable[[], None],
 ) -> None:
-    """Fills `heights`, in metres. Both it and the class indices in `labels` go by slot.
+    """Fill `heights` with each point's height above the ground, in metres.
 
-    `tick` may raise to stop the work.
+    Both it and the class indices in `labels` go by slot. `tick` may raise to stop the work.
     """
-    cores, index = survey.store.cores, survey.spec.scheme.ground
+    cores, index = cloud.store.cores, cloud.spec.scheme.ground
 
     def measure(tile: Square) -> None:
         xyz = cores.xyz.gather(runs := cores.runs[tile])
         heights.scatter(runs, xyz[:, 2] - ground.heights(tile, xyz)[0])
 
-    with closing(Ground(survey.store.size)) as ground:
+    with closing(Ground(cloud.store.size)) as ground:
         for runs in cores.pieces():
-            codes, found = cores.values.gather(runs)[:, -1], class_indices(labels.gather(runs))
-            is_ground = np.where(kept.stays[codes], kept.is_ground[codes], found == index)
+            codes, predicted = cores.values.gather(runs)[:, -1], class_indices(labels.gather(runs))
+            is_ground = np.where(kept.stays[codes], kept.is_ground[codes], predicted == index)
             ground.add(cores.xyz.gather(runs)[is_ground])
         ground.squares()
-        with closing(map_ahead(pool, measure, survey.tiles(), _TILES_AHEAD)) as done:
+        with closing(map_ahead(pool, measure, cloud.tiles(), _TILES_AHEAD)) as done:
             for _ in done:
                 tick()
 
 
 def class_indices(rows: np.ndarray) -> np.ndarray:
-    """From indices, or from rows of scores."""
+    """The class index of each point, from indices or from rows of scores."""
     return np.asarray(rows.argmax(axis=1)) if rows.ndim > 1 else rows
 
 
 def split_vegetation(codes: np.ndarray, heights: np.ndarray, limits: Sequence[float]) -> np.ndarray:
-    """A plant with no ground within reach counts as high."""
+    """Recode vegetation as low, medium or high.
+
+    A plant with no ground within reach counts as high.
+    """
     layers = np.array(VEGETATION_LAYERS, np.uint8)[np.searchsorted(limits, heights, "right")]
     return np.where(np.isin(codes, VEGETATION_LAYERS), layers, codes)

@@ -1,48 +1,46 @@
-"""Classifying one cloud of any size: read it into tiles, run them, and put the answers in order."""
+"""Classifying one cloud of any size: read it into tiles, run them, and put the results in order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import CONFIDENCE, HEIGHT, NOISE_CODES
-from pointmill.errors import FormatError, PointmillError
+from pointmill.cloud import CONFIDENCE, HEIGHT
+from pointmill.errors import FormatError
 from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.progress import log
-from pointmill.runtime.artifact import Artifact
-from pointmill.runtime.device import Device
-from pointmill.runtime.engines.protocol import Setup
-from pointmill.runtime.runner import Runner
-from pointmill.runtime.tensors import Arrays, size_of
+from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import unfamiliar, vetted
-from pointmill.segmentation.confusion import count_pairs
-from pointmill.segmentation.features import OUTPUT, check_graph, feature_widths, network_inputs
+from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
+from pointmill.segmentation.postprocessing import AddedFields, decode_chunk, gather_scores
+from pointmill.segmentation.postprocessing import ChunkPrediction as ChunkPrediction
 from pointmill.segmentation.spec import SegmentationSpec, spec_for
 from pointmill.segmentation.terrain_error import TerrainComparison, TerrainError
-from pointmill.segmentation.tiling import Chunk, Halo, TiledCloud, fields_to_read
+from pointmill.segmentation.tiling import Halo, TiledCloud, fields_to_read
 from pointmill.spill import Spill, require_scratch
+from pointmill.storage import require_space
 from pointmill.threads import map_ahead, thread_count
 
-Advance = Callable[[float], None]
+Advance = Callable[[float], None]  # reports progress in points, and may raise to stop the work
 
-
-_READING_SHARE = 0.3  # of the time on a cloud, for the progress bar
+_READING_FRACTION = 0.3  # of the time on a cloud, for the progress bar
 _CERTAIN = 1e4  # a logit
 _TILE_POINTS, _MOST_HALVINGS = 250_000, 2
 
 
 @dataclass(frozen=True)
 class Options:
-    """All that a classifier is made from but its model, small enough to send to a worker."""
+    """The settings of a classifier, without its model: small enough to send to a worker."""
 
     engine: str = "auto"
     device: str | None = None
@@ -57,51 +55,19 @@ class Options:
 
 
 @dataclass(frozen=True)
-class AddedFields:
-    """The names under which one file gets each of these. There may be none."""
-
-    confidence: list[str]
-    height: list[str]
-
-    def __bool__(self) -> bool:
-        return bool(self.confidence or self.height)
-
-
-@dataclass(frozen=True)
-class ChunkPrediction:
-    """For one chunk of the source, in its order."""
-
-    before: np.ndarray  # the codes that the points came with
-    codes: np.ndarray
-    classified: np.ndarray  # indices of the points that were given a class
-    scores: np.ndarray | None  # one row for each of `classified`
-    added: Update  # the fields that the options ask for
-
-    def update(self) -> Update:
-        return {"classification": self.codes, **self.added}
-
-    def count_changes(self) -> np.ndarray:
-        return count_pairs(self.before[self.classified], self.codes[self.classified])
-
-
-@dataclass(frozen=True)
 class Classification:
+    """A cloud whose classification is under way, with the writer of its classified copy."""
+
     answers: Iterator[ChunkPrediction]  # each comes as soon as its tiles are done
     write: Writer
-    terrain_error: Callable[[], TerrainError | None]  # once the answers have run out
-
-
-def gather_scores(answers: Iterable[ChunkPrediction], points: int, classes: int) -> np.ndarray:
-    """Rows are 0 for the points that were left alone."""
-    scores, start = np.zeros((points, classes), np.float32), 0
-    for answer in answers:
-        scores[start + answer.classified.astype(np.intp)] = answer.scores
-        start += len(answer.codes)
-    return scores
+    terrain_error: Callable[[], TerrainError | None]  # once every chunk has been taken
 
 
 class TiledInference:
-    """Its threads each take whole tiles, geometry and network alike, so none waits for another."""
+    """Classifies a cloud of any size, tile by tile, in bounded memory.
+
+    Each thread takes whole tiles, geometry and network alike, so none waits for another.
+    """
 
     def __init__(
         self, spec: SegmentationSpec, run: Callable[[Arrays], Arrays], options: Options
@@ -124,7 +90,7 @@ class TiledInference:
             source.check_output(target, self.spec.scheme.written.tolist())
 
     def added_fields(self, source: Source) -> AddedFields:
-        """Those that the options ask for, and those of an earlier result, which would be stale."""
+        """The fields to write: those asked for, and an earlier result's, which would be stale."""
 
         def names(ours: str, asked: bool) -> list[str]:
             if asked:
@@ -138,15 +104,16 @@ class TiledInference:
     def classify(
         self,
         source: Source,
-        loans: Iterable[Halo],
+        halos: Iterable[Halo],
         advance: Advance,
         *,
         lines: Sequence[Source] = (),
         scores: bool = False,
     ) -> Iterator[Classification]:
-        """`advance` hears of `source.count` points in all, and may raise to stop the work.
+        """Read a cloud into tiles, and run them while the caller takes the chunks' predictions.
 
-        `loans` come from adjacent files, and `lines` are the flight lines that overlap this one.
+        `halos` come from adjacent files, and `lines` are the flight lines that overlap this one.
+        `advance` hears of `source.count` points in all, and may raise to stop the work.
         """
         fields, hidden = fields_to_read(self.spec), self.kept.hidden
         reading = source.reading(fields, self.threads)
@@ -154,46 +121,51 @@ class TiledInference:
         added = self.added_fields(source)
         scores |= bool(added.confidence)
         spec = spec_for(source, self.spec, self.threads, lines)
-        survey = TiledCloud(spec, self._tile_size_for(source, spec), spec.margin)
+        cloud = TiledCloud(spec, self._tile_size_for(source, spec), spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
-        size = survey.scratch_bytes(source.count) + source.reader.scratch_bytes()
+        size = cloud.scratch_bytes(source.count) + source.reader.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
-        with closing(survey), closing(results):
-            for points in survey.load(chunks, hidden, self.pool, self.threads):
-                advance(points * _READING_SHARE)
-            survey.require_fields(source.name)
+        with closing(cloud), closing(results):
+            for points in cloud.load(chunks, hidden, self.pool, self.threads):
+                advance(points * _READING_FRACTION)
+            cloud.require_fields(source.name)
             for line in lines:
                 with suppress(FormatError):  # reported when that file's own turn comes
                     theirs, box = line.chunks(fields, self.threads), source.claimed_bounds[:, :2]
-                    for _ in survey.borrow_overlap(theirs, hidden, box):
+                    for _ in cloud.add_overlap(theirs, hidden, box):
                         advance(0)
-            self._warn_of_input(source, survey)
-            for loan in loans:
-                survey.borrow(loan)
-            advance((source.count - len(survey.positions)) * (1 - _READING_SHARE))
+            self._warn_of_input(source, cloud)
+            for halo in halos:
+                cloud.add_halo(halo)
+            advance((source.count - len(cloud.positions)) * (1 - _READING_FRACTION))
 
-            work = partial(self._classify_tile, survey, results, scores, advance)
+            work = partial(self._classify_tile, cloud, results, scores, advance)
             ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
-            with closing(map_ahead(self.pool, work, survey.tiles(), ahead)) as done:
+            with closing(map_ahead(self.pool, work, cloud.tiles(), ahead)) as done:
                 yield Classification(
-                    self._in_order(source, added, survey, results, done, advance),
+                    self._predictions(source, added, cloud, results, done, advance),
                     reading.write,
-                    partial(self._terrain_error, survey, results),
+                    partial(self._terrain_error, cloud, results),
                 )
 
-    def _warn_of_input(self, source: Source, survey: TiledCloud) -> None:
-        if len(survey.positions):
-            self.layout.warn_of_missing(survey.filled_fields, source.name)
-        if oddity := unfamiliar(survey):
-            log.warning("%s %s. Check the result, or fine-tune with --init.", source.name, oddity)
+    def _warn_of_input(self, source: Source, cloud: TiledCloud) -> None:
+        if len(cloud.positions):
+            self.layout.warn_of_missing(cloud.filled_fields, source.name)
+        if difference := unfamiliar(cloud):
+            log.warning(
+                "%s %s. Check the result, or fine-tune with --init.", source.name, difference
+            )
 
     def scores(self, source: Source) -> np.ndarray:
-        """For a cloud with no neighbours."""
+        """The class probabilities of every point of a cloud that has no neighbours."""
         with self.classify(source, (), lambda _: None, scores=True) as classification:
             return gather_scores(classification.answers, source.count, len(self.spec.classes))
 
     def _tile_size_for(self, source: Source, spec: SegmentationSpec) -> float:
-        """Smaller for a dense cloud. Never larger for a sparse one, which strays can imitate."""
+        """The side of a tile in metres, which is smaller for a dense cloud.
+
+        It is never larger for a sparse one, which a few stray points can imitate.
+        """
         if self.options.tile_size is not None:
             return spec.tile_size(max(self.options.tile_size, 8 * spec.voxel_size))
         (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
@@ -206,124 +178,93 @@ class TiledInference:
         return size
 
     def _classify_tile(
-        self, survey: TiledCloud, results: Spill, scores: bool, advance: Advance, tile: Square
+        self, cloud: TiledCloud, results: Spill, scores: bool, advance: Advance, tile: Square
     ) -> None:
-        runs, parts = survey.store.cores.runs[tile], survey.parts(tile)
+        runs, parts = cloud.store.cores.runs[tile], cloud.parts(tile)
         rows = results.empty(runs[:, 1].sum())
         for part in range(parts):
-            patch, origin = survey.patch(tile, part, parts)
-            logits = self._run(network_inputs(patch, survey.spec))[OUTPUT]
+            patch, origin = cloud.patch(tile, part, parts)
+            logits = self._run(network_inputs(patch, cloud.spec))[OUTPUT]
             if (noise := self.spec.scheme.low_noise) is not None:
-                logits[survey.clumped(patch, origin), noise] = _CERTAIN
-            if survey.code_counts[list(self.kept.closed_ground)].any():
+                logits[cloud.clumped(patch, origin), noise] = _CERTAIN
+            if cloud.code_counts[list(self.kept.closed_ground)].any():
                 close_ground(logits, self.spec.scheme)
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
-            advance(patch.core * (1 - _READING_SHARE))
+            advance(patch.core * (1 - _READING_FRACTION))
         results.scatter(runs, rows)
 
-    def _in_order(
+    def _predictions(
         self,
         source: Source,
         added: AddedFields,
-        survey: TiledCloud,
+        cloud: TiledCloud,
         results: Spill,
         done: Iterator[None],
         advance: Advance,
     ) -> Iterator[ChunkPrediction]:
-        """Tiles run in order of their first point, so early chunks are complete early.
+        """Yield the prediction for each chunk as soon as its tiles are done.
 
-        Heights must wait for all of the ground.
+        Tiles run in order of their first point, so early chunks are complete early. Heights must
+        wait for all of the ground.
         """
-        first_slots = [runs[0, 0] for runs in survey.store.cores.runs.values()]
-        finished = 0
+        first_slots = [runs[0, 0] for runs in cloud.store.cores.runs.values()]
+        finished, limits = 0, self.options.vegetation_limits
         with closing(Spill(np.float32)) as above:
-            if added.height or self.options.vegetation_limits:
+            if added.height or limits:
                 finished, tick = len(list(done)), partial(advance, 0)
-                heights.measure_heights(survey, results, self.kept, above, self.pool, tick)
-            for chunk in survey.chunks:
+                heights.measure_heights(cloud, results, self.kept, above, self.pool, tick)
+            for chunk in cloud.chunks:
                 needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
                 for _ in range(finished, needed):
                     next(done)
                 finished = max(finished, needed)
-                yield self._answer(source, added, survey, results, above, chunk)
+                yield decode_chunk(chunk, source, cloud, results, above, self.kept, added, limits)
 
-    def _answer(
-        self,
-        source: Source,
-        added: AddedFields,
-        survey: TiledCloud,
-        results: Spill,
-        above: Spill,
-        chunk: Chunk,
-    ) -> ChunkPrediction:
-        scheme, slots = self.spec.scheme, (chunk.first_slot, chunk.slots)
-        before = survey.codes.read(chunk.first_point, chunk.points)
-        seen, rows = survey.positions.read(*slots), results.read(*slots)
-        stays = self.kept.stays[before[seen]]
-        free = np.flatnonzero(~stays) if stays.any() else slice(None)
-        positions, rows = seen[free], rows[free]
-
-        def everywhere(places: np.ndarray, values: np.ndarray, rest: float) -> np.ndarray:
-            field = np.full(chunk.points, rest, np.float32)
-            field[places] = values
-            return field
-
-        written, (low_noise, high_noise) = scheme.written, NOISE_CODES
-        if scheme.follows_las and not source.reader.has_high_noise:
-            written[written == high_noise] = low_noise
-        found, fields = written[heights.class_indices(rows)], {}
-        if limits := self.options.vegetation_limits:
-            found = heights.split_vegetation(found, above.read(*slots)[free], limits)
-        for name in added.confidence:
-            fields[name] = everywhere(positions, rows.max(axis=1, initial=0), 0)
-        for name in added.height:
-            unit = source.units.vertical.metres
-            fields[name] = everywhere(seen, above.read(*slots) / unit, np.nan)
-        codes = before.copy()
-        codes[positions] = found
-        return ChunkPrediction(before, codes, positions, rows if rows.ndim > 1 else None, fields)
-
-    def _terrain_error(self, survey: TiledCloud, results: Spill) -> TerrainError | None:
+    def _terrain_error(self, cloud: TiledCloud, results: Spill) -> TerrainError | None:
         if not self.options.reference_ground or (ground := self.spec.scheme.ground) is None:
             return None
-        cores = survey.store.cores
+        cores = cloud.store.cores
         with closing(TerrainComparison(self.options.reference_ground, [ground])) as terrains:
             for runs in cores.pieces():
-                found = heights.class_indices(results.gather(runs))
-                terrains.add(cores.xyz.gather(runs), cores.values.gather(runs)[:, -1], found)
+                predicted = heights.class_indices(results.gather(runs))
+                terrains.add(cores.xyz.gather(runs), cores.values.gather(runs)[:, -1], predicted)
             return terrains.error(self.pool)
 
 
-class Classifier(TiledInference):
-    """A bundle, on the engine and device that the options name."""
+def run_and_write(
+    source: Source,
+    classifying: AbstractContextManager[Classification],
+    target: Output | None,
+    on_chunk: Callable[[ChunkPrediction], None] = lambda _: None,
+) -> TerrainError | None:
+    """Run a classification to its end, and write the classified file if there is a `target`.
 
-    def __init__(self, artifact: Artifact, options: Options) -> None:
-        self.bundle = artifact.require_bundle()
-        check_graph(self.bundle, spec := SegmentationSpec.of(self.bundle))
-        setup = Setup(Device.parse(options.device), 1, callers=thread_count(options.threads))
-        self.model = Runner(artifact, options.engine, setup)
-        super().__init__(spec, self.model.run, options)
+    Every classified file is written here. `classifying` is entered only once the disk is known to
+    have room. The result is the terrain error, if the options ask for one.
+    """
+    if target is not None:
+        path = target.path
+        require_space(path.parent, _least_bytes(source, path), f"Writing {path}")
+    with classifying as classification:
 
-    def expect(self, points: int) -> None:
-        """Counts only their own features, since the voxels that they fill are not yet known."""
-        self.model.expect(points * feature_widths(self.spec)[0] * np.dtype(np.float32).itemsize)
+        def updates() -> Iterator[Update]:
+            for prediction in classification.answers:
+                on_chunk(prediction)
+                yield prediction.update()
 
-    def sample(self, source: Source) -> Arrays:
-        """The network's inputs for the largest of a cloud's first tiles."""
-        largest: list[Arrays] = [{}]
+        if target is not None:
+            classification.write(target, updates())
+        else:
+            for _ in updates():
+                pass
+        return classification.terrain_error()
 
-        def note(inputs: Arrays) -> Arrays:
-            largest[0] = max(largest[0], inputs, key=size_of)
-            return {OUTPUT: np.zeros((len(inputs["points"]), len(self.spec.classes)))}
 
-        self.check(source)
-        with TiledInference(self.spec, note, self.options).classify(
-            source, (), lambda _: None
-        ) as run:
-            next(run.answers, None)
-        if not largest[0]:
-            raise PointmillError(f"{source.name}: it has no points to classify. Give another file.")
-        return largest[0]
+def _least_bytes(file: Source, target: Path) -> int:
+    """A low estimate of the output's size, which is known only once it is written."""
+    if target.suffix.lower() == file.path.suffix.lower():
+        return file.path.stat().st_size if file.path.exists() else 0
+    return file.count * (2 if target.suffix.lower() == ".laz" else 12 + len(file.fields))
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -38,7 +38,10 @@ def describe_cloud(path: Path, hints: Hints) -> Description:
 
 
 def _count(file: Source, advance: Callable[[int], None]) -> FileStats:
-    """A field that only sounds like labels must not keep a file from being described."""
+    """Collect a file's statistics, warning of labels that cannot be read.
+
+    A field that only sounds like labels must not keep a file from being described.
+    """
     try:
         return collect_stats(file, allowed_cores(), advance)
     except LabelError as error:

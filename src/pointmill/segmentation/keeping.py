@@ -21,14 +21,14 @@ _ON_TERRAIN = (GROUND, 8, 9)  # with its key points, and water
 
 @dataclass(frozen=True)
 class Keep:
-    """What the user asks for: `codes`, and unless they said `none`, the usual ones too."""
+    """The codes that the user asks to keep: `codes` and, unless they said `none`, the usual."""
 
     codes: tuple[int, ...] = ()
     usual: bool = True
 
     @classmethod
     def of(cls, given: str | Iterable[int] | None) -> "Keep":
-        """From `9,12`, `none` or `none,9`, or from numbers. An empty list is `none`."""
+        """Parse `9,12`, `none` or `none,9`, or take numbers. An empty list is `none`."""
         if given is None:
             return cls()
         if not isinstance(given, str):
@@ -41,7 +41,7 @@ class Keep:
 
 @dataclass(frozen=True)
 class KeptCodes:
-    """The same for one model. Each table has an entry for each of the 256 codes."""
+    """The codes to keep, worked out for one model. Each table has an entry for all 256."""
 
     hidden: tuple[int, ...]  # noise; other kept points are context for the network
     stays: np.ndarray
@@ -60,7 +60,7 @@ class KeptCodes:
 
 
 def usual_codes(classes: Classes) -> set[int]:
-    """Noise, and a producer's classes that the model could not give back, such as water.
+    """The codes kept by default: noise, and those that the model cannot write, such as water.
 
     A model of another scheme cannot tell what a file's codes mean, and keeps none.
     """

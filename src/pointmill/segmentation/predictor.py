@@ -1,4 +1,4 @@
-"""The class of each point of a cloud."""
+"""The predictor that gives each point of a cloud a class."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,13 +15,16 @@ from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.arrays import cloud_of
 from pointmill.predict.predictor import Predictor
-from pointmill.predict.saving import Origin
+from pointmill.predict.saving import InputOrigin
 from pointmill.predict.targets import Claims, PathLike
 from pointmill.runtime.tensors import Arrays
-from pointmill.segmentation.batch.halos import HaloCache, find_places
-from pointmill.segmentation.batch.run import BatchReport, run_batch
+from pointmill.segmentation.batch.halos import HaloCache
+from pointmill.segmentation.batch.neighbours import find_places
+from pointmill.segmentation.batch.report import BatchReport
+from pointmill.segmentation.batch.run import run_batch
+from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.heights import vegetation_limits
-from pointmill.segmentation.inference import Classifier, Options
+from pointmill.segmentation.inference import Options
 from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.result import Result
 
@@ -29,7 +32,10 @@ Input = PathLike | PointCloud | np.ndarray
 
 
 class SegmentationPredictor(Predictor):
-    """Each thread takes one tile of a cloud at a time, so the batch size has no effect."""
+    """Gives each point of a cloud a class.
+
+    Each thread takes one tile of a cloud at a time, so the batch size has no effect.
+    """
 
     def load(
         self,
@@ -43,7 +49,9 @@ class SegmentationPredictor(Predictor):
         up: str | None = None,
         crs: object = None,
     ) -> None:
-        """`tile_size`, in metres, defaults to what suits the model. Withheld points, noise and
+        """Open the model with the options for its inputs and outputs.
+
+        `tile_size`, in metres, defaults to what suits the model. Withheld points, noise and
         codes that the model cannot write are left as they are. `keep` adds codes to those, and
         `"none"` leaves only the withheld.
 
@@ -52,36 +60,44 @@ class SegmentationPredictor(Predictor):
         class, and with `height` its height above the ground. `split_vegetation` writes codes 3, 4
         and 5; it is True, or the tops of the lower two layers in metres.
         """
-        deployment = self._deployment
-        where = deployment.engine, str(deployment.device), deployment.total_threads
-        codes, hints = Keep.of(keep), Hints.of(units, columns, up=up, crs=crs)
-        added = confidence, height, vegetation_limits(split_vegetation)
-        options = Options(*where, tile_size, codes, hints, *added)
-        self._classifier = Classifier(deployment.artifact, options)
+        options = Options(
+            engine=self._engine,
+            device=str(self._setup.device),
+            threads=self._threads,
+            tile_size=tile_size,
+            keep=Keep.of(keep),
+            hints=Hints.of(units, columns, up=up, crs=crs),
+            confidence=confidence,
+            height=height,
+            vegetation_limits=vegetation_limits(split_vegetation),
+        )
+        self._classifier = Classifier(self._artifact, options)
         self.model, self.classes = self._classifier.model, self._classifier.spec.scheme.as_dict()
 
     def results(self, inputs: Input | Iterable[Input], batch_size: int) -> Iterator[Result]:
-        """Inputs are checked now, and classified when a result is used.
+        """Give a result for each input. Inputs are checked now, and classified when one is used.
 
-        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y
-        and z in metres, then intensity. Adjacent files of one call lend each other context.
+        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y and
+        z in metres, then intensity. Adjacent files of one call are context for each other.
         """
         classifier, hints = self._classifier, self._classifier.options.hints
         items = [item for given in _listed(inputs) for item in _expand(given)]
         files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
         for file in files.values():
             classifier.check(file)
-        places = find_places(list(files.values()), classifier.spec, classifier.threads)
+        batch_files = find_places(list(files.values()), classifier.spec, classifier.threads)
         tell_assumptions(item for file in files.values() for item in file.assumptions())
-        lender, claims = HaloCache(classifier, places, files), Claims(files)
+        halo_cache, claims = HaloCache(classifier, batch_files, files), Claims(files)
         results, points = [], 0
         for number, item in enumerate(items, 1):
             path = item if isinstance(item, Path) else None
             source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
             classifier.check(source)
-            origin, points = Origin(path, number, claims), points + source.count
-            lines = places[path].lines if path else []
-            results.append(Result(classifier, source, origin, partial(lender.loans, path), lines))
+            origin, points = InputOrigin(path, number, claims), points + source.count
+            lines = batch_files[path].lines if path else []
+            results.append(
+                Result(classifier, source, origin, partial(halo_cache.loans, path), lines)
+            )
         classifier.expect(points)
         results.reverse()
         return (results.pop() for _ in items)  # so that each is freed once the caller is done
@@ -95,7 +111,7 @@ class SegmentationPredictor(Predictor):
         suffix: str | None = None,
         overwrite: bool = False,
     ) -> BatchReport:
-        """In a folder, outputs that are already up to date are skipped.
+        """Classify files into `out`. In a folder, outputs that are up to date are skipped.
 
         `scheduler` is a Dask address, or `local`. Without `overwrite`, a file fails if its output
         is there and is not an untouched one of ours.

@@ -24,7 +24,10 @@ _MOST_FILES = 20
 
 @dataclass(frozen=True)
 class Tile:
-    """Its `chunks` are in metres, with class numbers in the fields `true` and `found`."""
+    """A file that a report pictures.
+
+    Its `chunks` are in metres, with class numbers in the fields `true` and `predicted`.
+    """
 
     name: str
     scores: Scores
@@ -43,6 +46,8 @@ class _Views:
 
 @dataclass(frozen=True)
 class PointReportData:
+    """The scores and the worst tiles that a segmentation report shows."""
+
     TEMPLATE: ClassVar[str] = "points.html"
 
     scores: Scores
@@ -71,7 +76,10 @@ class PointReportData:
         }
 
     def _views(self, tile: Tile) -> _Views | None:
-        """From above, a share of the points is enough. The section has all within its strip."""
+        """Draw a tile from above and in section.
+
+        From above, a sample of the points is enough. The section has all within its strip.
+        """
         cloud = joined(thinned(tile.chunks(), _POINTS_DRAWN / tile.count))
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             return None
@@ -79,21 +87,25 @@ class PointReportData:
         cut = Cut.through(cloud.xyz, wrong_points(cloud))
         strip = joined(chunk[cut.holds(chunk.xyz)] for chunk in tile.chunks())
 
-        above = {title: plan.draw(*paint, cut.ends) for title, paint in self._paints(cloud).items()}
+        above = {
+            title: plan.draw(*colouring, cut.ends)
+            for title, colouring in self._colourings(cloud).items()
+        }
         across = {
-            title: side_view(strip.xyz, cut, *paint) for title, paint in self._paints(strip).items()
+            title: side_view(strip.xyz, cut, *colouring)
+            for title, colouring in self._colourings(strip).items()
         }
         return _Views(tile, plan.extent, cut, above, across)
 
-    def _paints(self, cloud: PointCloud) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
-        """By picture, the colour of each point and which points must not be hidden."""
-        true, found = cloud.fields["true"], cloud.fields["found"]
+    def _colourings(self, cloud: PointCloud) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+        """The colour of each point and which points must not be hidden, for each picture."""
+        true, predicted = cloud.fields["true"], cloud.fields["found"]
         by_class = np.array([*self.colours.values(), UNSCORED], np.uint8)  # IGNORED is the last
         verdicts = np.array([RIGHT, WRONG, UNSCORED], np.uint8)
-        errors = verdicts[np.where(true == IGNORED, IGNORED, true != found)]
+        errors = verdicts[np.where(true == IGNORED, IGNORED, true != predicted)]
         return {
             "Truth": (by_class[true], None),
-            "Prediction": (by_class[found], None),
+            "Prediction": (by_class[predicted], None),
             "Errors": (errors, wrong_points(cloud)),
         }
 

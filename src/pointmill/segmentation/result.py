@@ -15,18 +15,13 @@ from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.formats.table import result_name
 from pointmill.outputs import Output
-from pointmill.predict.saving import Origin, Saveable
+from pointmill.predict.saving import InputOrigin, Saveable
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import meter
-from pointmill.segmentation.inference import (
-    Advance,
-    ChunkPrediction,
-    Classification,
-    Classifier,
-    gather_scores,
-)
+from pointmill.segmentation.classifier import Classifier
+from pointmill.segmentation.inference import Advance, Classification, run_and_write
+from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores, with_field
 from pointmill.segmentation.tiling import Halo
-from pointmill.segmentation.worst_tiles import with_field
 from pointmill.spill import Spill
 from pointmill.visualization.top_view import top_view
 
@@ -34,19 +29,22 @@ _POINTS_DRAWN = 2_000_000
 
 
 class Result(Saveable):
-    """`path` is the input file, or None for a cloud in memory. `classes` names the scores."""
+    """The classes of one cloud's points, which are predicted when they are first used.
+
+    `path` is the input file, or None for a cloud in memory. `classes` names the scores.
+    """
 
     def __init__(
         self,
         classifier: Classifier,
         source: Source,
-        origin: Origin,
-        loans: Callable[[Advance], Iterable[Halo]],
+        origin: InputOrigin,
+        halos: Callable[[Advance], Iterable[Halo]],
         lines: Sequence[Source],
     ) -> None:
         super().__init__(origin)
         self.classes: Sequence[str] = classifier.spec.scheme.names
-        self._classifier, self._source, self._loans = classifier, source, loans
+        self._classifier, self._source, self._halos = classifier, source, halos
         self._labels: Spill | None = None
         self._lines = lines
 
@@ -77,14 +75,8 @@ class Result(Saveable):
             target /= result_name(self.path)
         output = self._origin.claim(target, overwrite, Path(path) if names_folder(path) else None)
         self._classifier.check(self._source, output)
-        if self._labels is None or self._classifier.added_fields(self._source):
-            with self._classify() as classification:
-                classification.write(output, (a.update() for a in classification.answers))
-        else:
-            reading = self._source.reading([], self._classifier.threads)
-            counts = [len(chunk) for chunk in reading.chunks]
-            codes = map(self._labels.read, np.cumsum(counts) - counts, counts)
-            reading.write(output, ({"classification": chunk} for chunk in codes))
+        reuse = self._labels is not None and not self._classifier.added_fields(self._source)
+        run_and_write(self._source, self._replay() if reuse else self._classify(), output)
         return target
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,7 +87,7 @@ class Result(Saveable):
         return {"input_path": self.input_path, "points": self._source.count, "class_counts": counts}
 
     def _picture(self) -> Image.Image:
-        """From above, and of a share of the points if they are many."""
+        """A view from above, of a sample of the points if they are many."""
         source = self._source
         labels = self._spilled_labels()
         scheme = self._classifier.spec.scheme
@@ -108,9 +100,7 @@ class Result(Saveable):
 
     def _spilled_labels(self) -> Spill:
         if self._labels is None:
-            with self._classify() as classification:
-                for _ in classification.answers:
-                    pass
+            run_and_write(self._source, self._classify(), None)
         assert self._labels is not None
         return self._labels
 
@@ -118,21 +108,30 @@ class Result(Saveable):
         self.save(output.path, overwrite=output.overwrite)
 
     @contextmanager
+    def _replay(self) -> Iterator[Classification]:
+        """A classification that gives the labels already known, without running the network."""
+        reading = self._source.reading([], self._classifier.threads)
+        counts = [len(chunk) for chunk in reading.chunks]
+        chunks = map(self._spilled_labels().read, np.cumsum(counts) - counts, counts)
+        unchanged = (ChunkPrediction(codes, codes, np.empty(0, int), None, {}) for codes in chunks)
+        yield Classification(unchanged, reading.write, lambda: None)
+
+    @contextmanager
     def _classify(self, scores: bool = False) -> Iterator[Classification]:
-        """Notes the labels as they pass, so that no later use needs the network for them."""
+        """Classify the cloud, and keep its labels so that no later use needs the network."""
         classifier, source = self._classifier, self._source
         labels = Spill(np.uint8)
 
-        def noting(answers: Iterator[ChunkPrediction]) -> Iterator[ChunkPrediction]:
-            for answer in answers:
-                labels.append(answer.codes)
-                yield answer
+        def recording(predictions: Iterator[ChunkPrediction]) -> Iterator[ChunkPrediction]:
+            for prediction in predictions:
+                labels.append(prediction.codes)
+                yield prediction
 
         with (
             meter("Classifying", source.count, "points") as bar,
             classifier.classify(
-                source, self._loans(bar.advance), bar.advance, lines=self._lines, scores=scores
-            ) as c,
+                source, self._halos(bar.advance), bar.advance, lines=self._lines, scores=scores
+            ) as classification,
         ):
-            yield replace(c, answers=noting(c.answers))
+            yield replace(classification, answers=recording(classification.answers))
         self._labels = labels

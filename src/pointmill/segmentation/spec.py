@@ -37,7 +37,10 @@ _VOXEL_SIZES = np.outer(2.0 ** np.arange(-6, 3), [1, 1.25, 1.5625]).ravel()
 
 
 class SegmentationSpec(Spec):
-    """Lengths are in metres."""
+    """What a segmentation bundle stores: its classes, and how its inputs are made.
+
+    Lengths are in metres.
+    """
 
     TASK = "segmentation"
 
@@ -66,7 +69,7 @@ class SegmentationSpec(Spec):
 
     @classmethod
     def for_experiment(cls, experiment: SegmentationExperiment) -> "SegmentationSpec":
-        """It must have been planned, so that it has its classes, density and voxel size."""
+        """The spec of an experiment, which planning has given classes, density and voxel size."""
         data = experiment.data
         shared = data.model_dump(include=set(cls.model_fields) - {"units"})
         aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
@@ -99,17 +102,17 @@ class SegmentationSpec(Spec):
 
     @property
     def densities(self) -> tuple[float, float]:
-        """The range that training has covered, give or take."""
+        """The range of densities that training has covered, give or take."""
         return self.density / 20 / 4 ** (self.scales - 1), self.density * 10
 
     def at_density(self, density: float) -> "SegmentationSpec":
-        """With the finest of the voxel sizes that leaves about a point in every column."""
+        """This spec with the finest voxel size that leaves about a point in every column."""
         sizes = [self.voxel_size * 2.0**scale for scale in range(self.scales)]
         size = next((size for size in sizes if density * size * size >= 1), sizes[-1])
         return self.model_copy(update={"voxel_size": size})
 
     def tile_size(self, wanted: float | None = None) -> float:
-        """The nearest whole number of coarsest voxels, so that all tiles share one grid."""
+        """The side of a tile, in whole coarsest voxels so that all tiles share one grid."""
         least, most = _LEAST_TILE_VOXELS * self.voxel_size, _MOST_TILE_VOXELS * self.voxel_size
         if wanted is not None and not least <= wanted <= most:
             raise PointmillError(
@@ -120,10 +123,10 @@ class SegmentationSpec(Spec):
 
 
 def voxel_size_for(density: float) -> float:
-    """0.625 m at 25 points per square metre, and 2.5 m at 0.2.
+    """The voxel size for a density: 0.625 m at 25 points per square metre, and 2.5 m at 0.2.
 
-    It follows the point spacing only loosely: dense surveys can afford many points per voxel,
-    while in sparse ones a house must still span several voxels.
+    It follows the point spacing only loosely: dense surveys can afford many points per voxel, while
+    in sparse ones a house must still span several voxels.
     """
     ideal = 0.625 * (25 / density) ** 0.29
     return float(_VOXEL_SIZES[np.abs(np.log(_VOXEL_SIZES / ideal)).argmin()])
@@ -132,7 +135,10 @@ def voxel_size_for(density: float) -> float:
 def spec_for(
     source: Source, spec: SegmentationSpec, threads: int, lines: Sequence[Source] = ()
 ) -> SegmentationSpec:
-    """Training and prediction both choose here. Overlapping flight `lines` add to the density."""
+    """The spec with the voxel size that suits one file's density.
+
+    Training and prediction both choose here. Overlapping flight `lines` add to the density.
+    """
     if spec.scales == 1:
         return spec
     enough = 1.01 / spec.voxel_size**2

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pointmill.formats.semantic_kitti import sequences_in
 from pointmill.segmentation.config import SegmentationExperiment
-from pointmill.segmentation.evaluate import score_points
+from pointmill.segmentation.evaluate import evaluate_points
 from pointmill.segmentation.inspection import describe_dataset
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.tasks import Task
@@ -23,7 +23,7 @@ TASK = Task(
     experiment=SegmentationExperiment,
     spec=SegmentationSpec,
     layouts={"SemanticKITTI": sequences_in},
-    evaluate=score_points,
+    evaluate=evaluate_points,
     describe_dataset=describe_dataset,
     load_training=_load_training,
 )

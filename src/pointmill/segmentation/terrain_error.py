@@ -18,7 +18,10 @@ _BINS = np.geomspace(1e-4, 1e4, 4000)  # metres; each is half a percent wide
 
 @dataclass(frozen=True)
 class TerrainError:
-    """In metres, between the two triangulated surfaces, on a 1 m grid over the reference's."""
+    """The difference in height between the predicted and the reference terrain.
+
+    In metres, between the two triangulated surfaces, on a 1 m grid over the reference's.
+    """
 
     rmse: float
     p95: float  # of the absolute error
@@ -30,24 +33,27 @@ class TerrainError:
 
 
 class TerrainComparison:
-    """Takes a file's points piece by piece. The arguments are the codes of ground on each side."""
+    """Compares two terrains, taking a file's points piece by piece.
+
+    The arguments are the codes of ground on each side.
+    """
 
     def __init__(self, reference: Collection[int], predicted: Collection[int]) -> None:
         self._codes = list(reference), list(predicted)
         is_las = GROUND in reference
         self._left_out = [code for code in _LEFT_OUT if is_las and code not in reference]
-        self._truth, self._found = Ground(_SQUARE), Ground(_SQUARE)
+        self._truth, self._predicted = Ground(_SQUARE), Ground(_SQUARE)
 
     def add(self, xyz: np.ndarray, reference: np.ndarray, predicted: np.ndarray) -> None:
         self._truth.add(xyz[np.isin(reference, self._codes[0])])
-        self._found.add(
+        self._predicted.add(
             xyz[np.isin(predicted, self._codes[1]) & ~np.isin(reference, self._left_out)]
         )
 
     def error(self, pool: Executor) -> TerrainError | None:
-        """None unless both sides have ground."""
+        """The terrain error, or None unless both sides have ground."""
         squared, counts = 0.0, np.zeros(len(_BINS), np.int64)
-        if self._found.squares():
+        if self._predicted.squares():
             for errors in pool.map(self._errors, self._truth.squares()):
                 squared += float(errors @ errors)
                 counts += np.bincount(np.searchsorted(_BINS[:-1], errors), minlength=len(_BINS))
@@ -58,7 +64,7 @@ class TerrainComparison:
 
     def close(self) -> None:
         self._truth.close()
-        self._found.close()
+        self._predicted.close()
 
     def _errors(self, square: Square) -> np.ndarray:
         (low, high), corner = self._truth.bounds, np.array(square) * _SQUARE
@@ -68,7 +74,7 @@ class TerrainComparison:
         if not len(nodes):
             return np.empty(0)
         truth, inside = self._truth.heights(square, nodes)
-        found = self._found.heights(square, nodes[inside])[0]
-        if np.isnan(found).any():  # ground that was missed must still count as an error
-            found[:] = self._found.nearest_height(square)
-        return np.asarray(np.abs(found - truth[inside]))
+        predicted = self._predicted.heights(square, nodes[inside])[0]
+        if np.isnan(predicted).any():  # ground that was missed must still count as an error
+            predicted[:] = self._predicted.nearest_height(square)
+        return np.asarray(np.abs(predicted - truth[inside]))

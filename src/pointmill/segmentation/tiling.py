@@ -25,7 +25,10 @@ _TICKS = 1024  # per metre; rounding to them removes the float noise that a shif
 
 @dataclass(frozen=True)
 class Patch:
-    """Points near the origin, on the voxel grid's phase. The first `core` are the ones to label."""
+    """The points of one tile and its margin, from which the network's inputs are made.
+
+    They lie near the origin, on the voxel grid's phase. The first `core` are the ones to label.
+    """
 
     xyz: np.ndarray  # N x 3 float32
     fields: np.ndarray  # F x N float32, as `FieldLayout` arranges them
@@ -50,7 +53,7 @@ def fields_to_read(spec: SegmentationSpec) -> list[str]:
 
 
 def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:
-    """Leave out points that are withheld, not finite, or of a class in `keep`."""
+    """Pack a chunk's points, less those that are withheld, not finite, or of a class in `keep`."""
     codes = class_codes(cloud)
     usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
     if "withheld" in cloud.fields:
@@ -86,6 +89,8 @@ class Halo:
 
 
 class TiledCloud:
+    """A cloud that is sorted into tiles on disk, with a raster for the wide context."""
+
     def __init__(self, spec: SegmentationSpec, tile_size: float, margin: float) -> None:
         self.spec, self.layout = spec, FieldLayout(spec.fields)
         self.store = TileStore(tile_size, margin, len(self.layout.sources) + 1)
@@ -93,10 +98,10 @@ class TiledCloud:
         self.chunks: list[Chunk] = []
         self.codes = Spill(np.uint8)  # per point of the source
         self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
-        self.sample, self._stride = np.empty((0, 3)), _SAMPLE_STRIDE  # an even share of the points
+        self.sample, self._stride = np.empty((0, 3)), _SAMPLE_STRIDE  # an even sample of the points
         self.filled_fields: set[str] = set()
         self.code_counts = np.zeros(256, np.int64)  # of the points that were taken in
-        self.borrowed = 0
+        self.halo_points = 0
 
     def scratch_bytes(self, points: int) -> int:
         copies = (1 + 2 * self.store.margin / self.store.size) ** 2
@@ -134,16 +139,17 @@ class TiledCloud:
             yield len(packed.codes)
 
     def require_fields(self, owner: str) -> None:
-        """Raise if the points that were loaded lack a field that the model cannot do without."""
+        """Check that the loaded points have each field that the model cannot do without."""
         if len(self.positions):
             self.layout.require(self.filled_fields, owner)
 
-    def borrow(self, loan: Halo) -> None:
-        self.store.margins.add(self.store.sort_margins(loan.xyz, loan.values, borrowed=True))
-        self.raster.merge(loan.blocks)
-        self.borrowed += len(loan.xyz)
+    def add_halo(self, halo: Halo) -> None:
+        """Take an adjacent file's points as context."""
+        self.store.margins.add(self.store.sort_margins(halo.xyz, halo.values, borrowed=True))
+        self.raster.merge(halo.blocks)
+        self.halo_points += len(halo.xyz)
 
-    def borrow_overlap(
+    def add_overlap(
         self, chunks: Iterator[PointCloud], keep: Collection[int], box: np.ndarray
     ) -> Iterator[None]:
         """Take another flight line's points in the 2 x 2 `box` as context, chunk by chunk."""
@@ -151,15 +157,19 @@ class TiledCloud:
             packed = pack(cloud, self.layout, keep)
             blocks = rasterize(packed.xyz, self.layout.brightness(packed.values), self.raster.cell)
             near = within(packed.xyz, box, self.store.margin)
-            self.borrow(Halo(packed.xyz[near], packed.values[near], blocks))
+            self.add_halo(Halo(packed.xyz[near], packed.values[near], blocks))
             yield
 
     def tiles(self) -> list[Square]:
-        """In order of their first point. Call it, once all is loaded, before using threads."""
+        """The tiles, in order of their first point.
+
+        Call it, once all is loaded, before using threads.
+        """
         self.store.margins.runs  # noqa: B018 (fills the cache, which threads would race for)
         return list(self.store.cores.runs)
 
     def parts(self, tile: Square) -> int:
+        """The number of interleaved parts in which a tile is run."""
         points = self.store.cores.count(tile) + self.store.margins.count(tile)
         return min(-(-points // PATCH_POINTS), self.store.cores.count(tile))
 

@@ -18,7 +18,7 @@ from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
 from pointmill.predict import workers
 from pointmill.predict.workers import WorkerDiedError, WorkerPool
-from pointmill.segmentation.batch import cluster
+from pointmill.segmentation.batch import worker as worker_side
 from tests.clouds import moved, write_quarters
 from tests.processes import started, wait_for
 
@@ -195,8 +195,12 @@ def test_dask_fails_no_file_for_waiting_beside_one_that_kills(
         dask.config.set({"distributed.scheduler.allowed-failures": failures}),
         dask_in_this_process(1) as client,
     ):
-        patch.setattr(cluster, "read_halos", deadly(cluster.read_halos, lambda place: place.path))
-        patch.setattr(cluster, "run_job", deadly(cluster.run_job, lambda job: job.place.path))
+        patch.setattr(
+            worker_side, "read_halos", deadly(worker_side.read_halos, lambda file: file.path)
+        )
+        patch.setattr(
+            worker_side, "run_job", deadly(worker_side.run_job, lambda job: job.input.path)
+        )
         address = client.scheduler.address
         report = aerial.predict_files(quarters, tmp_path / "out", scheduler=address)
     assert [file.input for file in report.failed] == [killer]

@@ -5,7 +5,7 @@ import pytest
 
 import pointmill
 from pointmill.formats import write
-from pointmill.segmentation.batch.flight_lines import Flight
+from pointmill.segmentation.batch.neighbours import Flight
 from tests.clouds import labels, moved, with_fields
 
 DAY, NOW = 86_400, 3e8
@@ -47,7 +47,7 @@ def test_overlapping_lines_get_the_labels_of_the_whole(aerial, cases, tmp_path):
 
 
 @pytest.mark.parametrize(("rise", "later"), [(0, 400 * DAY), (9, DAY), (0, 0)])
-def test_other_years_heights_and_copies_lend_nothing(aerial, cases, tmp_path, rise, later):
+def test_other_years_heights_and_copies_give_no_context(aerial, cases, tmp_path, rise, later):
     line = pointmill.read(cases / "strips/line_7032.laz")
     times = NOW + np.linspace(0, 10, len(line))
     write(tmp_path / "a.laz", with_fields(line, gps_time=times))

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import shutil
 import signal
@@ -95,16 +96,16 @@ def test_adjacent_files_get_the_labels_of_the_whole(predictor, town, town_labels
     assert (together != town_labels).sum() < (alone != town_labels).sum() / 3
 
 
-def test_a_file_lends_once_and_its_change_redoes_its_neighbours(
+def test_a_file_is_read_once_for_halos_and_its_change_redoes_its_neighbours(
     predictor, town, tmp_path, monkeypatch
 ):
     parts = write_quarters(town, tmp_path / "in", *np.median(town.xyz, axis=0)[:2])
-    lenders, read_halos = [], halos.read_halos
+    read, read_halos = [], halos.read_halos
     monkeypatch.setattr(
-        halos, "read_halos", lambda *a: lenders.append(a[1].path.name) or read_halos(*a)
+        halos, "read_halos", lambda *a: read.append(a[1].path.name) or read_halos(*a)
     )
     predictor.predict_files(tmp_path / "in", tmp_path / "out")
-    assert sorted(lenders) == list(parts)
+    assert sorted(read) == list(parts)
     write(tmp_path / "in/0.laz", town[parts["0.laz"][::2]])
     assert statuses(predictor, tmp_path / "in", tmp_path / "out") == ["done"] * 4
 
@@ -124,11 +125,28 @@ def test_a_rerun_mends_the_neighbours_of_a_file_that_failed(aerial, tmp_path, mo
     assert statuses(aerial, tmp_path / "in", tmp_path / "out") == ["done"] * 4
 
 
-def test_two_scans_of_one_place_lend_nothing(predictor, town, town_labels, tmp_path):
+def test_two_scans_of_one_place_give_no_context(predictor, town, town_labels, tmp_path):
     write(tmp_path / "in/new.laz", town)
     write(tmp_path / "in/old.laz", moved(town, 3, 3, -9))
     predictor.predict_files(tmp_path / "in", tmp_path / "out")
     np.testing.assert_array_equal(codes_in(tmp_path / "out/new.laz"), town_labels)
+
+
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_saving_a_result_checks_the_disk_as_a_batch_does(
+    aerial, tmp_path, monkeypatch, labels_first
+):
+    write(path := tmp_path / "a.laz", simulate(30, 4))
+    result = next(aerial(path))
+    if labels_first:
+        assert len(result.labels)
+    usage = namedtuple("usage", "free")(path.stat().st_size - 1)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
+    refusal = r"Writing .*b\.laz needs about"
+    with pytest.raises(PointmillError, match=refusal):
+        result.save(tmp_path / "b.laz")
+    assert re.search(refusal, aerial.predict_files(path, tmp_path / "b.laz").failed[0].error)
+    assert not (tmp_path / "b.laz").exists()
 
 
 def test_lack_of_scratch_space_is_found_before_reading(predictor, mosaic, tmp_path, monkeypatch):

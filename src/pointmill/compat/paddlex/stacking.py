@@ -14,12 +14,19 @@ from pointmill.runtime.tensors import Arrays, size_of
 
 
 class StackingPredictor(SamplePredictor):
+    """A predictor that stacks prepared samples of one shape into batches."""
+
+    @property
+    def _config_source(self) -> str:
+        """The config's file, for messages."""
+        return self._paddlex.source if self._paddlex else "config"
+
     def _arrays(self, sample: Sample) -> list[np.ndarray]:
-        """One for each of the network's inputs, without the batch axis."""
+        """Prepare one array for each of the network's inputs, without the batch axis."""
         raise NotImplementedError
 
     def _finish(self, sample: Sample, output: np.ndarray) -> SampleResult:
-        """Given its row of the first output, and any settings of the call."""
+        """Make a result from its row of the first output, and any settings of the call."""
         raise NotImplementedError
 
     def _sample(self, path: Path) -> Arrays:
@@ -43,12 +50,12 @@ class StackingPredictor(SamplePredictor):
                         raise
                     fail(sample.origin.path, error)
 
-        unheard, size = len(samples), self._fixed_batch or batch_size
+        unannounced, size = len(samples), self._fixed_batch or batch_size
         for _, alike in groupby(prepared(), lambda pair: [array.shape for array in pair[1]]):
             for batch in iter(partial(_take, alike, size), []):
                 inputs = self._stack([arrays for _, arrays in batch])
-                self.model.expect(unheard * size_of(inputs) / len(batch), inputs)
-                unheard, output = 0, self.model.run(inputs)[self.model.outputs[0].name]
+                self.model.expect(unannounced * size_of(inputs) / len(batch), inputs)
+                unannounced, output = 0, self.model.run(inputs)[self.model.outputs[0].name]
                 if output.ndim < 2 or len(output) < len(batch):
                     raise ModelError(f"{self.model_path}: its output has no row for each input.")
                 yield from map(finish, [sample for sample, _ in batch], output)
@@ -59,7 +66,7 @@ class StackingPredictor(SamplePredictor):
         return shape[0] if shape else None
 
     def _fitted(self, sample: Sample) -> list[np.ndarray]:
-        """Checked alone, so that a misfit is named and does not take its batch with it."""
+        """Prepare and check one sample alone, so that a misfit is named and spares its batch."""
         arrays = self._arrays(sample)
         try:
             self.model.session.checked(self._stack([arrays]))
@@ -68,7 +75,7 @@ class StackingPredictor(SamplePredictor):
         return arrays
 
     def _stack(self, samples: list[list[np.ndarray]]) -> Arrays:
-        """A network of a fixed batch size gets copies of the last sample to fill it."""
+        """Stack samples into a batch, filling a fixed batch size with copies of the last."""
         size = self._fixed_batch or len(samples)
         columns = zip(*(samples + samples[-1:] * size)[:size], strict=True)
         return {
@@ -79,7 +86,7 @@ class StackingPredictor(SamplePredictor):
     def _require_inputs(self, count: int) -> None:
         if len(inputs := self.model.inputs) != count:
             raise ModelError(
-                f"{self._package.owner}: it prepares {count} arrays, and the network takes "
+                f"{self._config_source}: it prepares {count} arrays, and the network takes "
                 f"{len(inputs)} ({'; '.join(map(str, inputs))}). Use the model's own settings."
             )
 

@@ -21,7 +21,10 @@ def stop_at_best_iteration(model: Any, content: bytes) -> None:
 
 
 def _trees_per_round(model: Any, content: bytes, rounds: int) -> int:
-    """A round has `num_parallel_tree` trees in a row for each class or target."""
+    """The number of trees in one round of boosting.
+
+    A round has `num_parallel_tree` trees in a row for each class or target.
+    """
     header = model.get_header_accessor()
     outputs = np.column_stack([header.get_field("target_id"), header.get_field("class_id")])
     if (others := (outputs != outputs[0]).any(axis=1)).any():

@@ -16,6 +16,8 @@ from pointmill.runtime.tensors import Tensor, shape_of
 
 
 class LiteRT:
+    """The engine for TFLite models."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         make = partial(_Interpreter, form.file.read_bytes(), setup.threads)
         with muted(STDERR):  # the first one announces its delegate
@@ -32,7 +34,7 @@ class LiteRT:
 
 
 class _Interpreter:
-    """It has room for inputs of one size, and makes it anew when that changes."""
+    """An interpreter with room for inputs of one size, made anew when that changes."""
 
     def __init__(self, content: bytes, threads: int) -> None:
         self._own = Interpreter(model_content=content, num_threads=threads)

@@ -18,6 +18,8 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 class OnnxRuntime:
+    """The ONNX Runtime engine, on the CPU or on CUDA."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = setup.threads
@@ -60,7 +62,10 @@ class OnnxRuntime:
 
 
 class TensorRT(OnnxRuntime):
-    """Operators that TensorRT lacks run on the CUDA provider."""
+    """ONNX Runtime with its TensorRT provider.
+
+    Operators that TensorRT lacks run on the CUDA provider.
+    """
 
     def _gpu_providers(self, device: Device) -> list[tuple[str, dict[str, Any]]]:
         if _TENSORRT not in onnxruntime.get_available_providers():
@@ -76,7 +81,10 @@ class TensorRT(OnnxRuntime):
 
 
 def _tensor(port: Any) -> Tensor:
-    """It reports a scalar and an unknown shape alike. Sequences and maps count as objects."""
+    """Describe an input or output.
+
+    ONNX Runtime reports a scalar and an unknown shape alike. Sequences and maps count as objects.
+    """
     kind, _, element = port.type.rstrip(")").partition("(")
     dtype = _DTYPES.get(element, element) if kind == "tensor" else "object"
     return Tensor(port.name, shape_of(port.shape) if port.shape else None, dtype)

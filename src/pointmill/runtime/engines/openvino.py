@@ -18,6 +18,8 @@ _SIZES_KEPT = 8
 
 
 class OpenVINO:
+    """The OpenVINO engine, which converts the formats of other tools as it reads them."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         core = _core()
         graph = form.file.parent if form.format is Format.SAVED_MODEL else form.file
@@ -66,7 +68,10 @@ class OpenVINO:
 
 @cache
 def _core() -> Any:
-    """Each sets a stack for signals. If two are freed out of order, the next signal crashes."""
+    """The one OpenVINO core of the process.
+
+    Each core sets a stack for signals. If two are freed out of order, the next signal crashes.
+    """
     return openvino.Core()
 
 
@@ -81,7 +86,10 @@ def _gpu(core: Any, device: Device) -> str:
 
 
 def _read_paddle(form: Form, shapes: Sequence[Shape]) -> Any:
-    """Conversion fits pooling windows to the sizes, so reshaping it later gives wrong answers."""
+    """Convert a Paddle model.
+
+    Conversion fits pooling windows to the sizes, so reshaping it later gives wrong answers.
+    """
     frontend = FrontEndManager().load_by_framework("paddle")
     program = frontend.load(str(form.file))
     for place, shape in zip(program.get_inputs(), shapes, strict=True):
@@ -90,9 +98,9 @@ def _read_paddle(form: Form, shapes: Sequence[Shape]) -> Any:
     return frontend.convert(program)
 
 
-def _fitted(declared: Shape | None, found: Shape) -> Shape:
-    """Open axes stay open."""
-    pairs = zip(declared or [None] * len(found), found, strict=True)
+def _fitted(declared: Shape | None, actual: Shape) -> Shape:
+    """The `actual` shape, with the axes that were declared open left open."""
+    pairs = zip(declared or [None] * len(actual), actual, strict=True)
     return tuple(None if length is None else given for length, given in pairs)
 
 

@@ -31,13 +31,15 @@ Program = tuple[dict[str, Tensor], set[str]]  # the inputs and outputs by name, 
 
 
 class Paddle:
+    """The Paddle Inference engine."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         paddle.disable_signal_handler()  # it would take over SIGTERM
         is_json = form.format is Format.PADDLE_JSON
         content = read_bytes(form.file, GRAPH_BYTES) if is_json else form.file.read_bytes()
         tensors, operators = _read_json(content) if is_json else _read_protobuf(content)
-        if found := operators & _BEYOND_ARITHMETIC:
-            require_trust(setup, f"it has {', '.join(sorted(found))}, which can touch your files")
+        if unsafe := operators & _BEYOND_ARITHMETIC:
+            require_trust(setup, f"it has {', '.join(sorted(unsafe))}, which can touch your files")
 
         assert form.params
         if not _is_whole(form.params):
@@ -75,7 +77,10 @@ class Paddle:
 
 
 def _is_whole(params: Path) -> bool:
-    """Paddle fills the end of the last tensor with whatever is in memory."""
+    """Whether a file of weights is complete.
+
+    Paddle fills the end of the last tensor with whatever is in memory.
+    """
     core, size = paddle.base.core, params.stat().st_size
     with params.open("rb") as stream:
         while len(start := stream.read(_TENSOR_START.size)) == _TENSOR_START.size:
@@ -100,7 +105,10 @@ def _read_protobuf(content: bytes) -> Program:
 
 
 def _read_json(content: bytes) -> Program:
-    """Every operator and type is an object whose `#` is `dialect.name`."""
+    """Read a graph in Paddle's JSON format.
+
+    Every operator and type is an object whose `#` is `dialect.name`.
+    """
     operators, tensors = set(), {}
 
     def note(node: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from pointmill.runtime.tensors import Tensor
 
 @dataclass(frozen=True)
 class Setup:
+    """The device, threads and options that an engine is opened with."""
+
     device: Device
     threads: int  # for one call
     callers: int = 1  # the calls that are expected at once
@@ -21,14 +23,20 @@ class Setup:
 
 
 class Engine(Protocol):
-    """Made from a `Form` and a `Setup`. It may raise anything; a `Session` explains it."""
+    """A model that is loaded in an inference library.
+
+    It is made from a `Form` and a `Setup`. It may raise anything; a `Session` explains it.
+    """
 
     inputs: list[Tensor]
     outputs: list[Tensor]  # with an empty name where the format has none
     device: Device  # where it really runs
 
     def run(self, arrays: list[np.ndarray]) -> Sequence[np.ndarray]:
-        """From checked inputs to outputs that no later call changes. Threads call it at once."""
+        """Run checked inputs, and give outputs that no later call changes.
+
+        Threads call it at once.
+        """
 
 
 class RefusalError(Exception):

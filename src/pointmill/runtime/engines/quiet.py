@@ -21,7 +21,7 @@ STDOUT, STDERR = 1, 2
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """As they load, libraries warn at length and set up logging.
+    """Silence the warnings and undo the logging that libraries set up as they load.
 
     Paddle limits all others to one thread, and TVM hooks uncaught errors to end child processes.
     """
@@ -42,7 +42,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def muted(descriptor: int) -> Iterator[None]:
-    """For native code that prints what no setting turns off. It mutes every thread."""
+    """Mute native code that prints what no setting turns off. It mutes every thread."""
     original, nowhere = os.dup(descriptor), os.open(os.devnull, os.O_WRONLY)
     try:
         os.dup2(nowhere, descriptor)

@@ -19,7 +19,9 @@ _opening = threading.RLock()  # `quietly` changes the state of the whole process
 
 
 @dataclass(frozen=True)
-class Row:
+class EngineInfo:
+    """One row of the table of engines: what it takes, what it needs, and how to open it."""
+
     name: str  # also that of its extra
     home: str  # module:class, in this package
     formats: tuple[Format, ...]
@@ -46,7 +48,7 @@ class Row:
         return engine
 
 
-_ONNX_RUNTIME = Row(
+_ONNX_RUNTIME = EngineInfo(
     "onnxruntime",
     "onnxruntime:OnnxRuntime",
     formats=(Format.ONNX,),
@@ -58,7 +60,7 @@ _ONNX_RUNTIME = Row(
 # The first that is installed and takes a format is its default.
 ENGINES = (
     _ONNX_RUNTIME,
-    Row(
+    EngineInfo(
         "paddle",
         "paddle:Paddle",
         formats=PADDLE_FORMATS,
@@ -67,7 +69,7 @@ ENGINES = (
         devices=("cpu", "cuda"),
         start_up=3,
     ),
-    Row(
+    EngineInfo(
         "tensorflow",
         "tensorflow:TensorFlow",
         formats=(Format.SAVED_MODEL,),
@@ -76,8 +78,8 @@ ENGINES = (
         devices=("cpu", "cuda"),
         start_up=5,
     ),
-    Row("litert", "litert:LiteRT", (Format.TFLITE,), "ai_edge_litert", ("ai-edge-litert",)),
-    Row(
+    EngineInfo("litert", "litert:LiteRT", (Format.TFLITE,), "ai_edge_litert", ("ai-edge-litert",)),
+    EngineInfo(
         "openvino",
         "openvino:OpenVINO",
         formats=(Format.ONNX, Format.OPENVINO, Format.PADDLE, Format.SAVED_MODEL, Format.TFLITE),
@@ -88,22 +90,26 @@ ENGINES = (
     replace(
         _ONNX_RUNTIME, name="tensorrt", home="onnxruntime:TensorRT", devices=("cuda",), start_up=60
     ),
-    Row("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), module=None),
-    Row("tvm", "tvm.relax:Relax", (Format.TVM_RELAX,), "tvm", ("apache-tvm",)),
-    Row("treelite", "treelite:Trees", (Format.XGBOOST, Format.LIGHTGBM), "treelite", ("treelite",)),
-    Row("treelite", "treelite:CompiledTrees", (Format.COMPILED_TREES,), "tl2cgen", ("tl2cgen",)),
+    EngineInfo("tvm", "tvm.graph:GraphExecutor", (Format.TVM_GRAPH,), module=None),
+    EngineInfo("tvm", "tvm.relax:Relax", (Format.TVM_RELAX,), "tvm", ("apache-tvm",)),
+    EngineInfo(
+        "treelite", "treelite:Trees", (Format.XGBOOST, Format.LIGHTGBM), "treelite", ("treelite",)
+    ),
+    EngineInfo(
+        "treelite", "treelite:CompiledTrees", (Format.COMPILED_TREES,), "tl2cgen", ("tl2cgen",)
+    ),
 )
 _OTHER_NAMES = {"onnx_runtime": "onnxruntime", "paddle_infer": "paddle", "tflite": "litert"}
 
 
 def engine_name(text: object) -> str:
-    """Ours, for one of ours or of PaddleX's, in any letter case."""
+    """Our name for an engine, from one of ours or of PaddleX's, in any letter case."""
     name = str(text or AUTO).strip().lower()
-    known = [AUTO, *dict.fromkeys(row.name for row in ENGINES)]
+    known = [AUTO, *dict.fromkeys(info.name for info in ENGINES)]
     if (name := _OTHER_NAMES.get(name, name)) not in known:
         raise ModelError(f"Unknown engine {text!r}. Use one of: {', '.join(known)}.")
     return name
 
 
 def installed_engines() -> set[str]:
-    return {row.name for row in ENGINES if row.installed}
+    return {info.name for info in ENGINES if info.installed}

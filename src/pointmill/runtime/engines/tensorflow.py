@@ -25,11 +25,13 @@ _is_beyond_arithmetic = re.compile(
 
 
 class TensorFlow:
+    """The engine for SavedModel folders."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         graph = _serving_graph(form.file)
         signature = _signature(graph)
-        if found := sorted(filter(_is_beyond_arithmetic, set(_operators(graph, signature)))):
-            require_trust(setup, f"it has {', '.join(found)}, which can reach files or run code")
+        if unsafe := sorted(filter(_is_beyond_arithmetic, set(_operators(graph, signature)))):
+            require_trust(setup, f"it has {', '.join(unsafe)}, which can reach files or run code")
 
         on_cpu, v1 = setup.device.kind == "cpu", tensorflow.compat.v1
         gpus = 0 if on_cpu else len(tensorflow.config.list_physical_devices("GPU"))
@@ -78,7 +80,10 @@ def _signature(graph: Any) -> Any:
 
 
 def _operators(graph: Any, signature: Any) -> Iterator[str]:
-    """Those that loading and serving can reach. Every model has others, which save it."""
+    """The operators that loading and serving can reach.
+
+    Every model has others, which save it.
+    """
     nodes = {node.name: node for node in graph.graph_def.node}
     functions = {f.signature.name: f.node_def for f in graph.graph_def.library.function}
     ends = [*signature.outputs.values(), *graph.signature_def[_START].outputs.values()]
@@ -93,7 +98,10 @@ def _operators(graph: Any, signature: Any) -> Iterator[str]:
 
 
 def _operators_within(node: Any, functions: dict[str, Any]) -> Iterator[str]:
-    """Its own, and those of the functions that it calls, which are taken out of `functions`."""
+    """The operator of a node, and those of the functions that it calls.
+
+    Those functions are taken out of `functions`.
+    """
     pending = [node]
     while pending:
         node = pending.pop()

@@ -18,12 +18,18 @@ _MOST_FEATURES = 2**26
 
 
 class _Ensemble:
-    """It takes a row of features for each sample, with NaN for one that is missing."""
+    """A tree ensemble.
+
+    It takes a row of features for each sample, with NaN for one that is missing.
+    """
 
     device = Device("cpu")
 
     def _describe(self, features: int, dtype: str) -> None:
-        """`dtype` is that of the thresholds, at which features must be compared."""
+        """Set the inputs and outputs of the ensemble.
+
+        `dtype` is that of the thresholds, at which features must be compared.
+        """
         if features > _MOST_FEATURES:
             raise RefusalError(f"it claims more than the limit of {_MOST_FEATURES:,} features.")
         self.inputs = [Tensor("data", (None, features), dtype)]
@@ -40,6 +46,8 @@ class _Ensemble:
 
 
 class Trees(_Ensemble):
+    """The engine for XGBoost and LightGBM models, through Treelite."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         from treelite import frontend, gtil
 
@@ -67,6 +75,8 @@ class Trees(_Ensemble):
 
 
 class CompiledTrees(_Ensemble):
+    """The engine for tree ensembles that were compiled into a library, through TL2cgen."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         import tl2cgen
 
@@ -82,6 +92,9 @@ class CompiledTrees(_Ensemble):
 
 
 def _allowed(threads: int) -> int:
-    """Both libraries refuse more threads than OpenMP has. With -1 they take those that it has."""
+    """The number of threads to ask for.
+
+    Both libraries refuse more threads than OpenMP has. With -1 they take those that it has.
+    """
     is_limited = "OMP_NUM_THREADS" in os.environ or threads > allowed_cores()
     return -1 if is_limited and threads > 1 else threads

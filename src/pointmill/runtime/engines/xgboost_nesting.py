@@ -14,7 +14,7 @@ _OBJECT, _ARRAY = b"{["
 
 
 def check_nesting(content: bytes) -> None:
-    """Raises ValueError for JSON or UBJSON that is nested too deeply."""
+    """Refuse, with a ValueError, JSON or UBJSON that is nested too deeply."""
     if content.startswith(b"{L"):
         try:
             _skip_value(content, 0, 1)

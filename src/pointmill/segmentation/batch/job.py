@@ -1,33 +1,34 @@
 """One file of a batch, on whichever machine runs it, and the report that comes back."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from pointmill.errors import PointmillError
-from pointmill.formats.protocol import Update
-from pointmill.formats.source import Source
 from pointmill.outputs import Output
 from pointmill.predict.batch_report import Outcome
 from pointmill.progress import collecting_warnings
-from pointmill.segmentation.batch.halos import Place
-from pointmill.segmentation.inference import Advance, TiledInference
+from pointmill.segmentation.batch.neighbours import BatchFile
+from pointmill.segmentation.inference import Advance, TiledInference, run_and_write
+from pointmill.segmentation.postprocessing import ChunkPrediction
 from pointmill.segmentation.terrain_error import TerrainError
 from pointmill.segmentation.tiling import Halo
-from pointmill.storage import require_space
 
 
 @dataclass(frozen=True)
 class Job:
-    place: Place
+    """One file to classify, and where its result goes."""
+
+    input: BatchFile
     target: Output | None  # None to score without saving
 
 
 @dataclass(frozen=True)
 class FileReport(Outcome):
+    """The outcome of one file, with counts of how its codes changed."""
+
     points: int = 0
     changes: list[list[int]] = field(default_factory=list)  # code before, code after, points
     kept: list[list[int]] = field(default_factory=list)  # code, points
@@ -40,10 +41,12 @@ class FileReport(Outcome):
 
 
 def list_changes(pairs: np.ndarray) -> list[list[int]]:
+    """The nonzero cells of 256 x 256 counts, as rows of code before, code after and points."""
     return np.column_stack([*np.nonzero(pairs), pairs[pairs > 0]]).tolist()
 
 
 def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
+    """The 256 x 256 counts by code before and after, summed over the files."""
     pairs = np.zeros((256, 256), np.int64)
     for report in reports:
         for before, after, points in report.changes:
@@ -52,34 +55,22 @@ def pool_pairs(reports: Iterable[FileReport]) -> np.ndarray:
 
 
 def run_job(
-    classifier: TiledInference, job: Job, loans: Iterable[Halo], advance: Advance
+    classifier: TiledInference, job: Job, halos: Iterable[Halo], advance: Advance
 ) -> FileReport:
-    """Bad input comes back as a failed report."""
-    file = job.place.file
+    """Classify one file and write its result. Bad input comes back as a failed report."""
+    file = job.input.file
     started = time.monotonic()
     pairs, before = np.zeros((256, 256), np.int64), np.zeros(256, np.int64)
 
-    def counted() -> Iterator[Update]:
-        for answer in classification.answers:
-            pairs[:] += answer.count_changes()
-            before[:] += np.bincount(answer.before, minlength=256)
-            advance(0)
-            yield answer.update()
+    def count(prediction: ChunkPrediction) -> None:
+        pairs[:] += prediction.count_changes()
+        before[:] += np.bincount(prediction.before, minlength=256)
+        advance(0)
 
     try:
-        if job.target is not None:
-            path = job.target.path
-            require_space(path.parent, _least_bytes(file, path), f"Writing {path}")
-        with (
-            collecting_warnings(this_thread_only=True) as warnings,
-            classifier.classify(file, loans, advance, lines=job.place.lines) as classification,
-        ):
-            if job.target is not None:
-                classification.write(job.target, counted())
-            else:
-                for _ in counted():
-                    pass
-            terrain = classification.terrain_error()
+        with collecting_warnings(this_thread_only=True) as warnings:
+            classifying = classifier.classify(file, halos, advance, lines=job.input.lines)
+            terrain = run_and_write(file, classifying, job.target, count)
     except PointmillError as error:
         return FileReport.failure(file.path, error)
     except MemoryError:
@@ -98,10 +89,3 @@ def run_job(
         terrain=terrain,
         warnings=warnings,
     )
-
-
-def _least_bytes(file: Source, target: Path) -> int:
-    """A file's size is known only once it is written, so this errs low."""
-    if target.suffix.lower() == file.path.suffix.lower():
-        return file.path.stat().st_size if file.path.exists() else 0
-    return file.count * (2 if target.suffix.lower() == ".laz" else 12 + len(file.fields))

@@ -18,9 +18,9 @@ from pointmill.config.classes import Classes
 from pointmill.errors import PointmillError
 from pointmill.outputs import RECORDS
 from pointmill.progress import log
-from pointmill.segmentation.batch.halos import Place
 from pointmill.segmentation.batch.job import FileReport
-from pointmill.segmentation.inference import Classifier
+from pointmill.segmentation.batch.neighbours import BatchFile
+from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.terrain_error import TerrainError
 from pointmill.storage import atomic_file, stamp
 
@@ -41,7 +41,10 @@ class _Saved(BaseModel):
 
 @dataclass(frozen=True)
 class Receipt:
-    """Make it before the work, so that an input which changes meanwhile does not match."""
+    """The record of what one output was made from.
+
+    Make it before the work, so that an input which changes meanwhile does not match.
+    """
 
     input: Path
     target: Path
@@ -50,20 +53,24 @@ class Receipt:
     classes: Classes
 
     @classmethod
-    def of(cls, classifier: Classifier, place: Place, target: Path, folder: Path) -> "Receipt":
+    def of(
+        cls, classifier: Classifier, batch_file: BatchFile, target: Path, folder: Path
+    ) -> "Receipt":
         causes = [
             __version__,
             classifier.bundle.digest,
             classifier.options.engine,  # `auto` may choose another for the rest of a job
             classifier.model.device,
             repr(replace(classifier.options, engine="", device=None, threads=None)),
-            place.file.identity(),
-            sorted(map(stamp, [*place.neighbours, *(line.path for line in place.lines)])),
+            batch_file.file.identity(),
+            sorted(map(stamp, [*batch_file.neighbours, *(line.path for line in batch_file.lines)])),
         ]
         digest = hashlib.sha256(json.dumps(causes).encode()).hexdigest()
-        return cls(place.path, target, _path_for(target, folder), digest, classifier.spec.scheme)
+        return cls(
+            batch_file.path, target, _path_for(target, folder), digest, classifier.spec.scheme
+        )
 
-    def redeem(self) -> FileReport | None:
+    def earlier_report(self) -> FileReport | None:
         """The report of the earlier run, if its output still stands and would not differ."""
         saved = _read(self.path)
         if not (saved and saved.causes == self.causes and self.target.exists()):
@@ -74,7 +81,7 @@ class Receipt:
         counts |= {"terrain": saved.terrain, "warnings": saved.warnings}
         return FileReport(self.input, self.target, "skipped", **counts)
 
-    def issue(self, report: FileReport) -> None:
+    def write(self, report: FileReport) -> None:
         try:
             saved = {name: getattr(report, name, None) for name in _Saved.model_fields}
             saved |= {"causes": self.causes, "classes": self.classes.as_dict()}
@@ -87,13 +94,13 @@ class Receipt:
         except PointmillError as error:
             log.warning("A rerun will classify %s again. %s", self.input, error)
 
-    def void(self) -> None:
+    def remove(self) -> None:
         with suppress(OSError):
             self.path.unlink()
 
 
 def classes_behind(result: Path) -> Classes | None:
-    """Those of the model that wrote a result, if its receipt lies beside it."""
+    """The classes of the model that wrote a result, if its receipt lies beside it."""
     with suppress(PointmillError):
         for folder in result.absolute().parents[:4]:  # a `.label` lies deep in its folder
             if saved := _read(_path_for(result.absolute(), folder)):
@@ -106,7 +113,7 @@ def _path_for(target: Path, folder: Path) -> Path:
 
 
 def _read(path: Path) -> _Saved | None:
-    """A receipt that cannot be read proves nothing."""
+    """The saved receipt, or None for one that cannot be read and so proves nothing."""
     with suppress(OSError, ValueError, RecursionError), path.open("rb") as stream:
         return _Saved.model_validate(json.loads(stream.read(_LONGEST)))
     return None

@@ -20,7 +20,10 @@ _DECIMALS = 5  # as in PaddleX
 
 
 class ImageResult(SampleResult):
-    """The likeliest class comes first. `scores` are the network's outputs, as it gives them."""
+    """The likeliest classes of one image.
+
+    The likeliest class comes first. `scores` are the network's outputs, as it gives them.
+    """
 
     SUFFIX = ".json"
 
@@ -48,10 +51,12 @@ class ImageResult(SampleResult):
 
 
 class ImagePredictor(StackingPredictor):
+    """Classifies images with a PaddleX model."""
+
     NOUN, SUFFIXES, RESULT = "images", SUFFIXES, ImageResult
 
     def load(self, topk: int | None = None) -> None:
-        owner, config = self._package.owner, self.config
+        owner, config = self._config_source, self.config
         self._steps = read_steps(config.at("PreProcess.transform_ops"), owner)
         self._topk = whole_number(
             config.at("PostProcess.Topk.topk", 1) if topk is None else topk, "topk"
@@ -83,7 +88,7 @@ class ImagePredictor(StackingPredictor):
         scores, labels = output.ravel(), self._labels
         if labels and len(labels) != len(scores):
             raise ModelError(
-                f"{self._package.owner}: label_list has {len(labels)} names, and the network "
+                f"{self._config_source}: label_list has {len(labels)} names, and the network "
                 f"scores {len(scores)} classes. Give a name for each."
             )
         if not np.isfinite(scores).all():

@@ -16,7 +16,10 @@ _FORMATS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"]
 
 
 def check_image(given: Any, name: str) -> None:
-    """Of a file, only the header is read."""
+    """Refuse an input that is no usable image.
+
+    Of a file, only the header is read.
+    """
     if isinstance(given, Path):
         with _opened(given):
             return
@@ -35,7 +38,10 @@ def check_image(given: Any, name: str) -> None:
 
 
 def read_image(given: Path | np.ndarray | Image.Image) -> Image.Image:
-    """An array is taken as OpenCV gives it: blue, green, red."""
+    """Read an image from a file or an array.
+
+    An array is taken as OpenCV gives it: blue, green, red.
+    """
     if isinstance(given, Image.Image):
         return _upright_rgb(given)
     if isinstance(given, np.ndarray):

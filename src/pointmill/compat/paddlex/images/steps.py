@@ -23,7 +23,7 @@ _FILTERS = {
 
 
 def _fraction(value: Any) -> Any:
-    """PaddleX evaluates `1./255.` as Python."""
+    """Parse a fraction such as `1./255.`, which PaddleX evaluates as Python."""
     if not isinstance(value, str) or "/" not in value:
         return value
     above, below = map(float, value.split("/"))

@@ -40,7 +40,10 @@ _HOLIDAYS = (
 
 
 def calendar_features(times: pd.DatetimeIndex, holidays: bool) -> np.ndarray:
-    """A row for each time: 4 columns or, with holidays, 7 and the days since each of 18."""
+    """The calendar features of some times.
+
+    A row for each time: 4 columns or, with holidays, 7 and the days since each of 18.
+    """
     times = times.tz_localize(None)
     fields = _FULL if holidays else _PLAIN
     columns = [_field(times, name) / top - 0.5 for name, top in fields.items()]

@@ -16,7 +16,10 @@ _FINER = 2  # drawn larger and then shrunk, since Pillow's lines are jagged
 def forecast_chart(
     lines: Mapping[str, tuple[np.ndarray, np.ndarray]], times: Sequence[str]
 ) -> Image.Image:
-    """`times` are those of the first row, of the first forecast and of the last."""
+    """Draw the history and the forecast.
+
+    `times` are those of the first row, of the first forecast and of the last.
+    """
     shown = list(islice(lines.items(), _MOST_PANELS))
     height, right = _PANEL * len(shown) + _FOOT, _WIDTH - _RIGHT
     page = Image.new("RGB", (_WIDTH * _FINER, height * _FINER), PAPER)

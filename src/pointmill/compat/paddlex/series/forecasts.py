@@ -12,7 +12,7 @@ from pointmill.errors import InputError, ModelError
 
 
 def network_inputs(history: History, spec: SeriesSpec, scaler: Scaler | None) -> list[np.ndarray]:
-    """In the alphabetical order of `input_data`, as PaddleX feeds them."""
+    """The network's inputs, in the alphabetical order of `input_data`, as PaddleX has them."""
     info, past = spec.info_params, history.past
     target = past[history.targets].to_numpy()
     observed = past[info.observed].to_numpy()

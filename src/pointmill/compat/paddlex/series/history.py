@@ -16,6 +16,8 @@ from pointmill.progress import log
 
 @dataclass(frozen=True)
 class History:
+    """The rows of one table that a forecast is made from."""
+
     past: pd.DataFrame  # by time, with the model's names for its columns
     ahead: pd.DataFrame  # later rows, which have only the columns that are known in advance
     targets: list[str]
@@ -25,7 +27,7 @@ class History:
 def read_history(
     given: Any, name: str, spec: SeriesSpec, step: Step, date_format: str | None
 ) -> History:
-    """From a file, a DataFrame, or an array with a row for each step."""
+    """Read a history from a file, a DataFrame, or an array with a row for each step."""
     try:
         return _latest(table_of(given, spec.info_params), name, spec, step, date_format)
     except InputError as error:

@@ -21,18 +21,21 @@ from pointmill.runtime.bundle import first_fault
 
 
 class ForecastPredictor(StackingPredictor):
-    """`date_format` is as for `strptime`, for times whose spelling cannot be told from them."""
+    """Forecasts time series with a PaddleX model.
+
+    `date_format` is as for `strptime`, for times whose spelling cannot be told from them.
+    """
 
     NOUN, SUFFIXES, RESULT = "tables", SUFFIXES, ForecastResult
 
     def load(self, date_format: str | None = None) -> None:
-        owner, folder = self._package.owner, self._package.artifact.folder
+        owner, folder = self._config_source, self._artifact.folder
         try:
             self._spec = spec = SeriesSpec.model_validate(self.config)
         except ValidationError as error:
             raise ConfigError(f"{owner}: {first_fault(error)}.") from None
         self._step, self._date_format = parse_frequency(spec.info_params.freq, owner), date_format
-        self._scaler = Scaler(folder, self._deployment.trust) if spec.scale else None
+        self._scaler = Scaler(folder, self._setup.trust) if spec.scale else None
         super().load()
         self._require_inputs(len(spec.input_data))
 

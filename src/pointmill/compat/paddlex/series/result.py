@@ -9,15 +9,18 @@ from PIL import Image
 from pointmill.compat.paddlex.series.chart import forecast_chart
 from pointmill.outputs import Output
 from pointmill.predict.samples import SampleResult
-from pointmill.predict.saving import Origin, write_table
+from pointmill.predict.saving import InputOrigin, write_table
 
 
 class ForecastResult(SampleResult):
-    """`forecast` has a row for each future time, and a column for each target."""
+    """The forecast for one table.
+
+    `forecast` has a row for each future time, and a column for each target.
+    """
 
     SUFFIX = ".csv"
 
-    def __init__(self, origin: Origin, past: pd.DataFrame, forecast: pd.DataFrame) -> None:
+    def __init__(self, origin: InputOrigin, past: pd.DataFrame, forecast: pd.DataFrame) -> None:
         super().__init__(origin)
         self.forecast, self._past = forecast, past[forecast.columns]
 

@@ -10,6 +10,8 @@ from pointmill.errors import ModelError
 
 
 class Scaler:
+    """The pickled scaler of a PaddleX model, which is opened only with `trust`."""
+
     def __init__(self, folder: Path, trust: bool) -> None:
         self._path = path = folder / "scaler.pkl"
         if not path.is_file():

@@ -8,7 +8,7 @@ Group = Literal["past_target", "observed_cov_numeric", "known_cov_numeric", "sta
 
 
 def _names(value: Any) -> Any:
-    """YAML reads a column named 1 as a number."""
+    """Column names as text, since YAML reads a column named 1 as a number."""
     if value is None:
         return []
     if isinstance(value, list):
@@ -20,6 +20,8 @@ Names = Annotated[list[str], BeforeValidator(_names)]
 
 
 class Size(BaseModel):
+    """The `size` section: the lengths of the history and the forecast, in steps."""
+
     in_chunk_len: PositiveInt
     out_chunk_len: NonNegativeInt = 0
     skip_chunk_len: NonNegativeInt = 0
@@ -30,6 +32,8 @@ class Size(BaseModel):
 
 
 class Info(BaseModel):
+    """The `info_params` section: the columns and the frequency."""
+
     time_col: str | None = None
     freq: str | PositiveInt | None = None
     target_cols: Names = []
@@ -49,6 +53,8 @@ class Info(BaseModel):
 
 
 class SeriesSpec(BaseModel):
+    """The settings of a forecasting model in its `inference.yml`."""
+
     size: Size
     info_params: Info
     input_data: Annotated[dict[Group, Any], Field(min_length=1)] = {"past_target": None}

@@ -26,6 +26,8 @@ _HEADER_WITHIN = 300  # lines
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of an input table, before they are parsed as times and numbers."""
+
     cells: pd.DataFrame  # its index, named "line" or "row", numbers them for messages
     time: str | None  # the column of times; None if the rows are only counted
     separator: str | None = None
@@ -36,7 +38,10 @@ class Table:
         return [str(name) for name in self.cells.columns if _plain(name) not in passed_over]
 
     def select(self, names: list[str]) -> pd.DataFrame:
-        """Letter case counts only where it tells two columns apart."""
+        """Select columns by name.
+
+        Letter case counts only where it tells two columns apart.
+        """
         columns, places = self.cells.columns, []
         for name in names:
             alike = [n for n, found in enumerate(columns) if _plain(found) == _plain(name)]
@@ -82,7 +87,7 @@ def _from_array(array: np.ndarray, names: list[str]) -> Table:
 
 
 def _from_frame(frame: pd.DataFrame, time: str | None) -> Table:
-    """Its index stands in for a missing column of times."""
+    """Make a table from a DataFrame, whose index stands in for a missing column of times."""
     has_index = isinstance(frame.index, pd.DatetimeIndex) or frame.index.name is not None
     if has_index and _plain(time) not in map(_plain, frame.columns):
         time = time or "time"
@@ -142,7 +147,10 @@ def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str]:
     wanted = set(map(_plain, needed))
 
     def fit(choice: tuple[int, str]) -> tuple[int, bool, bool]:
-        """Spaces count last, as a title may mention the names."""
+        """How well a line names the columns.
+
+        Spaces count last, as a title may mention the names.
+        """
         line, separator = lines[choice[0]], choice[1]
         names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         return len(wanted & set(map(_plain, names))), separator != " ", separator in line

@@ -26,7 +26,7 @@ _FIRST_YEAR = 1969  # that two digits can stand for
 
 
 def parse_frequency(freq: str | int | None, owner: str) -> Step:
-    """Models carry the spellings of older pandas, such as `1H`."""
+    """Parse a model's frequency, which may have a spelling of older pandas, such as `1H`."""
     if freq is None:
         return None
     if str(freq).isdecimal():
@@ -38,7 +38,10 @@ def parse_frequency(freq: str | int | None, owner: str) -> Step:
 
 
 def parse_times(cells: pd.Series, step: Step, date_format: str | None) -> pd.Index:
-    """`cells` has the number of each row as its index."""
+    """Parse a column of times.
+
+    `cells` has the number of each row as its index.
+    """
     if pd.api.types.is_datetime64_any_dtype(cells):
         return _all_read(pd.DatetimeIndex(cells), cells)
     text = cells.map(str).str.strip()
@@ -84,7 +87,7 @@ def _new_unit(match: re.Match[str]) -> str:
 
 
 def _in_either_order(text: pd.Series, parts: pd.DataFrame, step: Step) -> pd.DatetimeIndex:
-    """Day or month first: whichever reads more rows or, failing that, leaves fewer gaps."""
+    """Parse with day or month first: whichever reads more rows or else leaves fewer gaps."""
 
     def faults(times: pd.DatetimeIndex) -> tuple[int, int]:
         read = times.dropna().unique().sort_values()
@@ -103,7 +106,10 @@ def _in_either_order(text: pd.Series, parts: pd.DataFrame, step: Step) -> pd.Dat
 
 
 def _year_first(text: pd.Series, parts: pd.DataFrame, month: str, day: str) -> pd.Series:
-    """Respelt, as parsers swap day and month in any row where the order asked for is impossible."""
+    """Respell dates with the year first.
+
+    Parsers swap day and month in any row where the order asked for is impossible.
+    """
     year = parts["year"].astype(int)
     year = year.where(year > 99, (year - _FIRST_YEAR) % 100 + _FIRST_YEAR).astype(str)
     date = year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2)
@@ -112,7 +118,10 @@ def _year_first(text: pd.Series, parts: pd.DataFrame, month: str, day: str) -> p
 
 
 def _dates(text: pd.Series, date_format: str | None = None) -> pd.DatetimeIndex:
-    """Times with offsets from UTC all take that of the latest."""
+    """Parse dates.
+
+    Times with offsets from UTC all take that of the latest.
+    """
 
     def parse(cells: pd.Series, how: str, utc: bool = True) -> pd.Series:
         try:

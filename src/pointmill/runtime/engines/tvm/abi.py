@@ -31,11 +31,11 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-class _Team(ctypes.Structure):
+class _ParallelGroupEnv(ctypes.Structure):
     _fields_ = (("barrier", c_void_p), ("tasks", c_int))
 
 
-_Task = CFUNCTYPE(c_int, c_int, ctypes.POINTER(_Team), c_void_p)
+_Task = CFUNCTYPE(c_int, c_int, ctypes.POINTER(_ParallelGroupEnv), c_void_p)
 _last = threading.local()
 _workspaces: dict[int, np.ndarray] = {}
 
@@ -74,7 +74,7 @@ _SERVICES = {
     ),
     "__TVMBackendFreeWorkspace": CFUNCTYPE(c_int, c_int, c_int, c_void_p)(_free),
     "__TVMBackendParallelLaunch": CFUNCTYPE(c_int, _Task, c_void_p, c_int)(
-        lambda task, closure, _: task(0, _Team(None, 1), closure)
+        lambda task, closure, _: task(0, _ParallelGroupEnv(None, 1), closure)
     ),
     "__TVMBackendParallelBarrier": CFUNCTYPE(c_int)(lambda: 0),
     "__TVMBackendGetFuncFromEnv": CFUNCTYPE(c_int)(_lack_runtime),
@@ -107,7 +107,10 @@ class Call:
 
 
 def _describe(array: np.ndarray) -> _DLTensor:
-    """Relay's booleans are unsigned numbers of one bit."""
+    """Describe an array as a `DLTensor`.
+
+    Relay's booleans are unsigned numbers of one bit.
+    """
     kind, bits = ("u", 1) if array.dtype == bool else (array.dtype.kind, 8 * array.itemsize)
     shape = (c_int64 * array.ndim)(*array.shape)
     return _DLTensor(array.ctypes.data, CPU, 0, array.ndim, KINDS.index(kind), bits, 1, shape)

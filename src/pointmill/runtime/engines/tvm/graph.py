@@ -22,6 +22,8 @@ _RESHAPE = "__nop"  # its output shares the storage of its input
 
 
 class GraphExecutor:
+    """The engine for TVM's graph format, which calls the compiled kernels itself."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         assert form.params
         assert form.library
@@ -54,7 +56,10 @@ class GraphExecutor:
 
 
 class _Graph:
-    """Each output of each node is an entry, with a shape, a dtype and a numbered storage."""
+    """A parsed TVM graph.
+
+    Each output of each node is an entry, with a shape, a dtype and a numbered storage.
+    """
 
     def __init__(self, tree: dict[str, Any]) -> None:
         columns = {name: column for name, (_, column) in tree["attrs"].items()}
@@ -103,7 +108,7 @@ class _Plan:
 
 
 def _read_params(path: Path) -> dict[str, bytes]:
-    """A list of names, then an array for each, of which the graph gives the shape."""
+    """Read a .params file: a list of names, then an array for each, shaped as the graph says."""
     size = path.stat().st_size
 
     def take(stream: BinaryIO, count: int) -> bytes:

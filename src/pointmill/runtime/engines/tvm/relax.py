@@ -20,6 +20,8 @@ _TENSOR = r'Tensor\((?:\((.*?)\), )?dtype="(\w+)"'
 
 
 class Relax:
+    """The engine for libraries that TVM Relax compiled."""
+
     def __init__(self, form: Form, setup: Setup) -> None:
         library = tvm.runtime.load_module(str(form.file.absolute()))
 
@@ -45,7 +47,10 @@ class Relax:
         return outputs
 
     def _outputs_by_trial(self) -> list[Tensor]:
-        """Results that the compiler could prove are not checked, so they have no message."""
+        """Find the outputs by running the model.
+
+        Results that the compiler could prove are not checked, so they have no message.
+        """
         shapes = [tensor.shape or () for tensor in self.inputs]
         fixed = all(None not in shape for shape in shapes)
         zeros = [

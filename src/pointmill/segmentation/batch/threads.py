@@ -1,4 +1,4 @@
-"""A batch on this machine."""
+"""A batch on the threads of this process."""
 
 import threading
 from collections.abc import Generator
@@ -7,9 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from pointmill.progress import Meter
-from pointmill.segmentation.batch.halos import HaloCache, Place
+from pointmill.segmentation.batch.halos import HaloCache
 from pointmill.segmentation.batch.job import FileReport, Job, run_job
-from pointmill.segmentation.inference import Classifier
+from pointmill.segmentation.batch.neighbours import BatchFile
+from pointmill.segmentation.classifier import Classifier
 from pointmill.threads import interrupting
 
 
@@ -17,14 +18,15 @@ class _StoppedError(Exception):
     pass
 
 
-def run_locally(
-    classifier: Classifier, jobs: list[Job], places: dict[Path, Place], bar: Meter
+def run_on_threads(
+    classifier: Classifier, jobs: list[Job], batch_files: dict[Path, BatchFile], bar: Meter
 ) -> Generator[FileReport, None, None]:
-    """Two files are open at a time, so that one is read or written while the other's tiles run.
+    """Run the jobs, and yield the report of each as it ends. Closing the generator stops them.
 
-    Both draw on the classifier's one pool of threads. Closing the generator stops them.
+    Two files are open at a time, so that one is read or written while the other's tiles run.
+    Both draw on the classifier's one pool of threads.
     """
-    classifier.expect(sum(job.place.file.count for job in jobs))
+    classifier.expect(sum(job.input.file.count for job in jobs))
     stop = threading.Event()
 
     def run(job: Job) -> FileReport:
@@ -36,11 +38,13 @@ def run_locally(
             counted.append(points)
             bar.advance(points)
 
-        report = run_job(classifier, job, lender.loans(job.place.path, advance), advance)
-        bar.skip(job.place.file.count - sum(counted))
+        report = run_job(classifier, job, halo_cache.loans(job.input.path, advance), advance)
+        bar.skip(job.input.file.count - sum(counted))
         return report
 
-    with closing(HaloCache(classifier, places, [job.place.path for job in jobs])) as lender:
+    with closing(
+        HaloCache(classifier, batch_files, [job.input.path for job in jobs])
+    ) as halo_cache:
         files = ThreadPoolExecutor(min(2, classifier.threads), "pointmill-file")
         try:
             for future in as_completed([files.submit(run, job) for job in jobs]):

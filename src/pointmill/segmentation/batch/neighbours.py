@@ -1,22 +1,82 @@
-"""Telling overlapping flight lines of one survey from copies and other years of one place."""
+"""Finding which files of a batch are context for each other: adjacent tiles and flight lines.
 
-from collections.abc import Iterable
+Overlapping flight lines of one survey are told from copies and other years of one place.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, finite_points, numbers
+from pointmill.cloud import FARTHEST, PointCloud, finite_points, numbers
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
+from pointmill.geometry.rectangles import touching_pairs
 from pointmill.geometry.squares import group_by_square
+from pointmill.progress import meter
+from pointmill.segmentation.spec import SegmentationSpec
 
+_MOST_OVERLAP = 0.3  # of the smaller file; more means another scan of the same place
 _FIELDS = ("point_source_id", "gps_time")
 _DAY, _WEEK = 86_400, 604_800  # seconds
 _LONGEST_SURVEY = 60  # days
 _LONGEST_PASS = 3600  # seconds
 _CELL, _MISALIGNED = 20.0, 1.0  # metres
+
+
+@dataclass(frozen=True)
+class BatchFile:
+    """A file, its 2 x 2 bounds in plan, and the files of its batch that are context for it.
+
+    `neighbours` lie next to it. `lines` overlap it, and are other flight lines of its survey.
+    """
+
+    file: Source
+    box: np.ndarray
+    neighbours: dict[Path, np.ndarray] = field(default_factory=dict)
+    lines: list[Source] = field(default_factory=list)
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
+
+
+def find_places(
+    files: Sequence[Source], spec: SegmentationSpec, threads: int = 1
+) -> dict[Path, BatchFile]:
+    """Find each file's neighbours and overlapping flight lines, by the bounds in the headers.
+
+    Where those bounds are wrong, a file only goes without that context.
+    """
+    batch_files = {file.path: BatchFile(file, file.claimed_bounds[:, :2]) for file in files}
+    located = [p for p in batch_files.values() if p.file.count and (np.abs(p.box) < FARTHEST).all()]
+    located = [
+        batch_file for batch_file in located if (batch_file.box[1] > batch_file.box[0]).all()
+    ]
+    boxes = np.array([batch_file.box for batch_file in located]).reshape(-1, 2, 2)
+    areas = np.ptp(boxes, axis=1).prod(axis=1)
+    flights, reach = FlightCache(threads), np.array([[-0.5], [0.5]]) * spec.widest_margin
+    with meter("Finding neighbours", len(located)) as bar:
+        for index, others in touching_pairs(boxes + reach):
+            batch_file, (low, high) = located[index], boxes[index]
+            sides = np.minimum(boxes[others, 1], high) - np.maximum(boxes[others, 0], low)
+            fractions = sides.clip(min=0).prod(axis=1) / np.minimum(areas[others], areas[index])
+            overlapping = (sides.min(axis=1) > spec.margin) & (spec.sensor == "aerial")
+            for other, fraction, overlaps in zip(others, fractions, overlapping, strict=True):
+                other_file = located[other]
+                if overlaps and flights.complementary(batch_file.file, other_file.file):
+                    batch_file.lines.append(other_file.file)
+                    other_file.lines.append(batch_file.file)
+                elif fraction < _MOST_OVERLAP:
+                    batch_file.neighbours[other_file.path] = other_file.box
+                    other_file.neighbours[batch_file.path] = batch_file.box
+            bar.advance(1)
+    for batch_file in located:  # a line and its copy count once
+        batch_file.lines[:] = {flights.flight(line): line for line in batch_file.lines}.values()
+    return batch_files
 
 
 @dataclass(frozen=True)
@@ -47,7 +107,7 @@ class Flight:
 
     @property
     def is_dated(self) -> bool:
-        """Otherwise its times are seconds of some week, which could be in any year."""
+        """Whether its times give a date, and not seconds of some week in any year."""
         return self.times is not None and not 0 <= self.times[0] <= _WEEK
 
     def complements(self, other: "Flight") -> bool:
@@ -72,12 +132,12 @@ class Flight:
         return gap is not None and gap > 0 and max(passes) <= _LONGEST_PASS
 
     def lies_on(self, other: "Flight") -> bool:
-        """Whether the two share some ground, at one height."""
+        """Whether the two cover some common ground, at one height."""
         gaps = [abs(self.lows[c] - other.lows[c]) for c in self.lows.keys() & other.lows.keys()]
         return bool(gaps and np.quantile(gaps, 0.25) < _MISALIGNED)
 
 
-class FlightLog:
+class FlightCache:
     """The flights of a batch's files. A file is read whole only if its start leaves a chance."""
 
     def __init__(self, threads: int) -> None:
@@ -91,7 +151,7 @@ class FlightLog:
         return ours.complements(theirs) and ours.lies_on(theirs)
 
     def flight(self, file: Source, chunks: int | None = None) -> Flight:
-        """From so many of its chunks, or from all."""
+        """The flight of a file, judged from so many of its chunks, or from all."""
         if (file.name, chunks) not in self._flights:
             fields = [name for name in _FIELDS if name in file.fields]
             clouds = islice(file.chunks(fields, self._threads), chunks) if fields else []

@@ -1,6 +1,8 @@
 """PaddleX's arguments, and tasks from other packages."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -69,6 +71,22 @@ def test_settings_without_effect_and_further_devices_are_named(colours, caplog):
     Predictor(colours, None, "cpu,1", hpi_params={"serial_number": "x", **hpi(warm_up=3)})
     assert "no effect: serial_number, config.warm_up" in caplog.text
     assert "only cpu is used" in caplog.text
+
+
+def test_a_bundle_is_opened_without_compat():
+    program = "import sys, pointmill; pointmill.Predictor('aerial'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "pointmill.segmentation.predictor" in loaded
+    assert "pointmill.compat" not in loaded
+
+
+def test_a_bundle_takes_paddlexs_arguments_too():
+    settings = {"openvino": {"cpu_num_threads": 3}}
+    params = hpi(selected_backends={"cpu": "openvino"}, backend_configs=settings)
+    predictor = Predictor("aerial", hpi_params=params)
+    assert (predictor.engine, predictor._classifier.threads) == ("openvino", 3)
+    with pytest.raises(PointmillError, match=r"needs inference.pdmodel"):
+        Predictor("aerial", use_onnx_model=False)
 
 
 def test_the_device_cannot_be_changed(colours, predictor, town):

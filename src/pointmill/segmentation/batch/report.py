@@ -1,0 +1,61 @@
+"""The report of a batch of classified clouds, as text and as JSON."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes, code_name
+from pointmill.predict.batch_report import Report
+from pointmill.progress import counted
+from pointmill.segmentation.batch.job import FileReport
+
+
+@dataclass(frozen=True)
+class BatchReport(Report):
+    """A report with the points of each file by class, and the codes that were kept or lost."""
+
+    classes: Classes
+
+    def to_dict(self) -> dict[str, Any]:
+        points = sum(file.points for file in self.files)
+        return super().to_dict() | {"points": points, "files": [*map(self._describe, self.files)]}
+
+    def summary(self, out: object) -> str:
+        kept = Counter[int]()
+        for file in self.files:
+            kept.update(dict(file.kept) if file.status == "done" else {})
+        if not kept:
+            return super().summary(out)
+        las = self.classes.follows_las
+        parts = (f"{points:,} {code_name(c, las)} ({c})" for c, points in sorted(kept.items()))
+        return f"{super().summary(out)}\nKept as they were: {', '.join(parts)}."
+
+    def _done_sentence(self, files: str, out: object) -> str:
+        points = sum(file.points for file in self.files if file.status == "done")
+        return (
+            f"Classified {files} into {out}: {counted(points, 'point')} in {self.seconds:.1f} s, "
+            f"{points / self.seconds:,.0f} a second."
+        )
+
+    def _describe(self, file: FileReport) -> dict[str, Any]:
+        before, after = np.zeros((2, 256), np.int64)
+        for old, new, points in file.changes:
+            before[old] += points
+            after[new] += points
+        counts = self.classes.totals(after).tolist()
+        before[self.classes.index_of_code != IGNORED] = before[list(UNLABELLED_CODES)] = 0
+        return {
+            **file.to_dict(),
+            "points": file.points,
+            "class_counts": dict(zip(self.classes.names, counts, strict=True)),
+            "code_counts": _by_code(after),
+            "kept": file.points - int(after.sum()),
+            "kept_codes": {str(code): points for code, points in file.kept},
+            "lost_codes": _by_code(before),
+        }
+
+
+def _by_code(points: np.ndarray) -> dict[str, int]:
+    return {str(code): int(points[code]) for code in np.flatnonzero(points)}

@@ -1,0 +1,103 @@
+"""From the network's rows to the class codes and added fields of each chunk of a cloud."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pointmill.cloud import NOISE_CODES, PointCloud
+from pointmill.formats.protocol import Update
+from pointmill.formats.source import Source
+from pointmill.segmentation import heights
+from pointmill.segmentation.confusion import count_pairs
+from pointmill.segmentation.keeping import KeptCodes
+from pointmill.segmentation.tiling import Chunk, TiledCloud
+from pointmill.spill import Spill
+
+
+@dataclass(frozen=True)
+class AddedFields:
+    """The names of the confidence and height fields that one file gets. There may be none."""
+
+    confidence: list[str]
+    height: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.confidence or self.height)
+
+
+@dataclass(frozen=True)
+class ChunkPrediction:
+    """The new codes and fields for one chunk of the source, in its order."""
+
+    before: np.ndarray  # the codes that the points came with
+    codes: np.ndarray
+    classified: np.ndarray  # indices of the points that were given a class
+    scores: np.ndarray | None  # one row for each of `classified`
+    added: Update  # the fields that the options ask for
+
+    def update(self) -> Update:
+        return {"classification": self.codes, **self.added}
+
+    def count_changes(self) -> np.ndarray:
+        return count_pairs(self.before[self.classified], self.codes[self.classified])
+
+
+def decode_chunk(
+    chunk: Chunk,
+    source: Source,
+    cloud: TiledCloud,
+    results: Spill,
+    above: Spill,
+    kept: KeptCodes,
+    added: AddedFields,
+    vegetation_limits: tuple[float, float] | None,
+) -> ChunkPrediction:
+    """Turn the network's rows for one chunk into its codes and fields, in the source's order.
+
+    `results` has a class index or a row of scores for each slot of `cloud`. `above` has the
+    heights above the ground, if a field or the vegetation limits need them.
+    """
+    scheme, slots = cloud.spec.scheme, (chunk.first_slot, chunk.slots)
+    before = cloud.codes.read(chunk.first_point, chunk.points)
+    seen, rows = cloud.positions.read(*slots), results.read(*slots)
+    stays = kept.stays[before[seen]]
+    free = np.flatnonzero(~stays) if stays.any() else slice(None)
+    positions, rows = seen[free], rows[free]
+
+    def per_point(indices: np.ndarray, values: np.ndarray, rest: float) -> np.ndarray:
+        field = np.full(chunk.points, rest, np.float32)
+        field[indices] = values
+        return field
+
+    written, (low_noise, high_noise) = scheme.written, NOISE_CODES
+    if scheme.follows_las and not source.reader.has_high_noise:
+        written[written == high_noise] = low_noise
+    predicted, fields = written[heights.class_indices(rows)], {}
+    if vegetation_limits:
+        predicted = heights.split_vegetation(predicted, above.read(*slots)[free], vegetation_limits)
+    for name in added.confidence:
+        fields[name] = per_point(positions, rows.max(axis=1, initial=0), 0)
+    for name in added.height:
+        unit = source.units.vertical.metres
+        fields[name] = per_point(seen, above.read(*slots) / unit, np.nan)
+    codes = before.copy()
+    codes[positions] = predicted
+    return ChunkPrediction(before, codes, positions, rows if rows.ndim > 1 else None, fields)
+
+
+def gather_scores(predictions: Iterable[ChunkPrediction], points: int, classes: int) -> np.ndarray:
+    """The scores of all chunks as one array, with rows of 0 for points that were left alone."""
+    scores, start = np.zeros((points, classes), np.float32), 0
+    for prediction in predictions:
+        scores[start + prediction.classified.astype(np.intp)] = prediction.scores
+        start += len(prediction.codes)
+    return scores
+
+
+def with_field(chunks: Iterable[PointCloud], name: str, values: Spill) -> Iterator[PointCloud]:
+    """The chunks, each with its run of `values` as the field `name`."""
+    start = 0
+    for chunk in chunks:
+        yield PointCloud(chunk.xyz, {**chunk.fields, name: values.read(start, len(chunk))})
+        start += len(chunk)
