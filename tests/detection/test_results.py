@@ -73,12 +73,13 @@ def test_a_model_is_scored_on_a_flat_kitti_folder_but_not_on_an_unsplit_root(
     assert (evaluation.frames, evaluation.to_dict()["iou"]) == (4, {"Car": 0.7})
 
 
-def test_a_frame_with_no_result_fails_and_its_objects_are_missed(drives, cli, tmp_path):
+def test_the_objects_of_a_frame_with_no_result_are_missed(drives, cli, tmp_path, caplog):
     for name in ("16", "17", "18"):
         shutil.copy(drives / f"val/{name}.csv", tmp_path)
     status, printed, _ = cli("evaluate", tmp_path, drives, "--json")
     scores = json.loads(printed)
-    assert (status, list(scores["failed"]), scores["frames"]) == (2, ["19"], 4)
+    assert (status, list(scores["failed"]), scores["frames"]) == (0, [], 4)
+    assert "lacks 1 of the frames, such as 19" in caplog.text
     assert 0 < scores["ap"]["Car"]["3d"]["all"] < 100
 
 

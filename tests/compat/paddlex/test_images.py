@@ -116,7 +116,7 @@ def test_a_result_prints_and_saves(classifier, photos, tmp_path, capsys):
     assert saved["class_ids"] == result["class_ids"] == [2, 3, 1, 0]
     assert "\n3,'=dark," in result.save_to_csv(tmp_path).read_text()
     assert Image.open(result.save_to_img(tmp_path)).getpixel((300, 100)) == RGB["blue"]
-    assert {path.stem for path in tmp_path.iterdir()} == {"blue_res"}
+    assert {path.stem for path in tmp_path.iterdir()} == {"blue_res", ".pointmill"}
     with pytest.raises(PointmillError, match="input"):
         result.save_to_img(photos / "blue.png")
 
