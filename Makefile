@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-install lint fuzz bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
+.PHONY: demo browser test test-install lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -28,6 +28,9 @@ lint: $(READY)
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+reference-data: $(READY)
+	$(BIN)/python -m benchmarks.download $(ARGS)
 
 bench-accuracy: $(READY)
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

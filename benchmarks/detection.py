@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.measure import POINTMILL, SHARED, measure, print_header, print_row, run_parts
+from benchmarks.measure import PEERS, POINTMILL, SHARED, measure, print_header, print_row, run_parts
 
 KITTI = SHARED / "data/kitti"
 _STUDY_DRIVES = {f"2011_09_26_drive_{number:04}_sync" for number in (1, 5, 60)}
@@ -95,7 +95,7 @@ def published_pointpillars(out: Path) -> Path:
 def time_peer(peer: Path, step: int = 1) -> tuple[float, int]:
     """It has random weights, and its time does not include reading the scan."""
     paths = scans(step)
-    run = measure(peer, SHARED / "peers/open3d_pointpillars.py", *paths, "--runs", len(paths))
+    run = measure(peer, PEERS / "open3d_pointpillars.py", *paths, "--runs", len(paths))
     return float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1]), run.peak_bytes
 
 

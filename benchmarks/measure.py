@@ -17,6 +17,7 @@ import psutil
 from pointmill.threads import allowed_cores
 
 SHARED = Path(os.environ.get("POINTMILL_SHARED", Path(__file__).parents[2] / "shared")).resolve()
+TOOLS, PEERS = Path(__file__).with_name("tools"), Path(__file__).with_name("peers")
 AERIAL = SHARED / "data/aerial"
 CLASSES = ["--class", "ground=2", "--class", "vegetation=5,3,4", "--class", "building=6"]
 POINTMILL = Path(sys.executable).with_name("pointmill")
@@ -48,8 +49,8 @@ def measure(*command: object, **environment: object) -> Measured:
 
 
 def tool(name: str, *arguments: object) -> str:
-    """The output of one of the independent scripts that come with the reference data."""
-    return measure(sys.executable, SHARED / "tools" / name, *arguments).stdout
+    """The output of one of the scripts in `tools`, which use none of pointmill's code."""
+    return measure(sys.executable, TOOLS / name, *arguments).stdout
 
 
 def print_machine() -> None:

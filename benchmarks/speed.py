@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.measure import (
     AERIAL,
+    PEERS,
     POINTMILL,
-    SHARED,
     Measured,
     measure,
     print_header,
@@ -62,7 +62,7 @@ def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]
 
 def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
     """Both classify the village tile. The peer's speed does not depend on its training."""
-    script = SHARED / "peers/open3d_randlanet.py"
+    script = PEERS / "open3d_randlanet.py"
     weights = folder / "peer"
     path = folder / "tile.laz"
     make_mosaic(path, VILLAGE, 1, round_trip=False)
