@@ -187,7 +187,7 @@ def detector(drives, made_once):
 @pytest.fixture
 def without_export(monkeypatch):
     """The bundle and the report take longer than a short run, and other tests cover them."""
-    monkeypatch.setattr("pointmill.training.session.write_report", lambda *_: None)
+    monkeypatch.setattr("pointmill.training.worker.write_report", lambda *_: None)
     monkeypatch.setattr("pointmill.training.export.write_bundle", lambda *_: None)
 
 

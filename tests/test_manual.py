@@ -13,7 +13,6 @@ import yaml
 from pointmill.config.stacking import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.training import export
-from pointmill.training.checkpoint import Checkpoint
 from tests.workspace import STORED, furnish
 
 ROOT = Path(__file__).parents[1]
@@ -42,14 +41,15 @@ def anchors(page):
 def hurried(monkeypatch):
     """Runs end after one step, most with a ready-made bundle, and the viewer closes at once."""
 
-    def write_bundle(path, out, export=export.write_bundle):
-        checkpoint = Checkpoint.load(path)
+    def write_bundle(checkpoint, network, out, export=export.write_bundle):
         if checkpoint.spec.get("sensor") == "spinning" and out.parent.name == "kitti":
-            export(path, out)  # it is scored next, and no stored bundle has its classes
+            export(
+                checkpoint, network, out
+            )  # it is scored next, and no stored bundle has its classes
         else:
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 
-    monkeypatch.setattr("pointmill.training.budget.Budget.share_after", lambda *_: 1.0)
+    monkeypatch.setattr("pointmill.training.budget.Budget.fraction_after", lambda *_: 1.0)
     monkeypatch.setattr(export, "write_bundle", write_bundle)
     monkeypatch.setattr("pointmill.api.quantize.record_tradeoff", lambda *_: None)
     monkeypatch.setattr("pointmill.viewer.window.Window.wait", lambda _: None)

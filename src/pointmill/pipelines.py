@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from pointmill import extras
 
 if TYPE_CHECKING:
-    from pointmill.compat.open3d.base_pipeline import BasePipeline
     from pointmill.compat.open3d.detection import ObjectDetection
+    from pointmill.compat.open3d.pipeline import BasePipeline
     from pointmill.compat.open3d.segmentation import SemanticSegmentation
 
 __all__ = ["BasePipeline", "ObjectDetection", "SemanticSegmentation"]
 
 _HOMES = {
-    "BasePipeline": "base_pipeline",
+    "BasePipeline": "pipeline",
     "SemanticSegmentation": "segmentation",
     "ObjectDetection": "detection",
 }

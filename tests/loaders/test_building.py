@@ -1,3 +1,6 @@
+import json
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ import pointmill
 from pointmill import PointmillError
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.loaders import DATASETWRAPPER_REGISTRY, build_dataloader, get_dataset
+from pointmill.segmentation.train.wrapper import SegmentationWrapper
 from tests.clouds import TINY
 
 
@@ -150,3 +154,24 @@ def test_training_on_the_dataset_of_an_installed_package(tmp_path, monkeypatch):
     cfg = {"data": {"train": [{"name": "Town", "options": {"train": [1, 2], "val": [3]}}]}}
     pointmill.train(cfg, out=tmp_path / "run", epochs=2, settings=TINY)
     assert "Town: 2 samples" in (tmp_path / "run/split.json").read_text()
+
+
+@pytest.mark.usefixtures("without_export")
+def test_a_wrapper_that_extends_ours_gets_a_mapping_and_the_runs_deadline(small_survey, tmp_path):
+    given = {}
+
+    class Extended(SegmentationWrapper):
+        def __init__(self, cfg, dataset, split):
+            given[split] = json.loads(json.dumps(cfg))
+            super().__init__(cfg, dataset, split)
+
+        def _start_training(self, deadline, ranks):
+            given["deadline"] = deadline
+            super()._start_training(deadline, ranks)
+
+    settings = {**TINY, "data_wrapper": "Extended", "training.stop_at": 1}
+    with DATASETWRAPPER_REGISTRY.lending("Extended", Extended):
+        pointmill.train(small_survey, out=tmp_path, time="1h", settings=settings)
+    assert given["val"]["dataset"]["path"] == str(small_survey)
+    assert given["train"]["data"]["voxel_size"] > 0
+    assert math.isfinite(given["deadline"])

@@ -13,10 +13,10 @@ ON_EACH_RANK = """
 import json, sys
 from pathlib import Path
 import torch
-from pointmill.pipelines import SemanticSegmentation, bundling
-from pointmill.training.checkpoint import Checkpoint
+from pointmill.pipelines import SemanticSegmentation
+from pointmill.training import export
 
-bundling.write_bundle = lambda *_: None
+export.write_bundle = lambda *_: None
 model, root = sys.argv[1], Path(sys.argv[2])
 torch.distributed.init_process_group("gloo")
 

@@ -9,9 +9,9 @@ import torch
 from torch import distributed
 
 from pointmill.loaders import building
-from pointmill.loaders.ranks import Ranks
-from pointmill.training import processes as launch
-from pointmill.training.distributed import joined
+from pointmill.loaders.context import Ranks
+from pointmill.training import launcher
+from pointmill.training.distributed import distributed_context
 
 
 @pytest.mark.parametrize("windows", [False, True])
@@ -22,11 +22,11 @@ def test_ctrl_c_is_passed_on_only_where_the_console_has_not_done_so(windows, mon
         return sentinels
 
     first, signalled = iter([True]), []
-    monkeypatch.setattr(launch, "wait", wait)
+    monkeypatch.setattr(launcher, "wait", wait)
     monkeypatch.setattr(os, "kill", lambda pid, _: signalled.append(pid))
     if windows:
         monkeypatch.delattr(os, "setpgrp")
-    assert launch._watch([SimpleNamespace(sentinel=1, pid=7, join=lambda: None, exitcode=0)])
+    assert launcher._watch([SimpleNamespace(sentinel=1, pid=7, join=lambda: None, exitcode=0)])
     assert signalled == ([] if windows else [7])
 
 
@@ -44,5 +44,5 @@ def test_gpus_use_gloo_where_there_is_no_nccl(available, backend, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     monkeypatch.setattr(distributed, "is_nccl_available", lambda: available)
     monkeypatch.setattr(distributed, "init_process_group", lambda name, *_: chosen.append(name))
-    with joined(Ranks(0, 2, 0, 2), torch.device("cuda", 0)):
+    with distributed_context(Ranks(0, 2, 0, 2), torch.device("cuda", 0)):
         assert chosen == [backend]

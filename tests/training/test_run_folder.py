@@ -192,7 +192,7 @@ def test_pictures_are_no_more_open_than_the_data(mode, readers, data, tmp_path, 
 
 
 def test_a_run_with_too_few_steps_says_how_to_go_on(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("pointmill.training.advice._ADVISED_STEPS", 3)
+    monkeypatch.setattr("pointmill.training.worker._ADVISED_STEPS", 3)
     out = tmp_path / "my run"
     status, _, said = cli("train", data, *TYPED, "--time", "0.001s", "--out", out, "--overwrite")
     assert status == 0

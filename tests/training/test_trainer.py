@@ -9,12 +9,13 @@ from torch.utils.data import DataLoader
 
 from pointmill import PointmillError
 from pointmill.config.training import Training
-from pointmill.loaders.ranks import Ranks
-from pointmill.loaders.sampling import ShuffledDraws
+from pointmill.loaders.context import Ranks
+from pointmill.loaders.sampling import SeededSampler
 from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.distributed import DistributedContext, torch_device
-from pointmill.training.trainer import Outputs, Phase, Trainer, Validation
+from pointmill.training.module import Validation
+from pointmill.training.trainer import OutputPaths, Phase, Trainer
 
 
 class Scripted:
@@ -32,26 +33,26 @@ class Scripted:
             len(self.batches), lambda: 1
         )()
 
-    def validate(self, board, step):
+    def validate(self, logger, step):
         score = self.scores.pop(0) if self.scores else step
-        return Validation(score, "", {"score": score}, {"score": score}, findings=None)
+        return Validation(score, "", {"score": score}, {"score": score}, report_data=None)
 
     def checkpoint(self, step, metrics):
         return Checkpoint("scripted", {}, {}, step, metrics, self.network.state_dict())
 
 
-def phase(name, items, share):
+def phase(name, items, fraction):
     return Phase(
         name,
-        DataLoader(items, 8, sampler=ShuffledDraws(items, 8, 0, Ranks()), drop_last=True),
-        share,
+        DataLoader(items, 8, sampler=SeededSampler(items, 8, 0, Ranks()), drop_last=True),
+        fraction,
     )
 
 
-def fit(lesson, folder, steps, resume=False, phases=None, **settings):
-    outputs = Outputs(folder / "best.pt", folder / "last.pt", folder / "logs")
+def fit(module, folder, steps, resume=False, phases=None, **settings):
+    outputs = OutputPaths(folder / "best.pt", folder / "last.pt", folder / "logs")
     trainer = Trainer(
-        lesson, Training(**settings), DistributedContext(Ranks(), torch.device("cpu")), outputs
+        module, Training(**settings), DistributedContext(Ranks(), torch.device("cpu")), outputs
     )
     if resume:
         trainer.restore(Checkpoint.load(outputs.last))
@@ -60,14 +61,14 @@ def fit(lesson, folder, steps, resume=False, phases=None, **settings):
 
 
 def test_the_loop_learns_and_keeps_the_best_weights_beside_the_last(tmp_path):
-    fit(lesson := Scripted([1, 2, 9, 4, 5, 6]), tmp_path, 200, learning_rate=0.05)
-    assert lesson.loss(lesson.network.eval(), torch.arange(16)) < 1e-3
+    fit(module := Scripted([1, 2, 9, 4, 5, 6]), tmp_path, 200, learning_rate=0.05)
+    assert module.loss(module.network.eval(), torch.arange(16)) < 1e-3
     best, last = (Checkpoint.load(tmp_path / name) for name in ("best.pt", "last.pt"))
     assert (best.metrics, last.metrics, last.step) == ({"score": 9}, {"score": 6}, 200)
     assert not torch.equal(best.weights["1.weight"], last.weights["1.weight"])
-    board = EventAccumulator(str(tmp_path / "logs")).Reload()
-    assert [event.value for event in board.Scalars("val/score")] == [1, 2, 9, 4, 5, 6]
-    assert board.Scalars("train/loss")[-1].step == 200
+    logger = EventAccumulator(str(tmp_path / "logs")).Reload()
+    assert [event.value for event in logger.Scalars("val/score")] == [1, 2, 9, 4, 5, 6]
+    assert logger.Scalars("train/loss")[-1].step == 200
 
 
 @pytest.mark.parametrize("optimizer", ["Muon", "Momentum"])
@@ -75,9 +76,9 @@ def test_the_loop_learns_and_keeps_the_best_weights_beside_the_last(tmp_path):
     ("stop", "number"), [(3, signal.SIGINT), (4, signal.SIGTERM), (11, signal.SIGINT)]
 )
 def test_a_signal_and_a_resume_change_nothing(tmp_path, optimizer, stop, number):
-    def run(lesson, name, resume=False):
+    def run(module, name, resume=False):
         phases = [phase("warmup", range(100, 124), 0.2), phase("train", range(32), 0.8)]
-        return fit(lesson, tmp_path / name, 20, resume, phases, optimizer={"type": optimizer})
+        return fit(module, tmp_path / name, 20, resume, phases, optimizer={"type": optimizer})
 
     run(whole := Scripted(), "whole")
     assert [max(batch) > 99 for batch in whole.batches] == [True] * 4 + [False] * 16
@@ -94,7 +95,7 @@ def test_the_schedule_is_fitted_to_the_time_that_is_left(monkeypatch):
     clock = iter([110, 155, 190])
     monkeypatch.setattr("time.monotonic", lambda: next(clock))
     budget = Budget(None, 120, began=100, before=Progress(step=9, share=0.3, seconds=40))
-    assert [budget.share_after(step) for step in (10, 11, 12)] == pytest.approx([0.3, 0.75, 1])
+    assert [budget.fraction_after(step) for step in (10, 11, 12)] == pytest.approx([0.3, 0.75, 1])
 
 
 def test_a_nan_loss_stops_the_run_and_spares_the_checkpoint(tmp_path):

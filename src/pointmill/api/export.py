@@ -25,7 +25,9 @@ def export(
     only files with the names of a bundle's are replaced.
     """
     extras.require("train", "Exporting")
+    from pointmill.training.checkpoint import Checkpoint
     from pointmill.training.export import write_bundle
+    from pointmill.training.weights import restore_network
 
     folder, source = Path(out), best_checkpoint(Path(run))
     if checkpoint is not None:
@@ -34,5 +36,7 @@ def export(
     require_replaceable(folder, overwrite, _REMEDY)
     if not (overwrite or (folder / MANIFEST).exists()) and any(folder.glob("[!.]*")):
         raise OverwriteError(f"{folder}: it holds other files than a bundle. {_REMEDY}")
-    write_bundle(source, folder.resolve())
+    saved = Checkpoint.load(source)
+    network = restore_network(saved.task, saved.spec, saved.weights, source)
+    write_bundle(saved, network, folder.resolve())
     return folder

@@ -15,16 +15,21 @@ from pointmill.config.training import LENGTHS
 from pointmill.config.tree import INHERITED, leaves
 from pointmill.errors import PointmillError
 from pointmill.runtime.bundle import Bundle
-from pointmill.training.export import record_manifest
+from pointmill.training.bundle_folder import record_manifest
 from pointmill.training.launcher import launch_training, launcher_lock
 from pointmill.training.run_folder import CONFIG, MODEL, Run, TrainRequest, run_lock
 from pointmill.training.tradeoff import record_tradeoff
 
 _DATA_KEYS = ("classes", "ignored", "range", "density")  # that a spec may have
-_GENTLE = {"type": "Adam", "weight_decay": 0, INHERITED: False}
+_OPTIMIZER = {"type": "Adam", "weight_decay": 0, INHERITED: False}
 _DEFAULTS = {
     "data": {"warmup": [], "pretrain": []},
-    "training": {"time": 120, "learning_rate": 1e-4, "optimizer": _GENTLE, "precision": "float32"},
+    "training": {
+        "time": 120,
+        "learning_rate": 1e-4,
+        "optimizer": _OPTIMIZER,
+        "precision": "float32",
+    },
     "quantization": {},
 }
 
@@ -51,26 +56,28 @@ def quantize(
     began, folder = monotonic(), Path(out)
     extras.require("train", "Quantising")
     source = Bundle.open(Path(run))
-    home = source.folder.parent if source.folder.name == MODEL else source.folder
+    source_run = source.folder.parent if source.folder.name == MODEL else source.folder
     target = folder.resolve()
-    if target == home.resolve() or target.is_relative_to(source.folder.resolve()):
+    if target == source_run.resolve() or target.is_relative_to(source.folder.resolve()):
         raise PointmillError(f"{out}: this is the run to quantise. Choose another --out.")
 
+    # Later settings win: the source's, the defaults for quantisation, `config`, the arguments.
     lengths = {"training.time": time, "training.steps": steps}
     given = {**(settings or {}), **{k: v for k, v in lengths.items() if v is not None}}
-    own = ours_or_translated(read_layers(Path(config))) if config else []
-    stated = {key: value for _, layer in own for key, value in leaves(layer)} | given
+    config_layers = ours_or_translated(read_layers(Path(config))) if config else []
+    stated = {key: value for _, layer in config_layers for key, value in leaves(layer)} | given
     if mode := _mode(mode, stated):
         given["quantization.mode"] = mode
     if resume and (folder / CONFIG).is_file():
         base: Sequence[Layer] = read_layers(folder / CONFIG)
     else:
-        base = _settings_from(source, home, stated)
-    request = stack([*base, *own], given | {"training.init": str(source.folder)})
+        base = _settings_from(source, source_run, stated)
+    merged = stack([*base, *config_layers], given | {"training.init": str(source.folder)})
+    request = TrainRequest(merged, folder, device, resume, overwrite, began, processes)
+
+    # The run calibrates and trains as any other does, and is then compared with its source.
     with launcher_lock(folder):
-        result = launch_training(
-            TrainRequest(request, folder, device, resume, overwrite, began, processes)
-        )
+        result = launch_training(request)
         if int(os.environ.get("RANK", 0)) == 0:
             with run_lock(folder):
                 try:
@@ -89,16 +96,16 @@ def _mode(asked: str | None, stated: Mapping[str, Any]) -> str | None:
     return mode or "qat"
 
 
-def _settings_from(source: Bundle, home: Path, stated: Mapping[str, Any]) -> list[Layer]:
+def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) -> list[Layer]:
     """Those of its run or, for a bundle alone, what its spec says of the data."""
-    if (home / CONFIG).is_file():
-        layers: list[Layer] = [*read_layers(home / CONFIG), ("", _DEFAULTS)]
+    if (source_run / CONFIG).is_file():
+        layers: list[Layer] = [*read_layers(source_run / CONFIG), ("", _DEFAULTS)]
         if "data.path" in stated:
             layers.append(("", {"data": {split: [] for split in SPLITS}}))
         return layers
     if not stated.keys() & {"data.path", "data.train"}:
         raise PointmillError(
-            f"{home}: a bundle does not say what it was trained on. Give its run folder, or "
+            f"{source_run}: a bundle does not say what it was trained on. Give its run folder, or "
             "data.path=FOLDER."
         )
     data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}

@@ -64,10 +64,9 @@ def train(
         "training.init": init and os.fspath(init),
     }
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
-    request = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
-    return launch_training(
-        TrainRequest(request, Path(out), device, resume, overwrite, began, processes)
-    )
+    merged = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
+    request = TrainRequest(merged, Path(out), device, resume, overwrite, began, processes)
+    return launch_training(request)  # each process then runs `training.worker.run_training`
 
 
 def _as_config(data: str | os.PathLike[str] | Mapping[str, Any]) -> Path | Mapping[str, Any]:

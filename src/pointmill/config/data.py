@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
@@ -59,6 +59,10 @@ class Files(Settings):
         """A config that states no axis or CRS is saved without those keys, as format 1 has it."""
         values = serialize(self)
         return {k: v for k, v in values.items() if v is not None or k not in ("up", "crs")}
+
+    def updated(self, **values: object) -> Self:
+        """A validated copy with some values replaced."""
+        return self.model_validate({**dict(self), **values})
 
     @property
     def hints(self) -> Hints:

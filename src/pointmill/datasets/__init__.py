@@ -4,17 +4,15 @@ from pointmill.registry import Registry
 
 __all__ = ["DATASET_REGISTRY"]
 
-DATASET_REGISTRY = Registry(
-    "dataset",
-    "pointmill.datasets",
-    {
-        "BoxFolder": "pointmill.detection.datasets.box_folder:BoxFolder",
-        "KITTI": "pointmill.detection.datasets.kitti:KITTI",
-        "NuScenes": "pointmill.detection.datasets.nuscenes:NuScenes",
-        "SimulatedDrives": "pointmill.detection.datasets.simulated:SimulatedDrives",
-        "Folder": "pointmill.segmentation.datasets.folder:Folder",
-        "SemanticKITTI": "pointmill.segmentation.datasets.semantic_kitti:SemanticKITTI",
-        "Simulated": "pointmill.segmentation.datasets.simulated:Simulated",
-        "Varied": "pointmill.segmentation.datasets.simulated:Varied",
-    },
-)
+BUILT_IN = {
+    "BoxFolder": "pointmill.detection.datasets.box_folder:BoxFolder",
+    "KITTI": "pointmill.detection.datasets.kitti:KITTI",
+    "NuScenes": "pointmill.detection.datasets.nuscenes:NuScenes",
+    "SimulatedDrives": "pointmill.detection.datasets.simulated:SimulatedDrives",
+    "Folder": "pointmill.segmentation.datasets.folder:Folder",
+    "SemanticKITTI": "pointmill.segmentation.datasets.semantic_kitti:SemanticKITTI",
+    "Simulated": "pointmill.segmentation.datasets.simulated:Simulated",
+    "Varied": "pointmill.segmentation.datasets.simulated:Varied",
+}
+
+DATASET_REGISTRY = Registry("dataset", "pointmill.datasets", BUILT_IN)

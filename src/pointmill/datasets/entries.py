@@ -1,16 +1,64 @@
 """The datasets that a config lists for a split."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.data import PHASES, SPLITS, DatasetEntry, Files, spelt_out
+from pointmill.config.data import PHASES, SPLITS, Data, DatasetEntry, Files, spelt_out
+from pointmill.config.experiment import Experiment
 from pointmill.config.settings import validate
 from pointmill.config.tree import Tree
-from pointmill.datasets import DATASET_REGISTRY
+from pointmill.datasets import BUILT_IN, DATASET_REGISTRY
 from pointmill.errors import PointmillError, UnknownNameError
 from pointmill.tasks import DEFAULT_TASK, TASKS, get_task
+
+_SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+
+@dataclass(frozen=True)
+class DatasetConfig:
+    """The typed `cfg` of a built-in dataset."""
+
+    entry: DatasetEntry
+    classes: Any  # `data.classes`, in the task's own form; None while they are unknown
+    shared: bool  # whether training and validation both draw on the entry's path
+
+    @classmethod
+    def of(cls, cfg: Any) -> "DatasetConfig":
+        """Convert the `cfg` of `Dataset(cfg, split)`. With no `dataset`, its `data` serves."""
+        if isinstance(cfg, DatasetConfig):
+            return cfg
+        tree = Tree.of(cfg)
+        given = _completed(tree, tree.get("dataset") or {})
+        known = {key: value for key, value in given.items() if key in DatasetEntry.model_fields}
+        entry = validate(DatasetEntry, known)
+        shared = _is_shared(entry, {split: entries(tree, split) for split in (*PHASES, "val")})
+        return cls(entry, tree.at("data.classes"), shared)
+
+
+def dataset_entries(data: Data, split: str) -> list[DatasetEntry]:
+    """The entries of a split, each completed with what `data` says for all."""
+    completed = []
+    for entry in getattr(data, split):
+        unset = [key for key in Files.model_fields if getattr(entry, key) is None]
+        entry = entry.model_copy(update={key: getattr(data, key) for key in unset})
+        completed.append(entry.model_copy(update={"name": entry.name or _name_for(entry.path)}))
+    return completed
+
+
+def open_dataset(experiment: Experiment, entry: DatasetEntry, split: str) -> Any:
+    """Build the dataset of an entry. A plug-in gets the settings as a mapping."""
+    if entry.name not in BUILT_IN:
+        return build_dataset(Tree.of(experiment), Tree.of(entry), split)[1]
+    data = experiment.data
+    shared = _is_shared(entry, {name: dataset_entries(data, name) for name in (*PHASES, "val")})
+    return DATASET_REGISTRY.get(entry.name)(DatasetConfig(entry, data.classes, shared), split)
 
 
 def dataset_at(root: Path) -> str:
@@ -33,16 +81,6 @@ def task_at(root: Path) -> str:
     return task_of(Tree.of({"data": {"path": str(root)}})) or DEFAULT_TASK
 
 
-def on_both_sides(cfg: Tree, path: str | None) -> bool:
-    """Whether training and validation both draw on it."""
-
-    def listed(*splits: str) -> bool:
-        paths = (entry.path for split in splits for entry in entries(cfg, split) if entry.path)
-        return Path(path or "").resolve() in (Path(other).resolve() for other in paths)
-
-    return listed(*PHASES) and listed("val")
-
-
 def entries(cfg: Tree, split: str) -> list[Tree]:
     """Each has a name, and what `data` says for all. With no lists, `data.path` serves."""
     if split not in SPLITS:
@@ -55,6 +93,7 @@ def entries(cfg: Tree, split: str) -> list[Tree]:
 
 def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
     """The dataset, and the config that it was given, whose `dataset` is its own entry."""
+    entry = _completed(cfg, entry)
     own = Tree({**cfg, "dataset": Tree({**_mapping(cfg.get("dataset")), **entry})})
     try:
         factory = DATASET_REGISTRY.get(entry.name)
@@ -64,44 +103,12 @@ def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
     return own, factory(own, split)
 
 
-def own_entry(cfg: Any) -> DatasetEntry:
-    """For a dataset or wrapper, also one that was built by hand from a config with no `dataset`."""
-    tree = Tree.of(cfg)
-    entry = _completed(tree, tree.get("dataset") or {})
-    return validate(
-        DatasetEntry, {k: v for k, v in entry.items() if k in DatasetEntry.model_fields}
-    )
-
-
 def root_of(entry: DatasetEntry) -> Path:
     if entry.path is None:
         raise PointmillError(f"The dataset {entry.name} has no path. Add data.path=FOLDER.")
     if not (root := Path(entry.path).expanduser()).exists():
         raise PointmillError(f"{root}: no such folder. Give a folder of labelled files.")
     return root
-
-
-def title(entry: Tree) -> str:
-    return f"{entry.name} {entry.get('path') or ''}".strip()
-
-
-def _completed(cfg: Tree, given: Any) -> Tree:
-    own = {key: value for key, value in _mapping(spelt_out(given)).items() if value is not None}
-    entry = Tree.of({**{key: cfg.at(f"data.{key}") for key in Files.model_fields}, **own})
-    if "name" not in entry:
-        entry.name = dataset_at(Path(entry.path)) if entry.path else "Folder"
-    return entry
-
-
-def _mapping(value: Any) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
-
-
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -113,3 +120,31 @@ def split_folders(root: Path) -> dict[str, Path]:
         for name in names
         if name in inner
     }
+
+
+def title(entry: DatasetEntry | Tree) -> str:
+    return f"{entry.name} {entry.path or ''}".strip()
+
+
+def _completed(cfg: Tree, given: Any) -> Tree:
+    own = {key: value for key, value in _mapping(spelt_out(given)).items() if value is not None}
+    entry = Tree.of({**{key: cfg.at(f"data.{key}") for key in Files.model_fields}, **own})
+    if "name" not in entry:
+        entry.name = _name_for(entry.path)
+    return entry
+
+
+def _name_for(path: str | None) -> str:
+    return dataset_at(Path(path)) if path else "Folder"
+
+
+def _is_shared(entry: DatasetEntry, splits: Mapping[str, Iterable[DatasetEntry | Tree]]) -> bool:
+    def listed_in(*names: str) -> bool:
+        paths = (other.path for name in names for other in splits[name] if other.path)
+        return Path(entry.path or "").resolve() in (Path(path).resolve() for path in paths)
+
+    return listed_in(*PHASES) and listed_in("val")
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}

@@ -1,25 +1,33 @@
-"""The datasets and loaders that a config describes."""
+"""The PyTorch datasets and loaders of an experiment."""
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
-from pointmill.config.data import PHASES
-from pointmill.config.experiment import Loading
+from pointmill.config.data import PHASES, DatasetEntry
+from pointmill.config.experiment import Experiment, Loading
 from pointmill.config.limits import MOST_EPOCH_SAMPLES
-from pointmill.config.settings import validate
 from pointmill.config.tree import Tree
-from pointmill.datasets.entries import build_dataset, entries, task_of, title
+from pointmill.datasets.entries import (
+    DatasetConfig,
+    build_dataset,
+    dataset_entries,
+    open_dataset,
+    title,
+)
 from pointmill.errors import PointmillError
-from pointmill.loaders.ranks import Ranks
-from pointmill.loaders.sampling import Mixture, ShuffledDraws, ordered_share
+from pointmill.loaders.context import LoaderContext, Ranks
+from pointmill.loaders.sampling import SeededConcatDataset, SeededSampler, shard_indices
+from pointmill.loaders.voxels import VoxelDatasetWrapper
 from pointmill.progress import log
 from pointmill.registry import Registry
-from pointmill.tasks import DEFAULT_TASK, get_task
+
+E = TypeVar("E", bound=Experiment)
 
 DATASETWRAPPER_REGISTRY = Registry(
     "dataset wrapper",
@@ -32,83 +40,135 @@ DATASETWRAPPER_REGISTRY = Registry(
 )
 
 
-def get_dataset(cfg: Any, split: str) -> Any:
-    """One `ConcatDataset` for `warmup`, `pretrain` or `train`, and a list for `val` or `test`.
+@dataclass(frozen=True)
+class WrapperConfig(Generic[E]):
+    """The typed `cfg` of a built-in wrapper."""
 
-    `cfg` is a mapping or an OmegaConf object.
+    experiment: E  # with nothing left to derive
+    entry: DatasetEntry
+    context: LoaderContext
+
+
+class PluginConfig(Tree):
+    """The `cfg` of any other wrapper in a run: the settings as a mapping.
+
+    The run's context is an attribute and no key. A plug-in that extends a built-in wrapper thus
+    keeps to the run's ranks and deadline.
     """
-    tree = Tree.of(cfg)
-    if not (listed := entries(tree, split)):
-        raise PointmillError(f"The split {split} has no dataset. List one under data.{split}.")
-    kind = get_task(tree.at("task") or task_of(tree) or DEFAULT_TASK).experiment
-    name = tree.at("data_wrapper", kind.model_fields["data_wrapper"].default)
-    if isinstance(name, Mapping) and not (name := name.get(split)):
-        raise PointmillError(f"data_wrapper has no wrapper for {split}. Add one.")
-    plan = getattr(DATASETWRAPPER_REGISTRY.get(name), "plan", None)
-    if plan and "runtime" not in tree:  # in a run, the plan is made already
-        tree = Tree.of({**tree, **Tree.of(plan(tree, _ranks(tree).threads))})
-        listed = entries(tree, split)
 
-    wrapped = []
-    for entry in listed:
-        own, dataset = build_dataset(tree, entry, split)
+    loader_context: LoaderContext
+
+    def __init__(self, settings: Tree, context: LoaderContext) -> None:
+        super().__init__(settings)
+        vars(self)["loader_context"] = context
+
+
+def wrapper_config(cfg: Any, plan: Callable[[Tree, int], E]) -> WrapperConfig[E]:
+    """Convert the `cfg` of `Wrapper(cfg, dataset, split)`. `plan` derives what it leaves open."""
+    if isinstance(cfg, WrapperConfig):
+        return cfg
+    context = context_of(cfg)
+    entry = DatasetConfig.of(cfg).entry
+    return WrapperConfig(plan(Tree.of(cfg), context.ranks.threads), entry, context)
+
+
+def context_of(cfg: Any) -> LoaderContext:
+    """The context of the run that made `cfg`, or else that of this process."""
+    return cfg.loader_context if isinstance(cfg, PluginConfig) else LoaderContext.current()
+
+
+def build_loaders(
+    experiment: Experiment, split: str, context: LoaderContext
+) -> list[DataLoader[Any]]:
+    """One loader for a training split, or one for each dataset of `val` or `test`."""
+    name = wrapper_name(experiment.data_wrapper, split)
+
+    def opened(entry: DatasetEntry) -> tuple[str, Any, Any]:
+        if name == default_wrapper(type(experiment)):
+            dataset = open_dataset(experiment, entry, split)
+            return title(entry), WrapperConfig(experiment, entry, context), dataset
+        cfg, dataset = build_dataset(Tree.of(experiment), Tree.of(entry), split)
+        return title(entry), PluginConfig(cfg, context), dataset
+
+    listed = map(opened, dataset_entries(experiment.data, split))
+    voxels = experiment if experiment.data.use_voxel else None
+    datasets = wrap_datasets(name, listed, split, context.ranks, voxels)
+    return loaders_over(datasets, split, experiment.dataloader, experiment.training.seed, context)
+
+
+def default_wrapper(kind: type[Experiment]) -> str:
+    return str(kind.model_fields["data_wrapper"].default)
+
+
+def wrapper_name(data_wrapper: str | Mapping[Any, str], split: str) -> str:
+    if not isinstance(data_wrapper, Mapping):
+        return data_wrapper
+    if not (name := data_wrapper.get(split)):
+        raise PointmillError(f"data_wrapper has no wrapper for {split}. Add one.")
+    return name
+
+
+def wrap_datasets(
+    name: str,
+    datasets: Iterable[tuple[str, Any, Any]],
+    split: str,
+    ranks: Ranks,
+    voxels: Experiment | Tree | None,
+) -> list[Any]:
+    """Put each dataset in the wrapper `name`. Those of a training split are joined into one.
+
+    Each dataset comes after its title and its wrapper's `cfg`. `voxels` is the config for
+    `VoxelDatasetWrapper`, if that is wanted too.
+    """
+    wrapper, titles, wrapped = DATASETWRAPPER_REGISTRY.get(name), [], []
+    for label, cfg, dataset in datasets:
         if len(dataset):
-            dataset = DATASETWRAPPER_REGISTRY.get(name)(own, dataset, split=split)
+            dataset = wrapper(cfg, dataset, split=split)
         if not len(dataset):
             raise PointmillError(
-                f"The dataset {title(entry)} is empty in the split {split}. Give it labelled "
+                f"The dataset {label} is empty in the split {split}. Give it labelled "
                 f"samples, or take it out of data.{split}."
             )
-        if tree.at("data.use_voxel"):
-            dataset = DATASETWRAPPER_REGISTRY.get("VoxelDatasetWrapper")(own, dataset)
-        wrapped.append(dataset)
+        titles.append(label)
+        wrapped.append(VoxelDatasetWrapper(voxels, dataset) if voxels else dataset)
     if split in PHASES and (samples := sum(map(len, wrapped))) > MOST_EPOCH_SAMPLES:
         raise PointmillError(
             f"An epoch of {split} would have {samples:,} samples, and the limit is "
             f"{MOST_EPOCH_SAMPLES:,}. Lower training.crops_per_file or the datasets' weights."
         )
-    if _ranks(tree).rank == 0:
-        _log_sizes(split, list(map(title, listed)), list(map(len, wrapped)))
-    return Mixture(wrapped, _ranks(tree).threads) if split in PHASES else wrapped
+    if ranks.rank == 0:
+        _log_sizes(split, titles, list(map(len, wrapped)))
+    return [SeededConcatDataset(wrapped, ranks.threads)] if split in PHASES else wrapped
 
 
-def build_dataloader(cfg: Any, split: str = "train") -> Any:
-    """One loader or, for `val` or `test` with several datasets, a list of them."""
-    tree = Tree.of(cfg)
-    given = {key: tree.at(f"dataloader.{key}") for key in Loading.model_fields}
-    given = {key: value for key, value in given.items() if value is not None}
-    loading = validate(Loading, given, lambda key: "dataloader.")
-    datasets, ranks = get_dataset(tree, split), _ranks(tree)
-    seed = tree.at("training.seed", tree.at("seed", tree.at("rng_seed", 0)))
-
-    def loader(dataset: Any, collating: Any, **order: Any) -> DataLoader[Any]:
-        return DataLoader(
+def loaders_over(
+    datasets: Sequence[Any], split: str, settings: Loading, seed: int, context: LoaderContext
+) -> list[DataLoader[Any]]:
+    """A loader for each result of `wrap_datasets`, over this rank's shard of the samples."""
+    ranks, training = context.ranks, split in PHASES
+    size = settings.batchsize if training else settings.batchsize_eval or settings.batchsize
+    loaders = []
+    for dataset in datasets:
+        sampler: Iterable[int] | None
+        if training:
+            wrapper, sampler = dataset.datasets[0], SeededSampler(dataset, size, seed, ranks)
+        else:
+            wrapper = dataset
+            sampler = shard_indices(dataset, size, ranks) if ranks.size > 1 else None
+        loader = DataLoader(
             dataset,
-            collate_fn=getattr(collating, "collate_fn", None),
-            num_workers=loading.num_workers,
-            persistent_workers=loading.num_workers > 0,
+            batch_size=size,
+            sampler=sampler,
+            drop_last=training,
+            collate_fn=getattr(wrapper, "collate_fn", None),
+            num_workers=settings.num_workers,
+            persistent_workers=settings.num_workers > 0,
             worker_init_fn=_leave_process_group,
-            pin_memory=tree.at("runtime.on_gpu", torch.cuda.is_available()),
+            pin_memory=context.on_gpu,
             generator=torch.Generator().manual_seed((seed + ranks.rank) % 2**64),
-            **order,
         )
-
-    if split in PHASES:
-        size = loading.batchsize
-        sampler = ShuffledDraws(datasets, size, seed, ranks)
-        return loader(
-            datasets, datasets.datasets[0], batch_size=size, sampler=sampler, drop_last=True
-        )
-    size = loading.batchsize_eval or loading.batchsize
-    shares = [ordered_share(d, size, ranks) if ranks.size > 1 else None for d in datasets]
-    loaders = [
-        loader(d, d, batch_size=size, sampler=s) for d, s in zip(datasets, shares, strict=True)
-    ]
-    return loaders if len(loaders) > 1 else loaders[0]
-
-
-def _ranks(tree: Tree) -> Ranks:
-    return tree.at("runtime.ranks") or Ranks.current()
+        loaders.append(loader)
+    return loaders
 
 
 def _leave_process_group(worker: int) -> None:

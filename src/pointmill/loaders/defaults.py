@@ -15,7 +15,7 @@ from pointmill.errors import PointmillError
 from pointmill.runtime.bundle import is_built_in
 
 
-def spelt_out_request(request: Mapping[str, Any]) -> tuple[Tree, Mapping[str, Any]]:
+def complete_request(request: Mapping[str, Any]) -> tuple[Tree, Mapping[str, Any]]:
     """With its datasets listed, paths absolute and a length; and its first dataset's defaults."""
     asked = Tree.of({key: request[key] for key in Experiment.model_fields if key in request})
     listed = {split: entries(asked, split) for split in SPLITS}

@@ -14,26 +14,26 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, get_worker_info
 
-from pointmill.loaders.ranks import Ranks
+from pointmill.loaders.context import Ranks
 
 
-class Draw(int):
+class SeededIndex(int):
     """An index that also carries a seed, to wherever its sample is made."""
 
     seed: int
 
     @classmethod
-    def of(cls, index: int, seed: int) -> "Draw":
+    def of(cls, index: int, seed: int) -> "SeededIndex":
         draw = cls(index)
         draw.seed = seed
         return draw
 
 
-class ShuffledDraws(DistributedSampler[int]):
+class SeededSampler(DistributedSampler[int]):
     """Each rank's share of a new order in each epoch. A tiny dataset repeats to fill one batch."""
 
     def __init__(self, dataset: Any, batch_size: int, seed: int, ranks: Ranks) -> None:
-        super().__init__(dataset, ranks.size, ranks.turn, seed=seed)
+        super().__init__(dataset, ranks.size, ranks.shard, seed=seed)
         self._size = len(dataset)
         self._batch_size = batch_size
         self._skipped = 0
@@ -45,7 +45,7 @@ class ShuffledDraws(DistributedSampler[int]):
         order = np.resize(rng.permutation(self._size), self.num_samples * self.num_replicas)
         draws = np.column_stack([order, rng.integers(2**32, size=len(order))])
         for index, seed in draws[self.rank :: self.num_replicas][skipped:]:
-            yield Draw.of(int(index), int(seed))
+            yield SeededIndex.of(int(index), int(seed))
 
     def seek(self, batches: int) -> None:
         """Go on as if so many had been taken."""
@@ -53,13 +53,13 @@ class ShuffledDraws(DistributedSampler[int]):
         self._skipped = taken * self._batch_size
 
 
-def ordered_share(dataset: Sized, batch_size: int, ranks: Ranks) -> list[int]:
+def shard_indices(dataset: Sized, batch_size: int, ranks: Ranks) -> list[int]:
     """Whole batches in turn, so that each sample comes once, in the same company on any ranks."""
-    mine = ranks.turn
+    mine = ranks.shard
     return [index for index in range(len(dataset)) if index // batch_size % ranks.size == mine]
 
 
-class Mixture(ConcatDataset[Any]):
+class SeededConcatDataset(ConcatDataset[Any]):
     """Hands each draw's seed to its dataset.
 
     One whose `seeds_itself` is true takes it from the index, and may be read by several threads.
@@ -71,12 +71,12 @@ class Mixture(ConcatDataset[Any]):
         self._threads = threads
 
     def __getitem__(self, index: int) -> Any:
-        if not isinstance(index, Draw):
+        if not isinstance(index, SeededIndex):
             return super().__getitem__(index)
         number = bisect_right(self.cumulative_sizes, index)
         dataset, own = self.datasets[number], index - [0, *self.cumulative_sizes][number]
         if getattr(dataset, "seeds_itself", False):
-            return dataset[Draw.of(own, index.seed)]
+            return dataset[SeededIndex.of(own, index.seed)]
         with _seeded(index.seed):
             return dataset[own]
 
@@ -88,9 +88,9 @@ class Mixture(ConcatDataset[Any]):
             return list(pool.map(self.__getitem__, indices))
 
 
-def endless(loader: DataLoader[Any], taken: int) -> Iterator[Any]:
+def endless_batches(loader: DataLoader[Any], taken: int) -> Iterator[Any]:
     """The batches of epoch after epoch, from after those that were taken."""
-    assert isinstance(loader.sampler, ShuffledDraws)
+    assert isinstance(loader.sampler, SeededSampler)
     loader.sampler.seek(taken)
     while True:
         yield from loader

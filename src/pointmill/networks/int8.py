@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pointmill.config.quantization import Int8, Rounding
-from pointmill.networks.folding import fold_norms
+from pointmill.networks.layers import fold_norms
 from pointmill.networks.rounded import Sum, as_picture, from_picture, is_rounded, moved
 
 KINDS = {nn.Linear: "Linear", nn.Conv2d: "Conv2D", nn.ConvTranspose2d: "Conv2DTranspose"}

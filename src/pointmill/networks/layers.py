@@ -1,9 +1,38 @@
 """Layers that the networks of every task use."""
 
+import torch
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 
 def normed(inputs: int, outputs: int, gain: float = 1.0) -> nn.Sequential:
     norm = nn.BatchNorm1d(outputs)
     nn.init.constant_(norm.weight, gain)
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), norm)
+
+
+class _Affine(nn.Module):
+    """A settled BatchNorm. Engines run these two operations faster than theirs on N x C."""
+
+    def __init__(self, norm: nn.BatchNorm1d) -> None:
+        super().__init__()
+        shift, one = norm(torch.arange(2.0)[:, None].expand(2, norm.num_features))
+        self.scale = nn.Parameter((one - shift).detach())
+        self.shift = nn.Parameter(shift.detach().clone())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.scale + self.shift
+
+
+def fold_norms(module: nn.Module) -> nn.Module:
+    """It must be in evaluation mode, and is changed in place."""
+    match list(module) if isinstance(module, nn.Sequential) else module:
+        case [nn.Linear() as linear, nn.BatchNorm1d() as norm]:
+            return fuse_linear_bn_eval(linear, norm)
+        case [nn.Conv2d() | nn.ConvTranspose2d() as layer, nn.BatchNorm2d() as statistics]:
+            return fuse_conv_bn_eval(layer, statistics, isinstance(layer, nn.ConvTranspose2d))
+        case nn.BatchNorm1d() as norm:
+            return _Affine(norm)
+    for name, child in module.named_children():
+        setattr(module, name, fold_norms(child))
+    return module

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from onnxscript.ir.passes.common import RemoveUnusedNodesPass
 
-from pointmill.networks.folding import fold_norms
 from pointmill.networks.int8 import freeze
+from pointmill.networks.layers import fold_norms
 from pointmill.networks.network import TaskNetwork, tensors_of
 from pointmill.runtime.tensors import Arrays, Tensor
 

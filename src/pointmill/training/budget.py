@@ -24,19 +24,19 @@ class Budget:
         self, steps: int | None, seconds: float | None, began: float, before: Progress
     ) -> None:
         self.steps, self._seconds, self._origin = steps, seconds or 0.0, began - before.seconds
-        self._first_share = before.share
+        self._first_fraction = before.share
         self._first_time: float | None = None
         if steps is not None:
-            self._first_share = min(before.step / steps, 1.0)
+            self._first_fraction = min(before.step / steps, 1.0)
 
     @property
     def spent(self) -> float:
         return time.monotonic() - self._origin
 
-    def share_before_any_step(self) -> float:
-        return self._first_share
+    def fraction_at_start(self) -> float:
+        return self._first_fraction
 
-    def share_after(self, step: int) -> float:
+    def fraction_after(self, step: int) -> float:
         """A timed schedule starts after its first step, which may have had to compile kernels."""
         if self.steps is not None:
             return step / self.steps
@@ -44,4 +44,6 @@ class Budget:
         self._first_time = first = now if self._first_time is None else self._first_time
         if now >= self._seconds:
             return 1.0
-        return self._first_share + (1 - self._first_share) * (now - first) / (self._seconds - first)
+        return self._first_fraction + (1 - self._first_fraction) * (now - first) / (
+            self._seconds - first
+        )

@@ -14,10 +14,10 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pointmill.errors import AlreadyReportedError, LostProcessError, PointmillError
-from pointmill.loaders.ranks import Ranks
+from pointmill.loaders.context import Ranks
 from pointmill.progress import log
 from pointmill.runtime.device import Device
-from pointmill.training.processes import RENDEZVOUS
+from pointmill.training.launcher import RENDEZVOUS
 
 T = TypeVar("T")
 
@@ -52,7 +52,10 @@ class DistributedContext:
         return self.ranks.rank == 0
 
     def run_on_main(self, work: Callable[[], T]) -> T:
-        """The first rank does the work. All get its result, or its error."""
+        """Do the work on rank 0, and give every rank its result or its error.
+
+        A lone process does the work whatever its rank, so work that writes checks `is_main` too.
+        """
         if self.ranks.size == 1:
             return work()
         outcome: list[Any] = [None, None]
@@ -65,33 +68,33 @@ class DistributedContext:
             raise outcome[1] if self.is_main else AlreadyReportedError(str(outcome[1]))
         return outcome[0]
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def all_reduce(self, values: np.ndarray) -> np.ndarray:
         if self.ranks.size == 1:
             return values
         distributed.all_reduce(tensor := torch.tensor(values, device=self.device))
         return tensor.cpu().numpy()
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         values = [value] * self.ranks.size
         if self.ranks.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def averaging(self, network: nn.Module) -> nn.Module:
+    def data_parallel(self, network: nn.Module) -> nn.Module:
         """The network, with its gradients averaged over the ranks."""
         if self.ranks.size == 1:
             return network
         ids = [self.device] if self.device.type == "cuda" else None
         return DistributedDataParallel(network, ids)
 
-    def share_statistics(self, network: nn.Module) -> None:
+    def broadcast_buffers(self, network: nn.Module) -> None:
         """Each rank's BatchNorm has seen other batches, so all take the first's."""
         for buffer in network.buffers() if self.ranks.size > 1 else ():
             distributed.broadcast(buffer, 0)
 
 
 @contextmanager
-def joined(ranks: Ranks, device: torch.device) -> Iterator[DistributedContext]:
+def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[DistributedContext]:
     """Over NCCL on GPUs that have it, else gloo. A process group of the caller's is left be."""
     threads = torch.get_num_threads()
     # Until this is first called, MKL picks its own number of threads, and so rounds differently.

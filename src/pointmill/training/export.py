@@ -25,14 +25,12 @@ from pointmill.training.bundle_folder import (
 )
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.task import Probes, get_training
-from pointmill.training.weights import restored
 
 _TOLERANCE, _LEAST_INT8_TOLERANCE = 1e-3, 0.02
 
 
-def write_bundle(checkpoint_path: Path, out: Path) -> None:
-    checkpoint = Checkpoint.load(checkpoint_path)
-    network = restored(checkpoint.task, checkpoint.spec, checkpoint.weights, checkpoint_path)
+def write_bundle(checkpoint: Checkpoint, network: TaskNetwork, out: Path) -> None:
+    """Export the network that was restored from `checkpoint`, and check it against PyTorch."""
     log.info("Exporting the weights of step %d", checkpoint.step)
     probes = get_training(checkpoint.task).probes(network.spec)
     outputs = network.run(probes.small)

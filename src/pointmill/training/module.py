@@ -1,31 +1,66 @@
 """What the lessons of all tasks share."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from pointmill.networks.network import TaskNetwork, tensors_of
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.distributed import DistributedContext
+from pointmill.training.tensorboard import TensorBoardLogger
+from pointmill.visualization.report import ReportData
 
 
-class TaskModule:
+@dataclass(frozen=True)
+class Validation:
+    score: float  # higher is better
+    summary: str
+    scalars: dict[str, float]  # for TensorBoard
+    metrics: dict[str, Any]  # for the checkpoint and the bundle
+    report_data: Callable[[], ReportData]  # for the report
+
+
+class TrainingModule(Protocol):
+    """What a task gives the loop."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def loss(self, network: nn.Module, batch: Any) -> Tensor:
+        """`network` is the lesson's own, wrapped for the team."""
+
+    def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
+        """Called on every rank, with one result for all."""
+
+    def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint: ...
+
+
+class TaskModule(ABC):
     def __init__(
         self,
         experiment: Any,
         network: TaskNetwork,
         val: Sequence[DataLoader[Any]],
-        team: DistributedContext,
+        dist: DistributedContext,
     ) -> None:
-        self._experiment, self._val, self._team = experiment, val, team
-        self.network = network.to(team.device)
+        self._experiment, self._val, self._dist = experiment, val, dist
+        self.network = network.to(dist.device)
 
-    def inputs(self, batch: Any) -> dict[str, torch.Tensor]:
+    @abstractmethod
+    def loss(self, network: nn.Module, batch: Any) -> Tensor: ...
+
+    @abstractmethod
+    def validate(self, logger: TensorBoardLogger, step: int) -> Validation: ...
+
+    def inputs(self, batch: Any) -> dict[str, Tensor]:
         """For every part of the network, from a training batch."""
-        return tensors_of(batch["inputs"], self._team.device)
+        return tensors_of(batch["inputs"], self._dist.device)
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint:
         spec = self.network.spec.model_dump(mode="json")

@@ -1,66 +1,28 @@
 """Going on with a run, and making sure that it is the same run."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pointmill.config.experiment import Experiment
 from pointmill.config.stacking import experiment_of
 from pointmill.config.tree import Tree, leaves
-from pointmill.errors import ModelError, OverwriteError, PointmillError, reading_path
+from pointmill.errors import ModelError, OverwriteError, PointmillError
 from pointmill.progress import log
-from pointmill.training.bundle_folder import checksum
 from pointmill.training.checkpoint import Checkpoint
-from pointmill.training.run_folder import BEST, FINGERPRINTS, LAST, MODEL, SPLIT, read_record
+from pointmill.training.run_folder import (
+    BEST,
+    FINGERPRINTS,
+    LAST,
+    MODEL,
+    REQUEST,
+    SPLIT,
+    TrainRequest,
+    read_record,
+)
 
-_MOST_HASHED = 2**29  # bytes, so that a run on a large survey still starts at once
-
-
-def files_of(dataset: Any) -> list[Path]:
-    """Its `paths` or, failing those, such of its `names` as are files."""
-    names = getattr(dataset, "paths", None) or getattr(dataset, "names", [])
-    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (any name will do)
-
-
-def fingerprints(files: Iterable[Path]) -> dict[str, str]:
-    """The size of each and, for the first ones, a checksum. A fresh copy has the same."""
-    found, room = {}, _MOST_HASHED
-    for path in dict.fromkeys(files):
-        with reading_path(path):
-            size = path.stat().st_size
-        room -= size
-        found[str(path)] = f"{size} {checksum(path) if room >= 0 else ''}"
-    return found
-
-
-def first_change(before: Mapping[str, Sequence[str]], now: Mapping[str, Sequence[str]]) -> str:
-    """How two splits differ, in a few words; empty if they do not."""
-    for split in dict.fromkeys([*now, *before]):
-        old, new = set(before.get(split, ())), set(now.get(split, ()))
-        if odd := old ^ new:
-            return f"{min(odd)} is {'new' if min(odd) in new else 'no longer'} in {split}"
-    return ""
-
-
-def least_open(datasets: Iterable[Any]) -> list[Path]:
-    """One file or folder for each kind of permissions that the data has."""
-    kinds = {}
-    for dataset in datasets:
-        paths = files_of(dataset)
-        if root := getattr(getattr(dataset, "entry", None), "path", None):
-            within = (Path(root).glob(pattern) for pattern in ("*", "*/*", "*/*/*"))
-            paths = [Path(root), *(paths or chain.from_iterable(within))]
-        for path in {*paths, *(path.parent for path in paths[1:])}:
-            with suppress(OSError):
-                status = path.stat()
-                kinds[status.st_mode, status.st_gid] = path
-    return list(kinds.values())
-
-
-DELETE = "Delete it, and the run can be resumed without it."
+_DELETE = "Delete it, and the run can be resumed without it."
 
 _LENGTHS = ("training.time", "training.steps", "training.epochs")
 # None of these changes the weights.
@@ -74,7 +36,40 @@ _FREE = (
 )
 
 
-def latest_checkpoint(folder: Path) -> Checkpoint | None:
+def resume_point(request: TrainRequest, processes: int) -> tuple[Experiment, Checkpoint] | None:
+    """The settings and the checkpoint to go on from; None if the run has no checkpoint yet."""
+    if (checkpoint := _latest_checkpoint(request.folder)) is None:
+        return None
+    first_request = read_record(request.folder / REQUEST, _DELETE)
+    saved = experiment_of(checkpoint.experiment)
+    experiment = _resumed_experiment(saved, checkpoint.step, request.settings, first_request)
+    if _length(experiment) == _length(saved):
+        _require_something_to_gain(request.folder, checkpoint)
+    log.info("Resuming after step %d", checkpoint.step)
+    if (before := checkpoint.training["processes"]) != processes:
+        log.warning("The run had %d processes, so its batches will now differ.", before)
+    return experiment, _refitted(checkpoint, experiment)
+
+
+def require_same_data(
+    folder: Path, split: Mapping[str, list[str]], fingerprints: Mapping[str, str]
+) -> None:
+    """On other data, validation might score what was trained on, or compare unlike scores."""
+    before = read_record(folder / SPLIT, _DELETE) or split
+    if not all(isinstance(own, list) and {*map(type, own)} <= {str} for own in before.values()):
+        raise PointmillError(f"{folder / SPLIT}: damaged. {_DELETE}")
+    saved = read_record(folder / FINGERPRINTS, _DELETE)
+    edited = (
+        f"{name} has changed" for name, own in fingerprints.items() if saved.get(name, own) != own
+    )
+    if change := _first_change(before, split) or next(edited, ""):
+        raise PointmillError(
+            f"{folder}: the data is not what the run started with ({change}). Put it back, or go "
+            f"on from the run's weights with --init {folder} and another --out."
+        )
+
+
+def _latest_checkpoint(folder: Path) -> Checkpoint | None:
     path = next((folder / name for name in (LAST, BEST) if (folder / name).exists()), None)
     if path is None:
         log.info("%s has no checkpoint yet, so the run starts from its first step.", folder)
@@ -87,18 +82,17 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
         raise
 
 
-def continued(
-    checkpoint: Checkpoint, request: Tree, first_request: Mapping[str, Any]
+def _resumed_experiment(
+    saved: Experiment, step: int, requested: Tree, first_request: Mapping[str, Any]
 ) -> Experiment:
     """The run's own settings. A request may repeat them, and may change only the run's length."""
-    saved = experiment_of(checkpoint.experiment)
     before = dict(leaves(first_request))
     resolved = dict(leaves(saved.model_dump(mode="json")))
-    typed = dict(leaves(experiment_of(request).model_dump(mode="json")))
+    typed = dict(leaves(experiment_of(requested).model_dump(mode="json")))
     changes: dict[str, Any] = {"training.stop_at": None}
-    for key, value in leaves(request):
+    for key, value in leaves(requested):
         if key.startswith((*_LENGTHS, *_FREE)):
-            stop_behind = key == "training.stop_at" and value and value <= checkpoint.step
+            stop_behind = key == "training.stop_at" and value and value <= step
             changes[key] = None if stop_behind else value
         elif key == "data.up" and typed.get(key) == "z" and key not in resolved:
             changes[key] = "z"  # as the run has assumed
@@ -121,10 +115,9 @@ def continued(
     return experiment
 
 
-def require_something_to_gain(folder: Path, last: Checkpoint, experiment: Experiment) -> None:
+def _require_something_to_gain(folder: Path, last: Checkpoint) -> None:
     """Raise if all that resuming would do is put the last weights in place of the best."""
-    same_length = _length(experiment) == _length(experiment_of(last.experiment))
-    finished = last.training["progress"]["share"] >= 1 and same_length
+    finished = last.training["progress"]["share"] >= 1
     if finished and (folder / MODEL).exists() and not (folder / BEST).exists():
         raise OverwriteError(
             f"{folder}: the run is finished and best.pt is gone, so only its model has the best "
@@ -132,22 +125,13 @@ def require_something_to_gain(folder: Path, last: Checkpoint, experiment: Experi
         )
 
 
-def require_same_data(
-    folder: Path, split: Mapping[str, list[str]], fingerprints: Mapping[str, str]
-) -> None:
-    """On other data, validation might score what was trained on, or compare unlike scores."""
-    before = read_record(folder / SPLIT, DELETE) or split
-    if not all(isinstance(own, list) and {*map(type, own)} <= {str} for own in before.values()):
-        raise PointmillError(f"{folder / SPLIT}: damaged. {DELETE}")
-    saved = read_record(folder / FINGERPRINTS, DELETE)
-    edited = (
-        f"{name} has changed" for name, own in fingerprints.items() if saved.get(name, own) != own
-    )
-    if change := first_change(before, split) or next(edited, ""):
-        raise PointmillError(
-            f"{folder}: the data is not what the run started with ({change}). Put it back, or go "
-            f"on from the run's weights with --init {folder} and another --out."
-        )
+def _refitted(checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
+    """A run that is given another time has done another share of it."""
+    seconds, progress = experiment.training.time, checkpoint.training["progress"]
+    if seconds is None or seconds == checkpoint.experiment["training"]["time"]:
+        return checkpoint
+    progress = {**progress, "share": min(progress["seconds"] / seconds, 1.0)}
+    return replace(checkpoint, training={**checkpoint.training, "progress": progress})
 
 
 def _same(key: str, value: Any, other: Any) -> bool:
@@ -161,3 +145,12 @@ def _length(experiment: Experiment) -> str:
     if own.time:
         return f"{own.time:g} s"
     return f"{own.steps} steps" if own.steps else f"{own.epochs} epochs"
+
+
+def _first_change(before: Mapping[str, Sequence[str]], now: Mapping[str, Sequence[str]]) -> str:
+    """How two splits differ, in a few words; empty if they do not."""
+    for split in dict.fromkeys([*now, *before]):
+        old, new = set(before.get(split, ())), set(now.get(split, ()))
+        if odd := old ^ new:
+            return f"{min(odd)} is {'new' if min(odd) in new else 'no longer'} in {split}"
+    return ""

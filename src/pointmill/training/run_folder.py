@@ -52,7 +52,7 @@ class Run:
 class TrainRequest:
     """What a user asked for."""
 
-    request: Tree  # settings without defaults
+    settings: Tree  # as they were given, without defaults
     folder: Path
     device: str | None
     resume: bool
@@ -66,16 +66,16 @@ def best_checkpoint(folder: Path) -> Path:
     return folder / (LAST if (folder / LAST).exists() and not (folder / BEST).exists() else BEST)
 
 
-def begin(
-    order: TrainRequest,
+def write_records(
+    request: TrainRequest,
     experiment: Experiment,
     split: Mapping[str, list[str]],
     fingerprints: Mapping[str, str],
     afresh: bool,
 ) -> None:
     """Save the settings, the names of the samples in each split, and what marks their files."""
-    folder, config = order.folder, Tree.of(experiment)
-    config.training.stop_at = None  # it belongs to one sitting, not to the run
+    folder, config = request.folder, Tree.of(experiment)
+    config.training.stop_at = None  # it belongs to one command, not to the run
     texts = {
         SPLIT: json.dumps(split, indent=2),
         CONFIG: to_yaml(config),
@@ -83,7 +83,7 @@ def begin(
     }
     if afresh:
         _clear(folder)
-        texts = {REQUEST: json.dumps(order.request, default=str), **texts}
+        texts = {REQUEST: json.dumps(request.settings, default=str), **texts}
     remove_drafts(*(folder / name for name in (*texts, BEST, LAST, MODEL, REPORT)))
     for name, text in texts.items():
         with atomic_file(folder / name) as stream:

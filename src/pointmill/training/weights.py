@@ -36,11 +36,11 @@ def load_network(path: Path) -> TaskNetwork:
     if find_bundle(path):
         bundle = Bundle.open(path)
         weights = {name: torch.from_numpy(array) for name, array in bundle.weights().items()}
-        return restored(bundle.manifest.task, bundle.manifest.spec, weights, path)
+        return restore_network(bundle.manifest.task, bundle.manifest.spec, weights, path)
     if not path.exists():
         raise ModelError(f"{path}: no such model. Give a bundle, a run or a checkpoint.")
     checkpoint = Checkpoint.load(best_checkpoint(path) if path.is_dir() else path)
-    return restored(checkpoint.task, checkpoint.spec, checkpoint.weights, path)
+    return restore_network(checkpoint.task, checkpoint.spec, checkpoint.weights, path)
 
 
 def new_network(spec: Any, seed: int = 0) -> TaskNetwork:
@@ -55,7 +55,7 @@ def new_network(spec: Any, seed: int = 0) -> TaskNetwork:
     return build_network(spec, seed)
 
 
-def restored(
+def restore_network(
     task: str, spec: dict[str, Any], weights: dict[str, torch.Tensor], owner: Path
 ) -> TaskNetwork:
     try:

@@ -18,7 +18,7 @@ def stems(dataset):
 
 def test_the_easternmost_files_validate(tmp_path):
     cfg = row_of_files(tmp_path, 12)
-    options = Folder(cfg, "train").settle(dict.fromkeys(range(12), np.array([90, 10])))
+    options = Folder(cfg, "train").choose_split(dict.fromkeys(range(12), np.array([90, 10])))
     cfg["dataset"] = {"options": options}
     assert stems(Folder(cfg, "val")) == ["10", "11"]
     assert stems(Folder(cfg, "train")) == [f"{x:02}" for x in range(10)]
@@ -26,13 +26,13 @@ def test_the_easternmost_files_validate(tmp_path):
 
 def test_the_only_file_with_a_class_stays_in_training(tmp_path):
     points = {x: np.array([90, 10 * (x == 6)]) for x in range(7)}
-    held_out = Folder(row_of_files(tmp_path, 7), "train").settle(points)["held_out"]
+    held_out = Folder(row_of_files(tmp_path, 7), "train").choose_split(points)["held_out"]
     assert held_out == ["05.laz", "04.laz"]
 
 
 def test_a_few_files_each_give_up_a_strip(tmp_path):
     cfg = row_of_files(tmp_path, 2)
-    assert Folder(cfg, "train").settle({0: np.ones(2)}) == {"held_out": []}
+    assert Folder(cfg, "train").choose_split({0: np.ones(2)}) == {"held_out": []}
     assert [(part.start, part.stop) for part in Folder(cfg, "train")] == [(0, 0.85)] * 2
     assert [(part.start, part.stop) for part in Folder(cfg, "val")] == [(0.85, 1)] * 2
 

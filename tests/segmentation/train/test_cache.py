@@ -9,7 +9,7 @@ from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.source import Hints
 from pointmill.loaders.cache_folder import prune_cache
-from pointmill.loaders.ranks import Ranks
+from pointmill.loaders.context import Ranks
 from pointmill.segmentation.datasets.simulated import Simulated
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import TiledCloud, fields_to_read

@@ -9,10 +9,10 @@ import pointmill
 from pointmill import PointCloud, PointmillError
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
-from pointmill.loaders import build_dataloader, get_dataset
-from pointmill.segmentation.train.task import TASK
+from pointmill.loaders import get_dataset
+from pointmill.segmentation.train.task import TRAINING
+from pointmill.segmentation.train.wrapper import warn_of_unlearnt_codes
 from pointmill.training.checkpoint import Checkpoint
-from pointmill.training.dataloaders import warn_of_unlearnt_codes
 from tests.clouds import TINY
 
 CLOUD = simulate(40, 2)
@@ -30,7 +30,7 @@ def wrapper(root, **data):
 
 
 def points_kept(own):
-    return own._supply.ready[0].tallies()["count"].sum()
+    return own._prefetcher.ready[0].tallies()["count"].sum()
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_two_schemes_are_not_mixed_unasked(tmp_path):
 def test_fine_tuning_matches_codes_only_within_las(classes, shared):
     def network(classes, origin=None):
         data = {"train": ["Simulated"], "classes": classes, "density": 4}
-        return TASK.start(TASK.plan({"data": data}, 1, 0, {}), origin)
+        return TRAINING.init_network(TRAINING.plan({"data": data}, 1, 0, {}), origin)
 
     old = network({"building": 6, "ground": 2})
     rows = [own.head.classes.weight for own in (old, network(classes | {"x": 1}, old))]
@@ -115,5 +115,5 @@ def test_up_and_crs_reach_the_files_and_the_cache(cli, tmp_path, own_cache):
 def test_a_code_that_the_sample_of_files_lacked_is_reported(tmp_path, caplog):
     root = labelled(tmp_path / "a.laz", [0, 2, 6, 9])
     config = {"data": {"path": str(root), "classes": {"ground": 2, "building": 6}}}
-    warn_of_unlearnt_codes([build_dataloader(config)])
+    warn_of_unlearnt_codes(get_dataset(config, "train").datasets)
     assert "The codes 9 are only in files" in caplog.text

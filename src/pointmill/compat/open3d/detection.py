@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pointmill.boxes import Box
-from pointmill.compat.open3d.task_pipeline import TaskPipeline
+from pointmill.compat.open3d.pipeline import TaskPipeline
 from pointmill.config.data import DatasetEntry
 from pointmill.datasets.samples import as_cloud
 from pointmill.detection.config import box_classes
@@ -15,7 +15,7 @@ from pointmill.detection.evaluation import BoxEvaluation
 from pointmill.detection.features import scan_of
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.result import claim_result
-from pointmill.detection.train.validation import attempts_at
+from pointmill.detection.train.validation import predict_frames
 from pointmill.errors import PointmillError
 from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log, meter
@@ -26,15 +26,15 @@ from pointmill.training.tensorboard import TensorBoardLogger
 def score_datasets(
     network: TaskNetwork,
     datasets: Sequence[tuple[DatasetEntry, Any]],
-    team: DistributedContext,
-    board: TensorBoardLogger,
+    dist: DistributedContext,
+    logger: TensorBoardLogger,
     out: Path | None,
     *,
     overwrite: bool,
 ) -> BoxEvaluation:
     """Several datasets are pooled if all of them have a camera, or none does."""
     places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
-    mine = range(team.ranks.turn, len(places), team.ranks.size)
+    mine = range(dist.ranks.shard, len(places), dist.ranks.size)
 
     def sample(index: int) -> dict[str, Any]:
         bar.advance(1)
@@ -46,17 +46,19 @@ def score_datasets(
         raise PointmillError(
             f"{out}: frames of one name would share a result. Test each set alone."
         )
-    network.to(team.device).eval()
+    network.to(dist.device).eval()
     with meter("Testing", len(mine)) as bar:
-        attempts = list(attempts_at(network, map(sample, mine), team, board, "test", 0).values())
-    if out and team.is_main:
+        attempts = list(
+            predict_frames(network, map(sample, mine), dist, logger, "test", 0).values()
+        )
+    if out and dist.is_main:
         for attempt, output in zip(attempts, outputs, strict=True):
             attempt.save(output)
     evaluation = BoxEvaluation.of(attempts, network.spec.classes)
     for name, curve in evaluation.headlines.items():
         if curve.ap is not None:
             log.info("%s: 3D AP %.1f over %d objects", name, curve.ap, curve.objects)
-            board.scalar(f"test/ap/{name}", curve.ap, 0)
+            logger.scalar(f"test/ap/{name}", curve.ap, 0)
     return evaluation
 
 

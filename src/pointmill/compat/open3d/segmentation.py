@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pointmill.cloud import class_codes, finite_points
-from pointmill.compat.open3d.task_pipeline import TaskPipeline
+from pointmill.compat.open3d.pipeline import TaskPipeline
 from pointmill.config.data import DatasetEntry
 from pointmill.datasets.samples import as_cloud
 from pointmill.errors import PointmillError
@@ -71,8 +71,8 @@ def labelling(
 def score_datasets(
     network: TaskNetwork,
     datasets: Sequence[tuple[DatasetEntry, Any]],
-    team: DistributedContext,
-    board: TensorBoardLogger,
+    dist: DistributedContext,
+    logger: TensorBoardLogger,
     out: Path | None,
     *,
     strips: bool,
@@ -87,13 +87,15 @@ def score_datasets(
     for entry, dataset in datasets:
         members = classes.members(entry.classes)
         keep = entry.unwanted_noise(classes)
-        with labelling(network, team.device, team.ranks.threads, keep) as labeller:
-            mine = list(_reports(labeller, entry, dataset, team, out, strips, overwrite))
+        with labelling(network, dist.device, dist.ranks.threads, keep) as labeller:
+            mine = list(_reports(labeller, entry, dataset, dist, out, strips, overwrite))
             for number in range(len(dataset)):
-                if board.wants("test", number):
-                    _show(labeller, sample_of(dataset, number, entry.hints).file, board, number)
+                if logger.wants("test", number):
+                    _show(labeller, sample_of(dataset, number, entry.hints).file, logger, number)
         sure = np.flatnonzero(members.sum(axis=1) == 1)
-        for report in sorted((r for own in team.gather(mine) for r in own), key=lambda r: r.input):
+        for report in sorted(
+            (r for own in dist.all_gather(mine) for r in own), key=lambda r: r.input
+        ):
             if report.error:
                 failed[report.input] = report.error
                 log.error("%s", report.error)
@@ -107,7 +109,7 @@ def score_datasets(
     evaluation = Evaluation(**vars(Scores.of(total, classes, classes)), files=files, failed=failed)
     if evaluation.miou is not None:
         log.info("mIoU %.1f over %s points", evaluation.miou, f"{evaluation.points:,}")
-        board.scalar("test/miou", evaluation.miou, 0)
+        logger.scalar("test/miou", evaluation.miou, 0)
     return evaluation
 
 
@@ -115,7 +117,7 @@ def _reports(
     labeller: StripInference,
     entry: DatasetEntry,
     dataset: Any,
-    team: DistributedContext,
+    dist: DistributedContext,
     out: Path | None,
     strips: bool,
     overwrite: bool,
@@ -126,7 +128,7 @@ def _reports(
     files = [part.file for part in parts]
     targets = out and _targets(files, len(dataset), out, overwrite)
     places = find_places(files, labeller.spec)
-    mine = range(team.ranks.turn, len(dataset), team.ranks.size)
+    mine = range(dist.ranks.shard, len(dataset), dist.ranks.size)
     with (
         closing(HaloCache(labeller, places, [files[i].path for i in mine if files])) as lender,
         meter("Testing", len(mine)) as bar,
@@ -159,7 +161,7 @@ def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) ->
     return targets
 
 
-def _show(labeller: TiledInference, source: Source, board: TensorBoardLogger, number: int) -> None:
+def _show(labeller: TiledInference, source: Source, logger: TensorBoardLogger, number: int) -> None:
     """The first chunk stands for a large cloud."""
     cloud = next(source.chunks(source.fields, 1))
     cloud = cloud[finite_points(cloud.xyz)]
@@ -167,7 +169,7 @@ def _show(labeller: TiledInference, source: Source, board: TensorBoardLogger, nu
     classes = labeller.spec.scheme
     predicted = classes.written[scores.argmax(axis=1)]
     for kind, codes in (("truth", class_codes(cloud)), ("prediction", predicted)):
-        board.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes, classes), 0)
+        logger.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes, classes), 0)
 
 
 class SemanticSegmentation(TaskPipeline):
@@ -183,7 +185,7 @@ class SemanticSegmentation(TaskPipeline):
         return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
 
     def _score(self, *arguments: Any) -> Any:
-        strips, overwrite = self._settled is not None, bool(self.cfg.at("overwrite"))
+        strips, overwrite = self._trained_with is not None, bool(self.cfg.at("overwrite"))
         return score_datasets(*arguments, strips=strips, overwrite=overwrite)
 
     def _without_data(self) -> dict[str, Any]:

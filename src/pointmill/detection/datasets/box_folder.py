@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from pointmill.config.data import PHASES
-from pointmill.datasets.entries import own_entry, root_of, split_folders
-from pointmill.detection.datasets.frames import Frame, read_scan, share_for
+from pointmill.datasets.entries import DatasetConfig, root_of, split_folders
+from pointmill.detection.datasets.frames import Frame, read_scan, split_items
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, frame_name
 from pointmill.formats.boxes.lines import listed_frames
@@ -18,7 +18,8 @@ class BoxFolder:
     name, task = "BoxFolder", "detection"
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self.entry = own_entry(cfg)
+        config = DatasetConfig.of(cfg)
+        self.entry = config.entry
         root, side = root_of(self.entry), "train" if split in PHASES else split
         folders = split_folders(root)
         self._boxes = boxed_clouds(folders.get(side, folders.get("train", root)))
@@ -35,7 +36,7 @@ class BoxFolder:
         elif "val" not in folders:
             if len(self._paths) == 1 and side == "train" and (only := self._boxes[self._paths[0]]):
                 read_boxes(only)  # a fault in the file is named before the want of more frames
-            self._paths = list(share_for(split, self._paths, cfg))
+            self._paths = list(split_items(split, self._paths, config))
         self.names = list(map(str, self._paths))
         self.paths = [*self._paths, *filter(None, map(self._boxes.get, self._paths))]
 

@@ -11,8 +11,7 @@ import numpy as np
 from pointmill.boxes import Box, Boxes
 from pointmill.cloud import PointCloud, joined
 from pointmill.config.data import HELD_OUT, PHASES
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import on_both_sides, own_entry
+from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import as_cloud
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats import open_cloud
@@ -100,22 +99,17 @@ def whole(source: Source) -> PointCloud:
     return PointCloud(cloud.xyz, {name: cloud.fields[name] for name in names})
 
 
-def share_for(split: str, items: Sequence[T], cfg: Any) -> Sequence[T]:
+def split_items(split: str, items: Sequence[T], config: DatasetConfig) -> Sequence[T]:
     """The split's part of frames that have none. The last validate, as neighbours look alike."""
-    if not trains_and_validates(cfg):
+    if not config.shared:
         return items
     if len(items) == 1 and split in PHASES:
         raise NoSplitError(
-            f"{own_entry(cfg).path} has too little to split, so it would validate on what it "
+            f"{config.entry.path} has too little to split, so it would validate on what it "
             "trains on. Add more, or name other data in data.val."
         )
     end = len(items) - math.ceil(HELD_OUT * len(items))
     return items[:end] if split in PHASES else items[end:] if split == "val" else []
-
-
-def trains_and_validates(cfg: Any) -> bool:
-    """Whether the config uses the dataset's own folder for both."""
-    return on_both_sides(Tree.of(cfg), own_entry(cfg).path)
 
 
 def _no_points() -> PointCloud:

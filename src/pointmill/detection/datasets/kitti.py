@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import own_entry, root_of
+from pointmill.datasets.entries import DatasetConfig, root_of
 from pointmill.detection.config import box_classes
-from pointmill.detection.datasets.frames import Frame, NoSplitError, read_scan, trains_and_validates
+from pointmill.detection.datasets.frames import Frame, NoSplitError, read_scan
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import (
     LABELS,
@@ -33,11 +32,12 @@ class KITTI:
     defaults: ClassVar = {"data": {"range": [0, -40.96, -3, 71.68, 40.96, 1]}}
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self.entry = own_entry(cfg)
+        config = DatasetConfig.of(cfg)
+        self.entry = config.entry
         if (folder := labelled_folder(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no training/{LABELS} here. Give KITTI's root.")
         self._folder, self._scans = folder, scans_folder(folder)
-        classes = box_classes(Tree.of(cfg).at("data.classes"))
+        classes = box_classes(config.classes)
         self._types = [label for name, own in classes.items() for label in (name, *own)]
         wanted = validate(_Options, self.entry.options).frames
         if isinstance(wanted, list):
@@ -51,7 +51,7 @@ class KITTI:
         if split == "test" and not wanted:  # KITTI keeps those labels to itself
             self.names = []
         elif not self.has_split:
-            if trains_and_validates(cfg):
+            if config.shared:
                 raise NoSplitError(
                     f"{root}: there is no ImageSets folder, and KITTI's frames are shuffled, so a "
                     "split by name would validate on the drives that it trains on. Add "

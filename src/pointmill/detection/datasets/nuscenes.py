@@ -13,13 +13,12 @@ from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
-from pointmill.datasets.entries import own_entry, root_of
+from pointmill.datasets.entries import DatasetConfig, root_of
 from pointmill.detection.datasets.frames import (
     Frame,
     NoSplitError,
     read_scan,
-    share_for,
-    trains_and_validates,
+    split_items,
 )
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.folder import frame_name
@@ -89,7 +88,8 @@ class NuScenes:
     }
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self.entry = own_entry(cfg)
+        config = DatasetConfig.of(cfg)
+        self.entry = config.entry
         if (folder := tables_in(root := root_of(self.entry))) is None:
             raise PointmillError(f"{root}: there is no v1.0-trainval here. Give nuScenes' root.")
         options = validate(_Options, self.entry.options)
@@ -98,7 +98,7 @@ class NuScenes:
         keyframes, self._sweeps = self._tables.keyframes, options.sweeps
         listed = options.scenes or _standard_scenes(split, sorted(keyframes), root)
         self.has_split = listed is not None
-        scenes = _unsplit_scenes(split, sorted(keyframes), cfg) if listed is None else listed
+        scenes = _unsplit_scenes(split, sorted(keyframes), config) if listed is None else listed
         if unknown := [scene for scene in scenes if scene not in keyframes]:
             raise PointmillError(f"{folder}: it has no {unknown[0]}. Correct the option scenes.")
         self._keys = [key for scene in scenes for key in keyframes[scene]]
@@ -147,11 +147,11 @@ def _standard_scenes(split: str, scenes: list[str], root: Path) -> list[str] | N
     return [scene for scene in scenes if (scene in val) != (split in PHASES)]
 
 
-def _unsplit_scenes(split: str, scenes: list[str], cfg: Any) -> Sequence[str]:
-    if len(scenes) > 1 and trains_and_validates(cfg):
+def _unsplit_scenes(split: str, scenes: list[str], config: DatasetConfig) -> Sequence[str]:
+    if len(scenes) > 1 and config.shared:
         raise NoSplitError(
-            f"{own_entry(cfg).path}: nuScenes' tables do not say which scenes validate. List them "
+            f"{config.entry.path}: nuScenes' tables do not say which scenes validate. List them "
             "in ImageSets/val.txt, one on each line. The official ones are "
             "nuscenes.utils.splits.val, in the package nuscenes-devkit."
         )
-    return share_for(split, scenes, cfg)
+    return split_items(split, scenes, config)

@@ -9,7 +9,7 @@ from pointmill.boxes import Boxes, turned
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.settings import Settings, validate
-from pointmill.datasets.entries import own_entry
+from pointmill.datasets.entries import DatasetConfig
 from pointmill.detection.datasets.frames import Frame
 from pointmill.geometry.overlap import box_of_points, suppress
 
@@ -40,7 +40,7 @@ class SimulatedDrives:
     defaults: ClassVar = {"data": {"range": [0, -25.6, -3, 40.96, 25.6, 1]}}
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self._count = validate(_Options, own_entry(cfg).options).scenes
+        self._count = validate(_Options, DatasetConfig.of(cfg).entry.options).scenes
         self._first = 10**6 * SPLITS.index("train" if split in PHASES else split)
 
     def __len__(self) -> int:

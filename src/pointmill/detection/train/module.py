@@ -16,12 +16,11 @@ from pointmill.detection.report import box_findings
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.detection.train.detectors import PillarDetector
 from pointmill.detection.train.proposals import Proposals, mistakes
-from pointmill.detection.train.validation import attempts_at, show
+from pointmill.detection.train.validation import predict_frames, show
 from pointmill.geometry.overlap import paired_iou
 from pointmill.networks.network import tensors_of
-from pointmill.training.module import TaskModule
+from pointmill.training.module import TaskModule, Validation
 from pointmill.training.tensorboard import TensorBoardLogger
-from pointmill.training.trainer import Validation
 
 
 class DetectionModule(TaskModule):
@@ -29,7 +28,7 @@ class DetectionModule(TaskModule):
     _latest: Any = ()  # the scenes of the last batch
 
     def loss(self, network: nn.Module, batch: dict[str, Any]) -> Tensor:
-        device, self._latest = self._team.device, batch["scenes"]
+        device, self._latest = self._dist.device, batch["scenes"]
         (maps,) = network(tensors_of(batch["inputs"], device))
         scores, boxes = self.network.losses(maps, tensors_of(batch["targets"], device))
         loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
@@ -46,21 +45,21 @@ class DetectionModule(TaskModule):
 
     def inputs(self, batch: Any) -> dict[str, Tensor]:
         closeups = _joined(batch["proposals"])[0] if batch["proposals"] else {}
-        return tensors_of(batch["inputs"] | closeups, self._team.device)
+        return tensors_of(batch["inputs"] | closeups, self._dist.device)
 
-    def validate(self, board: TensorBoardLogger, step: int) -> Validation:
+    def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
         """The score is the 3D AP of all classes and sets, each weighted by its objects."""
-        spec, team = self.network.spec, self._team
+        spec, dist = self.network.spec, self._dist
         for number, scene in enumerate(self._latest):
-            if board.wants("train", number):
+            if logger.wants("train", number):
                 true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
                 found = BoxInference(spec, self.network.run)(
                     scene.scan, spec.network.score_threshold
                 )
-                show(board, f"train/{number}", scene.scan, found, true, spec, step)
+                show(logger, f"train/{number}", scene.scan, found, true, spec, step)
         attempts = [
-            attempts_at(
-                self.network, chain.from_iterable(own), team, board, "" if n else "valid", step
+            predict_frames(
+                self.network, chain.from_iterable(own), dist, logger, "" if n else "valid", step
             )
             for n, own in enumerate(self._val)
         ]
@@ -83,8 +82,10 @@ class DetectionModule(TaskModule):
         metrics = {"ap": sets[0].ap, "frames": sets[0].frames}
         wrapper: Any = self._val[0].dataset
         least = spec.network.score_threshold
-        findings = partial(box_findings, sets[0], attempts[0], wrapper.dataset, spec.classes, least)
-        return Validation(score, summary, scalars, metrics, findings)
+        report_data = partial(
+            box_findings, sets[0], attempts[0], wrapper.dataset, spec.classes, least
+        )
+        return Validation(score, summary, scalars, metrics, report_data)
 
 
 def _joined(proposals: list[Proposals]) -> list[dict[str, np.ndarray]]:

@@ -9,13 +9,12 @@ import numpy as np
 
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.stacking import experiment_of
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import build_dataset, entries, title
+from pointmill.datasets.entries import dataset_entries, open_dataset, title
 from pointmill.detection.config import DetectionExperiment, Detector, class_numbers
 from pointmill.detection.datasets.frames import Frame, frame_of
 from pointmill.detection.spec import MOST_PILLARS
 from pointmill.errors import PointmillError
-from pointmill.loaders.defaults import spelt_out_request
+from pointmill.loaders.defaults import complete_request
 from pointmill.progress import log, meter
 
 _MOST_FRAMES = 5000  # of a dataset, whose boxes are read
@@ -29,32 +28,32 @@ def plan_detection(
     inherited: Mapping[str, Any] | None = None,
 ) -> DetectionExperiment:
     """The request with nothing left to derive. Only box files are read, so it takes little time."""
-    asked, defaults = spelt_out_request({**request, "task": "detection"})
-    first: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
-    data, tree = first.data, Tree.of(first)
+    asked, defaults = complete_request({**request, "task": "detection"})
+    experiment: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
+    data = experiment.data
     if any(entry.up not in (None, "z") for split in SPLITS for entry in getattr(data, split)):
         raise PointmillError("Boxes turn about z, so detection needs z up. Leave out --up.")
-    if (first.training.crop / first.network.pillar_size) > math.sqrt(MOST_PILLARS):
+    if (experiment.training.crop / experiment.network.pillar_size) > math.sqrt(MOST_PILLARS):
         raise PointmillError(
-            f"training.crop={first.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
-            f"pillars wide, and these are {first.network.pillar_size:g} m. Give a smaller one."
+            f"training.crop={experiment.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
+            f"pillars wide, and these are {experiment.network.pillar_size:g} m. Give a smaller one."
         )
     has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
     if has_shapes and data.ignored is not None and data.range:
-        _require_room(data.range, first.network, "data.range")
-        return first
+        _require_room(data.range, experiment.network, "data.range")
+        return experiment
 
-    frames, usual = _read(tree, PHASES)
-    checks, _ = _read(tree, ["val"])
+    frames, usual = _read_frames(experiment, PHASES)
+    val_frames, _ = _read_frames(experiment, ["val"])
     names = np.concatenate([frame.boxes.names for frame in frames])
     values = np.concatenate([frame.boxes.values for frame in frames])
     classes = data.classes or _classes_in(names.tolist(), usual)
     numbers = class_numbers(names, classes)
-    owner = title(entries(tree, "train")[0])
+    owner = title(dataset_entries(data, "train")[0])
     if not (numbers >= 0).any():
         found = ", ".join(sorted(set(names.tolist()))) or "none"
         raise PointmillError(f"{owner}: no box is in a class (names found: {found}). Use --class.")
-    for frame in () if data.classes or usual else checks:
+    for frame in () if data.classes or usual else val_frames:
         frame.require_known(classes)
 
     shapes = {}
@@ -73,22 +72,24 @@ def plan_detection(
         log.info(
             "  %-22s %8s boxes of about %.1f x %.1f x %.1f m", name, f"{len(own):,}", *shape[:3]
         )
-    seen = np.unique(np.concatenate([names, *(frame.boxes.names for frame in checks)]))
+    seen = np.unique(np.concatenate([names, *(frame.boxes.names for frame in val_frames)]))
     if ignored := seen[class_numbers(seen, classes) < 0].tolist():
         log.info("  ignored: %s", ", ".join(ignored))
     bounds = data.range or _range_around(values[numbers >= 0])
-    _require_room(bounds, first.network, owner)
+    _require_room(bounds, experiment.network, owner)
     log.info("Range: x %g to %g, y %g to %g, z %g to %g m", *np.reshape(bounds, (2, 3)).T.ravel())
-    tree.data.update(classes=classes, ignored=ignored, shapes=shapes, range=bounds)
-    return DetectionExperiment.model_validate(tree)
+    data = data.updated(classes=classes, ignored=ignored, shapes=shapes, range=bounds)
+    return experiment.model_copy(update={"data": data})
 
 
-def _read(tree: Tree, splits: Sequence[str]) -> tuple[list[Frame], list[str]]:
+def _read_frames(
+    experiment: DetectionExperiment, splits: Sequence[str]
+) -> tuple[list[Frame], list[str]]:
     """Their frames, and the classes that the datasets have by custom."""
     frames: list[Frame] = []
     usual: list[str] = []
-    for split, entry in [(name, own) for name in splits for own in entries(tree, name)]:
-        _, dataset = build_dataset(tree, entry, split)
+    for split, entry in [(s, e) for s in splits for e in dataset_entries(experiment.data, s)]:
+        dataset = open_dataset(experiment, entry, split)
         if not len(dataset):
             raise PointmillError(f"{title(entry)} is empty in the split {split}. Give it frames.")
         usual += getattr(dataset, "usual_classes", [])

@@ -11,14 +11,14 @@ from pointmill.detection.features import concatenate, pillar_inputs, scan_of
 from pointmill.detection.roi import closeup_inputs
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train import demo
-from pointmill.detection.train.detectors import CenterPoint, PointPillars
+from pointmill.detection.train.detectors import CenterPoint, PillarDetector, PointPillars
 from pointmill.detection.train.module import DetectionModule
 from pointmill.detection.train.plan import plan_detection
 from pointmill.errors import PointmillError
 from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays
-from pointmill.training.task import Probes, TaskTraining
+from pointmill.training.task import Probes, TrainingRecipe
 from pointmill.training.weights import new_network
 
 _BY_CLASS = ("head.", "refiner.setting.", "refiner.box_setting.")
@@ -28,19 +28,22 @@ def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
     return {"data": {"shapes": spec.shapes}, "network": spec.network.model_dump(mode="json")}
 
 
-def _start(experiment: DetectionExperiment, origin: TaskNetwork | None) -> TaskNetwork:
+def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | None) -> TaskNetwork:
     network = new_network(DetectionSpec.for_experiment(experiment), experiment.training.seed)
-    if origin is None:
+    if pretrained is None:
         return network
-    weights, fresh = origin.state_dict(), network.state_dict()
-    if [n.casefold() for n in origin.spec.classes] != [n.casefold() for n in network.spec.classes]:
+    weights, fresh = pretrained.state_dict(), network.state_dict()
+    if [n.casefold() for n in pretrained.spec.classes] != [
+        n.casefold() for n in network.spec.classes
+    ]:
         log.info("The classes differ from the starting model's, so the last layers start afresh.")
         weights |= {name: value for name, value in fresh.items() if name.startswith(_BY_CLASS)}
     shapes = [{name: value.shape for name, value in own.items()} for own in (weights, fresh)]
     if shapes[0] != shapes[1]:
         raise PointmillError(
-            f"The model to start from is a {origin.spec.network.name} of widths "
-            f"{list(origin.spec.network.widths)}. Leave network as it has it, or leave out --init."
+            f"The model to start from is a {pretrained.spec.network.name} of widths "
+            f"{list(pretrained.spec.network.widths)}. Leave network as it has it, or leave out "
+            "--init."
         )
     network.load_state_dict(weights)
     return network
@@ -65,11 +68,11 @@ def _simulated_inputs(spec: DetectionSpec, columns: int, rows: int, boxes: int) 
     return inputs
 
 
-TRAINING = TaskTraining(
+TRAINING = TrainingRecipe[DetectionExperiment, DetectionSpec, PillarDetector](
     networks={kind.__name__: kind for kind in (CenterPoint, PointPillars)},
     plan=plan_detection,
     settings_of=_settings_of,
-    start=_start,
+    init_network=_init_network,
     module=DetectionModule,
     probes=_probes,
     demo_outputs=demo.output_names,

@@ -21,11 +21,11 @@ from pointmill.visualization.colours import GREY, INK, distinct_colour
 _DOTS_PER_EDGE = 20
 
 
-def attempts_at(
+def predict_frames(
     network: TaskNetwork,
     samples: Iterable[dict[str, Any]],
-    team: DistributedContext,
-    board: TensorBoardLogger,
+    dist: DistributedContext,
+    logger: TensorBoardLogger,
     stage: str,
     step: int,
 ) -> dict[int, FramePredictions]:
@@ -33,19 +33,19 @@ def attempts_at(
     spec = network.spec
     finder = BoxInference(network.spec, network.run)
     mine = {}
-    with single_threaded_operators(), ThreadPoolExecutor(threads := team.ranks.threads) as pool:
+    with single_threaded_operators(), ThreadPoolExecutor(threads := dist.ranks.threads) as pool:
         found = map_ahead(pool, lambda s: (s, finder(s["scan"], LEAST_SCORE)), samples, threads)
         for number, (sample, boxes) in enumerate(found):
             frame = sample["frame"]
             mine[sample["index"]] = FramePredictions.at(frame, boxes)
-            if board.wants(stage, number):
+            if logger.wants(stage, number):
                 sure = boxes[boxes.scores >= spec.network.score_threshold]
-                show(board, f"{stage}/{number}", sample["scan"], sure, frame.boxes, spec, step)
-    return dict(sorted(item for own in team.gather(mine) for item in own.items()))
+                show(logger, f"{stage}/{number}", sample["scan"], sure, frame.boxes, spec, step)
+    return dict(sorted(item for own in dist.all_gather(mine) for item in own.items()))
 
 
 def show(
-    board: TensorBoardLogger,
+    logger: TensorBoardLogger,
     tag: str,
     scan: np.ndarray,
     found: Boxes,
@@ -54,10 +54,10 @@ def show(
     step: int,
 ) -> None:
     """From above, and as a cloud in which the edges of boxes are rows of points."""
-    board.picture(tag, birds_eye(scan[:, :3], found, list(spec.classes), true), step)
+    logger.picture(tag, birds_eye(scan[:, :3], found, list(spec.classes), true), step)
     ends = edges(np.vstack([found.values, true.values]))
     dots = np.linspace(ends[:, :, 0], ends[:, :, 1], _DOTS_PER_EDGE, axis=2).reshape(-1, 3)
     inks = [distinct_colour([*spec.classes].index(n)) for n in found.names] + [INK] * len(true)
     counts = [len(scan)] + [ends.shape[1] * _DOTS_PER_EDGE] * len(inks)
     colours = np.repeat([GREY, *inks], counts, axis=0)
-    board.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], dots]), colours, step)
+    logger.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], dots]), colours, step)

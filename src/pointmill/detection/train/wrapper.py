@@ -9,8 +9,6 @@ import numpy as np
 import torch
 
 from pointmill.config.data import PHASES
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import own_entry
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.config import class_numbers
 from pointmill.detection.datasets.frames import frame_of
@@ -22,7 +20,8 @@ from pointmill.detection.train.gt_sampling import ObjectDatabase
 from pointmill.detection.train.plan import plan_detection
 from pointmill.detection.train.proposals import shaken
 from pointmill.geometry.pillars import Grid
-from pointmill.loaders.sampling import Draw, seeded_order
+from pointmill.loaders.building import wrapper_config
+from pointmill.loaders.sampling import SeededIndex, seeded_order
 from pointmill.progress import log, meter
 
 Sample = dict[str, Any]
@@ -39,7 +38,8 @@ class DetectionWrapper:
     seeds_itself, plan = True, staticmethod(plan_detection)
 
     def __init__(self, cfg: Any, dataset: Any, split: str = "train") -> None:
-        experiment = plan_detection(tree := Tree.of(cfg), 1)
+        config = wrapper_config(cfg, plan_detection)
+        experiment = config.experiment
         self.dataset, self.spec = dataset, DetectionSpec.for_experiment(experiment)
         self._settings, self._training = experiment.training, split in PHASES
         self._coding = CODINGS[self.spec.network.name](self.spec, self._settings.matching)
@@ -51,12 +51,15 @@ class DetectionWrapper:
             for index in self._indices:
                 self._count(class_numbers(frame_of(dataset, index).boxes.names, self.spec.classes))
             return
-        self._indices = range(math.ceil(len(dataset) * own_entry(cfg).weight))
-        scenes = self._first_pass(tree.at("runtime.ready_by", math.inf))
-        self._stock = ObjectDatabase(scenes, list(self.spec.classes), self._settings.augmentation)
+        self._indices = range(math.ceil(len(dataset) * config.entry.weight))
+        scenes = self._first_pass(config.context.deadline)
+        self._database = ObjectDatabase(
+            scenes, list(self.spec.classes), self._settings.augmentation
+        )
         if self._settings.augmentation.paste:
             log.info(
-                "%s objects from the training frames are ready to paste.", f"{len(self._stock):,}"
+                "%s objects from the training frames are ready to paste.",
+                f"{len(self._database):,}",
             )
 
     def __len__(self) -> int:
@@ -67,7 +70,9 @@ class DetectionWrapper:
         if not self._training:
             frame = frame_of(self.dataset, number)
             return {"index": number, "frame": frame.without_cloud(), "scan": scan_of(frame.cloud())}
-        rng = np.random.default_rng([seed, index.seed if isinstance(index, Draw) else number])
+        rng = np.random.default_rng(
+            [seed, index.seed if isinstance(index, SeededIndex) else number]
+        )
         if len(self) != len(self.dataset):
             number = int(rng.integers(len(self.dataset)))
         scene, grid = self._varied(self._scene(number), rng)
@@ -101,7 +106,7 @@ class DetectionWrapper:
     def _varied(self, scene: Scene, rng: Rng) -> tuple[Scene, Grid]:
         changes, side, spec = self._settings.augmentation, self._settings.crop, self.spec
         spot = _spot_in(scene, side, rng)
-        scene = self._stock.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
+        scene = self._database.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
         scene, spot = vary_scene(vary_objects(scene, changes, rng), spot, changes, rng)
         x, y = (spot - side / 2).tolist()
         grid = spec.grid(x, y, side, side) if side else spec.whole_grid
@@ -116,7 +121,7 @@ class DetectionWrapper:
         classes = class_numbers(frame.boxes.names, self.spec.classes)
         return Scene(scan[self.spec.within_range(scan, (0, 1))], frame.boxes.values, classes)
 
-    def _first_pass(self, ready_by: float) -> Iterator[Scene]:
+    def _first_pass(self, deadline: float) -> Iterator[Scene]:
         """Over as many frames as there is time for. Some stay in memory."""
         order, room = seeded_order(self.dataset, self._settings.seed)[:_STOCK_FRAMES], _BYTES_KEPT
         with meter("Preparing", len(order)) as bar:
@@ -126,7 +131,7 @@ class DetectionWrapper:
                 if (room := room - scene.scan.nbytes) > 0:
                     self._kept[index] = scene
                 bar.advance(1)
-                if time.monotonic() > ready_by and self.class_counts.all():
+                if time.monotonic() > deadline and self.class_counts.all():
                     return
 
     def _count(self, classes: np.ndarray) -> None:

@@ -8,8 +8,7 @@ import numpy as np
 
 from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.config.settings import Settings, validate
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import on_both_sides, own_entry, root_of, split_folders
+from pointmill.datasets.entries import DatasetConfig, root_of, split_folders
 from pointmill.datasets.samples import Part
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, find_clouds
@@ -30,7 +29,8 @@ class Folder:
     """
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self.entry = own_entry(cfg)
+        config = DatasetConfig.of(cfg)
+        self.entry = config.entry
         root, side = root_of(self.entry), "train" if split in PHASES else split
         self._held_out = validate(_Options, self.entry.options).held_out
         folders = split_folders(root)
@@ -39,7 +39,7 @@ class Folder:
             self._paths, self._shared = find_clouds([folders[side]]), False
             return
         has_val = "val" in folders and bool(clouds_in(folders["val"]))
-        self._shared = not has_val and on_both_sides(Tree.of(cfg), self.entry.path)
+        self._shared = not has_val and config.shared
         self._paths = find_clouds([folders.get("train", root)])
         if side == "test" and ("train" in folders or self._shared):
             self._paths = []
@@ -63,7 +63,7 @@ class Folder:
         strip = " ({:.0%} to {:.0%})".format(*self._ends) if self._ends != (0, 1) else ""
         return [f"{path}{strip}" for path in self._paths]
 
-    def settle(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:
+    def choose_split(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:
         """The options that fix the split, given the points of each class in some samples."""
         if not self._shared or self._held_out is not None:
             return {}

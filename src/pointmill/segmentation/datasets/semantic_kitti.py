@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
-from pointmill.datasets.entries import own_entry, root_of
+from pointmill.datasets.entries import DatasetConfig, root_of
 from pointmill.datasets.samples import Part
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
@@ -47,7 +47,7 @@ class SemanticKITTI:
     defaults: ClassVar = {"data": {"classes": CLASSES, "sensor": "spinning"}}
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self.entry = own_entry(cfg)
+        self.entry = DatasetConfig.of(cfg).entry
         usual = SEQUENCES["train" if split in PHASES else split]
         wanted = validate(_Options, self.entry.options).sequences or usual
         self._paths = scans_in_sequences(root_of(self.entry), wanted)

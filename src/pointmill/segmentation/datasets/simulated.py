@@ -14,10 +14,9 @@ from pointmill.cloud import PointCloud, finite_points
 from pointmill.config.classes import BUILDING, Classes
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.settings import Settings, Share, validate
-from pointmill.config.tree import Tree
 from pointmill.crs import Crs, Units
 from pointmill.datasets import simulated
-from pointmill.datasets.entries import own_entry
+from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import Part
 from pointmill.datasets.simulated.random_fields import Rng, spread
 from pointmill.datasets.simulated.scanner import Sensor, scan
@@ -60,9 +59,10 @@ class Simulated:
     """Scenes of every style, under every sensor. Validation gets other scenes than training."""
 
     def __init__(self, cfg: Any, split: str) -> None:
-        self._options = validate(_Simulation, own_entry(cfg).options)
+        config = DatasetConfig.of(cfg)
+        self._options = validate(_Simulation, config.entry.options)
         self._seed = _seed(split)
-        if _follows_las(cfg) is False:
+        if _follows_las(config) is False:
             raise PointmillError(
                 "Simulated scenes have LAS codes, and data.classes has others. Give the dataset "
                 "its own `classes`, as in {ground: [2], building: [6]}."
@@ -94,12 +94,12 @@ class Varied:
     """Copies of a folder's files: thinned, moved onto other terrain, and with noise added."""
 
     def __init__(self, cfg: Any, split: str) -> None:
-        entry = own_entry(cfg)
-        self._options = validate(_Variation, entry.options)
-        plain = Tree({**cfg, "dataset": Tree.of(entry.model_dump() | {"options": {}})})
+        config = DatasetConfig.of(cfg)
+        self._options = validate(_Variation, config.entry.options)
+        plain = replace(config, entry=config.entry.model_copy(update={"options": {}}))
         self._files = Folder(plain, split)
         self.paths = self._files.paths
-        self._las = _follows_las(cfg)
+        self._las = _follows_las(config)
 
     def __len__(self) -> int:
         return len(self._files) * self._options.copies
@@ -192,10 +192,10 @@ def _code_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in modules)).hexdigest()
 
 
-def _follows_las(cfg: Any) -> bool | None:
+def _follows_las(config: DatasetConfig) -> bool | None:
     """Whether the run takes this dataset's codes as LAS does; None while it has no classes."""
-    classes = validate(SegmentationData, {"classes": Tree.of(cfg).at("data.classes")}).classes
-    return own_entry(cfg).scheme(Classes.of(classes)).follows_las if classes else None
+    classes = validate(SegmentationData, {"classes": config.classes}).classes
+    return config.entry.scheme(Classes.of(classes)).follows_las if classes else None
 
 
 def _seed(split: str) -> int:

@@ -38,7 +38,7 @@ def _record(spec: SegmentationSpec) -> np.dtype:
     return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
 
 
-class Prepared:
+class CachedFile:
     """The cells of one part of a file. Their index is read when needed, and never kept.
 
     `spec` has the voxel size that was chosen for the file.
@@ -106,7 +106,7 @@ def prepare(
     pool: Executor,
     threads: int,
     advance: Callable[[float], None],
-) -> Prepared:
+) -> CachedFile:
     """Find the file in the cache, or put it there, without the points whose code is in `skip`.
 
     `advance` hears of shares that add up to 1.
@@ -118,7 +118,7 @@ def prepare(
     if is_intact(folder):
         os.utime(folder)
         advance(1)
-        return Prepared(folder, spec, part)
+        return CachedFile(folder, spec, part)
 
     chunks = vetted(file.chunks(fields_to_read(spec), threads), file, spec, training=True)
     spec = spec_for(file, spec, threads)
@@ -131,7 +131,7 @@ def prepare(
         survey.require_fields(file.name)
         with new_entry(folder) as draft:
             _store(survey, draft, pool, threads, lambda: advance(0))
-    return Prepared(folder, spec, part)
+    return CachedFile(folder, spec, part)
 
 
 def _store(

@@ -9,7 +9,7 @@ from pointmill.segmentation.config import SegmentationTraining
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Patch
 from pointmill.segmentation.train.augment import nearest, thin
-from pointmill.segmentation.train.cache import Prepared
+from pointmill.segmentation.train.cache import CachedFile
 
 WINDOW_CELLS = 6
 
@@ -17,11 +17,11 @@ _MOST_POINTS = 100_000  # in a crop
 _FEWEST_POINTS = 600  # that thinning leaves
 
 
-class Crops:
+class CropSampler:
     """`members` says, for each of the 256 codes, which classes it may be."""
 
     def __init__(
-        self, files: Sequence[Prepared], members: np.ndarray, settings: SegmentationTraining
+        self, files: Sequence[CachedFile], members: np.ndarray, settings: SegmentationTraining
     ) -> None:
         """`files` may grow while training goes on."""
         self._files, self._members, self._settings = files, members, settings
@@ -58,8 +58,8 @@ class Crops:
 
 
 def choose_windows(
-    files: Sequence[Prepared], members: np.ndarray, points: float, side: int
-) -> list[tuple[Prepared, Square]]:
+    files: Sequence[CachedFile], members: np.ndarray, points: float, side: int
+) -> list[tuple[CachedFile, Square]]:
     """Squares that cover the labelled points, or about `points` of them at random."""
     rng, windows = np.random.default_rng(0), []
     for file in files:

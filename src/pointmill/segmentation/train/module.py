@@ -21,9 +21,8 @@ from pointmill.segmentation.train.layers import Segmenter
 from pointmill.segmentation.train.losses import disagreement, segmentation_loss
 from pointmill.threads import map_ahead
 from pointmill.training.distributed import DistributedContext
-from pointmill.training.module import TaskModule, single_threaded_operators
+from pointmill.training.module import TaskModule, Validation, single_threaded_operators
 from pointmill.training.tensorboard import TensorBoardLogger
-from pointmill.training.trainer import Validation
 from pointmill.visualization.colours import UNSCORED, palette
 from pointmill.visualization.report import MOST_PICTURED
 
@@ -43,26 +42,26 @@ class SegmentationModule(TaskModule):
         experiment: SegmentationExperiment,
         network: Segmenter,
         val: Sequence[DataLoader[Any]],
-        team: DistributedContext,
+        dist: DistributedContext,
     ) -> None:
-        super().__init__(experiment, network, val, team)
+        super().__init__(experiment, network, val, dist)
         self._classes = network.spec.scheme
         weights = experiment.training.class_weights
-        self._weights = torch.tensor(weights, device=team.device) if weights else None
+        self._weights = torch.tensor(weights, device=dist.device) if weights else None
         self._latest: tuple[Batch, Tensor] | None = None
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        settings, targets = self._experiment.training, batch["targets"].to(self._team.device)
+        settings, targets = self._experiment.training, batch["targets"].to(self._dist.device)
         logits = network(self.inputs(batch)).float()
         self._latest = (batch, logits.detach())
         views = len(logits) // len(targets)
         loss = segmentation_loss(logits, targets.repeat(views, 1), self._weights, settings.soft_iou)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
 
-    def validate(self, board: TensorBoardLogger, step: int) -> Validation:
+    def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
         """All sets count towards the score. A point that may be one of several classes does not."""
         for number, window in enumerate(self._windows(*self._latest) if self._latest else ()):
-            self._show(board, "train", number, window, step)
+            self._show(logger, "train", number, window, step)
         sets, worst = [], list[_Window]()
         for loader in self._val:
             pairs = np.zeros((256, 256), np.int64)
@@ -70,9 +69,9 @@ class SegmentationModule(TaskModule):
                 pairs += self._pairs(window)
                 worst = _worst([*worst, window])
                 if loader is self._val[0]:
-                    self._show(board, "valid", number, window, step)
-            sets.append(self._team.total(pairs))
-        worst = _worst(chain.from_iterable(self._team.gather(worst)))
+                    self._show(logger, "valid", number, window, step)
+            sets.append(self._dist.all_reduce(pairs))
+        worst = _worst(chain.from_iterable(self._dist.all_gather(worst)))
 
         scores = self._scores(np.sum(sets, axis=0))
         miou, iou = scores.miou or 0.0, {n: v for n, v in scores.iou.items() if v is not None}
@@ -97,7 +96,7 @@ class SegmentationModule(TaskModule):
         def run(batch: Batch) -> list[_Window]:
             return list(self._windows(batch, self.network(self.inputs(batch))))
 
-        threads = self._team.ranks.threads
+        threads = self._dist.ranks.threads
         with single_threaded_operators(), ThreadPoolExecutor(threads) as pool:
             yield from chain.from_iterable(map_ahead(pool, run, loader, threads))
 
@@ -124,13 +123,13 @@ class SegmentationModule(TaskModule):
         return Tile(window.name, scores, len(window.cloud), lambda: [window.cloud])
 
     def _show(
-        self, board: TensorBoardLogger, stage: str, number: int, window: _Window, step: int
+        self, logger: TensorBoardLogger, stage: str, number: int, window: _Window, step: int
     ) -> None:
-        if board.wants(stage, number):
+        if logger.wants(stage, number):
             by_class = np.array([*palette(self._classes), UNSCORED], np.uint8)
             for kind, field in (("truth", "true"), ("prediction", "found")):
                 colours = by_class[window.cloud.fields[field]]
-                board.cloud(f"{stage}/{number}/{kind}", window.cloud.xyz, colours, step)
+                logger.cloud(f"{stage}/{number}/{kind}", window.cloud.xyz, colours, step)
 
 
 def _worst(windows: Iterable[_Window]) -> list[_Window]:

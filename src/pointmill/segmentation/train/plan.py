@@ -11,31 +11,35 @@ import numpy as np
 from pointmill.config.classes import Classes, classes_in, label_codes
 from pointmill.config.data import PHASES, SPLITS, DatasetEntry
 from pointmill.config.stacking import experiment_of
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import build_dataset, entries, own_entry
+from pointmill.datasets.entries import dataset_entries, open_dataset
 from pointmill.datasets.file_stats import FileStats, collect_stats
 from pointmill.datasets.samples import has_las_codes
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source, tell_assumptions
-from pointmill.loaders.defaults import spelt_out_request
+from pointmill.loaders.defaults import complete_request
 from pointmill.loaders.sampling import seeded_order
 from pointmill.progress import log, meter
-from pointmill.segmentation.config import SENSOR_DEFAULTS, SENSOR_PRESETS, SegmentationExperiment
+from pointmill.segmentation.config import (
+    SENSOR_DEFAULTS,
+    SENSOR_PRESETS,
+    SegmentationData,
+    SegmentationExperiment,
+)
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import voxel_size_for
 from pointmill.segmentation.train.prefetch import sample_of
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _SampledDataset:
     entry: DatasetEntry
     dataset: Any
-    censuses: dict[int, FileStats]  # of the samples that were read
+    file_stats: dict[int, FileStats]  # of the samples that were read
     las: set[bool]  # whether their labels are LAS codes
 
     @property
     def codes(self) -> np.ndarray:
-        return np.asarray(np.sum([census.codes for census in self.censuses.values()], axis=0))
+        return np.asarray(np.sum([stats.codes for stats in self.file_stats.values()], axis=0))
 
 
 def make_plan(
@@ -48,8 +52,8 @@ def make_plan(
 
     Reading stops after `seconds` if all classes have been seen.
     """
-    tree = Tree.of(_with_defaults(request, inherited or {}))
-    data = SegmentationExperiment.model_validate(tree).data
+    experiment = _with_defaults(request, inherited or {})
+    data = experiment.data
     given = Classes.of(data.classes) if data.classes else None
     if given is not None and len(given) < 2:
         raise PointmillError(
@@ -58,16 +62,17 @@ def make_plan(
     if given is None and any(entry.classes for split in SPLITS for entry in getattr(data, split)):
         raise PointmillError("A dataset maps its codes to classes. Name those in data.classes too.")
     if given is None or data.density is None:
-        _derive_from_points(tree, given, threads, time.monotonic() + seconds)
+        data = _derive_from_points(experiment, given, threads, time.monotonic() + seconds)
     if data.voxel_size is None:
-        tree.data.voxel_size = voxel_size_for(tree.data.density)
-    return SegmentationExperiment.model_validate(tree)
+        assert data.density is not None
+        data = data.updated(voxel_size=voxel_size_for(data.density))
+    return experiment.model_copy(update={"data": data})
 
 
 def _with_defaults(
     request: Mapping[str, Any], inherited: Mapping[str, Any]
 ) -> SegmentationExperiment:
-    asked, dataset = spelt_out_request(request)
+    asked, dataset = complete_request(request)
     first = experiment_of(dataset, inherited, asked)
     preset = SENSOR_PRESETS.get((first.data.sensor, first.network.name))
     sized = inherited or asked.at("network.widths") or asked.at("network.preset")
@@ -75,16 +80,19 @@ def _with_defaults(
     return experiment_of(network, SENSOR_DEFAULTS[first.data.sensor], dataset, inherited, asked)
 
 
-def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadline: float) -> None:
+def _derive_from_points(
+    experiment: SegmentationExperiment, given: Classes | None, threads: int, deadline: float
+) -> SegmentationData:
     """Fills in the classes, the density and any split that a dataset must settle."""
-    surveys = []
-    for split in reversed(PHASES):
-        for listed in entries(tree, split):
-            cfg, dataset = build_dataset(tree, listed, split)
-            surveys.append(_survey(tree, own_entry(cfg), dataset, given, threads, deadline))
-    codes = sum((s.codes for s in surveys if not s.entry.classes), np.zeros(256, np.int64))
-    root = str(surveys[0].entry.path or surveys[0].entry.name)
-    kinds = set[bool]().union(*(survey.las for survey in surveys))
+    data = experiment.data
+    samples = [
+        _sample_dataset(experiment, entry, split, given, threads, deadline)
+        for split in reversed(PHASES)
+        for entry in dataset_entries(data, split)
+    ]
+    codes = sum((s.codes for s in samples if not s.entry.classes), np.zeros(256, np.int64))
+    root = str(samples[0].entry.path or samples[0].entry.name)
+    kinds = set[bool]().union(*(sampled.las for sampled in samples))
     if given is None and len(kinds) > 1:
         raise PointmillError(
             f"{root}: some training files have LAS codes, and others a numbering of their own. If "
@@ -93,48 +101,54 @@ def _derive_from_points(tree: Tree, given: Classes | None, threads: int, deadlin
         )
     las = given.follows_las if given else False not in kinds
     classes = given or classes_in(codes, las)
-    points = np.sum([s.codes @ classes.members(s.entry.classes) for s in surveys], axis=0)
+    points = np.sum([s.codes @ classes.members(s.entry.classes) for s in samples], axis=0)
     _check_classes(root, given, codes, points, las)
 
-    for survey in (s for s in surveys if hasattr(s.dataset, "settle")):
-        members = classes.members(survey.entry.classes)
-        options = survey.dataset.settle({i: c.codes @ members for i, c in survey.censuses.items()})
-        for other in (e for s in SPLITS for e in tree.data[s] if e.path == survey.entry.path):
-            other.options.update(options)
-    last_phase = [c for s in surveys[: len(tree.data.train)] for c in s.censuses.values()]
-    tree.data.classes = classes.as_dict()
-    tree.data.density = tree.data.density or max(round(_typical_density(last_phase), 2), 0.01)
-    read = sum(len(s.censuses) for s in surveys)
-    files = sum(len(s.dataset) for s in surveys)
+    splits = {split: getattr(data, split) for split in SPLITS}
+    for sampled in (s for s in samples if hasattr(s.dataset, "choose_split")):
+        members = classes.members(sampled.entry.classes)
+        options = sampled.dataset.choose_split(
+            {i: c.codes @ members for i, c in sampled.file_stats.items()}
+        )
+        for split, listed in splits.items():
+            splits[split] = [
+                e.updated(options=e.options | options) if e.path == sampled.entry.path else e
+                for e in listed
+            ]
+    last_phase = [c for s in samples[: len(data.train)] for c in s.file_stats.values()]
+    density = data.density or max(round(_typical_density(last_phase), 2), 0.01)
+    read = sum(len(s.file_stats) for s in samples)
+    files = sum(len(s.dataset) for s in samples)
     if not (given or las):
         log.info("The labels are not LAS codes, so each is a class. Name them with --class.")
     _report(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
+    return data.updated(classes=classes.as_dict(), density=density, **splits)
 
 
-def _survey(
-    tree: Tree,
+def _sample_dataset(
+    experiment: SegmentationExperiment,
     entry: DatasetEntry,
-    dataset: Any,
+    split: str,
     given: Classes | None,
     threads: int,
     deadline: float,
-) -> _Survey:
-    if not len(dataset):
+) -> _SampledDataset:
+    if not len(dataset := open_dataset(experiment, entry, split)):
         raise PointmillError(f"The dataset {entry.name} is empty. Give it labelled samples.")
-    layout = FieldLayout(SegmentationExperiment.model_validate(tree).data.fields)
+    layout = FieldLayout(experiment.data.fields)
     members = given.members(entry.classes) if given else None
-    censuses = {}
+    file_stats = {}
     codes = np.zeros(256, np.int64)
     assumptions = []
     fields = None
     labelled: dict[tuple[str, bool], Source] = {}  # one file of each kind
     with meter("Reading", len(dataset)) as bar:
-        for index in seeded_order(dataset, tree.training.seed):
+        for index in seeded_order(dataset, experiment.training.seed):
             file = sample_of(dataset, index, entry.hints).file
             layout.require(layout.available(file.fields), file.name)
-            censuses[index] = collect_stats(file, threads, lambda _: bar.advance(0))
+            file_stats[index] = collect_stats(file, threads, lambda _: bar.advance(0))
             bar.advance(1)
-            codes += censuses[index].codes
+            codes += file_stats[index].codes
             assumptions += file.assumptions()
             fields = file.fields if fields is None and not file.label_field else fields
             if file.label_field:
@@ -153,7 +167,7 @@ def _survey(
             f"these is it, name it with --label-field: {', '.join(fields) or 'there are none'}."
         )
     tell_assumptions(assumptions)
-    return _Survey(entry, dataset, censuses, las)
+    return _SampledDataset(entry, dataset, file_stats, las)
 
 
 def _check_classes(
@@ -183,9 +197,9 @@ def _check_classes(
         )
 
 
-def _typical_density(censuses: list[FileStats]) -> float:
+def _typical_density(file_stats: list[FileStats]) -> float:
     """The median over files, weighted by their points."""
-    densities, points = zip(*((c.density, c.points) for c in censuses), strict=True)
+    densities, points = zip(*((c.density, c.points) for c in file_stats), strict=True)
     return float(np.quantile(densities, 0.5, weights=points, method="inverted_cdf"))
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from pointmill.datasets.samples import Part, as_part
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Hints
-from pointmill.loaders.ranks import Ranks
+from pointmill.loaders.context import Ranks
 from pointmill.loaders.sampling import seeded_order
 from pointmill.progress import log, meter
 from pointmill.segmentation.spec import SegmentationSpec
-from pointmill.segmentation.train.cache import Prepared, prepare
+from pointmill.segmentation.train.cache import CachedFile, prepare
 
 _ROUNDS_AHEAD = 3
 
@@ -32,7 +32,7 @@ class CachePrefetcher:
     def __init__(
         self, dataset: Any, hints: Hints, spec: SegmentationSpec, skip: list[int], seed: int
     ) -> None:
-        self.ready: list[Prepared] = []
+        self.ready: list[CachedFile] = []
         self._dataset, self._hints, self._spec, self._skip = dataset, hints, spec, skip
         self._order = seeded_order(dataset, seed)
         self._closed = False
@@ -70,7 +70,7 @@ class CachePrefetcher:
 
     def _prepare(
         self, index: int, pool: ThreadPoolExecutor, threads: int, advance: Callable[[float], None]
-    ) -> Prepared:
+    ) -> CachedFile:
         part = sample_of(self._dataset, index, self._hints)
         return prepare(part, self._spec, self._skip, pool, threads, advance)
 

@@ -18,24 +18,28 @@ from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import TiledCloud
 from pointmill.segmentation.train import demo
 from pointmill.segmentation.train.dela import DeLA
+from pointmill.segmentation.train.layers import Segmenter
 from pointmill.segmentation.train.module import SegmentationModule
 from pointmill.segmentation.train.plan import make_plan
 from pointmill.segmentation.train.randlanet import RandLANet
-from pointmill.training.task import Probes, TaskTraining
+from pointmill.segmentation.train.wrapper import warn_of_unlearnt_codes
+from pointmill.training.task import Probes, TrainingRecipe
 from pointmill.training.weights import new_network
 
 _CLASS_LAYER = ("head.classes.weight", "head.classes.bias")
 
 
-def _start(experiment: SegmentationExperiment, origin: TaskNetwork | None) -> TaskNetwork:
+def _init_network(
+    experiment: SegmentationExperiment, pretrained: TaskNetwork | None
+) -> TaskNetwork:
     spec, weights = SegmentationSpec.for_experiment(experiment), experiment.training.class_weights
     if weights and len(weights) != len(spec.classes):
         raise PointmillError(
             f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
         )
     network = new_network(spec, experiment.training.seed)
-    if origin:
-        _transfer(origin, network)
+    if pretrained:
+        _transfer(pretrained, network)
     log.info("Voxels of %g m", spec.voxel_size)
     return network
 
@@ -81,18 +85,19 @@ def _probes(spec: SegmentationSpec) -> Probes:
 def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:
     size = max(np.sqrt(pulses / 2) * spec.voxel_size, 4 * spec.coarsest_voxel)
     cloud = simulate(size, pulses / size**2)
-    with closing(TiledCloud(spec, 2 * size, margin=0)) as survey, ThreadPoolExecutor(1) as pool:
-        sum(survey.load(iter([cloud]), (), pool, 1))
-        return network_inputs(survey.patch((0, 0))[0], spec)
+    with closing(TiledCloud(spec, 2 * size, margin=0)) as tiled, ThreadPoolExecutor(1) as pool:
+        sum(tiled.load(iter([cloud]), (), pool, 1))
+        return network_inputs(tiled.patch((0, 0))[0], spec)
 
 
-TRAINING = TaskTraining(
+TRAINING = TrainingRecipe[SegmentationExperiment, SegmentationSpec, Segmenter](
     networks={kind.__name__: kind for kind in (DeLA, RandLANet)},
     plan=make_plan,
     settings_of=_settings_of,
-    start=_start,
+    init_network=_init_network,
     module=SegmentationModule,
     probes=_probes,
     demo_outputs=demo.output_names,
     run_demo=demo.run_demo,
+    warn_of_late_labels=warn_of_unlearnt_codes,
 )

@@ -11,17 +11,17 @@ import torch
 
 from pointmill.config.classes import BUILDING, code_name, label_codes
 from pointmill.config.data import PHASES
-from pointmill.config.tree import Tree
-from pointmill.datasets.entries import own_entry
-from pointmill.loaders.ranks import Ranks
-from pointmill.loaders.sampling import Draw
+from pointmill.loaders.building import wrapper_config
+from pointmill.loaders.context import Ranks
+from pointmill.loaders.sampling import SeededIndex
+from pointmill.progress import log
 from pointmill.segmentation.features import concatenate, network_inputs
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Patch
 from pointmill.segmentation.train.augment import deform, vary_buildings, vary_fields
 from pointmill.segmentation.train.cache import CELL_VOXELS
-from pointmill.segmentation.train.crops import WINDOW_CELLS, Crops, choose_windows
+from pointmill.segmentation.train.crops import WINDOW_CELLS, CropSampler, choose_windows
 from pointmill.segmentation.train.plan import make_plan
 from pointmill.segmentation.train.prefetch import CachePrefetcher
 
@@ -40,9 +40,9 @@ class SegmentationWrapper:
     seeds_itself, plan = True, staticmethod(make_plan)
 
     def __init__(self, cfg: Any, dataset: Any, split: str = "train") -> None:
-        tree, entry = Tree.of(cfg), own_entry(cfg)
-        ranks = tree.at("runtime.ranks") or Ranks.current()
-        experiment = make_plan(tree, ranks.threads)
+        config = wrapper_config(cfg, make_plan)
+        experiment, entry = config.experiment, config.entry
+        ranks, deadline = config.context.ranks, config.context.deadline
         self.dataset, self.spec = dataset, SegmentationSpec.for_experiment(experiment)
         self._settings, self._layout = experiment.training, FieldLayout(self.spec.fields)
         self.members = (scheme := self.spec.scheme).members(entry.classes)
@@ -50,16 +50,17 @@ class SegmentationWrapper:
         self._buildings = (self.members == roofs).all(axis=1) & any(roofs)
 
         skip = list(entry.unwanted_noise(scheme))
-        self._supply = CachePrefetcher(dataset, entry.hints, self.spec, skip, self._settings.seed)
-        self._crops = Crops(self._supply.ready, self.members, self._settings)
-        ready_by = tree.at("runtime.ready_by", math.inf)
+        self._prefetcher = CachePrefetcher(
+            dataset, entry.hints, self.spec, skip, self._settings.seed
+        )
+        self._crops = CropSampler(self._prefetcher.ready, self.members, self._settings)
         self._training = split in PHASES
         self._views = 2 if split == "train" and self._settings.consistency else 1
         if self._training:  # workers are copies, which would never see a file that came later
-            self._start_training(math.inf if experiment.dataloader.num_workers else ready_by, ranks)
+            self._start_training(math.inf if experiment.dataloader.num_workers else deadline, ranks)
             self._length = math.ceil(self._crops_per_epoch() * entry.weight)
         else:  # all ranks must cut the same windows
-            self._start_scoring(split, math.inf if ranks.size > 1 else ready_by, ranks)
+            self._start_scoring(split, math.inf if ranks.size > 1 else deadline, ranks)
             self._length = len(self._windows)
 
     def __len__(self) -> int:
@@ -74,7 +75,7 @@ class SegmentationWrapper:
             x, y = np.add(corner, self._window_cells / 2) * CELL_VOXELS * file.spec.voxel_size
             sample = self._sample([file.read(corner, self._window_cells, margin)], file.spec)
             return sample | {"name": f"{file.name}, around x {x:.0f} m, y {y:.0f} m"}
-        seed = index.seed if isinstance(index, Draw) else index % self._length
+        seed = index.seed if isinstance(index, SeededIndex) else index % self._length
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
         patch, spec = self._crops.draw(rng)
         patch = vary_buildings(patch, self._buildings, settings.augmentation, rng)
@@ -111,39 +112,41 @@ class SegmentationWrapper:
         if scheme.names != tuple(code_name(codes[0], las) for codes in scheme.codes):
             return []
         points = np.zeros(256, np.int64)
-        for file in self._supply.ready:
+        for file in self._prefetcher.ready:
             points[file.tallies()["code"]] = 1
         return [code for code in label_codes(points, las) if not self.members[code].any()]
 
     def close(self) -> None:
-        self._supply.close()
+        self._prefetcher.close()
 
-    def _start_training(self, ready_by: float, ranks: Ranks) -> None:
+    def _start_training(self, deadline: float, ranks: Ranks) -> None:
         def enough() -> bool:
-            late = time.monotonic() - ready_by
+            late = time.monotonic() - deadline
             found = self.class_counts[self.members.any(axis=0)] > 0
             return late > 0 and bool(found.all() or (found.any() and late > patience))
 
-        patience = max(ready_by - time.monotonic(), 5)  # for a class that may be in no file
-        self._supply.prepare_until(enough, ranks)
-        self._supply.prepare_rest_in_background()
+        patience = max(deadline - time.monotonic(), 5)  # for a class that may be in no file
+        self._prefetcher.prepare_until(enough, ranks)
+        self._prefetcher.prepare_rest_in_background()
 
-    def _start_scoring(self, split: str, ready_by: float, ranks: Ranks) -> None:
+    def _start_scoring(self, split: str, deadline: float, ranks: Ranks) -> None:
         points = _VALIDATION_POINTS if split == "val" else math.inf
 
         def enough() -> bool:
             found = self.class_counts.sum()
-            plenty = found >= points and len(self._supply.ready) >= _VALIDATION_FILES
-            return bool(plenty or (found > 0 and time.monotonic() > ready_by))
+            plenty = found >= points and len(self._prefetcher.ready) >= _VALIDATION_FILES
+            return bool(plenty or (found > 0 and time.monotonic() > deadline))
 
-        self._supply.prepare_until(enough, ranks)
+        self._prefetcher.prepare_until(enough, ranks)
         self._window_cells = max(WINDOW_CELLS, min(self._settings.crop_cells, 16))
-        self._windows = choose_windows(self._supply.ready, self.members, points, self._window_cells)
+        self._windows = choose_windows(
+            self._prefetcher.ready, self.members, points, self._window_cells
+        )
 
     def _crops_per_epoch(self) -> float:
         if not self.class_counts.any():
             return 0
-        cells = np.mean([file.cells for file in self._supply.ready])
+        cells = np.mean([file.cells for file in self._prefetcher.ready])
         covering = float(cells) / self._settings.crop_cells**2
         return len(self.dataset) * (self._settings.crops_per_file or max(covering, 1))
 
@@ -155,3 +158,14 @@ class SegmentationWrapper:
             "targets": self.members[patch.codes[: patch.core]],
             "views": [network_inputs(view, spec) for view in views],
         }
+
+
+def warn_of_unlearnt_codes(wrappers: Sequence[object]) -> None:
+    """Warn of codes that a timed run met only after it had chosen its classes."""
+    codes = {code for wrapper in wrappers for code in getattr(wrapper, "unlearnt_codes", list)()}
+    if codes:
+        log.warning(
+            "The codes %s are only in files that were read after training began, so the model has "
+            "no class for them. To learn them, train again with --steps or --class.",
+            ", ".join(map(str, sorted(codes))),
+        )

@@ -3,37 +3,94 @@
 import math
 import os
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from pointmill.compat.dialects import read_request
-from pointmill.compat.open3d.base_pipeline import BasePipeline
 from pointmill.config.data import HELD_OUT, DatasetEntry
 from pointmill.config.stacking import experiment_of
 from pointmill.config.training import LENGTHS
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
-from pointmill.datasets.entries import build_dataset, entries, own_entry
-from pointmill.errors import PointmillError
+from pointmill.datasets.entries import DatasetConfig, build_dataset, entries
+from pointmill.errors import PointmillError, explaining_os_errors
+from pointmill.loaders.context import Ranks
 from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log
+from pointmill.storage import WRITE_REMEDY
 from pointmill.training import run_folder
-from pointmill.training.distributed import DistributedContext, joined
-from pointmill.training.resume import least_open
-from pointmill.training.session import train_with
+from pointmill.training.dataloaders import permission_sources
+from pointmill.training.distributed import DistributedContext, distributed_context, torch_device
 from pointmill.training.task import get_training
 from pointmill.training.tensorboard import TensorBoardLogger
 from pointmill.training.weights import load_network
+from pointmill.training.worker import run_training
 
 # Settings that the pipeline acts on itself; the rest are those of Open3D-ML's config.
 _OWN = {"name", "rank", "main_log_dir", "logs_dir", "resume", "overwrite", "settings", "classes"}
 _OPEN3D_SPLITS = {"train": "training", "val": "validation", "test": "test"}
 # The settings of the run that made each network, where it is known.
 _TRAINED_WITH: WeakKeyDictionary[TaskNetwork, Tree] = WeakKeyDictionary()
+
+
+class BasePipeline(ABC):
+    """`model` and `dataset` are objects, or mappings that name them. Making one writes nothing."""
+
+    def __init__(
+        self,
+        model: Any,
+        dataset: Any = None,
+        device: Any = "auto",
+        distributed: bool = False,
+        **settings: Any,
+    ) -> None:
+        self.model, self.dataset, self.distributed = model, dataset, distributed
+        self.cfg = cfg = Tree.of(settings)
+        launched = Ranks.current()
+        self.rank: int = cfg.at("rank", launched.rank)
+        self._ranks = replace(launched if distributed else Ranks(), rank=self.rank)
+        self.device = torch_device(device, self._ranks)
+        self.name: str = cfg.at("name", type(self).__name__)
+        self.rng = np.random.default_rng([cfg.at("seed", 0), self.rank])
+        self.summary = cfg.summary = cfg.at("summary", Tree())
+        cfg.name, cfg.main_log_dir = self.name, cfg.at("main_log_dir", "./logs")
+        named = f"{_name_of(model)}_{_name_of(dataset, getattr(dataset, 'name', None))}_torch"
+        cfg.logs_dir = str(Path(cfg.at("logs_dir", Path(cfg.main_log_dir, named))))
+
+    @abstractmethod
+    def run_train(self) -> Any: ...
+
+    @abstractmethod
+    def run_test(self) -> Any: ...
+
+    @abstractmethod
+    def run_inference(self, data: Any) -> Any: ...
+
+    def _runs(self) -> list[Path]:
+        """The folders of earlier runs, oldest first."""
+        return sorted(Path(self.cfg.logs_dir).glob("[0-9]" * 5))
+
+    def _new_run(self) -> Path:
+        """A folder that no other run has, even one that starts at the same moment."""
+        last = max((int(folder.name) for folder in self._runs()), default=0)
+        for number in count(last + 1):
+            folder = Path(self.cfg.logs_dir, f"{number:05}")
+            with explaining_os_errors(folder, "be written", WRITE_REMEDY):
+                try:
+                    if self.rank == 0:
+                        folder.mkdir(parents=True)
+                    break
+                except FileExistsError:
+                    continue
+        return folder
 
 
 class TaskPipeline(BasePipeline):
@@ -47,22 +104,21 @@ class TaskPipeline(BasePipeline):
 
     run: run_folder.Run | None = None
     _request: Tree | None = None
-    _settled: Tree | None = None  # with the split that training chose
+    _trained_with: Tree | None = None  # with the split that training chose
 
     def run_train(self) -> run_folder.Run:
         """In a new folder under `cfg.logs_dir` or, with the setting `resume`, in the latest."""
         began, resume = time.monotonic(), bool(self.cfg.at("resume"))
         if self.dataset is None:
             raise PointmillError("The pipeline has no dataset to train on. Give it one.")
-        with self._datasets() as request, joined(self._ranks, self.device) as team:
+        with self._datasets() as request, distributed_context(self._ranks, self.device) as dist:
             earlier = list(filter(run_folder.is_run, self._runs())) if resume else []
-            folder = team.run_on_main(lambda: earlier[-1] if earlier else self._new_run())
-            order = run_folder.TrainRequest(request, folder, str(self.device), resume, False, began)
-            self.model, experiment = train_with(
-                team, order, self.model if isinstance(self.model, TaskNetwork) else None
-            )
-        self.run, self._settled = run_folder.Run(folder), Tree.of(experiment)
-        _TRAINED_WITH[self.model] = self._settled
+            folder = dist.run_on_main(lambda: earlier[-1] if earlier else self._new_run())
+            job = run_folder.TrainRequest(request, folder, str(self.device), resume, False, began)
+            pretrained = self.model if isinstance(self.model, TaskNetwork) else None
+            self.model, experiment = run_training(job, dist, pretrained)
+        self.run, self._trained_with = run_folder.Run(folder), Tree.of(experiment)
+        _TRAINED_WITH[self.model] = self._trained_with
         return self.run
 
     def run_test(self) -> Any:
@@ -75,12 +131,14 @@ class TaskPipeline(BasePipeline):
             raise PointmillError("The pipeline has no dataset to test on. Give it one.")
         network = self._network()
         out = self.dataset.get("test_result_folder") if isinstance(self.dataset, Mapping) else None
-        with self._datasets() as request, joined(self._ranks, self.device) as team:
-            self._settled = self._settled or _as_trained(network, request)
-            request = self._settled or request
+        with self._datasets() as request, distributed_context(self._ranks, self.device) as dist:
+            self._trained_with = self._trained_with or _as_trained(network, request)
+            request = self._trained_with or request
             for split in ("test", "val"):
                 built = [build_dataset(request, entry, split) for entry in entries(request, split)]
-                datasets = [(own_entry(cfg), dataset) for cfg, dataset in built if len(dataset)]
+                datasets = [
+                    (DatasetConfig.of(cfg).entry, dataset) for cfg, dataset in built if len(dataset)
+                ]
                 if datasets:
                     break
                 log.info("The %s split is empty.", split)
@@ -88,19 +146,19 @@ class TaskPipeline(BasePipeline):
                 raise PointmillError("The dataset has nothing to test on. Give it a test split.")
             summary = experiment_of(request).training.summary
             logs = None
-            if team.is_main and "test" in summary.record_for:
+            if dist.is_main and "test" in summary.record_for:
                 logs = (self.run.folder if self.run else self._new_run()) / run_folder.LOGS
-            sources = least_open(dataset for _, dataset in datasets) if logs else []
-            with closing(TensorBoardLogger(logs, summary, sources=sources)) as board:
-                return self._score(network, datasets, team, board, out and Path(out))
+            sources = permission_sources(dataset for _, dataset in datasets) if logs else []
+            with closing(TensorBoardLogger(logs, summary, sources=sources)) as logger:
+                return self._score(network, datasets, dist, logger, out and Path(out))
 
     @abstractmethod
     def _score(
         self,
         network: TaskNetwork,
         datasets: Sequence[tuple[DatasetEntry, Any]],
-        team: DistributedContext,
-        board: TensorBoardLogger,
+        dist: DistributedContext,
+        logger: TensorBoardLogger,
         out: Path | None,
     ) -> Any: ...
 
@@ -125,7 +183,7 @@ class TaskPipeline(BasePipeline):
             else:
                 experiment = task.plan(request, self._ranks.threads, math.inf, {})
         log.warning("The network is untrained. Call run_train, or give the model a ckpt_path.")
-        return task.start(experiment, None)
+        return task.init_network(experiment, None)
 
     @contextmanager
     def _datasets(self) -> Iterator[Tree]:
@@ -168,12 +226,20 @@ class TaskPipeline(BasePipeline):
         if hasattr(self.dataset, "get_split"):
             part = self.dataset.get_split(_OPEN3D_SPLITS.get(split, "training"))
             return _Samples(part.get_data, range(len(part)))
-        count = len(self.dataset)
-        cut = count - math.ceil(HELD_OUT * count)
-        indices = {"val": range(cut, count), "test": range(count if self.run is None else 0)}
-        if count < 2 and split == "train":
+        size = len(self.dataset)
+        cut = size - math.ceil(HELD_OUT * size)
+        indices = {"val": range(cut, size), "test": range(size if self.run is None else 0)}
+        if size < 2 and split == "train":
             raise PointmillError("One sample cannot both train and validate. Give two or more.")
         return _Samples(self.dataset.__getitem__, indices.get(split, range(cut)))
+
+
+def _name_of(thing: Any, own: str | None = None) -> str:
+    if isinstance(thing, Mapping):
+        return str(thing.get("name", ""))
+    if thing is None or isinstance(thing, str | Path):
+        return Path(thing or "").name
+    return own or type(thing).__name__
 
 
 def _settings_of_run(model: Path) -> Tree | None:

@@ -1,8 +1,10 @@
 """This process's place among those that train together."""
 
+import math
 import os
 from dataclasses import dataclass
 
+import torch
 from torch import distributed
 
 from pointmill.threads import allowed_cores
@@ -27,10 +29,24 @@ class Ranks:
         return cls(rank, size, *map(int, local))
 
     @property
-    def turn(self) -> int:
+    def shard(self) -> int:
         """Which share of the work it takes. A pipeline may be given a rank and still be alone."""
         return self.rank % self.size
 
     @property
     def threads(self) -> int:
         return max(1, allowed_cores() // self.local_size)
+
+
+@dataclass(frozen=True)
+class LoaderContext:
+    """What loaders need to know of the process that trains, beyond its settings."""
+
+    ranks: Ranks
+    deadline: float = math.inf  # on the monotonic clock, for preparing data before the first step
+    on_gpu: bool = False
+
+    @classmethod
+    def current(cls) -> "LoaderContext":
+        """The context of a training loop of the user's own."""
+        return cls(Ranks.current(), on_gpu=torch.cuda.is_available())
