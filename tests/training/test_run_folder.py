@@ -88,6 +88,13 @@ def test_a_run_without_checkpoints_is_not_resumed(deleted, stored, data):
     assert contents(stored) == before
 
 
+def test_a_run_loads_its_best_checkpoint_once(data, tmp_path, monkeypatch):
+    loaded, load = [], Checkpoint.load
+    monkeypatch.setattr(Checkpoint, "load", lambda path: loaded.append(path.name) or load(path))
+    train(data, tmp_path / "run")
+    assert loaded == ["best.pt"]
+
+
 def test_the_last_weights_do_not_replace_the_best(data, tmp_path):
     train(data, out := tmp_path / "run")
     (out / "checkpoints/best.pt").unlink()

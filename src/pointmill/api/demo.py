@@ -1,4 +1,4 @@
-"""The whole job on simulated data, with nothing to download."""
+"""The `demo` command: the whole job on simulated data, with nothing to download."""
 
 import json
 from collections.abc import Iterable
@@ -61,6 +61,6 @@ def run_demo(task: str, folder: Path, device: str | None, *, overwrite: bool = F
 
 
 def _checksums(folder: Path, outputs: Iterable[Path]) -> dict[str, str]:
-    """Of all that a demo would replace."""
+    """The checksum of each file that a demo would replace."""
     present = (path for path in (*outputs, *run_files(folder)) if path.is_file())
     return {path.relative_to(folder).as_posix(): checksum(path) for path in present}

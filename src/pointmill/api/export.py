@@ -1,4 +1,4 @@
-"""`pointmill.export`."""
+"""The `export` command: from a run's checkpoint to a bundle."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`pointmill.quantize`."""
+"""The `quantize` command: a training run that starts from a model and ends in an int8 one."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -88,6 +88,7 @@ def quantize(
 
 
 def _mode(asked: str | None, stated: Mapping[str, Any]) -> str | None:
+    """The mode that was asked for or that a length implies; None leaves the default."""
     mode = str(asked or stated.get("quantization.mode") or "").lower()
     if not any(stated.get(f"training.{length}") for length in LENGTHS):
         return mode or None
@@ -97,7 +98,7 @@ def _mode(asked: str | None, stated: Mapping[str, Any]) -> str | None:
 
 
 def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) -> list[Layer]:
-    """Those of its run or, for a bundle alone, what its spec says of the data."""
+    """The settings of the model's run or, for a bundle alone, what its spec says of the data."""
     if (source_run / CONFIG).is_file():
         layers: list[Layer] = [*read_layers(source_run / CONFIG), ("", _DEFAULTS)]
         if "data.path" in stated:

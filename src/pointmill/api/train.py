@@ -1,4 +1,4 @@
-"""`pointmill.train`."""
+"""The `train` command: from its arguments to a `TrainRequest`."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -19,7 +19,10 @@ from pointmill.progress import log
 def translate(
     layers: Sequence[Layer], overrides: Mapping[str, object], datasets: Collection[str]
 ) -> Translation | None:
-    """None if the layers are ours. Overrides of keys that are not ours go to the other tool's."""
+    """Translate another tool's config; None if the layers are ours.
+
+    Overrides of keys that are not ours go to the other tool's.
+    """
     document = reduce(merge, (layer for _, layer in layers), dict[str, Any]())
     theirs = document.keys() & (open3d.SECTIONS | paddle3d.SECTIONS)
     if not theirs or document.keys() & Experiment.model_fields:
@@ -43,7 +46,10 @@ def read_request(
     datasets: Collection[str],
     task_of: TaskOf = lambda _: None,
 ) -> Tree:
-    """Checked, but without defaults. What another tool's config loses on the way is logged."""
+    """The settings of a config and its overrides: checked, but without defaults.
+
+    What another tool's config loses on the way is logged.
+    """
     layers: Sequence[Layer]
     layers = read_layers(config) if isinstance(config, Path) else [("", Tree.of(config))]
     if (translation := translate(layers, overrides, datasets)) is None:

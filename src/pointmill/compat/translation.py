@@ -1,4 +1,4 @@
-"""The books that a translation keeps, so that no key is passed over in silence."""
+"""Bookkeeping for the translation of another tool's config."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -7,6 +7,11 @@ from pointmill.config.tree import Tree, assign, leaves
 
 
 class Translation:
+    """Our settings as they are built from another tool's config.
+
+    It tracks the keys that were used, so that none is passed over in silence.
+    """
+
     def __init__(self, dialect: str, document: Mapping[str, Any]) -> None:
         self.dialect, self.document = dialect, Tree.of(document)
         self.settings: dict[str, Any] = {}  # ours
@@ -20,11 +25,12 @@ class Translation:
         return self.document.at(key, default)
 
     def put(self, key: str, value: Any) -> None:
+        """Set one of our settings, unless the value is None."""
         if value is not None:
             assign(self.settings, key, value)
 
     def carry(self, keys: Mapping[str, str]) -> None:
-        """Each of their keys to one of ours, unchanged."""
+        """Copy the value of each of their keys to one of ours, unchanged."""
         for theirs, ours in keys.items():
             self.put(ours, self.take(theirs))
 
@@ -35,18 +41,18 @@ class Translation:
         return str(name) in ours
 
     def symmetric_scale(self, least: float, most: float) -> float:
-        """Our scale goes as far up as down."""
+        """Convert a range of scales to ours, which goes as far up as down."""
         if abs(least + most - 2) > 1e-6:
             self.differences.append(f"Scaling from {least} to {most} is made even around 1.")
         return round(max(most - 1, 1 - least), 9)
 
     def pillars(self, size: Sequence[float] | None) -> None:
-        """From a voxel's size. They are as high as the range."""
+        """Set the pillar size from a voxel's size. Pillars are as high as the range."""
         if size and self.has("pillar shape", "square" if size[0] == size[1] else size, ["square"]):
             self.put("network.pillar_size", size[0])
 
     def backbone(self, strides_key: str) -> None:
-        """Both tools name the parts of SECOND's backbone alike, but for its strides."""
+        """Translate SECOND's backbone, whose parts both tools name alike but for its strides."""
         keys = {"out_channels": "widths", "layer_nums": "blocks", strides_key: "strides"}
         self.carry({f"model.backbone.{key}": f"network.{ours}" for key, ours in keys.items()})
         self.carry({"model.neck.out_channels": "network.neck"})
@@ -61,14 +67,14 @@ class Translation:
             )
 
     def anchors(self, name: str, size: Sequence[float], base: float, matching: Any) -> None:
-        """Their sizes are width, length and height."""
+        """Set a class's usual box and matching IoUs. `size` is width, length and height."""
         width, length, height = size
         shape = [length, width, height, round(base + height / 2, 6)]
         self.settings.setdefault("data", {}).setdefault("shapes", {})[name] = shape
         self.settings.setdefault("training", {}).setdefault("matching", {})[name] = matching
 
     def pasting(self, counts: Mapping[str, int], least_points: Mapping[str, int]) -> dict[str, Any]:
-        """The settings of the augmentation."""
+        """Our augmentation settings for pasting objects from other frames."""
         least = min(least_points.values(), default=1)
         self.differences.append(
             "The database of objects to paste is rebuilt from the training frames, and no pickle "
@@ -78,6 +84,7 @@ class Translation:
 
     @property
     def lacking(self) -> list[str]:
+        """A phrase for each kind of thing that the config needs and pointmill lacks."""
         return [
             f"no {kind} {', '.join(dict.fromkeys(names))} (it has {', '.join(ours)})"
             for kind, (names, ours) in self._lacking.items()
@@ -90,10 +97,10 @@ class Translation:
         def related(key: str) -> bool:
             return any(f"{taken}.".startswith(f"{key}.") for taken in self._taken)
 
-        found: dict[str, None] = {}
+        keys: dict[str, None] = {}
         for key, value in leaves(self.document):
             names = key.split(".")
             stems = [".".join(names[: depth + 1]) for depth in range(len(names))]
             if value is not None and not self._taken.intersection(stems):
-                found[next((stem for stem in stems[1:] if not related(stem)), key)] = None
-        return list(found)
+                keys[next((stem for stem in stems[1:] if not related(stem)), key)] = None
+        return list(keys)

@@ -15,18 +15,18 @@ from pointmill.formats.source import Hints
 
 PHASES = ("warmup", "pretrain", "train")
 SPLITS = (*PHASES, "val", "test")
-HELD_OUT = 0.15  # the share that validates, of data with no split
+HELD_OUT = 0.15  # the fraction that validates, of data with no split
 
 
 def listed(value: object) -> object:
-    """`2` for `[2]`, and `5,3,4` for `[5, 3, 4]`."""
+    """Read `2` as `[2]`, and `5,3,4` as `[5, 3, 4]`."""
     if isinstance(value, str):
         return words_in(value)
     return [value] if isinstance(value, int) else value
 
 
 def _as_text(value: object) -> object:
-    """YAML reads a folder named 2024 as a number."""
+    """A path as text. YAML reads a folder named 2024 as a number."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return str(value) if type(value) is int else value
@@ -45,7 +45,10 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 
 
 class Files(Settings):
-    """`data` has these for all its datasets, and each may have its own."""
+    """Where files are, and how to read them.
+
+    `data` has these settings for all its datasets, and each may have its own.
+    """
 
     path: Location | None = None
     label_field: str | None = None  # classification, or else one such as label
@@ -56,7 +59,7 @@ class Files(Settings):
 
     @model_serializer(mode="wrap")
     def _stated_only(self, serialize: Callable[[Any], dict[str, Any]]) -> Any:
-        """A config that states no axis or CRS is saved without those keys, as format 1 has it."""
+        """Leave out `up` and `crs` if they are not stated, as format 1 has it."""
         values = serialize(self)
         return {k: v for k, v in values.items() if v is not None or k not in ("up", "crs")}
 
@@ -72,6 +75,8 @@ class Files(Settings):
 
 
 class DatasetEntry(Files):
+    """One dataset in the list of a split."""
+
     name: str | None = None  # in the registry; by default, what the layout at `path` says
     classes: dict[str, Codes] | None = None  # its own codes; one may stand for several classes
     weight: float = Field(default=1.0, gt=0, le=1e6)  # multiplies its share of the crops
@@ -95,7 +100,7 @@ class DatasetEntry(Files):
 
 
 def spelt_out(entry: Any) -> Any:
-    """A bare word is the name of a dataset, and other text is a path."""
+    """Expand an entry given as text: a bare word names a dataset, and other text is a path."""
     if isinstance(entry := _as_text(entry), str):
         return {"name" if re.fullmatch(r"\w[\w-]*", entry) else "path": entry}
     return entry
@@ -109,6 +114,8 @@ Entries = Annotated[list[DatasetEntry], BeforeValidator(_several)]
 
 
 class Data(Files):
+    """The `data` section: the datasets of each split, and what they share."""
+
     classes: Any = None  # what each stands for in the data; the task says in what form
     use_voxel: bool = False
     warmup: Entries = Field(default_factory=list)

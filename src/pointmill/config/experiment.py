@@ -17,13 +17,18 @@ Wrappers = str | dict[Literal["warmup", "pretrain", "train", "val", "test"], str
 
 
 class Loading(Settings):
+    """The `dataloader` section."""
+
     batchsize: Batch = 6  # samples in a step, for each process
     batchsize_eval: Batch | None = None
     num_workers: int = Field(default=0, ge=0, le=256)  # with none, threads make the crops
 
 
 class Experiment(Settings):
-    """Each task has its own kind, with more settings in `data`, `network` and `training`."""
+    """The typed settings of a run.
+
+    Each task has its own subclass, with more settings in `data`, `network` and `training`.
+    """
 
     NETWORKS: ClassVar[tuple[str, ...]]
 

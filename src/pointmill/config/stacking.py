@@ -51,13 +51,13 @@ def stack(
 
 
 def experiment_of(*layers: Mapping[str, Any], **overrides: object) -> Any:
-    """Of the kind that its task has."""
+    """Stack the layers into a typed experiment, of the class that its task has."""
     tree = stack([("", layer) for layer in layers], overrides)
     return get_task(tree.task).experiment.model_validate(tree)
 
 
 def _making_way(tree: Mapping[str, Any], later: Mapping[str, object]) -> dict[str, Any]:
-    """Without what the later values, by dotted key, could not stand beside."""
+    """The tree without the settings that conflict with later values, given by dotted key."""
     cleared = Tree.of(tree)
     given = {".".join(key.split(".")[:2]) for key, value in later.items() if value is not None}
     for rivals in _RIVALS:

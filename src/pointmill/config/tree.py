@@ -65,7 +65,10 @@ def _copy(node: Any, mapping: type[dict[str, Any]], copied: Iterator[int], level
 
 
 def merge(base: Any, over: Any) -> Any:
-    """Mappings merge, unless the later one says `_inherited_: false`. All else is replaced."""
+    """Lay `over` on a copy of `base`.
+
+    Mappings merge, unless the later one says `_inherited_: false`. All else is replaced.
+    """
     return _merge_into(plain(base), plain(over))
 
 

@@ -1,4 +1,8 @@
-"""The datasets that a config lists for a split."""
+"""The datasets that a config lists for a split.
+
+Training works with typed entries (`dataset_entries`, `open_dataset`). `entries` and
+`build_dataset` do the same for a config that is a mapping and may have keys of its own.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -71,18 +75,22 @@ def dataset_at(root: Path) -> str:
 
 
 def task_of(cfg: Tree) -> str | None:
-    """What the first training dataset says in its attribute `task`. `cfg` may be unchecked."""
+    """The attribute `task` of the first training dataset. `cfg` may be unchecked."""
     with suppress(TypeError, AttributeError, IndexError, PointmillError):
         return getattr(DATASET_REGISTRY.get(entries(cfg, "train")[0].name), "task", None)
     return None
 
 
 def task_at(root: Path) -> str:
+    """The task that the data at `root` is for, by its layout."""
     return task_of(Tree.of({"data": {"path": str(root)}})) or DEFAULT_TASK
 
 
 def entries(cfg: Tree, split: str) -> list[Tree]:
-    """Each has a name, and what `data` says for all. With no lists, `data.path` serves."""
+    """The entries of a split, each with a name and with what `data` says for all.
+
+    If no split lists any, `data.path` serves.
+    """
     if split not in SPLITS:
         raise PointmillError(f"Unknown split {split!r}. Use one of: {', '.join(SPLITS)}.")
     listed = cfg.at(f"data.{split}", [])
@@ -92,7 +100,7 @@ def entries(cfg: Tree, split: str) -> list[Tree]:
 
 
 def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
-    """The dataset, and the config that it was given, whose `dataset` is its own entry."""
+    """Build `Dataset(cfg, split)`. Returns that `cfg`, whose `dataset` is the entry, and it."""
     entry = _completed(cfg, entry)
     own = Tree({**cfg, "dataset": Tree({**_mapping(cfg.get("dataset")), **entry})})
     try:
@@ -104,6 +112,7 @@ def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
 
 
 def root_of(entry: DatasetEntry) -> Path:
+    """The entry's path, which must exist."""
     if entry.path is None:
         raise PointmillError(f"The dataset {entry.name} has no path. Add data.path=FOLDER.")
     if not (root := Path(entry.path).expanduser()).exists():
@@ -112,7 +121,7 @@ def root_of(entry: DatasetEntry) -> Path:
 
 
 def split_folders(root: Path) -> dict[str, Path]:
-    """Those of `train`, `val` and `test` that `root` has as folders, in any usual spelling."""
+    """The folders of `root` for `train`, `val` and `test`, in any usual spelling."""
     inner = {p.name.lower(): p for p in root.iterdir() if p.is_dir()} if root.is_dir() else {}
     return {
         split: inner[name]
@@ -123,6 +132,7 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def title(entry: DatasetEntry | Tree) -> str:
+    """What messages call a dataset."""
     return f"{entry.name} {entry.path or ''}".strip()
 
 

@@ -23,14 +23,14 @@ _FEATURES = {1: ["intensity"], 3: ["red", "green", "blue"]}  # by the number of 
 
 @dataclass(frozen=True)
 class Part:
-    """A cloud, or the share of its ground from `start` to `stop`, counted from west to east."""
+    """A cloud, or the fraction of its ground from `start` to `stop`, counted from west to east."""
 
     file: Source
     start: float = 0.0
     stop: float = 1.0
 
     def read(self) -> PointCloud:
-        """The whole file."""
+        """Read the whole file."""
         return read(self.file.path, columns=self.file.hints.columns)
 
 
@@ -44,7 +44,7 @@ def has_las_codes(file: Source, codes: np.ndarray) -> bool:
 
 
 def as_part(sample: Any, hints: Hints, name: str) -> Part:
-    """From a path, a `PointCloud`, or a mapping of arrays."""
+    """Convert a sample that is a path, a `PointCloud`, or a mapping of arrays."""
     if isinstance(sample, Part):
         return sample
     if isinstance(sample, str | os.PathLike):
@@ -54,7 +54,10 @@ def as_part(sample: Any, hints: Hints, name: str) -> Part:
 
 
 def as_cloud(sample: Any, name: str) -> PointCloud:
-    """From Open3D-ML's `point`, `feat` and `label`. Other arrays keep their own names."""
+    """Convert a mapping with Open3D-ML's `point`, `feat` and `label`.
+
+    Other arrays keep their own names.
+    """
     keys = [key for key in POINT_KEYS if key in sample] if isinstance(sample, Mapping) else []
     if not keys:
         raise PointmillError(

@@ -41,6 +41,7 @@ def prune_cache() -> None:
 
 
 def is_intact(entry: Path) -> bool:
+    """Whether an entry has all its files, with the checksums that it was written with."""
     try:
         return (entry / _CHECKSUMS).read_bytes() == _checksums(entry)
     except (OSError, PointmillError):

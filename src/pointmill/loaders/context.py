@@ -1,4 +1,4 @@
-"""This process's place among those that train together."""
+"""The ranks of a run, and what else loaders need to know of the process that trains."""
 
 import math
 import os
@@ -12,6 +12,8 @@ from pointmill.threads import allowed_cores
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's place among those that train together."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0  # on this machine
@@ -19,7 +21,7 @@ class Ranks:
 
     @classmethod
     def current(cls) -> "Ranks":
-        """As the process group has it, or else as a launcher such as torchrun has said."""
+        """The ranks of the process group, or else those that a launcher such as torchrun set."""
         if distributed.is_available() and distributed.is_initialized():
             rank, size = distributed.get_rank(), distributed.get_world_size()
         else:
@@ -30,7 +32,7 @@ class Ranks:
 
     @property
     def shard(self) -> int:
-        """Which share of the work it takes. A pipeline may be given a rank and still be alone."""
+        """The shard of the work that it takes. A pipeline may have a rank and still be alone."""
         return self.rank % self.size
 
     @property

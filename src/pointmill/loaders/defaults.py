@@ -1,4 +1,4 @@
-"""The first step of every task's plan."""
+"""The defaults that every task's plan starts with."""
 
 import os
 from collections.abc import Mapping
@@ -16,31 +16,36 @@ from pointmill.runtime.bundle import is_built_in
 
 
 def complete_request(request: Mapping[str, Any]) -> tuple[Tree, Mapping[str, Any]]:
-    """With its datasets listed, paths absolute and a length; and its first dataset's defaults."""
-    asked = Tree.of({key: request[key] for key in Experiment.model_fields if key in request})
-    listed = {split: entries(asked, split) for split in SPLITS}
+    """The request with its datasets listed, its paths absolute, and a length.
+
+    The second result is the `defaults` of the first training dataset.
+    """
+    settings = Tree.of({key: request[key] for key in Experiment.model_fields if key in request})
+    listed = {split: entries(settings, split) for split in SPLITS}
     if not listed["train"]:
         raise PointmillError("There is no data to train on. Give data.path or data.train.")
     listed["val"] = listed["val"] or listed["train"]
-    for split, own in listed.items():
-        for entry in own:
+    for split, split_entries in listed.items():
+        for entry in split_entries:
             entry.path = entry.path and _absolute(entry.path)
-        assign(asked, f"data.{split}", own)
+        assign(settings, f"data.{split}", split_entries)
     for key in ("data.path", "training.init"):
-        if asked.at(key) and not (key == "training.init" and is_built_in(Path(asked.at(key)))):
-            assign(asked, key, _absolute(asked.at(key)))
-    if not any(asked.at(f"training.{length}") for length in LENGTHS):
-        assign(asked, "training.time", DEFAULT_TIME)
-    if isinstance(asked.at("data.classes"), Mapping):
-        asked.data.classes[INHERITED] = False
+        if settings.at(key) and not (
+            key == "training.init" and is_built_in(Path(settings.at(key)))
+        ):
+            assign(settings, key, _absolute(settings.at(key)))
+    if not any(settings.at(f"training.{length}") for length in LENGTHS):
+        assign(settings, "training.time", DEFAULT_TIME)
+    if isinstance(settings.at("data.classes"), Mapping):
+        settings.data.classes[INHERITED] = False
 
     name = listed["train"][0].name
-    dataset = (
+    defaults = (
         getattr(DATASET_REGISTRY.get(name), "defaults", {}) if name in DATASET_REGISTRY else {}
     )
-    return asked, dataset
+    return settings, defaults
 
 
 def _absolute(path: str) -> str:
-    """So that the saved config holds wherever it is used from."""
+    """The absolute path, so that the saved config holds wherever it is used from."""
     return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111

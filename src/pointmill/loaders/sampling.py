@@ -24,13 +24,16 @@ class SeededIndex(int):
 
     @classmethod
     def of(cls, index: int, seed: int) -> "SeededIndex":
-        draw = cls(index)
-        draw.seed = seed
-        return draw
+        seeded = cls(index)
+        seeded.seed = seed
+        return seeded
 
 
 class SeededSampler(DistributedSampler[int]):
-    """Each rank's share of a new order in each epoch. A tiny dataset repeats to fill one batch."""
+    """Gives each rank its shard of a new shuffle in each epoch, with a seed for each sample.
+
+    A tiny dataset repeats to fill one batch.
+    """
 
     def __init__(self, dataset: Any, batch_size: int, seed: int, ranks: Ranks) -> None:
         super().__init__(dataset, ranks.size, ranks.shard, seed=seed)
@@ -43,27 +46,31 @@ class SeededSampler(DistributedSampler[int]):
         rng, skipped = np.random.default_rng([self.seed, self.epoch]), self._skipped
         self.epoch, self._skipped = self.epoch + 1, 0
         order = np.resize(rng.permutation(self._size), self.num_samples * self.num_replicas)
-        draws = np.column_stack([order, rng.integers(2**32, size=len(order))])
-        for index, seed in draws[self.rank :: self.num_replicas][skipped:]:
+        pairs = np.column_stack([order, rng.integers(2**32, size=len(order))])
+        for index, seed in pairs[self.rank :: self.num_replicas][skipped:]:
             yield SeededIndex.of(int(index), int(seed))
 
     def seek(self, batches: int) -> None:
-        """Go on as if so many had been taken."""
+        """Go on as if this many batches had been taken."""
         self.epoch, taken = divmod(batches, self.num_samples // self._batch_size)
         self._skipped = taken * self._batch_size
 
 
 def shard_indices(dataset: Sized, batch_size: int, ranks: Ranks) -> list[int]:
-    """Whole batches in turn, so that each sample comes once, in the same company on any ranks."""
-    mine = ranks.shard
-    return [index for index in range(len(dataset)) if index // batch_size % ranks.size == mine]
+    """This rank's samples, in order.
+
+    Ranks take whole batches in turn, so that each sample comes once, and in the same batch with
+    any number of ranks.
+    """
+    shard = ranks.shard
+    return [index for index in range(len(dataset)) if index // batch_size % ranks.size == shard]
 
 
 class SeededConcatDataset(ConcatDataset[Any]):
-    """Hands each draw's seed to its dataset.
+    """A `ConcatDataset` that hands the seed of each index to its dataset.
 
-    One whose `seeds_itself` is true takes it from the index, and may be read by several threads.
-    For the others, the global generators are seeded.
+    A dataset whose `seeds_itself` is true takes it from the index, and may be read by several
+    threads. For the others, the global generators are seeded.
     """
 
     def __init__(self, datasets: Sequence[Any], threads: int) -> None:
@@ -74,11 +81,11 @@ class SeededConcatDataset(ConcatDataset[Any]):
         if not isinstance(index, SeededIndex):
             return super().__getitem__(index)
         number = bisect_right(self.cumulative_sizes, index)
-        dataset, own = self.datasets[number], index - [0, *self.cumulative_sizes][number]
+        dataset, inner = self.datasets[number], index - [0, *self.cumulative_sizes][number]
         if getattr(dataset, "seeds_itself", False):
-            return dataset[SeededIndex.of(own, index.seed)]
+            return dataset[SeededIndex.of(inner, index.seed)]
         with _seeded(index.seed):
-            return dataset[own]
+            return dataset[inner]
 
     def __getitems__(self, indices: list[int]) -> list[Any]:
         alone = get_worker_info() is not None or self._threads == 1
@@ -89,7 +96,7 @@ class SeededConcatDataset(ConcatDataset[Any]):
 
 
 def endless_batches(loader: DataLoader[Any], taken: int) -> Iterator[Any]:
-    """The batches of epoch after epoch, from after those that were taken."""
+    """Yield the batches of epoch after epoch, starting after the first `taken`."""
     assert isinstance(loader.sampler, SeededSampler)
     loader.sampler.seek(taken)
     while True:

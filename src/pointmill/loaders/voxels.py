@@ -16,7 +16,7 @@ _OWN = ("voxel_coords", "voxel_feats", "p2v_map", "v2p_map")
 
 
 class VoxelDatasetWrapper:
-    """Adds to each sample, and joins in each batch:
+    """A wrapper that adds sparse voxels to each sample, and joins them in each batch.
 
     - `voxel_coords`, M x 4: the sample's place in the batch, then x, y and z in voxels;
     - `voxel_feats`, M x C: the mean of `feat`, or else of all columns of the points;

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pointmill.geometry.jit import kernel
-from pointmill.networks.rounded import as_picture, from_picture, is_rounded, moved
+from pointmill.networks.rounded import from_nchw, is_rounded, moved, to_nchw
 
 
 def gather_max(x: Tensor, table: Tensor) -> Tensor:
@@ -19,12 +19,15 @@ def gather_max(x: Tensor, table: Tensor) -> Tensor:
     if not is_rounded(x):
         return listed.amax(dim=1)
     # On bytes, onnxruntime's MaxPool is vectorised, and its ReduceMax is not.
-    pooled = functional.max_pool2d(as_picture(listed), (1, table.shape[1]))
-    return moved(from_picture(pooled, 3).squeeze(1), x)
+    pooled = functional.max_pool2d(to_nchw(listed), (1, table.shape[1]))
+    return moved(from_nchw(pooled, 3).squeeze(1), x)
 
 
 class _FusedGatherMax(torch.autograd.Function):
-    """Keeps the winning row of each channel, where a plain gather would keep M x k x C values."""
+    """`gather_max` and its gradient as CPU kernels.
+
+    It keeps the winning row of each channel, where a plain gather would keep M x k x C values.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, table: Tensor) -> Tensor:
@@ -42,12 +45,16 @@ class _FusedGatherMax(torch.autograd.Function):
 
 @kernel
 def _forward(x: np.ndarray, table: np.ndarray, best: np.ndarray, winners: np.ndarray) -> None:
-    """Three rows at a time, in a form that LLVM vectorises: six times as fast as one by one."""
+    """Find the maxima and their rows.
+
+    It takes three rows at a time, in a form that LLVM vectorises: six times as fast as one by
+    one.
+    """
     last = table.shape[1] - 1
     for i in range(len(table)):
-        records, holders = best[i], winners[i]
+        maxima, argmax = best[i], winners[i]
         for c in range(x.shape[1]):
-            records[c], holders[c] = -np.inf, table[i, 0]
+            maxima[c], argmax[c] = -np.inf, table[i, 0]
         for slot in range(0, last + 1, 3):
             p = table[i, slot]
             q = table[i, min(slot + 1, last)]
@@ -55,11 +62,11 @@ def _forward(x: np.ndarray, table: np.ndarray, best: np.ndarray, winners: np.nda
             row_p, row_q, row_r = x[p], x[q], x[r]
             for c in range(x.shape[1]):
                 at_p, at_q, at_r = row_p[c], row_q[c], row_r[c]
-                record, holder = records[c], holders[c]
-                holder, record = p if at_p > record else holder, max(record, at_p)
-                holder, record = q if at_q > record else holder, max(record, at_q)
-                holder, record = r if at_r > record else holder, max(record, at_r)
-                records[c], holders[c] = record, holder
+                maximum, winner = maxima[c], argmax[c]
+                winner, maximum = p if at_p > maximum else winner, max(maximum, at_p)
+                winner, maximum = q if at_q > maximum else winner, max(maximum, at_q)
+                winner, maximum = r if at_r > maximum else winner, max(maximum, at_r)
+                maxima[c], argmax[c] = maximum, winner
 
 
 @kernel

@@ -9,15 +9,15 @@ from torch.nn import functional
 
 from pointmill.config.quantization import Int8, Rounding
 from pointmill.networks.layers import fold_norms
-from pointmill.networks.rounded import Sum, as_picture, from_picture, is_rounded, moved
+from pointmill.networks.rounded import Sum, from_nchw, is_rounded, moved, to_nchw
 
 KINDS = {nn.Linear: "Linear", nn.Conv2d: "Conv2D", nn.ConvTranspose2d: "Conv2DTranspose"}
 
-_TOP = 255
+_MAX_LEVEL = 255
 
 
-class Levels(nn.Module):
-    """The 256 values that an activation may take. Zero is always one of them."""
+class FakeQuantize(nn.Module):
+    """Rounds an activation to 256 levels. Zero is always one of them."""
 
     bounds: Tensor
 
@@ -26,8 +26,8 @@ class Levels(nn.Module):
         self.rounding = rounding
         self.register_buffer("bounds", torch.zeros(2))
 
-    def watch(self, x: Tensor, weight: float) -> None:
-        """Move the range by that share of the way to this tensor's."""
+    def observe(self, x: Tensor, weight: float) -> None:
+        """Move the range by that fraction of the way to this tensor's."""
         low, high = x.detach().float().aminmax()
         if self.rounding.symmetric:
             high = torch.maximum(high, -low)
@@ -35,8 +35,8 @@ class Levels(nn.Module):
         self.bounds.lerp_(torch.stack([low.clamp(max=0), high.clamp(min=0)]), weight)
 
     def steps(self) -> tuple[Tensor, Tensor]:
-        """The size of one, and the number of the level that is zero."""
-        scale = ((self.bounds[1] - self.bounds[0]) / _TOP).clamp(min=1e-6)
+        """The scale and the zero point."""
+        scale = ((self.bounds[1] - self.bounds[0]) / _MAX_LEVEL).clamp(min=1e-6)
         return scale, (-self.bounds[0] / scale).round().int()
 
     def freeze(self) -> None:
@@ -46,16 +46,16 @@ class Levels(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and self.rounding.moving_rate < 1:
-            self.watch(x, 1 - self.rounding.moving_rate)
+            self.observe(x, 1 - self.rounding.moving_rate)
         return self.round(x)
 
     def round(self, x: Tensor) -> Tensor:
-        """The result remembers its levels, so that the next layer does not round it again."""
+        """Round `x`. The result remembers its levels, so the next layer does not round again."""
         if torch.compiler.is_compiling():
             whole = _operator("QuantizeLinear", x, self.scale, self.zero, dtype=torch.uint8)
             rounded = _operator("DequantizeLinear", whole, self.scale, self.zero)
         else:
-            rounded = torch.fake_quantize_per_tensor_affine(x.float(), *self.steps(), 0, _TOP)
+            rounded = torch.fake_quantize_per_tensor_affine(x.float(), *self.steps(), 0, _MAX_LEVEL)
         rounded.levels = self  # type: ignore[attr-defined]
         return rounded
 
@@ -68,9 +68,9 @@ class Int8Layer(nn.Module):
         self.kind, self.rounding = KINDS[type(layer)], rounding
         self.spread = layer.stride[0] if isinstance(layer, nn.ConvTranspose2d) else 0
         self.layer = _pointwise(layer) if self.spread else layer
-        self.before, self.after = Levels(rounding), Levels(rounding)
+        self.before, self.after = FakeQuantize(rounding), FakeQuantize(rounding)
         self.relu = self.enabled = False
-        self.watching = 0.0  # while calibrating, the weight of the next batch
+        self.observer_weight = 0.0  # while calibrating, the weight of the next batch
         self.work = 0  # multiplications, over those batches
         self._input_scale = torch.ones(())
 
@@ -81,9 +81,9 @@ class Int8Layer(nn.Module):
 
     def _exact(self, x: Tensor) -> Tensor:
         y: Tensor = self.layer(x).relu_() if self.relu else self.layer(x)
-        if self.watching:
-            self.before.watch(x, self.watching)
-            self.after.watch(y, self.watching)
+        if self.observer_weight:
+            self.before.observe(x, self.observer_weight)
+            self.after.observe(y, self.observer_weight)
             self.work += y.numel() * self.layer.weight[0].numel()
         return y
 
@@ -106,14 +106,17 @@ class Int8Layer(nn.Module):
             )
         if not torch.compiler.is_compiling():
             return self._activated(functional.linear(x, weight, bias))
-        picture = functional.conv2d(moved(as_picture(x), x), weight, bias)
-        return from_picture(self._activated(picture), x.ndim)
+        nchw = functional.conv2d(moved(to_nchw(x), x), weight, bias)
+        return from_nchw(self._activated(nchw), x.ndim)
 
     def _activated(self, y: Tensor) -> Tensor:
         return y.relu() if self.relu else y
 
     def freeze(self) -> None:
-        """Full 8-bit weights are stored unsigned, for which onnxruntime has exact kernels."""
+        """Store the weights and the bias as integers.
+
+        Full 8-bit weights are stored unsigned, for which onnxruntime has exact kernels.
+        """
         (scale, most), weight = self._weight_steps(), self.layer.weight
         shape = [-1] + [1] * (weight.ndim - 1)
         zero, dtype = (128, torch.uint8) if self.rounding.weight_bits == 8 else (0, torch.int8)
@@ -134,38 +137,39 @@ class Int8Layer(nn.Module):
 
 
 class Int8Sum(nn.Module):
-    """It is rounded if its last term is, so that bytes pass from layer to layer."""
+    """A sum that is rounded if its last term is, so that bytes pass from layer to layer."""
 
     def __init__(self, exact: Sum, rounding: Rounding) -> None:
         super().__init__()
         self.exact = exact
-        self.after = Levels(rounding)
-        self.watching = 0.0
+        self.after = FakeQuantize(rounding)
+        self.observer_weight = 0.0
 
     def forward(self, *terms: Tensor) -> Tensor:
         y: Tensor = self.exact(*terms)
-        if self.watching:
-            self.after.watch(y, self.watching)
+        if self.observer_weight:
+            self.after.observe(y, self.observer_weight)
         return self.after(y) if is_rounded(terms[-1]) else y
 
 
 def make_quantizable(network: Any, int8: Int8) -> None:
-    """In place. Its spec then says which of its layers are int8."""
+    """Wrap a network's layers for int8, in place. Its spec then says which are enabled."""
     _wrap(fold_norms(network.eval()), int8)
     enable(network, int8)
 
 
 def enable(network: Any, int8: Int8) -> None:
+    """Switch the listed layers to int8, and the others to float."""
     network.spec = network.spec.model_copy(update={"int8": int8})
     for name, layer in int8_layers(network).items():
         layer.enabled = name in int8.layers
 
 
-def set_watching(network: nn.Module, weight: float) -> None:
-    """The weight that the next batch has in every range; 0 ends calibration."""
+def set_observer_weight(network: nn.Module, weight: float) -> None:
+    """Set the weight that the next batch has in every range; 0 ends calibration."""
     for module in network.modules():
         if isinstance(module, Int8Layer | Int8Sum):
-            module.watching = weight
+            module.observer_weight = weight
 
 
 def int8_layers(network: nn.Module) -> dict[str, Int8Layer]:
@@ -179,7 +183,7 @@ def freeze(network: nn.Module, example: Mapping[str, Tensor]) -> None:
         for layer in layers:
             layer.freeze()
         for levels in network.modules():
-            if isinstance(levels, Levels):
+            if isinstance(levels, FakeQuantize):
                 levels.freeze()
 
 
@@ -203,7 +207,10 @@ def _wrap(module: nn.Module, rounding: Rounding) -> None:
 
 
 def _pointwise(layer: nn.ConvTranspose2d) -> nn.Conv2d:
-    """Engines have no integer kernel for it, so a cell's block is first computed as channels."""
+    """A transposed convolution as a 1 x 1 convolution, for a pixel shuffle to follow.
+
+    Engines have no integer kernel for it, so a cell's block is first computed as channels.
+    """
     assert layer.bias is not None
     assert layer.kernel_size == layer.stride
     weight = layer.weight.detach().permute(1, 2, 3, 0).flatten(0, 2)

@@ -1,4 +1,4 @@
-"""Layers that the networks of every task use."""
+"""Linear layers with BatchNorm, and the folding of BatchNorm once training is over."""
 
 import torch
 from torch import nn
@@ -6,13 +6,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 
 def normed(inputs: int, outputs: int, gain: float = 1.0) -> nn.Sequential:
+    """A linear layer followed by BatchNorm, whose scale starts at `gain`."""
     norm = nn.BatchNorm1d(outputs)
     nn.init.constant_(norm.weight, gain)
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), norm)
 
 
 class _Affine(nn.Module):
-    """A settled BatchNorm. Engines run these two operations faster than theirs on N x C."""
+    """A frozen BatchNorm. Engines run these two operations faster than theirs on N x C."""
 
     def __init__(self, norm: nn.BatchNorm1d) -> None:
         super().__init__()
@@ -25,7 +26,7 @@ class _Affine(nn.Module):
 
 
 def fold_norms(module: nn.Module) -> nn.Module:
-    """It must be in evaluation mode, and is changed in place."""
+    """Fold each BatchNorm into the layer before it, in place. It needs evaluation mode."""
     match list(module) if isinstance(module, nn.Sequential) else module:
         case [nn.Linear() as linear, nn.BatchNorm1d() as norm]:
             return fuse_linear_bn_eval(linear, norm)

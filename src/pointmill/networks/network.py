@@ -1,4 +1,4 @@
-"""What the network of every task has."""
+"""The base class of every task's networks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from pointmill.runtime.tensors import Arrays
 
 
 class TaskNetwork(nn.Module):
-    """It takes `inputs`, a mapping of tensors, and gives a tensor or a tuple of them."""
+    """A network with its spec. It maps `inputs`, a mapping of tensors, to a tensor or a tuple."""
 
     outputs: tuple[str, ...]  # their names
 
@@ -18,13 +18,13 @@ class TaskNetwork(nn.Module):
         super().__init__()
         self.spec = spec
 
-    def discrepancy(self, found: Any, expected: Any) -> torch.Tensor:
-        """Between two of its outputs, in what matters to the task. Small ones add up."""
+    def discrepancy(self, predicted: Any, expected: Any) -> torch.Tensor:
+        """The distance between two outputs, in what matters to the task. Small ones add up."""
         raise NotImplementedError
 
     @torch.no_grad()
     def run(self, inputs: Arrays) -> Arrays:
-        """As an engine would run its graph."""
+        """Run on NumPy arrays, as an engine would run the exported graph."""
         device = next(self.parameters()).device
         results = self(tensors_of(inputs, device))
         results = results if isinstance(results, tuple) else (results,)

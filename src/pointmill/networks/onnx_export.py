@@ -25,7 +25,10 @@ _MOVES = (  # operators whose output has only values of their input
 def write_graph(
     network: TaskNetwork, example: Arrays, inputs: Sequence[Tensor], path: Path
 ) -> None:
-    """`inputs` say which axes are free. In the example, those must be longer than 1."""
+    """Export the network to an ONNX file.
+
+    `inputs` say which axes are free. In the example, those must be longer than 1.
+    """
     folded = fold_norms(copy.deepcopy(network).eval()).requires_grad_(False)
     freeze(folded, tensors_of(example))
     free_axes = {
@@ -56,7 +59,9 @@ def write_graph(
 
 
 def _round_early(graph: Any) -> None:
-    """Rounding keeps order, so it can go before a gather or a maximum, which then moves bytes.
+    """Move each QuantizeLinear before the gathers and maxima that feed it.
+
+    Rounding keeps order, so it can go before a gather or a maximum, which then moves bytes.
 
     OpenVINO also miscomputes a maximum that is rounded straight afterwards.
     """
@@ -83,7 +88,10 @@ def _round_early(graph: Any) -> None:
 
 
 def _shorten_names(graph: Any) -> None:
-    """Names and shapes are a large part of a small int8 graph, and engines need neither."""
+    """Shorten the names of inner values, and drop their shapes.
+
+    Names and shapes are a large part of a small int8 graph, and engines need neither.
+    """
     inner = [value for node in graph for value in node.outputs if not value.is_graph_output()]
     for number, value in enumerate([*graph.initializers.values(), *inner]):
         value.name = f"_{number:x}"

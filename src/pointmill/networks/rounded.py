@@ -8,7 +8,7 @@ def is_rounded(x: Tensor) -> bool:
 
 
 def moved(result: Tensor, source: Tensor) -> Tensor:
-    """`result` has only values of `source`, so if that was rounded, it still is."""
+    """Mark `result`, which has only values of `source`, as rounded if `source` was."""
     return source.levels.round(result) if hasattr(source, "levels") else result
 
 
@@ -16,20 +16,21 @@ def rows_of(x: Tensor, rows: Tensor) -> Tensor:
     return moved(x.index_select(0, rows.long()), x)
 
 
-def as_picture(x: Tensor) -> Tensor:
-    """From channels last to 1 x C x H x W, which onnxruntime's fastest integer kernels take.
+def to_nchw(x: Tensor) -> Tensor:
+    """Reshape channels-last values to 1 x C x H x W, for onnxruntime's fastest integer kernels.
 
-    They work with channels last themselves, so no data moves.
+    Those work with channels last themselves, so no data moves.
     """
     return x[(None,) * (4 - x.ndim)].permute(0, 3, 1, 2)
 
 
-def from_picture(picture: Tensor, axes: int) -> Tensor:
-    return picture.permute(0, 2, 3, 1).squeeze(tuple(range(4 - axes)))
+def from_nchw(nchw: Tensor, axes: int) -> Tensor:
+    """The inverse of `to_nchw`, to a tensor with this many axes."""
+    return nchw.permute(0, 2, 3, 1).squeeze(tuple(range(4 - axes)))
 
 
 class Sum(nn.Module):
-    """A module, so that an int8 network can round it."""
+    """Addition as a module, so that an int8 network can round it."""
 
     def __init__(self, relu: bool = False) -> None:
         super().__init__()

@@ -1,1 +1,4 @@
-"""The one training loop, its schedule and its checkpoints. Nothing here knows a task."""
+"""Training, export and quantisation. Nothing here knows a task.
+
+`launcher` starts the processes, and `worker.run_training` is what each of them does.
+"""

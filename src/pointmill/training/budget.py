@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Progress:
-    """All of the loop's state but the network and its optimiser. A checkpoint stores it."""
+    """The loop's state, apart from the network and its optimiser. A checkpoint stores it."""
 
     step: int = 0
-    share: float = 0.0  # of the run that is behind
+    share: float = 0.0  # the fraction of the run that is done
     seconds: float = 0.0  # on the clock so far, reading included
     best: float | None = None  # validation score
     loss: float = 0.0  # smoothed
@@ -18,7 +18,7 @@ class Progress:
 
 
 class Budget:
-    """Either a number of steps, or seconds counted from `began` on the monotonic clock."""
+    """The length of a run: steps, or seconds counted from `began` on the monotonic clock."""
 
     def __init__(
         self, steps: int | None, seconds: float | None, began: float, before: Progress
@@ -37,7 +37,10 @@ class Budget:
         return self._first_fraction
 
     def fraction_after(self, step: int) -> float:
-        """A timed schedule starts after its first step, which may have had to compile kernels."""
+        """The fraction of the run that is done after `step`.
+
+        A timed schedule starts after its first step, which may have had to compile kernels.
+        """
         if self.steps is not None:
             return step / self.steps
         now = self.spent

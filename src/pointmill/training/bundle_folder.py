@@ -27,7 +27,7 @@ def require_replaceable(folder: Path, overwrite: bool, remedy: str) -> None:
 
 
 def record_manifest(folder: Path) -> None:
-    """Note the manifest as pointmill's own. It has the checksums of the other files itself."""
+    """Record the manifest as pointmill's own. It has the checksums of the other files itself."""
     output = _claim_manifest(folder, overwrite=True)
     with suppress(FileNotFoundError):
         text = output.path.read_bytes()
@@ -36,6 +36,7 @@ def record_manifest(folder: Path) -> None:
 
 
 def checksum(path: Path) -> str:
+    """The SHA-256 of a file."""
     with reading_path(path), path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -56,6 +57,9 @@ def _first_changed(folder: Path, present: list[Path]) -> Path | None:
 
 
 def _claim_manifest(folder: Path, overwrite: bool) -> Output:
-    """The record is kept beside the bundle, so that the bundle has only its own files."""
+    """Claim the manifest as an output.
+
+    The record is kept beside the bundle, so that the bundle has only its own files.
+    """
     folder = folder.resolve()
     return Output.claim(folder / MANIFEST, overwrite=overwrite, folder=folder.parent)

@@ -1,4 +1,4 @@
-"""Weights with all that is needed to bundle them or go on training. Loading one runs no code."""
+"""Checkpoint files. Loading one runs no code."""
 
 import io
 import pickle
@@ -30,6 +30,8 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Weights, with all that is needed to export them or to resume training."""
+
     task: str
     spec: dict[str, Any]
     experiment: dict[str, Any]

@@ -96,7 +96,10 @@ def open_data(experiment: Experiment, dist: DistributedContext, stack: ExitStack
 
 
 def permission_sources(datasets: Iterable[Any]) -> list[Path]:
-    """One file or folder for each kind of permissions that the data has."""
+    """One file or folder for each kind of permissions that the data has.
+
+    Pictures of the data must be no more open than these.
+    """
     kinds = {}
     for dataset in datasets:
         paths = _files_of(dataset)
@@ -111,7 +114,7 @@ def permission_sources(datasets: Iterable[Any]) -> list[Path]:
 
 
 def _files_of(dataset: Any) -> list[Path]:
-    """Its `paths` or, failing those, such of its `names` as are files."""
+    """A dataset's `paths` or, failing those, such of its `names` as are files."""
     names = getattr(dataset, "paths", None) or getattr(dataset, "names", [])
     return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (any name will do)
 

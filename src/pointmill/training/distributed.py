@@ -1,4 +1,4 @@
-"""The processes of one run, and what they tell each other. A lone process is a team of one."""
+"""Distributed training: devices, the process group, and the collective operations."""
 
 import logging
 import os
@@ -21,12 +21,15 @@ from pointmill.training.launcher import RENDEZVOUS
 
 T = TypeVar("T")
 
-_PATIENCE = timedelta(hours=2)  # for a rank that is reading; a dead one is noticed at once
+_TIMEOUT = timedelta(hours=2)  # for a rank that is reading; a dead one is noticed at once
 _NETWORK_ERRORS = ("gloo", "nccl", "connection")
 
 
 def torch_device(name: str | torch.device | None, ranks: Ranks | None = None) -> torch.device:
-    """With several ranks on a machine, each takes the next GPU after the one that is named."""
+    """The PyTorch device for a name such as `auto` or `cuda:1`.
+
+    With several ranks on a machine, each takes the next GPU after the one that is named.
+    """
     device = Device.parse(str(name or "auto"))
     if device.kind == "opencl":
         raise PointmillError(f"PyTorch cannot train on {device}. Use cpu or cuda.")
@@ -43,6 +46,8 @@ def torch_device(name: str | torch.device | None, ranks: Ranks | None = None) ->
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """One rank's place in a run. For a lone process, every collective does nothing."""
+
     ranks: Ranks
     device: torch.device
 
@@ -69,6 +74,7 @@ class DistributedContext:
         return outcome[0]
 
     def all_reduce(self, values: np.ndarray) -> np.ndarray:
+        """The sum over the ranks."""
         if self.ranks.size == 1:
             return values
         distributed.all_reduce(tensor := torch.tensor(values, device=self.device))
@@ -88,14 +94,18 @@ class DistributedContext:
         return DistributedDataParallel(network, ids)
 
     def broadcast_buffers(self, network: nn.Module) -> None:
-        """Each rank's BatchNorm has seen other batches, so all take the first's."""
+        """Give every rank the BatchNorm statistics of rank 0, since each saw other batches."""
         for buffer in network.buffers() if self.ranks.size > 1 else ():
             distributed.broadcast(buffer, 0)
 
 
 @contextmanager
 def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[DistributedContext]:
-    """Over NCCL on GPUs that have it, else gloo. A process group of the caller's is left be."""
+    """Join the run's process group for the length of the block.
+
+    The backend is NCCL on GPUs that have it, and otherwise gloo. A process group that the caller
+    has made is left as it is.
+    """
     threads = torch.get_num_threads()
     # Until this is first called, MKL picks its own number of threads, and so rounds differently.
     torch.set_num_threads(threads)
@@ -103,21 +113,21 @@ def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[Distribu
         yield DistributedContext(ranks, device)
         return
     level = log.level
-    ours = not distributed.is_initialized()
+    owns_group = not distributed.is_initialized()
     if ranks.rank:
         log.setLevel(max(level, logging.ERROR))
     torch.set_num_threads(ranks.threads)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     try:
-        if ours:
+        if owns_group:
             backend = (
                 "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
             )
             # As a file:// URL, a path with a space in it would not be found.
-            meeting = os.environ.get(RENDEZVOUS)
-            store = distributed.FileStore(meeting, ranks.size) if meeting else None
-            distributed.init_process_group(backend, None, _PATIENCE, ranks.size, ranks.rank, store)
+            rendezvous = os.environ.get(RENDEZVOUS)
+            store = distributed.FileStore(rendezvous, ranks.size) if rendezvous else None
+            distributed.init_process_group(backend, None, _TIMEOUT, ranks.size, ranks.rank, store)
         yield DistributedContext(ranks, device)
     except RuntimeError as error:
         if not any(word in str(error).lower() for word in _NETWORK_ERRORS):
@@ -128,5 +138,5 @@ def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[Distribu
     finally:
         log.setLevel(level)
         torch.set_num_threads(threads)
-        if ours and distributed.is_initialized():
+        if owns_group and distributed.is_initialized():
             distributed.destroy_process_group()

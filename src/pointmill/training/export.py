@@ -59,7 +59,10 @@ def write_bundle(checkpoint: Checkpoint, network: TaskNetwork, out: Path) -> Non
 
 
 def _rounding_tolerance(network: TaskNetwork, probes: Probes) -> float:
-    """Two engines that round differently end up about as far apart as either is from float."""
+    """How far an engine's int8 outputs may be from PyTorch's.
+
+    Two engines that round differently end up about as far apart as either is from float.
+    """
     enable(unrounded := copy.deepcopy(network), network.spec.int8.model_copy(update={"layers": ()}))
     inputs = probes.small, probes.larger
     noise = max(difference(network.run(own), unrounded.run(own), "rms") for own in inputs)

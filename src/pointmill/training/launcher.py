@@ -26,6 +26,7 @@ _STOPPING_SECONDS = 20  # likewise after Ctrl-C, when a kill would leak their se
 
 
 def launch_training(request: TrainRequest) -> Run:
+    """Check the request, hold its folder, and train in as many processes as it asks for."""
     if request.resume and request.overwrite:
         raise PointmillError("A run cannot be both resumed and overwritten. Leave out one.")
     most = 1 if _under_torchrun() else max(_MOST_PROCESSES, 2 * (os.cpu_count() or 1))
@@ -58,7 +59,10 @@ def _train_worker(request: TrainRequest) -> None:
 
 
 def _spawn(job: Callable[[], object], count: int) -> None:
-    """Raises what the job raised. Ctrl-C is passed on, and one failure ends all."""
+    """Run a job in `count` processes, and raise what it raised.
+
+    Ctrl-C is passed on, and one failure ends all.
+    """
     context = multiprocessing.get_context("spawn")
     pipes = [context.Pipe(duplex=False) for _ in range(count)]
     with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
@@ -96,7 +100,7 @@ def _spawn(job: Callable[[], object], count: int) -> None:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """Processes that start in the block hear of Ctrl-C only once `_serve` is ready for it."""
+    """Hold back Ctrl-C from processes that start in the block, until `_serve` is ready for it."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -136,6 +140,7 @@ def _watch(running: list[BaseProcess]) -> bool:
 def _serve(
     job: Callable[[], object], rank: int, count: int, rendezvous: str, out: Connection
 ) -> None:
+    """Run the job as one rank, and send any error to the parent."""
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # or a terminal's Ctrl-C would come twice
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,4 +1,4 @@
-"""What the lessons of all tasks share."""
+"""The interface between a task and the training loop."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,8 @@ from pointmill.visualization.report import ReportData
 
 @dataclass(frozen=True)
 class Validation:
+    """The result of one pass over the validation data."""
+
     score: float  # higher is better
     summary: str
     scalars: dict[str, float]  # for TensorBoard
@@ -27,21 +29,23 @@ class Validation:
 
 
 class TrainingModule(Protocol):
-    """What a task gives the loop."""
+    """A network with its loss and its validation, as the loop uses them."""
 
     @property
     def network(self) -> nn.Module: ...
 
     def loss(self, network: nn.Module, batch: Any) -> Tensor:
-        """`network` is the lesson's own, wrapped for the team."""
+        """The loss of a batch. `network` is the module's own, wrapped for data parallelism."""
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
-        """Called on every rank, with one result for all."""
+        """Score the network. Every rank calls it, and all get the same result."""
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint: ...
 
 
 class TaskModule(ABC):
+    """The base of each task's `TrainingModule`."""
+
     def __init__(
         self,
         experiment: Any,
@@ -59,7 +63,7 @@ class TaskModule(ABC):
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation: ...
 
     def inputs(self, batch: Any) -> dict[str, Tensor]:
-        """For every part of the network, from a training batch."""
+        """The inputs for every part of the network, from a training batch."""
         return tensors_of(batch["inputs"], self._dist.device)
 
     def checkpoint(self, step: int, metrics: dict[str, Any]) -> Checkpoint:
@@ -72,7 +76,10 @@ class TaskModule(ABC):
 
 @contextmanager
 def single_threaded_operators() -> Iterator[None]:
-    """Sums then round alike however many cores a rank has, and so scores do not depend on that."""
+    """Run each PyTorch operator on one thread.
+
+    Sums then round alike however many cores a rank has, and so scores do not depend on that.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

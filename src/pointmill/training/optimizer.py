@@ -15,48 +15,54 @@ _ADAM_STEP = 0.2  # the usual RMS of an Adam update; matching it lets one learni
 
 
 class Optimizer:
-    """Takes its rate and its momentum afresh at each step, so that schedules need no state."""
+    """The optimiser that the settings name, with gradient clipping.
+
+    It takes its learning rate and momentum at each step, so that schedules need no state.
+    """
 
     def __init__(self, network: nn.Module, settings: training.Optimizer) -> None:
         self._parameters, self._settings = list(network.parameters()), settings
         adam: dict[str, Any] = {"eps": settings.epsilon, "fused": True}
-        everything, decay = self._parameters, settings.weight_decay
-        self._parts: list[torch.optim.Optimizer]
+        parameters, decay = self._parameters, settings.weight_decay
+        self._optimizers: list[torch.optim.Optimizer]
         match settings.type:
             case "Muon":
-                sides = {p: min(len(p), p[0].numel()) for p in everything}
+                sides = {p: min(len(p), p[0].numel()) for p in parameters}
                 hidden = {p: side >= _SMALLEST_SIDE for p, side in sides.items()}
-                rest = Adam([{"params": [p for p in everything if not hidden[p]]}], **adam)
-                self._parts = [rest, Muon([p for p in everything if hidden[p]], decay)]
+                rest = Adam([{"params": [p for p in parameters if not hidden[p]]}], **adam)
+                self._optimizers = [rest, Muon([p for p in parameters if hidden[p]], decay)]
             case "Adam":
-                self._parts = [Adam(everything, weight_decay=decay, **adam)]
+                self._optimizers = [Adam(parameters, weight_decay=decay, **adam)]
             case "AdamW" | "OneCycleAdam":
-                self._parts = [AdamW(everything, weight_decay=decay, **adam)]
+                self._optimizers = [AdamW(parameters, weight_decay=decay, **adam)]
             case "Momentum" | "SGD":
-                self._parts = [SGD(everything, weight_decay=decay)]
+                self._optimizers = [SGD(parameters, weight_decay=decay)]
 
-    def step(self, rate: float, momentum: float) -> None:
+    def step(self, learning_rate: float, momentum: float) -> None:
         if self._settings.clip_norm:
             nn.utils.clip_grad_norm_(self._parameters, self._settings.clip_norm, foreach=True)
-        for part in self._parts:
-            group = part.param_groups[0]
-            group["lr"] = rate
+        for optimizer in self._optimizers:
+            group = optimizer.param_groups[0]
+            group["lr"] = learning_rate
             if "betas" in group:
                 group["betas"] = momentum, self._settings.beta2
             elif self._settings.type != "SGD":
                 group["momentum"] = momentum
-            part.step()
+            optimizer.step()
 
     def state(self) -> list[dict[str, Any]]:
-        return [part.state_dict() for part in self._parts]
+        return [optimizer.state_dict() for optimizer in self._optimizers]
 
     def restore(self, state: list[dict[str, Any]]) -> None:
-        for part, own in zip(self._parts, state, strict=True):
-            part.load_state_dict(own)
+        for optimizer, saved in zip(self._optimizers, state, strict=True):
+            optimizer.load_state_dict(saved)
 
 
 class Muon(torch.optim.Optimizer):
-    """`torch.optim.Muon` works in bfloat16, which most CPUs emulate slowly, so this is float32."""
+    """The Muon optimiser, in float32.
+
+    `torch.optim.Muon` works in bfloat16, which most CPUs emulate slowly.
+    """
 
     def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
         super().__init__([{"params": matrices}], {"lr": 0, "momentum": 0, "decay": weight_decay})
@@ -64,19 +70,19 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         group = self.param_groups[0]
-        rate, beta = group["lr"], group["momentum"]
+        learning_rate, beta = group["lr"], group["momentum"]
         for matrix in group["params"]:
             if matrix.grad is not None:
                 state = self.state[matrix]
                 state.setdefault("momentum", torch.zeros_like(matrix)).lerp_(matrix.grad, 1 - beta)
                 update = orthogonalize(matrix.grad.lerp(state["momentum"], beta).flatten(1))
-                size = rate * _ADAM_STEP * max(update.shape) ** 0.5
-                matrix.mul_(1 - rate * group["decay"])
+                size = learning_rate * _ADAM_STEP * max(update.shape) ** 0.5
+                matrix.mul_(1 - learning_rate * group["decay"])
                 matrix.sub_(update.reshape(matrix.shape), alpha=size)
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values brought close to 1."""
+    """The matrix with the same singular vectors, and singular values brought close to 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalize(matrix.T).T
     a, b, c = _NEWTON_SCHULZ

@@ -1,4 +1,4 @@
-"""Quantisation-aware training, as a lesson on top of any task's own."""
+"""int8 quantisation: calibration, and quantisation-aware training on top of any task."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,13 @@ from pointmill.config.quantization import Int8, Quantization, Rounding
 from pointmill.config.training import Summary
 from pointmill.errors import PointmillError
 from pointmill.loaders.sampling import endless_batches
-from pointmill.networks.int8 import Int8Layer, enable, int8_layers, make_quantizable, set_watching
+from pointmill.networks.int8 import (
+    Int8Layer,
+    enable,
+    int8_layers,
+    make_quantizable,
+    set_observer_weight,
+)
 from pointmill.networks.network import TaskNetwork, tensors_of
 from pointmill.progress import log, meter
 from pointmill.training.distributed import DistributedContext
@@ -36,9 +42,10 @@ _LOSS_SCALE = 100  # so that the progress line has digits to show
 def calibrate(
     original: TaskNetwork, batches: Sequence[Inputs], probe: Inputs, settings: Quantization
 ) -> TaskNetwork:
-    """A range is the mean of those of the batches, so that no one outlier sets it.
+    """An int8 copy of a network, with the layers that int8 harms most left in float.
 
-    Harm is also measured on `probe`, which is wider than a crop, as inputs in production are.
+    A range is the mean of those of the batches, so that no one outlier sets it. The error is
+    also measured on `probe`, which is wider than a crop, as inputs in production are.
     """
     rounding = settings.model_dump(include={*Rounding.model_fields})
     network = copy.deepcopy(original).cpu()
@@ -50,10 +57,10 @@ def calibrate(
         raise PointmillError(f"The network has no layer of the kinds {', '.join(settings.layers)}.")
     with meter("Calibrating", len(batches) + len(names)) as bar:
         for number, inputs in enumerate(batches, 1):
-            set_watching(network, 1 / number)
+            set_observer_weight(network, 1 / number)
             trials = [*trials, (inputs, network(inputs))][-_TRIAL_BATCHES:]
             bar.advance(1)
-        set_watching(network, 0)
+        set_observer_weight(network, 0)
         trials.append((probe, network(probe)))
         errors = {}
         for name in names:
@@ -76,7 +83,7 @@ def calibrate(
 def _choose_layers(
     errors: Mapping[str, float], layers: Mapping[str, Int8Layer], tolerance: float
 ) -> set[str]:
-    """Those that do least harm for their share of the work or of the weights."""
+    """The layers that add least error for their fraction of the work or of the weights."""
     gains = np.array([[layers[name].work, layers[name].layer.weight.numel()] for name in errors])
     gain = dict(zip(errors, (gains / gains.sum(axis=0)).max(axis=1), strict=True))
     chosen = set()
@@ -90,9 +97,10 @@ def _choose_layers(
 
 
 class QatDistillation:
-    """The int8 network learns to give the outputs of its float original.
+    """A `TrainingModule` in which an int8 network learns the outputs of its float original.
 
-    Learning from the labels again would also move it in ways that have nothing to do with rounding.
+    Learning from the labels again would also move it in ways that have nothing to do with
+    rounding.
     """
 
     def __init__(
@@ -124,15 +132,29 @@ class QatDistillation:
         return loss
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
-        """The best weights are the closest: a task's score is too noisy to tell them apart."""
-        own, pair = self._student.validate(logger, step), (self.network, self._teacher.network)
+        """Score the int8 network by how close it is to the original.
+
+        A task's own score is too noisy to tell the best weights apart.
+        """
+        validation, pair = (
+            self._student.validate(logger, step),
+            (self.network, self._teacher.network),
+        )
         with torch.no_grad():
-            gaps = [self.network.discrepancy(*(n(inputs) for n in pair)) for inputs in self._checks]
-        gap = float(self._dist.all_reduce(np.array([float(sum(gaps))]))[0])
-        scores = {"float32": self._original_score, "int8": own.score}
-        summary = f"{own.summary}, discrepancy {gap / len(gaps) / self._dist.ranks.size:.2g}"
-        return replace(own, score=-gap, summary=summary, metrics=own.metrics | {"scores": scores})
+            discrepancies = [
+                self.network.discrepancy(*(n(inputs) for n in pair)) for inputs in self._checks
+            ]
+        discrepancy = float(self._dist.all_reduce(np.array([float(sum(discrepancies))]))[0])
+        scores = {"float32": self._teacher_score, "int8": validation.score}
+        mean = discrepancy / len(discrepancies) / self._dist.ranks.size
+        summary = f"{validation.summary}, discrepancy {mean:.2g}"
+        return replace(
+            validation,
+            score=-discrepancy,
+            summary=summary,
+            metrics=validation.metrics | {"scores": scores},
+        )
 
     @cached_property
-    def _original_score(self) -> float:
+    def _teacher_score(self) -> float:
         return float(self._teacher.validate(TensorBoardLogger(None, Summary()), 0).score)

@@ -1,4 +1,4 @@
-"""Going on with a run, and making sure that it is the same run."""
+"""Resuming a run, and making sure that it is the same run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -54,7 +54,10 @@ def resume_point(request: TrainRequest, processes: int) -> tuple[Experiment, Che
 def require_same_data(
     folder: Path, split: Mapping[str, list[str]], fingerprints: Mapping[str, str]
 ) -> None:
-    """On other data, validation might score what was trained on, or compare unlike scores."""
+    """Raise unless the splits and their files are those that the run started with.
+
+    On other data, validation might score what was trained on, or compare unlike scores.
+    """
     before = read_record(folder / SPLIT, _DELETE) or split
     if not all(isinstance(own, list) and {*map(type, own)} <= {str} for own in before.values()):
         raise PointmillError(f"{folder / SPLIT}: damaged. {_DELETE}")
@@ -126,7 +129,7 @@ def _require_something_to_gain(folder: Path, last: Checkpoint) -> None:
 
 
 def _refitted(checkpoint: Checkpoint, experiment: Experiment) -> Checkpoint:
-    """A run that is given another time has done another share of it."""
+    """The checkpoint, with its progress measured against any new time budget."""
     seconds, progress = experiment.training.time, checkpoint.training["progress"]
     if seconds is None or seconds == checkpoint.experiment["training"]["time"]:
         return checkpoint
@@ -148,7 +151,7 @@ def _length(experiment: Experiment) -> str:
 
 
 def _first_change(before: Mapping[str, Sequence[str]], now: Mapping[str, Sequence[str]]) -> str:
-    """How two splits differ, in a few words; empty if they do not."""
+    """How two sets of splits differ, in a few words; empty if they do not."""
     for split in dict.fromkeys([*now, *before]):
         old, new = set(before.get(split, ())), set(now.get(split, ()))
         if odd := old ^ new:

@@ -1,4 +1,4 @@
-"""The layout of a run folder."""
+"""The run folder: its layout, its records and its lock."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -50,7 +50,7 @@ class Run:
 
 @dataclass(frozen=True)
 class TrainRequest:
-    """What a user asked for."""
+    """A training run as the user asked for it."""
 
     settings: Tree  # as they were given, without defaults
     folder: Path
@@ -62,7 +62,10 @@ class TrainRequest:
 
 
 def best_checkpoint(folder: Path) -> Path:
-    """A run that stopped before its first validation has only a last one."""
+    """The path of a run's best checkpoint.
+
+    A run that stopped before its first validation has only a last one.
+    """
     return folder / (LAST if (folder / LAST).exists() and not (folder / BEST).exists() else BEST)
 
 
@@ -73,7 +76,7 @@ def write_records(
     fingerprints: Mapping[str, str],
     afresh: bool,
 ) -> None:
-    """Save the settings, the names of the samples in each split, and what marks their files."""
+    """Save the settings, the names of the samples in each split, and their files' fingerprints."""
     folder, config = request.folder, Tree.of(experiment)
     config.training.stop_at = None  # it belongs to one command, not to the run
     texts = {
@@ -119,7 +122,10 @@ def require_free(folder: Path, overwrite: bool = False, resume: bool = False) ->
 
 
 def is_run(folder: Path) -> bool:
-    """Other tools have files named split.json and config.yaml too."""
+    """Whether the folder holds a run of ours.
+
+    Other tools have files named split.json and config.yaml too.
+    """
     if (folder / SPLIT).exists():
         with suppress(OSError):
             if (folder / MODEL / PROBE).exists() or b"\ndata_wrapper:" in (

@@ -1,4 +1,4 @@
-"""What a task gives the pipelines, which know no task themselves."""
+"""What a task gives the training code, which knows no task itself."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ N = TypeVar("N", bound=TaskNetwork)
 
 @dataclass(frozen=True)
 class Demo:
+    """The scores and files that a demo ends with."""
+
     evaluation: Any
     result: Path  # for one of the test files
     picture: Path
@@ -34,7 +36,10 @@ class Demo:
 
 @dataclass(frozen=True)
 class Probes:
-    """Simulated inputs, so that a bundle gives away none of the data that it was trained on."""
+    """The inputs on which an exported graph is checked.
+
+    They are simulated, so that a bundle gives away none of the data that it was trained on.
+    """
 
     small: Arrays  # which the bundle keeps
     larger: Arrays  # along every free axis
@@ -76,6 +81,7 @@ TaskTraining = TrainingRecipe[Any, Any, Any]  # as code that serves every task s
 
 
 def get_training(task: str) -> TaskTraining:
+    """The training part of the task with this name."""
     if task not in TASKS:
         raise ModelError(f"This pointmill cannot train or export for {task!r}. Upgrade it.")
     return get_task(task).load_training()

@@ -18,7 +18,10 @@ _POINT_SIZE = 0.004  # of a cloud's width
 
 
 def _open_writer(folder: Path, purge: int | None) -> Any:
-    """With its marker `notf`, TensorBoard does not load TensorFlow, which is slow and loud."""
+    """Open a `SummaryWriter` without loading TensorFlow, which is slow and loud.
+
+    TensorBoard leaves it alone if it finds the marker module `notf`.
+    """
     sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
     from torch.utils.tensorboard import SummaryWriter
 
@@ -26,7 +29,7 @@ def _open_writer(folder: Path, purge: int | None) -> Any:
 
 
 def _restrict(folder: Path, sources: Sequence[Path]) -> None:
-    """TensorBoard makes its own files, so the folder keeps out those whom a source keeps out."""
+    """Make the folder no more open than the sources, since TensorBoard makes its own files."""
     with atomic_file(model := folder / ".mode", no_more_open_than=sources, sync=False):
         pass
     readers = model.stat().st_mode & 0o044
@@ -36,7 +39,11 @@ def _restrict(folder: Path, sources: Sequence[Path]) -> None:
 
 
 class TensorBoardLogger:
-    """With no folder, it writes nothing."""
+    """Writes scalars, clouds and pictures for TensorBoard. With no folder, it writes nothing.
+
+    Whatever an interrupted run logged beyond `after_step` is hidden. Logs that have clouds are
+    no more open than the `sources` of those.
+    """
 
     def __init__(
         self,
@@ -45,10 +52,6 @@ class TensorBoardLogger:
         after_step: int = 0,
         sources: Sequence[Path] = (),
     ) -> None:
-        """Whatever an interrupted run logged beyond `after_step` is hidden.
-
-        Logs that have clouds are no more open than the `sources` of those.
-        """
         if folder and summary.record_for:
             _restrict(folder, sources)
         purge = after_step + 1 if after_step else None
@@ -61,11 +64,11 @@ class TensorBoardLogger:
 
     def wants(self, stage: str, recorded: int) -> bool:
         """Whether to give it another cloud of `train`, `valid` or `test`."""
-        room = recorded < (self._summary.max_outputs or np.inf)
-        return bool(self._writer) and stage in self._summary.record_for and room
+        has_room = recorded < (self._summary.max_outputs or np.inf)
+        return bool(self._writer) and stage in self._summary.record_for and has_room
 
     def cloud(self, tag: str, xyz: np.ndarray, colours: np.ndarray, step: int) -> None:
-        """For the Mesh tab, which has y up and works in float32. `colours` are N x 3 bytes."""
+        """Log a cloud to the Mesh tab, which is y-up and float32. `colours` are N x 3 bytes."""
         if not (self._writer and len(xyz)):
             return
         picked = np.random.default_rng(0).permutation(len(xyz))[: self._summary.max_pts]

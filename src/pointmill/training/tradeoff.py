@@ -21,7 +21,7 @@ _MOST_LOST = 1.0  # points of the validation score
 
 
 def record_tradeoff(original: Path, quantized: Path) -> None:
-    """In the int8 bundle's metrics, as `quantization`."""
+    """Compare score, size and speed, and save that as the int8 bundle's metric `quantization`."""
     artifacts = [Artifact.open(path) for path in (original, quantized)]
     bundles = [artifact.require_bundle() for artifact in artifacts]
     log.info("Timing both models")

@@ -28,7 +28,7 @@ from pointmill.training.module import TrainingModule, Validation
 from pointmill.training.optimizer import Optimizer
 from pointmill.training.tensorboard import TensorBoardLogger
 
-# Late, because while the rate is high a small validation set would crown a lucky step.
+# Late, because while the learning rate is high a small validation set would crown a lucky step.
 VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
 _MOST_SECONDS_UNSAVED = 120
 _LOG_EVERY = 10  # steps
@@ -37,6 +37,8 @@ _NORM_MOMENTUM = WarmupCosine(learning_rate=0.1)
 
 @dataclass(frozen=True)
 class Phase:
+    """One stage of a run, with its own data: `warmup`, `pretrain` or `train`."""
+
     name: str
     loader: DataLoader[Any]
     fraction: float  # of the run
@@ -44,6 +46,8 @@ class Phase:
 
 @dataclass(frozen=True)
 class OutputPaths:
+    """Where the trainer writes its checkpoints and logs."""
+
     best: Path
     last: Path
     logs: Path
@@ -52,13 +56,18 @@ class OutputPaths:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a call of the trainer ended."""
+
     steps: int
     interrupted: bool
     checkpoint: Path  # with the best weights
 
 
 class Trainer:
-    """All ranks take the same turns, since the first decides whatever depends on a clock."""
+    """Runs the training loop, validates, and saves checkpoints.
+
+    All ranks take the same branches, since rank 0 decides whatever depends on a clock.
+    """
 
     def __init__(
         self,
@@ -81,7 +90,10 @@ class Trainer:
     def fit(
         self, phases: Sequence[Phase], budget: Budget, validate_at: Sequence[float] = VALIDATE_AT
     ) -> Outcome:
-        """Train until the budget is spent or a stop is asked for. `validate_at` has shares."""
+        """Train until the budget is spent or a stop is asked for.
+
+        `validate_at` has fractions of the run.
+        """
         progress, settings, dist = self.progress, self._settings, self._dist
         progress.share, stopping = budget.fraction_at_start(), False
         network = dist.data_parallel(self._module.network)
@@ -158,7 +170,7 @@ class Trainer:
         self.progress.history.setdefault(tag, []).append([self.progress.step, float(value)])
 
     def _batches(self, phases: Sequence[Phase]) -> Iterator[tuple[Any, int]]:
-        """With the epoch of each, counted within its phase. Every phase gets a step."""
+        """Yield each batch with its epoch, counted within its phase. Every phase gets a step."""
         taken, ends = self.progress.taken, accumulate(phase.fraction for phase in phases)
         for index, (phase, end) in enumerate(zip(phases, ends, strict=True)):
             if any(later.name in taken for later in phases[index + 1 :]):
@@ -171,7 +183,10 @@ class Trainer:
                 yield next(stream), (taken[phase.name] - 1) // len(phase.loader)
 
     def _backward(self, network: nn.Module, batch: Any) -> float:
-        """Randomness in the network, such as dropout, depends on the step and the rank alone."""
+        """Compute the gradients of a batch, and return its loss.
+
+        Randomness in the network, such as dropout, depends on the step and the rank alone.
+        """
         progress, device = self.progress, self._dist.device
         keys = [self._settings.seed, progress.step, self._dist.ranks.rank]
         seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
@@ -186,7 +201,7 @@ class Trainer:
         return loss.item()
 
     def _synchronize(self, loss: float, stop: bool, budget: Budget) -> list[float]:
-        """The mean loss, whether any rank must stop, the share done, and whether a save is due."""
+        """The mean loss, whether any rank must stop, the fraction done, and if a save is due."""
         ranks, by_clock = self._dist.ranks, [0.0, 0.0]
         if ranks.shard == 0:
             unsaved = time.monotonic() - self._saved
@@ -213,7 +228,10 @@ class Trainer:
         return steps is not None and self.progress.step % steps == 0
 
     def _validate(self, logger: TensorBoardLogger, planned: bool) -> bool:
-        """Whether these are the best weights so far. An interruption leaves no mark on the run."""
+        """Validate and save. Returns whether these are the best weights so far.
+
+        A validation that was not `planned`, as on an interruption, leaves no mark on the run.
+        """
         progress, network = self.progress, self._module.network
         self._dist.broadcast_buffers(network)
         network.eval()
@@ -248,7 +266,10 @@ class Trainer:
 
 
 def _set_norm_momentum(network: nn.Module, moment: Moment) -> None:
-    """As the weights stop moving, BatchNorm can average over more of the small, uneven batches."""
+    """Lower BatchNorm's momentum as training goes on.
+
+    As the weights stop moving, BatchNorm can average over more of the small, uneven batches.
+    """
     momentum = min(max(_NORM_MOMENTUM.rate(moment), 10 / (moment.step + 1), 0.005), 0.1)
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -257,7 +278,7 @@ def _set_norm_momentum(network: nn.Module, moment: Moment) -> None:
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM sets the event, so that the step finishes. A second Ctrl-C interrupts."""
+    """An event that Ctrl-C or SIGTERM sets, so that the step finishes. A second Ctrl-C raises."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop

@@ -1,4 +1,4 @@
-"""Trained networks from a bundle, a run or a checkpoint."""
+"""Building networks: new ones, or trained ones from a bundle, a run or a checkpoint."""
 
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ def build_network(spec: Any, seed: int = 0) -> TaskNetwork:
 
 
 def load_network(path: Path) -> TaskNetwork:
+    """The trained network of a bundle, a run or a checkpoint."""
     if "://" in str(path) or str(path).startswith(("http:/", "https:/")):
         raise ModelError(f"{path}: pointmill downloads nothing. Give a bundle or a run on disk.")
     if find_bundle(path):
@@ -44,7 +45,7 @@ def load_network(path: Path) -> TaskNetwork:
 
 
 def new_network(spec: Any, seed: int = 0) -> TaskNetwork:
-    """An untrained one. Its weights are counted before any memory is taken for them."""
+    """An untrained network. Its weights are counted before any memory is taken for them."""
     with torch.device("meta"):
         count = sum(weights.numel() for weights in _network_class(spec)(spec).parameters())
     if count > MOST_WEIGHTS:
@@ -58,6 +59,7 @@ def new_network(spec: Any, seed: int = 0) -> TaskNetwork:
 def restore_network(
     task: str, spec: dict[str, Any], weights: dict[str, torch.Tensor], owner: Path
 ) -> TaskNetwork:
+    """The network of a stored spec and weights, in evaluation mode. Errors name `owner`."""
     try:
         network = new_network(get_task(task).spec.model_validate(spec))
         network.load_state_dict(weights)

@@ -153,6 +153,7 @@ def _decide_start(
 
 
 def _require_fit(asked: Experiment, pretrained: TaskNetwork | None) -> None:
+    """Raise unless the run can start from this model, or from none."""
     if pretrained and asked.task != pretrained.spec.TASK:
         raise PointmillError(
             f"The model to start from is for {pretrained.spec.TASK}, and the data for "
@@ -243,7 +244,7 @@ def write_report(
 def _warn_if_undertrained(
     request: TrainRequest, experiment: Experiment, steps: int, fine_tuned: bool
 ) -> None:
-    """A run by the clock gets as many steps as the machine has time for, which may be too few."""
+    """Warn if a timed run had too few steps, as it may on a slow or busy machine."""
     fewest = _FEWEST_FINE_TUNING_STEPS if fine_tuned else _FEWEST_STEPS
     if experiment.training.time and not experiment.quantization and steps < fewest:
         log.warning(
@@ -255,6 +256,7 @@ def _warn_if_undertrained(
 
 
 def _resume_command(request: TrainRequest, experiment: Experiment, *options: object) -> str:
+    """The command that goes on with the run, ready to be pasted."""
     start: list[object] = ["train", request.folder / CONFIG]
     if experiment.quantization:
         start = ["quantize", experiment.training.init]

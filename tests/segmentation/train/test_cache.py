@@ -48,9 +48,9 @@ def entries():
 
 
 def test_training_sees_what_prediction_sees(tile, pool):
-    survey = TiledCloud(SPEC, 200, margin=0)
-    sum(survey.load(open_cloud(tile).chunks(fields_to_read(SPEC), 1), (), pool, 1))
-    direct, cached = survey.patch((0, 0))[0], prepare(Part(open_cloud(tile)), pool).read((0, 0), 11)
+    tiled = TiledCloud(SPEC, 200, margin=0)
+    sum(tiled.load(open_cloud(tile).chunks(fields_to_read(SPEC), 1), (), pool, 1))
+    direct, cached = tiled.patch((0, 0))[0], prepare(Part(open_cloud(tile)), pool).read((0, 0), 11)
 
     def table(patch):
         rows = np.column_stack([patch.xyz - patch.xyz.min(axis=0), patch.fields.T, patch.heights.T])

@@ -18,6 +18,7 @@ _CROP_METRES, _CELL_VOXELS = 50, 16  # the square from which the nearest points 
 
 
 def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Translation:
+    """Translate an Open3D-ML config into our settings."""
     t = Translation("Open3D-ML", document)
     detects = str(t.document.at("model.name")) in DETECTORS
     usual = "ObjectDetection" if detects else "SemanticSegmentation"

@@ -1,4 +1,4 @@
-"""Scoring a detector in PyTorch, with the code that `predict` runs."""
+"""The `ObjectDetection` pipeline. It scores in PyTorch, with the code that `predict` runs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,9 +32,12 @@ def score_datasets(
     *,
     overwrite: bool,
 ) -> BoxEvaluation:
-    """Several datasets are pooled if all of them have a camera, or none does."""
+    """Score a detector on datasets, and save its boxes in any folder `out`.
+
+    Several datasets are pooled if all of them have a camera, or none does.
+    """
     places = [(dataset, index) for _, dataset in datasets for index in range(len(dataset))]
-    mine = range(dist.ranks.shard, len(places), dist.ranks.size)
+    shard = range(dist.ranks.shard, len(places), dist.ranks.size)
 
     def sample(index: int) -> dict[str, Any]:
         bar.advance(1)
@@ -47,14 +50,14 @@ def score_datasets(
             f"{out}: frames of one name would share a result. Test each set alone."
         )
     network.to(dist.device).eval()
-    with meter("Testing", len(mine)) as bar:
-        attempts = list(
-            predict_frames(network, map(sample, mine), dist, logger, "test", 0).values()
+    with meter("Testing", len(shard)) as bar:
+        predictions = list(
+            predict_frames(network, map(sample, shard), dist, logger, "test", 0).values()
         )
     if out and dist.is_main:
-        for attempt, output in zip(attempts, outputs, strict=True):
-            attempt.save(output)
-    evaluation = BoxEvaluation.of(attempts, network.spec.classes)
+        for prediction, output in zip(predictions, outputs, strict=True):
+            prediction.save(output)
+    evaluation = BoxEvaluation.of(predictions, network.spec.classes)
     for name, curve in evaluation.headlines.items():
         if curve.ap is not None:
             log.info("%s: 3D AP %.1f over %d objects", name, curve.ap, curve.objects)
@@ -66,13 +69,15 @@ _CAR = (3.9, 1.6, 1.56, -1.0)
 
 
 class ObjectDetection(TaskPipeline):
+    """Trains, tests and runs a detector, as Open3D-ML's pipeline of this name does."""
+
     _TASK, _OPEN3D_NAME = "detection", "ObjectDetection"
 
     def _score(self, *arguments: Any) -> Any:
         return score_datasets(*arguments, overwrite=bool(self.cfg.at("overwrite")))
 
     def run_inference(self, data: Mapping[str, Any]) -> list[Box]:
-        """For `point` (N x 3, or N x 4 with intensity) and any `feat`; the best comes first."""
+        """Detect boxes in `point` (N x 3, or N x 4 with intensity) and any `feat`, best first."""
         given = {key: data[key] for key in data if key not in ("boxes", "names", "bounding_boxes")}
         scan = scan_of(as_cloud(given, "The data"))
         network = self._network().to(self.device).eval()

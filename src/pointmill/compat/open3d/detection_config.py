@@ -19,6 +19,7 @@ _KEYS = {
 
 
 def detector(t: Translation) -> None:
+    """Translate the settings of a PointPillars model."""
     t.put("task", "detection")
     if not t.has("network", t.document.at("model.name", "CenterPoint"), list(DETECTORS)):
         return

@@ -1,4 +1,4 @@
-"""Training and testing, as Open3D-ML's pipelines offer them, for any of our tasks."""
+"""The base classes of the pipelines, which train and test as Open3D-ML's do."""
 
 import math
 import os
@@ -42,7 +42,10 @@ _TRAINED_WITH: WeakKeyDictionary[TaskNetwork, Tree] = WeakKeyDictionary()
 
 
 class BasePipeline(ABC):
-    """`model` and `dataset` are objects, or mappings that name them. Making one writes nothing."""
+    """The abstract pipeline, as in Open3D-ML.
+
+    `model` and `dataset` are objects, or mappings that name them. Making one writes nothing.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,9 @@ class BasePipeline(ABC):
 
 
 class TaskPipeline(BasePipeline):
-    """`model` may also be the path of a bundle, run or checkpoint, and `dataset` that of a folder.
+    """Training and testing for any of our tasks.
+
+    `model` may also be the path of a bundle, run or checkpoint, and `dataset` that of a folder.
 
     After `run_train`, `model` is the trained network, and `run` the run on disk.
     """
@@ -107,7 +112,7 @@ class TaskPipeline(BasePipeline):
     _trained_with: Tree | None = None  # with the split that training chose
 
     def run_train(self) -> run_folder.Run:
-        """In a new folder under `cfg.logs_dir` or, with the setting `resume`, in the latest."""
+        """Train in a new folder under `cfg.logs_dir` or, with the setting `resume`, the latest."""
         began, resume = time.monotonic(), bool(self.cfg.at("resume"))
         if self.dataset is None:
             raise PointmillError("The pipeline has no dataset to train on. Give it one.")
@@ -187,7 +192,7 @@ class TaskPipeline(BasePipeline):
 
     @contextmanager
     def _datasets(self) -> Iterator[Tree]:
-        """The request, while a dataset that was given as an object can be found by its name."""
+        """Give the request, while a dataset that was given as an object is in the registry."""
         dataset = self.dataset
         with DATASET_REGISTRY.lending(name := f"Given{type(dataset).__name__}", self._split_of):
             if isinstance(dataset, str | os.PathLike):
@@ -222,7 +227,11 @@ class TaskPipeline(BasePipeline):
         return read_request(document, ours | self.cfg.at("settings", {}), DATASET_REGISTRY.names())
 
     def _split_of(self, cfg: Any, split: str) -> Sequence[Any]:
-        """Through `get_split`, as Open3D-ML's datasets have it. Else the last samples validate."""
+        """A split of a dataset that was given as an object.
+
+        It comes from `get_split`, as Open3D-ML's datasets have it. Otherwise the last samples
+        validate.
+        """
         if hasattr(self.dataset, "get_split"):
             part = self.dataset.get_split(_OPEN3D_SPLITS.get(split, "training"))
             return _Samples(part.get_data, range(len(part)))
@@ -243,7 +252,7 @@ def _name_of(thing: Any, own: str | None = None) -> str:
 
 
 def _settings_of_run(model: Path) -> Tree | None:
-    """For a run, or for the bundle or a checkpoint in one."""
+    """The saved settings of a run, given its folder or its bundle or a checkpoint in it."""
     folders = [model, *model.absolute().parents[:2]]
     run = next(
         (f for f in folders if run_folder.is_run(f) and (f / run_folder.CONFIG).is_file()), None

@@ -1,4 +1,4 @@
-"""Scoring a network in PyTorch on whole clouds, with the code that `predict` runs."""
+"""The `SemanticSegmentation` pipeline. It scores in PyTorch, with the code that `predict` runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -48,24 +48,24 @@ class StripInference(TiledInference):
     @contextmanager
     def classify(self, source: Source, *args: Any, **options: Any) -> Iterator[Classification]:
         def narrowed(answers: Iterator[ChunkPrediction]) -> Iterator[ChunkPrediction]:
-            for answer, chunk in zip(answers, source.chunks((), 1), strict=True):
-                east = chunk.xyz[answer.classified, 0] >= self.west
-                yield replace(answer, classified=answer.classified[east])
+            for prediction, chunk in zip(answers, source.chunks((), 1), strict=True):
+                east = chunk.xyz[prediction.classified, 0] >= self.west
+                yield replace(prediction, classified=prediction.classified[east])
 
         with super().classify(source, *args, **options) as whole:
             yield whole if self.west is None else replace(whole, answers=narrowed(whole.answers))
 
 
 @contextmanager
-def labelling(
+def _inference_for(
     network: TaskNetwork, device: torch.device, threads: int, keep: tuple[int, ...]
 ) -> Iterator[StripInference]:
     network.to(device).eval()
-    labeller = StripInference(
+    inference = StripInference(
         network.spec, network.run, Options(threads=threads, keep=Keep(keep, usual=False))
     )
-    with single_threaded_operators(), labeller.pool:
-        yield labeller
+    with single_threaded_operators(), inference.pool:
+        yield inference
 
 
 def score_datasets(
@@ -78,7 +78,9 @@ def score_datasets(
     strips: bool,
     overwrite: bool,
 ) -> Evaluation:
-    """Each cloud goes to one rank. A code that may be one of several classes is not scored.
+    """Score a network on whole clouds, and save them classified in any folder `out`.
+
+    Each cloud goes to one rank. A code that may be one of several classes is not scored.
 
     With `strips`, the network was trained on the rest of any file that is split.
     """
@@ -87,11 +89,11 @@ def score_datasets(
     for entry, dataset in datasets:
         members = classes.members(entry.classes)
         keep = entry.unwanted_noise(classes)
-        with labelling(network, dist.device, dist.ranks.threads, keep) as labeller:
-            mine = list(_reports(labeller, entry, dataset, dist, out, strips, overwrite))
+        with _inference_for(network, dist.device, dist.ranks.threads, keep) as inference:
+            mine = list(_reports(inference, entry, dataset, dist, out, strips, overwrite))
             for number in range(len(dataset)):
                 if logger.wants("test", number):
-                    _show(labeller, sample_of(dataset, number, entry.hints).file, logger, number)
+                    _show(inference, sample_of(dataset, number, entry.hints).file, logger, number)
         sure = np.flatnonzero(members.sum(axis=1) == 1)
         for report in sorted(
             (r for own in dist.all_gather(mine) for r in own), key=lambda r: r.input
@@ -114,7 +116,7 @@ def score_datasets(
 
 
 def _reports(
-    labeller: StripInference,
+    inference: StripInference,
     entry: DatasetEntry,
     dataset: Any,
     dist: DistributedContext,
@@ -122,36 +124,40 @@ def _reports(
     strips: bool,
     overwrite: bool,
 ) -> Iterator[FileReport]:
-    """Files lend each other context, as in `predict`. Clouds in memory are taken one by one."""
+    """Classify this rank's clouds, and yield a report for each.
+
+    Neighbouring files are read with a buffer, as in `predict`. Clouds in memory are taken one by
+    one.
+    """
     in_memory = isinstance(sample_of(dataset, 0, entry.hints).file.reader, MemoryReader)
     parts = [] if in_memory else [sample_of(dataset, i, entry.hints) for i in range(len(dataset))]
     files = [part.file for part in parts]
     targets = out and _targets(files, len(dataset), out, overwrite)
-    places = find_places(files, labeller.spec)
+    places = find_places(files, inference.spec)
     mine = range(dist.ranks.shard, len(dataset), dist.ranks.size)
     with (
-        closing(HaloCache(labeller, places, [files[i].path for i in mine if files])) as lender,
+        closing(HaloCache(inference, places, [files[i].path for i in mine if files])) as halo_cache,
         meter("Testing", len(mine)) as bar,
     ):
         for index in mine:
             part = sample_of(dataset, index, entry.hints) if in_memory else parts[index]
-            file, labeller.west = part.file, None
+            file, inference.west = part.file, None
             if strips and part.start:
-                skip, threads = entry.unwanted_noise(labeller.spec.scheme), labeller.threads
+                skip, threads = entry.unwanted_noise(inference.spec.scheme), inference.threads
                 prepared = prepare(
-                    part, labeller.spec, skip, labeller.pool, threads, lambda _: None
+                    part, inference.spec, skip, inference.pool, threads, lambda _: None
                 )
-                labeller.west = prepared.west
-            place = places.get(file.path) or find_places([file], labeller.spec)[file.path]
-            loans = lender.loans(None if in_memory else file.path, lambda _: None)
+                inference.west = prepared.west
+            place = places.get(file.path) or find_places([file], inference.spec)[file.path]
+            halos = halo_cache.loans(None if in_memory else file.path, lambda _: None)
             job = Job(place, targets[index] if targets else None)
-            yield run_job(labeller, job, loans, lambda _: None)
+            yield run_job(inference, job, halos, lambda _: None)
             bar.advance(1)
-    labeller.west = None
+    inference.west = None
 
 
 def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) -> list[Output]:
-    """Claimed before any work. With no `files`, the clouds are in memory, and are numbered."""
+    """Claim the outputs before any work. With no `files`, clouds in memory are numbered."""
     if not files:
         return [Output.claim(out / f"{n:06}.ply", overwrite=overwrite) for n in range(count)]
     claims, targets = Claims(file.path for file in files), []
@@ -161,27 +167,36 @@ def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) ->
     return targets
 
 
-def _show(labeller: TiledInference, source: Source, logger: TensorBoardLogger, number: int) -> None:
-    """The first chunk stands for a large cloud."""
+def _show(
+    inference: TiledInference, source: Source, logger: TensorBoardLogger, number: int
+) -> None:
+    """Log a cloud's true and predicted classes. The first chunk stands for a large cloud."""
     cloud = next(source.chunks(source.fields, 1))
     cloud = cloud[finite_points(cloud.xyz)]
-    scores = labeller.scores(Source(MemoryReader(cloud), Hints()))
-    classes = labeller.spec.scheme
+    scores = inference.scores(Source(MemoryReader(cloud), Hints()))
+    classes = inference.spec.scheme
     predicted = classes.written[scores.argmax(axis=1)]
     for kind, codes in (("truth", class_codes(cloud)), ("prediction", predicted)):
         logger.cloud(f"test/{number}/{kind}", cloud.xyz, colours_of(codes, classes), 0)
 
 
 class SemanticSegmentation(TaskPipeline):
+    """Trains, tests and runs a segmentation network, as Open3D-ML's pipeline of this name does."""
+
     _TASK, _OPEN3D_NAME = "segmentation", "SemanticSegmentation"
 
     def run_inference(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """For `point` (N x 3) and any `feat`, `predict_scores` (N x classes) and its argmax."""
+        """Classify `point` (N x 3) with any `feat`.
+
+        The result has `predict_scores` (N x classes) and their argmax, `predict_labels`.
+        """
         unlabelled = {key: value for key, value in data.items() if key != "label"}
         source = Source(MemoryReader(as_cloud(unlabelled, "The data")), Hints())
-        with labelling(self._network(), self.device, self._ranks.threads, keep=()) as labeller:
-            labeller.check(source)
-            scores = labeller.scores(source)
+        with _inference_for(
+            self._network(), self.device, self._ranks.threads, keep=()
+        ) as inference:
+            inference.check(source)
+            scores = inference.scores(source)
         return {"predict_labels": scores.argmax(axis=1), "predict_scores": scores}
 
     def _score(self, *arguments: Any) -> Any:

@@ -13,7 +13,10 @@ from pointmill.formats.boxes.plain import read_boxes
 
 
 class BoxFolder:
-    """Its splits are folders, or lists in `ImageSets`, or else it is split in order of name."""
+    """A folder of clouds, each with a file of boxes.
+
+    Its splits are folders, or lists in `ImageSets`, or else it is split in order of name.
+    """
 
     name, task = "BoxFolder", "detection"
 

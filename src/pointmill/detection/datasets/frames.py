@@ -38,6 +38,8 @@ class BoxFilter(Protocol):
 
 @dataclass(frozen=True)
 class Frame:
+    """One scan with its true boxes. The points are read only when `cloud` is called."""
+
     name: str
     cloud: Callable[[], PointCloud]  # in metres
     boxes: Boxes
@@ -48,10 +50,11 @@ class Frame:
     scored: BoxFilter | None = None  # by default, all are
 
     def without_cloud(self) -> "Frame":
-        """In this form it can pass between processes."""
+        """The frame without its points, in which form it can pass between processes."""
         return replace(self, cloud=_no_points)
 
     def require_known(self, known: Collection[str]) -> None:
+        """Raise if the box file has a name that is not among `known`, in any letter case."""
         if self.box_file is None:
             return
         folded = {name.casefold() for name in known}
@@ -64,7 +67,10 @@ class Frame:
 
 
 def frame_of(dataset: Any, index: int) -> Frame:
-    """A dataset may also give a mapping of `point`, any `feat`, and `boxes`."""
+    """A dataset's sample as a `Frame`.
+
+    A dataset may also give a mapping of `point`, any `feat`, and `boxes`.
+    """
     if isinstance(sample := dataset[index], Frame):
         return sample
     name = f"{type(dataset).__name__}[{index}]"
@@ -79,7 +85,10 @@ def frame_of(dataset: Any, index: int) -> Frame:
 
 
 def open_scan(path: Path, hints: Hints) -> Source:
-    """Bare rows have no header, so an empty `.bin` is a scan with no points."""
+    """Open a scan's file.
+
+    Bare rows have no header, so an empty `.bin` is a scan with no points.
+    """
     if path.suffix.lower() == ".bin" and path.is_file() and not path.stat().st_size:
         log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
         nothing = PointCloud(np.empty((0, 3)), {"intensity": np.empty(0)})
@@ -93,14 +102,17 @@ def read_scan(path: Path, hints: Hints) -> PointCloud:
 
 
 def whole(source: Source) -> PointCloud:
-    """With the fields that a detector uses."""
+    """Read all points, with the fields that a detector uses."""
     names: list[str] = [name for name in ("intensity", "time_lag") if name in source.fields]
     cloud = joined(source.chunks(names, 1))
     return PointCloud(cloud.xyz, {name: cloud.fields[name] for name in names})
 
 
 def split_items(split: str, items: Sequence[T], config: DatasetConfig) -> Sequence[T]:
-    """The split's part of frames that have none. The last validate, as neighbours look alike."""
+    """The split's part of frames that come with no split.
+
+    The last ones validate, since neighbours look alike.
+    """
     if not config.shared:
         return items
     if len(items) == 1 and split in PHASES:

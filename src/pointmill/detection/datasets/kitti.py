@@ -26,7 +26,10 @@ class _Options(Settings):
 
 
 class KITTI:
-    """Scans are cut to the camera's view, since nothing else is labelled."""
+    """The labelled frames of a KITTI split.
+
+    Scans are cut to the camera's view, since nothing else is labelled.
+    """
 
     name, task, usual_classes = "KITTI", "detection", SCORED
     defaults: ClassVar = {"data": {"range": [0, -40.96, -3, 71.68, 40.96, 1]}}
@@ -83,5 +86,5 @@ class KITTI:
         return Frame(name, cloud, camera.boxes(objects), None, camera, objects, path)
 
     def objects(self, index: int) -> Objects:
-        """Scoring a folder of results needs nothing else."""
+        """A frame's labels as the camera has them, which is all that scoring results needs."""
         return Objects.read(self._folder / LABELS / f"{self.names[index]}.txt", self._types)

@@ -77,7 +77,7 @@ class _DevkitFilter:
 
 
 class NuScenes:
-    """Its frame is the lidar's, in which y is forward."""
+    """The keyframes of a nuScenes split, in the lidar's coordinates, where y is forward."""
 
     name = "NuScenes"
     task = "detection"

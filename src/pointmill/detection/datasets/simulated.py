@@ -1,4 +1,4 @@
-"""Made-up streets, as a lidar on the roof of a car sees them ahead."""
+"""Simulated streets, as a lidar on the roof of a car sees them ahead."""
 
 from typing import Any, ClassVar
 
@@ -34,7 +34,7 @@ class _Options(Settings):
 
 
 class SimulatedDrives:
-    """Each split has scenes of its own."""
+    """Simulated scans with cars and pedestrians. Each split has scenes of its own."""
 
     task = "detection"
     defaults: ClassVar = {"data": {"range": [0, -25.6, -3, 40.96, 25.6, 1]}}

@@ -19,6 +19,8 @@ _FEWEST_POINTS = 2
 
 @dataclass(frozen=True)
 class Scene:
+    """A scan, with the values (M x 7) and the class numbers of its boxes."""
+
     scan: np.ndarray
     values: np.ndarray
     classes: np.ndarray  # `IGNORED` for a box that is neither an object nor background
@@ -30,25 +32,27 @@ class Scene:
 
     @property
     def counts(self) -> np.ndarray:
-        """The points inside each box."""
+        """The number of points inside each box."""
         inside = box_of_points(self.scan, self.values)
         return np.bincount(inside[inside >= 0], minlength=len(self.values))
 
     def around(self, middle: np.ndarray, reach: float) -> "Scene":
+        """The points and boxes within `reach` of `middle`, in plan."""
         near = (self.scan[:, 0] - middle[0]) ** 2 + (self.scan[:, 1] - middle[1]) ** 2 < reach**2
         kept = np.hypot(*(self.values[:, :2] - middle).T) < reach + self.values[:, 3] / 2
         return Scene(self.scan[near], self.values[kept], self.classes[kept])
 
-    def without_the_unseen(self) -> "Scene":
+    def ignoring_sparse_boxes(self) -> "Scene":
         return replace(self, classes=np.where(self.counts < _FEWEST_POINTS, IGNORED, self.classes))
 
 
 def surroundings(values: np.ndarray) -> np.ndarray:
+    """The boxes, grown to take in what is just around them."""
     return np.asarray(values + _SURROUNDINGS)
 
 
 def vary_objects(scene: Scene, settings: BoxAugmentation, rng: Rng) -> Scene:
-    """Each is stretched from its base, turned and moved, unless it would then touch another."""
+    """Stretch each object from its base, turn it and move it, unless it would touch another."""
     old, count = scene.values, len(scene.values)
     new = old.copy()
     new[:, 3:6] *= 1 + rng.uniform(-1, 1, (count, 3)) * settings.object_scale * [1.5, 1, 1]
@@ -72,7 +76,7 @@ def vary_objects(scene: Scene, settings: BoxAugmentation, rng: Rng) -> Scene:
 def vary_scene(
     scene: Scene, spot: np.ndarray, settings: BoxAugmentation, rng: Rng
 ) -> tuple[Scene, np.ndarray]:
-    """With where `spot`, an x and y, has gone."""
+    """Mirror, turn, scale, shift and thin the scene. Also returns where `spot` (x, y) has gone."""
     flips = np.where((rng.random(2) < 0.5) & [settings.reverse, settings.mirror], -1, 1)
     turn = rng.uniform(-1, 1) * settings.turn
     scale = 1 + rng.uniform(-1, 1) * settings.scale

@@ -21,7 +21,10 @@ def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class PillarEncoder(nn.Module):
-    """A layer before the last gives half its width; the maximum over the pillar is the rest."""
+    """Encodes the points of each pillar as one vector.
+
+    A layer before the last gives half its width; the maximum over the pillar is the rest.
+    """
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
@@ -40,7 +43,10 @@ class PillarEncoder(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Each level is brought to the head's stride, and all are stacked."""
+    """The 2D backbone and its neck.
+
+    Each level is brought to the head's stride, and all are stacked.
+    """
 
     def __init__(self, size: Detector) -> None:
         super().__init__()

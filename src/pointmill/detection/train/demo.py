@@ -1,4 +1,4 @@
-"""The whole job on simulated drives."""
+"""The detection demo: the whole job on simulated drives."""
 
 from pathlib import Path
 

@@ -20,6 +20,8 @@ _POINT_WIDTHS, _BOX_WIDTH = (32, 64, 128), 192
 
 
 class Refiner(nn.Module):
+    """The second stage, which corrects and scores a box from the points around it."""
+
     def __init__(self, classes: int) -> None:
         super().__init__()
         first, second, last = _POINT_WIDTHS
@@ -37,7 +39,7 @@ class Refiner(nn.Module):
         )
 
     def forward(self, closeups: Tensor, settings: Tensor) -> Tensor:
-        """Each point is looked at twice: alone, then knowing the outline of all."""
+        """Look at each point twice: alone, then knowing the outline of all."""
         x = self.local(closeups.flatten(0, 1)).unflatten(0, closeups.shape[:2])
         x = x + (self.outline(_over_points(x)) + self.setting(settings))[:, None]
         return self.verdict(
@@ -46,7 +48,10 @@ class Refiner(nn.Module):
 
 
 def _over_points(x: Tensor) -> Tensor:
-    """With the winners kept, the gradient is much quicker; without, the exported graph is."""
+    """The maximum over each box's points.
+
+    With the winners kept, the gradient is much quicker; without, the exported graph is.
+    """
     return x.max(dim=1).values if x.requires_grad else x.amax(dim=1)
 
 
@@ -54,9 +59,11 @@ _RARE = -4.6  # the logit at which scores start, since nearly every cell is empt
 
 
 class PillarDetector(TaskNetwork):
+    """The base of the detectors: a backbone, a dense head, and an optional second stage."""
+
     spec: DetectionSpec
     box_weight: float
-    stakes: tuple[float, ...]  # in a shift of each number of a code; the last ones give only a sign
+    code_weights: tuple[float, ...]  # in `discrepancy`; a code's last numbers give only a sign
 
     def __init__(self, spec: DetectionSpec) -> None:
         super().__init__(spec)
@@ -85,7 +92,7 @@ class PillarDetector(TaskNetwork):
         return maps, self.refiner(inputs["closeups"], inputs["settings"])
 
     def losses(self, maps: Tensor, targets: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Of the scores and of the boxes, for each object. `targets` are a batch's `Targets`."""
+        """The score loss and the box loss, per object. `targets` are a batch's `Targets`."""
         cells, count = maps.float().permute(0, 2, 3, 1).flatten(0, 2), self.coding.scores
         codes = cells[:, count:].reshape(-1, self.coding.width)[targets["rows"]]
         wanted, weights = targets["scores"], targets["weights"]
@@ -93,15 +100,23 @@ class PillarDetector(TaskNetwork):
         boxes = self._box_loss(codes, targets["codes"]) * weights
         return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
 
-    def discrepancy(self, found: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
-        """For each object that is expected. A box counts for as much as its score."""
+    def discrepancy(self, predicted: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
+        """The distance between two outputs, per expected object. A box counts by its score."""
         count, width = self.coding.scores, self.coding.width
-        new, old = (maps[0].float().permute(0, 2, 3, 1).flatten(0, 2) for maps in (found, expected))
-        sure = old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
-        shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(self.stakes)
-        total = _divergence(new[:, :count], old[:, :count]).sum() / count + (shifts * sure).sum()
-        total = total / sure.sum().clamp(1)
-        for new, old in zip(found[1:], expected[1:], strict=True):
+        new, old = (
+            maps[0].float().permute(0, 2, 3, 1).flatten(0, 2) for maps in (predicted, expected)
+        )
+        confident = (
+            old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
+        )
+        shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(
+            self.code_weights
+        )
+        total = (
+            _divergence(new[:, :count], old[:, :count]).sum() / count + (shifts * confident).sum()
+        )
+        total = total / confident.sum().clamp(1)
+        for new, old in zip(predicted[1:], expected[1:], strict=True):
             shifts = ((new - old)[:, :7].float() * new.new_tensor(UNITS)).square().sum(dim=1)
             total = total + (4 * shifts + _divergence(new[:, 7].float(), old[:, 7].float())).mean()
         return total
@@ -117,7 +132,9 @@ class PillarDetector(TaskNetwork):
 
 
 class CenterPoint(PillarDetector):
-    box_weight, stakes = 1.0, (1,) * 6 + (0.25, 0.25, 0.02, 0.02)
+    """The detector with a heatmap of object centres."""
+
+    box_weight, code_weights = 1.0, (1,) * 6 + (0.25, 0.25, 0.02, 0.02)
 
     def _parts(self) -> list[int]:
         return list(PARTS)
@@ -132,13 +149,15 @@ class CenterPoint(PillarDetector):
 
 
 class PointPillars(PillarDetector):
-    box_weight, stakes = 2.0, (4,) * 3 + (1,) * 4 + (0.002,)
+    """The detector with anchor boxes."""
+
+    box_weight, code_weights = 2.0, (4,) * 3 + (1,) * 4 + (0.002,)
 
     def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
         return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
 
     def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
-        """The sine does not mind a half turn, which the last channel settles."""
+        """Smooth L1. The yaw's sine does not mind a half turn, which the last channel settles."""
         errors = codes[:, :7] - wanted[:, :7]
         errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
         fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
@@ -150,9 +169,9 @@ def _focal(logits: Tensor, present: Tensor) -> Tensor:
     return _entropy(logits, present.float()) * (logits.sigmoid() - present.float()) ** 2
 
 
-def _divergence(found: Tensor, expected: Tensor) -> Tensor:
-    """Kullback and Leibler's, between logits."""
-    return _entropy(found, expected.sigmoid()) - _entropy(expected, expected.sigmoid())
+def _divergence(predicted: Tensor, expected: Tensor) -> Tensor:
+    """The Kullback-Leibler divergence between logits."""
+    return _entropy(predicted, expected.sigmoid()) - _entropy(expected, expected.sigmoid())
 
 
 def _entropy(logits: Tensor, wanted: Tensor) -> Tensor:

@@ -15,23 +15,23 @@ _FLAT, _MOST_RISE, _ROAM = 0.25, 1.2, 1.0  # metres
 
 
 class ObjectDatabase:
-    """Objects are kept with their points, in order of class and then of range."""
+    """The training objects with their points, in order of class and then of range."""
 
     def __init__(
         self, scenes: Iterable[Scene], names: Sequence[str], settings: BoxAugmentation
     ) -> None:
-        found = []
+        objects = []
         for scene in scenes:
             owners, usable = scene.owners, scene.counts >= settings.paste_points
             for number in np.flatnonzero(usable & (scene.classes != IGNORED)):
                 box = scene.values[number]
                 points = scene.scan[owners == number]
                 points[:, :3] = turned(points[:, :3] - box[:3], -box[6])
-                found.append((scene.classes[number], np.hypot(box[0], box[1]), box, points))
-        found.sort(key=lambda item: item[:2])
-        self._classes, self._ranges = (np.array([item[n] for item in found]) for n in (0, 1))
-        self._values = np.array([i[2] for i in found])
-        self._points = [i[3] for i in found]
+                objects.append((scene.classes[number], np.hypot(box[0], box[1]), box, points))
+        objects.sort(key=lambda item: item[:2])
+        self._classes, self._ranges = (np.array([item[n] for item in objects]) for n in (0, 1))
+        self._values = np.array([i[2] for i in objects])
+        self._points = [i[3] for i in objects]
         self._settings = settings
         held = np.bincount(self._classes.astype(int), minlength=len(names))
         if isinstance(settings.paste, int):  # fewer of a rare class, which would be learnt by heart
@@ -43,6 +43,7 @@ class ObjectDatabase:
         return len(self._points)
 
     def paste(self, scene: Scene, rng: Rng) -> Scene:
+        """Add objects to the scene, up to the number wanted of each class."""
         present = np.bincount(scene.classes + 1, minlength=len(self._wanted) + 1)[1:]
         classes = rng.permutation(np.arange(len(present)).repeat((self._wanted - present).clip(0)))
         if not len(classes) or not len(scene.scan):
@@ -62,7 +63,7 @@ class ObjectDatabase:
         return picks, self._values[picks], np.ones(len(picks))
 
     def _scattered(self, classes: np.ndarray, scene: Scene, rng: Rng) -> tuple[np.ndarray, ...]:
-        """Each goes around the sensor to open ground, so it shows the sides that it would there."""
+        """Move each object around the sensor to open ground, so that it shows the right sides."""
         ground = _open_ground(scene.scan)
         classes = classes[: len(ground)]
         spots = ground[rng.integers(max(len(ground), 1), size=len(classes))]
@@ -81,9 +82,9 @@ class ObjectDatabase:
         return picks[level], values[level], sides[level]
 
     def _placed(self, pick: int, box: np.ndarray, side: float, rng: Rng) -> np.ndarray:
-        """With as many points as it would have at its new range, less any that something hides."""
-        share = self._ranges[pick] ** 2 / (box[:2] @ box[:2] + 1e-9)
-        points = self._points[pick][rng.random(len(self._points[pick])) < share]
+        """An object's points: as many as at its new range, less any that something hides."""
+        fraction = self._ranges[pick] ** 2 / (box[:2] @ box[:2] + 1e-9)
+        points = self._points[pick][rng.random(len(self._points[pick])) < fraction]
         points[:, 1] *= side
         points[:, :3] = turned(points[:, :3], box[6])
         if len(points) > 10 and rng.random() < self._settings.occlusion:

@@ -1,4 +1,4 @@
-"""Detection as a lesson for the training loop: its loss and its score."""
+"""The loss and the validation of detectors."""
 
 from functools import partial
 from itertools import chain
@@ -15,8 +15,8 @@ from pointmill.detection.inference import LEAST_SCORE, BoxInference
 from pointmill.detection.report import box_findings
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.detection.train.detectors import PillarDetector
-from pointmill.detection.train.proposals import Proposals, mistakes
-from pointmill.detection.train.validation import predict_frames, show
+from pointmill.detection.train.proposals import Proposals, false_positives
+from pointmill.detection.train.validation import log_frame, predict_frames
 from pointmill.geometry.overlap import paired_iou
 from pointmill.networks.network import tensors_of
 from pointmill.training.module import TaskModule, Validation
@@ -24,6 +24,8 @@ from pointmill.training.tensorboard import TensorBoardLogger
 
 
 class DetectionModule(TaskModule):
+    """The `TrainingModule` of detection."""
+
     network: PillarDetector
     _latest: Any = ()  # the scenes of the last batch
 
@@ -34,36 +36,36 @@ class DetectionModule(TaskModule):
         loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
         if self.network.refiner is None:
             return loss
-        finder, proposals = BoxInference(self.network.spec, self.network.run), batch["proposals"]
-        found = maps.detach().float().cpu().nan_to_num().numpy()
-        for own, scene, grid in zip(found, batch["scenes"], batch["grids"], strict=True):
-            rough, classes, _ = finder.peaks(own, grid, LEAST_SCORE)
-            proposals = [*proposals, mistakes(scene, rough, classes, finder.spec)]
+        inference, proposals = BoxInference(self.network.spec, self.network.run), batch["proposals"]
+        predicted = maps.detach().float().cpu().nan_to_num().numpy()
+        for own, scene, grid in zip(predicted, batch["scenes"], batch["grids"], strict=True):
+            rough, classes, _ = inference.peaks(own, grid, LEAST_SCORE)
+            proposals = [*proposals, false_positives(scene, rough, classes, inference.spec)]
         inputs, targets = _joined(proposals)
         corrections = self.network.refiner(**tensors_of(inputs, device))
         return loss + _refining_loss(corrections.float(), **targets)
 
     def inputs(self, batch: Any) -> dict[str, Tensor]:
-        closeups = _joined(batch["proposals"])[0] if batch["proposals"] else {}
-        return tensors_of(batch["inputs"] | closeups, self._dist.device)
+        rois = _joined(batch["proposals"])[0] if batch["proposals"] else {}
+        return tensors_of(batch["inputs"] | rois, self._dist.device)
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
-        """The score is the 3D AP of all classes and sets, each weighted by its objects."""
+        """Score the 3D AP of all classes and sets, each weighted by its objects."""
         spec, dist = self.network.spec, self._dist
         for number, scene in enumerate(self._latest):
             if logger.wants("train", number):
                 true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
-                found = BoxInference(spec, self.network.run)(
+                predicted = BoxInference(spec, self.network.run)(
                     scene.scan, spec.network.score_threshold
                 )
-                show(logger, f"train/{number}", scene.scan, found, true, spec, step)
-        attempts = [
+                log_frame(logger, f"train/{number}", scene.scan, predicted, true, spec, step)
+        predictions = [
             predict_frames(
                 self.network, chain.from_iterable(own), dist, logger, "" if n else "valid", step
             )
             for n, own in enumerate(self._val)
         ]
-        sets = [BoxEvaluation.of(list(own.values()), spec.classes) for own in attempts]
+        sets = [BoxEvaluation.of(list(own.values()), spec.classes) for own in predictions]
 
         prefixes = [f"set_{number}/" if len(sets) > 1 else "" for number in range(len(sets))]
         curves = {
@@ -83,7 +85,7 @@ class DetectionModule(TaskModule):
         wrapper: Any = self._val[0].dataset
         least = spec.network.score_threshold
         report_data = partial(
-            box_findings, sets[0], attempts[0], wrapper.dataset, spec.classes, least
+            box_findings, sets[0], predictions[0], wrapper.dataset, spec.classes, least
         )
         return Validation(score, summary, scalars, metrics, report_data)
 
@@ -96,12 +98,15 @@ def _joined(proposals: list[Proposals]) -> list[dict[str, np.ndarray]]:
 def _refining_loss(
     outputs: Tensor, rough: np.ndarray, true: np.ndarray, real: np.ndarray
 ) -> Tensor:
-    """A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85."""
+    """The loss of the second stage.
+
+    A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85.
+    """
     iou = paired_iou(corrected(rough, np.nan_to_num(outputs.detach().cpu().numpy())), true)[1]
     wanted = np.column_stack(
         [corrections_to(true, rough), np.interp(iou * real, [0.25, 0.85], [0, 1])]
     )
     goal, counted = (torch.as_tensor(a).to(outputs) for a in (wanted, real))
     fit = functional.smooth_l1_loss(outputs[:, :7], goal[:, :7], reduction="none", beta=0.1)
-    judgement = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
-    return (fit.mean(dim=1) * counted).sum() / counted.sum().clamp(1) + judgement
+    quality = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
+    return (fit.mean(dim=1) * counted).sum() / counted.sum().clamp(1) + quality

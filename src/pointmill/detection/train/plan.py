@@ -51,8 +51,10 @@ def plan_detection(
     numbers = class_numbers(names, classes)
     owner = title(dataset_entries(data, "train")[0])
     if not (numbers >= 0).any():
-        found = ", ".join(sorted(set(names.tolist()))) or "none"
-        raise PointmillError(f"{owner}: no box is in a class (names found: {found}). Use --class.")
+        present = ", ".join(sorted(set(names.tolist()))) or "none"
+        raise PointmillError(
+            f"{owner}: no box is in a class (names found: {present}). Use --class."
+        )
     for frame in () if data.classes or usual else val_frames:
         frame.require_known(classes)
 
@@ -85,7 +87,7 @@ def plan_detection(
 def _read_frames(
     experiment: DetectionExperiment, splits: Sequence[str]
 ) -> tuple[list[Frame], list[str]]:
-    """Their frames, and the classes that the datasets have by custom."""
+    """The frames of these splits, and the classes that their datasets have by custom."""
     frames: list[Frame] = []
     usual: list[str] = []
     for split, entry in [(s, e) for s in splits for e in dataset_entries(experiment.data, s)]:
@@ -102,14 +104,18 @@ def _read_frames(
 
 
 def _classes_in(names: list[str], usual: list[str]) -> dict[str, list[str]]:
-    """Each under its commonest spelling."""
+    """The classes among the names, each under its commonest spelling."""
     spellings = {name.casefold(): name for name, _ in reversed(Counter(names).most_common())}
     custom = {name.casefold(): name for name in usual if name.casefold() in spellings}
     return {name: [name] for name in (custom.values() if custom else sorted(spellings.values()))}
 
 
 def _range_around(values: np.ndarray) -> tuple[float, ...]:
-    """As far to one side of the sensor as to the other, unless all boxes are ahead of it."""
+    """The detection range that holds these boxes.
+
+    It reaches as far to one side of the sensor as to the other, unless all boxes are ahead of
+    it.
+    """
     centres, halves = values[:, :3], values[:, 3:6] / 2
     low = (centres - halves).min(axis=0)
     high = (centres + halves).max(axis=0)

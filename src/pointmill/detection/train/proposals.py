@@ -1,4 +1,4 @@
-"""Rough boxes for the second stage to learn on: true ones put wrong, and false finds."""
+"""Proposals for the second stage to learn on: jittered true boxes, and false positives."""
 
 from dataclasses import replace
 
@@ -11,31 +11,31 @@ from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import Rng, Scene
 from pointmill.geometry.overlap import footprint_iou
 
-_SHAKEN, _MISTAKES = 16, 8  # for each sample
+_JITTERED, _FALSE_POSITIVES = 16, 8  # for each sample
 _NEAR = 0.1  # IoU
 
 Proposals = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # inputs and targets
 
 
-def shaken(scene: Scene, spec: DetectionSpec, rng: Rng) -> Proposals:
-    """Its true boxes, put wrong. With none, two on empty air keep BatchNorm going."""
+def jittered_proposals(scene: Scene, spec: DetectionSpec, rng: Rng) -> Proposals:
+    """The scene's true boxes, jittered. With none, two on empty air keep BatchNorm going."""
     if not len(scored := np.flatnonzero(scene.classes != IGNORED)):
         empty, boxes = replace(scene, scan=scene.scan[:0]), spec.usual[[0, 0]]
         boxes[:, :2] = rng.uniform(spec.range[:2], spec.range[3:5], (2, 2))
         return _proposals(empty, boxes, np.zeros(2, int), boxes, np.zeros(2, bool), spec)
-    picks = np.resize(rng.permutation(scored), min(_SHAKEN, 4 * len(scored)))
+    picks = np.resize(rng.permutation(scored), min(_JITTERED, 4 * len(scored)))
     true, classes = scene.values[picks], scene.classes[picks]
-    rough = _put_wrong(true, spec.usual[classes], rng)
+    rough = _jitter(true, spec.usual[classes], rng)
     return _proposals(scene, rough, classes, true, np.ones(len(true), bool), spec)
 
 
-def mistakes(
+def false_positives(
     scene: Scene, rough: np.ndarray, classes: np.ndarray, spec: DetectionSpec
 ) -> Proposals:
     """The first of the first stage's own boxes that are on no object of their class."""
     alike = (classes[:, None] == scene.classes) | (scene.classes == IGNORED)
     false = ~(footprint_iou(rough, scene.values) * alike > _NEAR).any(axis=1)
-    rough, classes = rough[false][:_MISTAKES], classes[false][:_MISTAKES]
+    rough, classes = rough[false][:_FALSE_POSITIVES], classes[false][:_FALSE_POSITIVES]
     return _proposals(scene, rough, classes, rough, np.zeros(len(rough), bool), spec)
 
 
@@ -51,8 +51,8 @@ def _proposals(
     return inputs, {"rough": rough, "true": true, "real": real}
 
 
-def _put_wrong(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
-    """Sizes lean towards the usual one, as the first stage's do."""
+def _jitter(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
+    """Add errors to true boxes. Sizes lean towards the usual one, as the first stage's do."""
     count, rough = len(true), true.copy()
     errors = rng.normal(size=(count, 7)) * rng.uniform(0.15, 1.4, (count, 1))
     rough[:, :3] += turned(errors[:, :3] * (0.05 + 0.06 * true[:, 3:6]), true[:, 6])

@@ -1,4 +1,4 @@
-"""How a detection run starts, and what its bundle is checked on."""
+"""The training recipe of detection: its first weights, and what its bundle is checked on."""
 
 import math
 from typing import Any

@@ -29,35 +29,39 @@ def predict_frames(
     stage: str,
     step: int,
 ) -> dict[int, FramePredictions]:
-    """Each rank gives its own samples, and gets the attempts at all, by their `index`."""
+    """Detect boxes in this rank's samples. Returns the predictions of all ranks, by `index`."""
     spec = network.spec
-    finder = BoxInference(network.spec, network.run)
-    mine = {}
+    inference = BoxInference(network.spec, network.run)
+    local = {}
     with single_threaded_operators(), ThreadPoolExecutor(threads := dist.ranks.threads) as pool:
-        found = map_ahead(pool, lambda s: (s, finder(s["scan"], LEAST_SCORE)), samples, threads)
-        for number, (sample, boxes) in enumerate(found):
+        predicted = map_ahead(
+            pool, lambda s: (s, inference(s["scan"], LEAST_SCORE)), samples, threads
+        )
+        for number, (sample, boxes) in enumerate(predicted):
             frame = sample["frame"]
-            mine[sample["index"]] = FramePredictions.at(frame, boxes)
+            local[sample["index"]] = FramePredictions.at(frame, boxes)
             if logger.wants(stage, number):
-                sure = boxes[boxes.scores >= spec.network.score_threshold]
-                show(logger, f"{stage}/{number}", sample["scan"], sure, frame.boxes, spec, step)
-    return dict(sorted(item for own in dist.all_gather(mine) for item in own.items()))
+                confident = boxes[boxes.scores >= spec.network.score_threshold]
+                log_frame(
+                    logger, f"{stage}/{number}", sample["scan"], confident, frame.boxes, spec, step
+                )
+    return dict(sorted(item for own in dist.all_gather(local) for item in own.items()))
 
 
-def show(
+def log_frame(
     logger: TensorBoardLogger,
     tag: str,
     scan: np.ndarray,
-    found: Boxes,
+    predicted: Boxes,
     true: Boxes,
     spec: DetectionSpec,
     step: int,
 ) -> None:
-    """From above, and as a cloud in which the edges of boxes are rows of points."""
-    logger.picture(tag, birds_eye(scan[:, :3], found, list(spec.classes), true), step)
-    ends = edges(np.vstack([found.values, true.values]))
+    """Log a frame from above, and as a cloud in which the edges of boxes are rows of points."""
+    logger.picture(tag, birds_eye(scan[:, :3], predicted, list(spec.classes), true), step)
+    ends = edges(np.vstack([predicted.values, true.values]))
     dots = np.linspace(ends[:, :, 0], ends[:, :, 1], _DOTS_PER_EDGE, axis=2).reshape(-1, 3)
-    inks = [distinct_colour([*spec.classes].index(n)) for n in found.names] + [INK] * len(true)
+    inks = [distinct_colour([*spec.classes].index(n)) for n in predicted.names] + [INK] * len(true)
     counts = [len(scan)] + [ends.shape[1] * _DOTS_PER_EDGE] * len(inks)
     colours = np.repeat([GREY, *inks], counts, axis=0)
     logger.cloud(f"{tag}/boxes", np.vstack([scan[:, :3], dots]), colours, step)

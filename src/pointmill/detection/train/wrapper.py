@@ -18,7 +18,7 @@ from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import Rng, Scene, vary_objects, vary_scene
 from pointmill.detection.train.gt_sampling import ObjectDatabase
 from pointmill.detection.train.plan import plan_detection
-from pointmill.detection.train.proposals import shaken
+from pointmill.detection.train.proposals import jittered_proposals
 from pointmill.geometry.pillars import Grid
 from pointmill.loaders.building import wrapper_config
 from pointmill.loaders.sampling import SeededIndex, seeded_order
@@ -26,13 +26,16 @@ from pointmill.progress import log, meter
 
 Sample = dict[str, Any]
 
-_STOCK_FRAMES, _VALIDATION_FRAMES, _BYTES_KEPT = 4000, 300, 2**29
+_DATABASE_FRAMES, _VALIDATION_FRAMES, _BYTES_KEPT = 4000, 300, 2**29
 
 
 class DetectionWrapper:
-    """A training sample has a changed `scene` with its `inputs` and `targets`.
+    """Turns a dataset of scans with boxes into samples for a detector.
 
-    Any other has its `index`, a `frame` and its `scan` as they are, and a batch of those is a list.
+    A training sample has a changed `scene` with its `inputs` and `targets`.
+
+    Any other has its `index`, a `frame` and its `scan` as they are, and a batch of those is a
+    list.
     """
 
     seeds_itself, plan = True, staticmethod(plan_detection)
@@ -81,7 +84,7 @@ class DetectionWrapper:
         targets = dict(vars(self._coding.encode(scene.values, scene.classes, cells)))
         sample: Sample = {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
         if self.spec.network.refinements:
-            sample["proposals"] = shaken(scene, self.spec, rng)
+            sample["proposals"] = jittered_proposals(scene, self.spec, rng)
         return sample
 
     def collate_fn(self, samples: Sequence[Sample]) -> Any:
@@ -111,7 +114,7 @@ class DetectionWrapper:
         x, y = (spot - side / 2).tolist()
         grid = spec.grid(x, y, side, side) if side else spec.whole_grid
         scan = scene.scan[spec.within_range(scene.scan, (2,)) & (grid.cells_of(scene.scan) >= 0)]
-        return Scene(scan, scene.values, scene.classes).without_the_unseen(), grid
+        return Scene(scan, scene.values, scene.classes).ignoring_sparse_boxes(), grid
 
     def _scene(self, index: int) -> Scene:
         if index in self._kept:
@@ -122,8 +125,11 @@ class DetectionWrapper:
         return Scene(scan[self.spec.within_range(scan, (0, 1))], frame.boxes.values, classes)
 
     def _first_pass(self, deadline: float) -> Iterator[Scene]:
-        """Over as many frames as there is time for. Some stay in memory."""
-        order, room = seeded_order(self.dataset, self._settings.seed)[:_STOCK_FRAMES], _BYTES_KEPT
+        """Yield as many frames as there is time for, and keep some in memory."""
+        order, room = (
+            seeded_order(self.dataset, self._settings.seed)[:_DATABASE_FRAMES],
+            _BYTES_KEPT,
+        )
         with meter("Preparing", len(order)) as bar:
             for index in order:
                 yield (scene := self._scene(index))
@@ -139,11 +145,14 @@ class DetectionWrapper:
 
 
 def _spot_in(scene: Scene, side: float, rng: Rng) -> np.ndarray:
-    """Near an object or else near a point, with far points as likely by area as near ones."""
+    """The middle of a random crop.
+
+    It is near an object or else near a point, with far points as likely by area as near ones.
+    """
     objects = scene.values[scene.classes != IGNORED, :2]
     if len(objects) and rng.random() < 0.5:
         return np.asarray(objects[rng.integers(len(objects))] + rng.uniform(-0.35, 0.35, 2) * side)
     if not len(xy := scene.scan[::8, :2].astype(float)):
         return np.zeros(2)
-    chance = np.cumsum((xy**2).sum(axis=1) + 1)
-    return np.asarray(xy[np.searchsorted(chance, rng.random() * chance[-1])])
+    cumulative = np.cumsum((xy**2).sum(axis=1) + 1)
+    return np.asarray(xy[np.searchsorted(cumulative, rng.random() * cumulative[-1])])

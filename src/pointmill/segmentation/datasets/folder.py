@@ -34,7 +34,7 @@ class Folder:
         root, side = root_of(self.entry), "train" if split in PHASES else split
         self._held_out = validate(_Options, self.entry.options).held_out
         folders = split_folders(root)
-        self.name, self._ends = "Folder", (0.0, 1.0)
+        self.name, self._strip = "Folder", (0.0, 1.0)
         if side in folders and side != "train" and clouds_in(folders[side]):
             self._paths, self._shared = find_clouds([folders[side]]), False
             return
@@ -46,13 +46,13 @@ class Folder:
         elif self._shared and self._held_out:
             self._paths = [p for p in self._paths if (p.name in self._held_out) == (side == "val")]
         elif self._shared:
-            self._ends = (1 - HELD_OUT, 1.0) if side == "val" else (0.0, 1 - HELD_OUT)
+            self._strip = (1 - HELD_OUT, 1.0) if side == "val" else (0.0, 1 - HELD_OUT)
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Part:
-        return Part(open_cloud(self._paths[index], self.entry.hints), *self._ends)
+        return Part(open_cloud(self._paths[index], self.entry.hints), *self._strip)
 
     @property
     def paths(self) -> list[Path]:
@@ -60,7 +60,7 @@ class Folder:
 
     @property
     def names(self) -> list[str]:
-        strip = " ({:.0%} to {:.0%})".format(*self._ends) if self._ends != (0, 1) else ""
+        strip = " ({:.0%} to {:.0%})".format(*self._strip) if self._strip != (0, 1) else ""
         return [f"{path}{strip}" for path in self._paths]
 
     def choose_split(self, class_points: Mapping[int, np.ndarray]) -> dict[str, Any]:

@@ -43,6 +43,8 @@ class _Options(Settings):
 
 
 class SemanticKITTI:
+    """The scans of a split's sequences."""
+
     name = "SemanticKITTI"
     defaults: ClassVar = {"data": {"classes": CLASSES, "sensor": "spinning"}}
 
@@ -64,6 +66,7 @@ class SemanticKITTI:
 
 
 def scans_in_sequences(root: Path, wanted: list[int]) -> list[Path]:
+    """The scans of those sequences that `root` has. It warns if only some are there."""
     if not (folders := sequences_in(root)):
         raise PointmillError(
             f"{root}: there is no sequences/00/velodyne here. Give the folder that has `dataset` "

@@ -43,7 +43,7 @@ class _Simulation(Settings):
     density: tuple[_Density, _Density] = (0.15, 30)  # pulses per square metre
     rugged: bool = False
     plan_error: float | None = Field(default=None, gt=0, le=100)  # the most, in metres
-    strays: Share = 0.004  # the most noise, as a share of the points
+    strays: Share = 0.004  # the most noise, as a fraction of the points
 
 
 class _Variation(Settings):
@@ -77,7 +77,7 @@ class Simulated:
             self._seed,
             range(len(self))[index],
         ]
-        return _made(f"simulated scene {index}", recipe, self._scene)
+        return _generated(f"simulated scene {index}", recipe, self._scene)
 
     def _scene(self, rng: Rng) -> PointCloud:
         density = spread(*self._options.density, rng)
@@ -126,7 +126,7 @@ class Varied:
             copy,
         ]
         identity = part.file.identity() + repr(part.file.hints)
-        return _made(
+        return _generated(
             f"copy {copy} of {part.file.name}", recipe, partial(self._vary, part.file), identity
         )
 
@@ -157,8 +157,11 @@ class Varied:
         return _noisy(cloud, options.strays, rng)
 
 
-class _MadeReader(Reader):
-    """Its identity needs no points, so a sample that is in the cache is not made again."""
+class _GeneratedReader(Reader):
+    """A reader of points that are made on first use.
+
+    Its identity needs no points, so a sample that is in the cache is not made again.
+    """
 
     format, fields = "simulated points", _FIELDS
 
@@ -179,10 +182,12 @@ class _MadeReader(Reader):
         return MemoryReader(self._make())
 
 
-def _made(name: str, recipe: object, make: Callable[[Rng], PointCloud], source: str = "") -> Part:
+def _generated(
+    name: str, recipe: object, make: Callable[[Rng], PointCloud], source: str = ""
+) -> Part:
     seed = hashlib.sha256(repr(recipe).encode()).digest()
     identity = f"{_code_digest()} {seed.hex()} {source}"
-    reader = _MadeReader(name, identity, lambda: make(np.random.default_rng(list(seed))))
+    reader = _GeneratedReader(name, identity, lambda: make(np.random.default_rng(list(seed))))
     return Part(Source(reader, Hints.of("m", up="z")))
 
 

@@ -10,7 +10,7 @@ from pointmill.segmentation.datasets.semantic_kitti import SEQUENCES, scans_in_s
 
 
 def files_by_split(root: Path) -> dict[str, list[Path]]:
-    """Empty for a folder with no splits."""
+    """The files of each split; empty for a folder with no splits."""
     if sequences_in(root):
         splits = {name: scans_in_sequences(root, numbers) for name, numbers in SEQUENCES.items()}
         return {name: paths for name, paths in splits.items() if paths}

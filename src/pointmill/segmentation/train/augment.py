@@ -1,4 +1,7 @@
-"""Random changes to a crop that leave its labels true. `buildings` marks the codes of those."""
+"""Augmentation: random changes to a crop that leave its labels true.
+
+An argument `buildings` marks those of the 256 codes that mean a building.
+"""
 
 from dataclasses import replace
 
@@ -13,12 +16,12 @@ _FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as
 
 
 def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
-    """That many of the points, in random order."""
+    """Keep that many of the points, in random order."""
     return _pick(patch, rng.choice(len(patch.xyz), points, replace=False))
 
 
 def nearest(patch: Patch, points: int) -> Patch:
-    """So many points around the origin, in plan."""
+    """Keep the points that are nearest to the origin, in plan."""
     return _pick(patch, np.argsort(np.hypot(patch.xyz[:, 0], patch.xyz[:, 1]))[:points])
 
 
@@ -80,8 +83,8 @@ def vary_fields(
         roofs = known * buildings[patch.codes]
         brightness += roofs * float(rng.normal(0, settings.building_brightness))
         if settings.mixed_sensors and rng.random() < settings.mixed_sensors:
-            other = rng.random(len(known)) < (share := rng.random())
-            brightness += known * (other - share) * rng.uniform(-6, 6)
+            other = rng.random(len(known)) < (fraction := rng.random())
+            brightness += known * (other - fraction) * rng.uniform(-6, 6)
             np.clip(brightness, -3, 3, out=brightness)
     bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
     for name, use in layout.uses.items():

@@ -33,13 +33,13 @@ _TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")]
 
 
 def _record(spec: SegmentationSpec) -> np.dtype:
-    """x and y count from the corner of the point's cell."""
+    """The type of a stored point. x and y count from the corner of its cell."""
     features = FieldLayout(spec.fields).width + spec.context_heights
     return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
 
 
 class CachedFile:
-    """The cells of one part of a file. Their index is read when needed, and never kept.
+    """The cached cells of one part of a file. Their index is read when needed, and never kept.
 
     `spec` has the voxel size that was chosen for the file.
     """
@@ -61,16 +61,17 @@ class CachedFile:
         return float(self._west) * CELL_VOXELS * self.spec.voxel_size
 
     def class_points(self, members: np.ndarray) -> np.ndarray:
-        """`members` marks the classes of each code."""
+        """The number of points in each class. `members` marks the classes of each code."""
         tallies = self.tallies()
         return np.asarray(tallies["count"] @ members[tallies["code"]])
 
     def tallies(self) -> np.ndarray:
+        """The number of points with each code, in each cell of this part."""
         tallies = np.load(self._folder / "tallies.npy")
         return tallies[(tallies["x"] >= self._west) & (tallies["x"] < self._east)]
 
     def read(self, corner: Square, side: int, margin: int = 0) -> Patch:
-        """A square of cells. Its margin, also in cells, may reach outside this part."""
+        """Read a square of cells. Its margin, also in cells, may reach outside this part."""
         runs = np.load(self._folder / "runs.npy")
         x, y = runs["x"] - corner[0], runs["y"] - corner[1]
         outside = np.maximum(np.maximum(-x, x - side + 1), np.maximum(-y, y - side + 1))
@@ -109,7 +110,7 @@ def prepare(
 ) -> CachedFile:
     """Find the file in the cache, or put it there, without the points whose code is in `skip`.
 
-    `advance` hears of shares that add up to 1.
+    `advance` is called with fractions that add up to 1.
     """
     file = part.file
     settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
@@ -122,25 +123,25 @@ def prepare(
 
     chunks = vetted(file.chunks(fields_to_read(spec), threads), file, spec, training=True)
     spec = spec_for(file, spec, threads)
-    survey = TiledCloud(spec, spec.tile_voxels * spec.voxel_size, margin=0)
+    tiled = TiledCloud(spec, spec.tile_voxels * spec.voxel_size, margin=0)
     require_space(folder, file.count * _record(spec).itemsize, f"Preparing {file.name}", _REMEDY)
-    require_scratch(survey.scratch_bytes(file.count), f"Preparing {file.name}")
-    with closing(survey):
-        for points in survey.load(chunks, skip, pool, threads):
+    require_scratch(tiled.scratch_bytes(file.count), f"Preparing {file.name}")
+    with closing(tiled):
+        for points in tiled.load(chunks, skip, pool, threads):
             advance(points / max(file.count, 1))
-        survey.require_fields(file.name)
+        tiled.require_fields(file.name)
         with new_entry(folder) as draft:
-            _store(survey, draft, pool, threads, lambda: advance(0))
+            _store(tiled, draft, pool, threads, lambda: advance(0))
     return CachedFile(folder, spec, part)
 
 
 def _store(
-    survey: TiledCloud, folder: Path, pool: Executor, threads: int, tick: Callable[[], None]
+    tiled: TiledCloud, folder: Path, pool: Executor, threads: int, tick: Callable[[], None]
 ) -> None:
-    size, record = CELL_VOXELS * survey.spec.voxel_size, _record(survey.spec)
+    size, record = CELL_VOXELS * tiled.spec.voxel_size, _record(tiled.spec)
 
     def by_cell(job: tuple[Square, int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        patch, origin = survey.patch(*job)
+        patch, origin = tiled.patch(*job)
         xyz = patch.xyz + origin
         cells = group_by_square(xyz, size)
         records = np.empty(len(xyz), record)
@@ -154,7 +155,7 @@ def _store(
         tallies = np.rec.fromarrays([*cells.squares[pairs >> 8].T, pairs & 255, counts], _TALLY)
         return records, runs, tallies
 
-    jobs = [(t, part, survey.parts(t)) for t in survey.tiles() for part in range(survey.parts(t))]
+    jobs = [(t, part, tiled.parts(t)) for t in tiled.tiles() for part in range(tiled.parts(t))]
     all_runs = [np.empty(0, _RUN)]
     all_tallies = [np.empty(0, _TALLY)]
     stored = 0
@@ -171,5 +172,5 @@ def _store(
             tick()
         os.fsync(stream.fileno())
     np.save(folder / "runs.npy", np.sort(np.concatenate(all_runs), order=["x", "y", "start"]))
-    np.save(folder / "voxel.npy", survey.spec.voxel_size)
+    np.save(folder / "voxel.npy", tiled.spec.voxel_size)
     np.save(folder / "tallies.npy", np.concatenate(all_tallies))

@@ -18,24 +18,30 @@ _FEWEST_POINTS = 600  # that thinning leaves
 
 
 class CropSampler:
-    """`members` says, for each of the 256 codes, which classes it may be."""
+    """Draws random training crops from cached files.
+
+    `members` says, for each of the 256 codes, which classes it may be. `files` may grow while
+    training goes on.
+    """
 
     def __init__(
         self, files: Sequence[CachedFile], members: np.ndarray, settings: SegmentationTraining
     ) -> None:
-        """`files` may grow while training goes on."""
         self._files, self._members, self._settings = files, members, settings
         self._class_points = np.empty((0, members.shape[1]))
 
     def class_points(self) -> np.ndarray:
-        """A row for each file."""
+        """The number of points in each class, with a row for each file."""
         known = self._class_points
         if rows := [file.class_points(self._members) for file in self._files[len(known) :]]:
             self._class_points = known = np.vstack([known, rows])
         return known
 
     def draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
-        """Square roots give small files and lone houses more than their share of the crops."""
+        """Draw one crop, with the spec of its file.
+
+        Square roots give small files and lone houses more than their share of the crops.
+        """
         settings = self._settings
         side = self._settings.crop_cells
         class_points = self.class_points()
@@ -50,9 +56,9 @@ class CropSampler:
         if settings.crop_points:
             patch = nearest(patch, settings.crop_points)
 
-        share = settings.augmentation.thinning ** (rng.random() ** 2)
+        fraction = settings.augmentation.thinning ** (rng.random() ** 2)
         points = np.clip(
-            int(share * patch.core), _FEWEST_POINTS, settings.crop_points or _MOST_POINTS
+            int(fraction * patch.core), _FEWEST_POINTS, settings.crop_points or _MOST_POINTS
         )
         return thin(patch, min(int(points), patch.core), rng), file.spec
 

@@ -19,7 +19,7 @@ from pointmill.segmentation.train.layers import PointHead, Segmenter, added
 
 
 class Block(nn.Module):
-    """Mixes neighbours, then channels. The first block of a level also reads positions."""
+    """A block that mixes neighbours, then channels. The first of a level also reads positions."""
 
     def __init__(self, width: int, first: bool) -> None:
         super().__init__()

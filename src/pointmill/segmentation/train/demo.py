@@ -1,4 +1,4 @@
-"""The whole job on a simulated survey, with nothing to download."""
+"""The segmentation demo: the whole job on a simulated survey, with nothing to download."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ def added(base: Tensor, layer: nn.Module, x: Tensor) -> Tensor:
 
 
 class PointHead(nn.Module):
-    """Logits for each point, from its voxel's features and its own."""
+    """The head that gives each point its logits, from its voxel's features and its own."""
 
     def __init__(self, spec: SegmentationSpec, voxel_width: int) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class PointHead(nn.Module):
 
 
 class Segmenter(TaskNetwork):
-    """Takes the arrays of `tasks.segmentation.inputs`, and gives N x classes logits."""
+    """The base of segmentation networks: from `features.network_inputs` to N x classes logits."""
 
     outputs = (OUTPUT,)
     spec: SegmentationSpec

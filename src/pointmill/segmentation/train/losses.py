@@ -21,11 +21,11 @@ def segmentation_loss(
     )
     loss = (entropy * weight).sum() / weight.sum().clamp(min=1e-6)
 
-    truth, shares = allowed & (choices == 1), log_odds.exp() * ((choices == 1) | ~allowed)
-    overlap, present = (shares * truth).sum(dim=0), truth.any(dim=0)
-    iou = overlap / ((shares + truth).sum(dim=0) - overlap + 1)
-    say = present * (1.0 if weights is None else weights)
-    return loss + soft_iou * ((1 - iou) * say).sum() / say.sum().clamp(min=1e-6)
+    truth, probabilities = allowed & (choices == 1), log_odds.exp() * ((choices == 1) | ~allowed)
+    overlap, present = (probabilities * truth).sum(dim=0), truth.any(dim=0)
+    iou = overlap / ((probabilities + truth).sum(dim=0) - overlap + 1)
+    class_weight = present * (1.0 if weights is None else weights)
+    return loss + soft_iou * ((1 - iou) * class_weight).sum() / class_weight.sum().clamp(min=1e-6)
 
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Segmentation as a lesson for the training loop: its loss and its score."""
+"""The loss and the validation of segmentation networks."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,11 +32,13 @@ Batch = dict[str, Any]  # as `SegmentationWrapper` collates it
 @dataclass(frozen=True)
 class _Window:
     name: str
-    cloud: PointCloud  # with class numbers in `true` and `found`
+    cloud: PointCloud  # with class numbers in `true` and `predicted`
     errors: int
 
 
 class SegmentationModule(TaskModule):
+    """The `TrainingModule` of segmentation."""
+
     def __init__(
         self,
         experiment: SegmentationExperiment,
@@ -59,9 +61,12 @@ class SegmentationModule(TaskModule):
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
-        """All sets count towards the score. A point that may be one of several classes does not."""
+        """Score the mIoU over all validation sets.
+
+        A point that may be one of several classes does not count.
+        """
         for number, window in enumerate(self._windows(*self._latest) if self._latest else ()):
-            self._show(logger, "train", number, window, step)
+            self._log_window(logger, "train", number, window, step)
         sets, worst = [], list[_Window]()
         for loader in self._val:
             pairs = np.zeros((256, 256), np.int64)
@@ -69,7 +74,7 @@ class SegmentationModule(TaskModule):
                 pairs += self._pairs(window)
                 worst = _worst([*worst, window])
                 if loader is self._val[0]:
-                    self._show(logger, "valid", number, window, step)
+                    self._log_window(logger, "valid", number, window, step)
             sets.append(self._dist.all_reduce(pairs))
         worst = _worst(chain.from_iterable(self._dist.all_gather(worst)))
 
@@ -103,17 +108,17 @@ class SegmentationModule(TaskModule):
     def _windows(self, batch: Batch, logits: Tensor) -> Iterator[_Window]:
         targets = batch["targets"].numpy()
         true = np.where(targets.sum(axis=1) == 1, targets.argmax(axis=1), IGNORED)
-        found = logits[: len(true)].argmax(dim=1).cpu().numpy()
-        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "found": found})
+        predicted = logits[: len(true)].argmax(dim=1).cpu().numpy()
+        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "found": predicted})
         ends = pairwise(np.cumsum([0, *batch["sizes"]]))
         for name, (start, stop) in zip(batch.get("names", repeat("Sample")), ends, strict=False):
             own = cloud[start:stop]
             yield _Window(name, own, int(wrong_points(own).sum()))
 
     def _pairs(self, window: _Window) -> np.ndarray:
-        true, found = window.cloud.fields["true"], window.cloud.fields["found"]
-        written, sure = self._classes.written, true != IGNORED
-        return count_pairs(written[true[sure]], written[found[sure]])
+        true, predicted = window.cloud.fields["true"], window.cloud.fields["found"]
+        written, scored = self._classes.written, true != IGNORED
+        return count_pairs(written[true[scored]], written[predicted[scored]])
 
     def _scores(self, pairs: np.ndarray) -> Scores:
         return Scores.of(pairs, self._classes, self._classes)
@@ -122,7 +127,7 @@ class SegmentationModule(TaskModule):
         scores = self._scores(self._pairs(window))
         return Tile(window.name, scores, len(window.cloud), lambda: [window.cloud])
 
-    def _show(
+    def _log_window(
         self, logger: TensorBoardLogger, stage: str, number: int, window: _Window, step: int
     ) -> None:
         if logger.wants(stage, number):

@@ -32,6 +32,8 @@ from pointmill.segmentation.train.prefetch import sample_of
 
 @dataclass(frozen=True)
 class _SampledDataset:
+    """A training dataset, with the statistics of the files that there was time to read."""
+
     entry: DatasetEntry
     dataset: Any
     file_stats: dict[int, FileStats]  # of the samples that were read
@@ -83,7 +85,7 @@ def _with_defaults(
 def _derive_from_points(
     experiment: SegmentationExperiment, given: Classes | None, threads: int, deadline: float
 ) -> SegmentationData:
-    """Fills in the classes, the density and any split that a dataset must settle."""
+    """The `data` section with its classes, its density, and any split that a dataset chooses."""
     data = experiment.data
     samples = [
         _sample_dataset(experiment, entry, split, given, threads, deadline)
@@ -121,7 +123,7 @@ def _derive_from_points(
     files = sum(len(s.dataset) for s in samples)
     if not (given or las):
         log.info("The labels are not LAS codes, so each is a class. Name them with --class.")
-    _report(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
+    _log_classes(classes, points, codes, "" if read == files else f" (in {read} of {files} files)")
     return data.updated(classes=classes.as_dict(), density=density, **splits)
 
 
@@ -173,13 +175,13 @@ def _sample_dataset(
 def _check_classes(
     root: str, given: Classes | None, codes: np.ndarray, points: np.ndarray, las: bool
 ) -> None:
-    found = ", ".join(map(str, np.flatnonzero(codes))) or "none"
+    present = ", ".join(map(str, np.flatnonzero(codes))) or "none"
     labels = label_codes(codes, las)
     if given is not None and points.all():
         return
     if not labels and (given is None or codes.any()):
         raise PointmillError(
-            f"{root}: the training files have no labels (codes found: {found}). Give files whose "
+            f"{root}: the training files have no labels (codes found: {present}). Give files whose "
             "points are classified, such as 2 for ground and 6 for buildings. If 0 and 1 are "
             "your classes, name them with --class."
         )
@@ -187,23 +189,23 @@ def _check_classes(
         name = given.names[points.argmin()]
         raise PointmillError(
             f"{root}: no training point is in class {Classes.of({name: given.as_dict()[name]})}. "
-            f"The codes found are {found}. Correct that --class, or leave it out."
+            f"The codes found are {present}. Correct that --class, or leave it out."
         )
     if len(labels) < 2:
         raise PointmillError(
-            f"{root}: every labelled training point has code {labels[0]} (codes found: {found}), "
+            f"{root}: every labelled training point has code {labels[0]} (codes found: {present}), "
             "which leaves nothing to tell apart. Add files with other classes, or name the "
             "classes with --class."
         )
 
 
 def _typical_density(file_stats: list[FileStats]) -> float:
-    """The median over files, weighted by their points."""
+    """The median density over files, weighted by their points."""
     densities, points = zip(*((c.density, c.points) for c in file_stats), strict=True)
     return float(np.quantile(densities, 0.5, weights=points, method="inverted_cdf"))
 
 
-def _report(classes: Classes, points: np.ndarray, codes: np.ndarray, sample: str) -> None:
+def _log_classes(classes: Classes, points: np.ndarray, codes: np.ndarray, sample: str) -> None:
     log.info("Classes%s:", sample)
     for (name, own), count in zip(classes.as_dict().items(), points, strict=True):
         log.info("  %-24s %12s points", Classes.of({name: own}), f"{count:,}")

@@ -23,11 +23,15 @@ class _ClosedError(Exception):
 
 
 def sample_of(dataset: Any, index: int, hints: Hints) -> Part:
+    """A dataset's sample as a `Part`, in whichever form the dataset gives it."""
     return as_part(dataset[index], hints, f"{type(dataset).__name__}[{index}]")
 
 
 class CachePrefetcher:
-    """`ready` grows in a seeded order. Points whose code is in `skip` are left out."""
+    """Prepares a dataset's samples into the cache.
+
+    `ready` grows in a seeded order. Points whose code is in `skip` are left out.
+    """
 
     def __init__(
         self, dataset: Any, hints: Hints, spec: SegmentationSpec, skip: list[int], seed: int
@@ -39,17 +43,20 @@ class CachePrefetcher:
         self._background: threading.Thread | None = None
 
     def prepare_until(self, enough: Callable[[], bool], ranks: Ranks) -> None:
-        """Processes that share a cache each fill it with their own part of the next rounds."""
+        """Prepare samples until there are `enough`.
+
+        Processes that share a cache each fill it with their own part of the next rounds.
+        """
         size = ranks.local_size
         with ThreadPoolExecutor(ranks.threads) as pool, meter("Preparing", len(self._order)) as bar:
-            for place, index in enumerate(self._order):
+            for position, index in enumerate(self._order):
                 if self.ready and enough():
                     return
-                if size > 1 and place % size == 0:
-                    for own in self._order[place + ranks.local_rank :: size][:_ROUNDS_AHEAD]:
-                        self._prepare(own, pool, ranks.threads, lambda _: bar.advance(0))
+                if size > 1 and position % size == 0:
+                    for ahead in self._order[position + ranks.local_rank :: size][:_ROUNDS_AHEAD]:
+                        self._prepare(ahead, pool, ranks.threads, lambda _: bar.advance(0))
                 self.ready.append(self._prepare(index, pool, ranks.threads, bar.advance))
-                bar.reach(place + 1, "")
+                bar.reach(position + 1, "")
 
     def prepare_rest_in_background(self) -> None:
         if len(self.ready) < len(self._order):
@@ -78,10 +85,10 @@ class CachePrefetcher:
         with ThreadPoolExecutor(1) as pool, suppress(_ClosedError):
             for index in self._order[len(self.ready) :]:
                 try:
-                    self.ready.append(self._prepare(index, pool, 1, self._check))
+                    self.ready.append(self._prepare(index, pool, 1, self._stop_if_closed))
                 except PointmillError as error:
                     log.warning("Training goes on without a file. %s", error)
 
-    def _check(self, share: float) -> None:
+    def _stop_if_closed(self, fraction: float) -> None:
         if self._closed:
             raise _ClosedError

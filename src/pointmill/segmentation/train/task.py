@@ -1,4 +1,4 @@
-"""How a segmentation run starts, and what its bundle is checked on."""
+"""The training recipe of segmentation: its first weights, and what its bundle is checked on."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -45,7 +45,7 @@ def _init_network(
 
 
 def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
-    """Those that weights are tied to, as defaults for a run that starts from them."""
+    """The settings that weights are tied to, as defaults for a run that starts from them."""
     data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "scales", "fields"})
     return {"data": data, "network": spec.network.model_dump(mode="json")}
 

@@ -31,10 +31,13 @@ _VALIDATION_POINTS, _VALIDATION_FILES = 500_000, 8
 
 
 class SegmentationWrapper:
-    """A training sample is a random crop, and any other a fixed window with a margin.
+    """Turns a dataset of labelled clouds into samples for a segmentation network.
 
-    A sample has `xyz`, `feat` and `targets` (N x classes: which each point may be) for the points
-    to score, and the network's inputs for one or two `views` of them on different voxel grids.
+    A training sample is a random crop, and any other a fixed window with a margin.
+
+    A sample has `xyz`, `feat` and `targets` (N x classes: which each point may be) for the
+    points to score, and the network's inputs for one or two `views` of them on different voxel
+    grids.
     """
 
     seeds_itself, plan = True, staticmethod(make_plan)
@@ -87,7 +90,10 @@ class SegmentationWrapper:
         return self._sample(views, spec)
 
     def collate_fn(self, samples: Sequence[Sample]) -> Sample:
-        """`inputs` has every sample's first view, then every second one. `sizes` counts points."""
+        """Join samples into a batch.
+
+        `inputs` has every sample's first view, then every second one. `sizes` counts points.
+        """
         if self._training and len(samples) == 1 and len(samples[0]["views"]) == 1:
             lone = any(len(array) == 1 for array in samples[0]["views"][0].values())
             samples = [*samples, *samples] if lone else samples  # BatchNorm needs two rows
@@ -103,11 +109,14 @@ class SegmentationWrapper:
 
     @property
     def class_counts(self) -> np.ndarray:
-        """In the files that are ready. A point counts for each class that it may be."""
+        """The number of points in each class, in the files that are ready.
+
+        A point counts for each class that it may be.
+        """
         return np.asarray(self._crops.class_points().sum(axis=0))
 
     def unlearnt_codes(self) -> list[int]:
-        """If the classes were found in a sample of the files, the labels that only others have."""
+        """The codes that have no class because the classes came from a sample of the files."""
         scheme, las = self.spec.scheme, self.spec.scheme.follows_las
         if scheme.names != tuple(code_name(codes[0], las) for codes in scheme.codes):
             return []
@@ -122,8 +131,8 @@ class SegmentationWrapper:
     def _start_training(self, deadline: float, ranks: Ranks) -> None:
         def enough() -> bool:
             late = time.monotonic() - deadline
-            found = self.class_counts[self.members.any(axis=0)] > 0
-            return late > 0 and bool(found.all() or (found.any() and late > patience))
+            present = self.class_counts[self.members.any(axis=0)] > 0
+            return late > 0 and bool(present.all() or (present.any() and late > patience))
 
         patience = max(deadline - time.monotonic(), 5)  # for a class that may be in no file
         self._prefetcher.prepare_until(enough, ranks)
@@ -133,9 +142,9 @@ class SegmentationWrapper:
         points = _VALIDATION_POINTS if split == "val" else math.inf
 
         def enough() -> bool:
-            found = self.class_counts.sum()
-            plenty = found >= points and len(self._prefetcher.ready) >= _VALIDATION_FILES
-            return bool(plenty or (found > 0 and time.monotonic() > deadline))
+            present = self.class_counts.sum()
+            plenty = present >= points and len(self._prefetcher.ready) >= _VALIDATION_FILES
+            return bool(plenty or (present > 0 and time.monotonic() > deadline))
 
         self._prefetcher.prepare_until(enough, ranks)
         self._window_cells = max(WINDOW_CELLS, min(self._settings.crop_cells, 16))
