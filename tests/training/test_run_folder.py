@@ -6,6 +6,7 @@ import shlex
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -176,7 +177,7 @@ def test_a_demo_replaces_only_its_own_untouched_output(tmp_path, monkeypatch):
             run_demo("segmentation", tmp_path, None, **options)
         return str(ending.value)
 
-    monkeypatch.setattr("pointmill.segmentation.train.demo.run_demo", stopped)
+    monkeypatch.setattr(task, "TRAINING", replace(task.TRAINING, run_demo=stopped))
     assert [demo(), demo()] == ["", ""]
     (tmp_path / "classified.png").write_text("mine")
     assert "classified.png is left as it is" in demo()
