@@ -100,7 +100,10 @@ def entries(cfg: Tree, split: str) -> list[Tree]:
 
 
 def build_dataset(cfg: Tree, entry: Tree, split: str) -> tuple[Tree, Any]:
-    """Build `Dataset(cfg, split)`. Returns that `cfg`, whose `dataset` is the entry, and it."""
+    """Build `Dataset(cfg, split)` for an entry.
+
+    Returns the `cfg` that it was given, whose `dataset` is the entry, and the dataset.
+    """
     entry = _completed(cfg, entry)
     own = Tree({**cfg, "dataset": Tree({**_mapping(cfg.get("dataset")), **entry})})
     try:

@@ -9,20 +9,13 @@ from pointmill.networks.network import TaskNetwork
 from pointmill.networks.onnx_export import write_graph
 from pointmill.progress import log
 from pointmill.runtime.artifact import Artifact
-from pointmill.runtime.bundle import (
-    GRAPH,
-    seal_bundle,
-    signature_of,
-)
+from pointmill.runtime.bundle import GRAPH, seal_bundle, signature_of
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.probes import difference
 from pointmill.runtime.runner import Runner
 from pointmill.storage import atomic_folder
-from pointmill.training.bundle_folder import (
-    BUNDLE_FILES,
-    record_manifest,
-)
+from pointmill.training.bundle_folder import BUNDLE_FILES, record_manifest
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.task import Probes, get_training
 
