@@ -68,7 +68,7 @@ class E57File(Reader):
                 raise DamageError(f"it is too short for the {self.count:,} points that it claims")
         self.fields = (*(_NAMES.get(name, name) for name in self._types), _SCAN)
         self.format = f"E57 with {len(self._scans)} scan{'' if len(self._scans) == 1 else 's'}"
-        self.besides = ["the pictures"] if pictures else []
+        self.other_content = ["the pictures"] if pictures else []
 
     def crs(self) -> Crs:
         """The standard has all lengths in metres, whatever the system named."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from pointmill.cloud import PointCloud, class_codes, finite_points
 from pointmill.crs import DEGREE, Crs, Units, parse_up
 from pointmill.errors import AssumptionError, FormatError, LabelError, PointmillError
-from pointmill.formats.conversion import convert
 from pointmill.formats.georeferencing import Georeference
 from pointmill.formats.measures import Measures, measure
 from pointmill.formats.projection import (
@@ -22,13 +21,11 @@ from pointmill.formats.projection import (
     require_crs,
     to_degrees,
 )
-from pointmill.formats.protocol import Reader, Reading, Update
+from pointmill.formats.protocol import Reader, Reading
 from pointmill.formats.schema import plain
-from pointmill.formats.semantic_kitti import LABEL_SUFFIX
-from pointmill.formats.sidecars import WAVEFORMS, Sidecar, find_sidecar
-from pointmill.formats.table import creator_for, is_copc_name, result_name
+from pointmill.formats.writing import ResultWriter
 from pointmill.outputs import Output
-from pointmill.progress import log, notice
+from pointmill.progress import notice
 from pointmill.storage import stamp
 
 _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
@@ -68,7 +65,7 @@ class Source:
 
     def __init__(self, reader: Reader, hints: Hints) -> None:
         self.reader, self.hints, self.name = reader, hints, reader.name
-        self._home = self.path.absolute()  # a worker has another working folder
+        self._absolute_path = self.path.absolute()  # a worker has another working folder
         self.label_field = _label_field(reader, hints)
         self.fields = reader.fields
         if self.label_field and "classification" not in reader.fields:
@@ -165,43 +162,12 @@ class Source:
     def reading(self, fields: Collection[str], threads: int) -> Reading:
         """Like `chunks`, with a writer that takes its format from the suffix of the path."""
         reading = self.reader.reading(self._stored(fields), threads)
-
-        def write(output: Output, updates: Iterator[Update]) -> None:
-            wkt = self.georeference.wkt
-            if output.suffix in self.reader.rewrites:
-                if wkt and self.georeference.given:
-                    self.reader.embed_crs(wkt)
-                reading.write(output, updates)
-            else:
-                convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
-            for sidecar in self._sidecars(output):
-                sidecar.write(output)
-
+        write = partial(self._writer.write, rewrite=reading.write, threads=threads)
         return Reading((self._metric(self._coded(c, fields)) for c in reading.chunks), write)
 
     def check_output(self, output: Output, codes: Collection[int]) -> None:
         """Raise if it could not be written with these class codes, and warn of what it drops."""
-        if is_copc_name(output.path):
-            raise FormatError(
-                f"{output}: pointmill does not write COPC, and other programs would take a file "
-                f"of this name for it. Name it {result_name(output.path)}."
-            )
-        rewritten = output.suffix in self.reader.rewrites
-        if rewritten:
-            self.reader.check_rewrite(codes)
-        else:
-            creator_for(output.path)
-        sidecars = self._sidecars(output)
-        for sidecar in sidecars:
-            sidecar.claim(output)
-        if rewritten:
-            return
-        lost = [*self.reader.besides, *([self._waveforms.name] if self._waveforms else [])]
-        stated = sidecars or "crs" in creator_for(output.path).holds
-        if self.crs.name and not (stated and self.crs.wkt):
-            lost.append("the CRS")
-        if lost:
-            log.warning("%s has no room for %s of %s.", output, ", ".join(lost), self.name)
+        self._writer.check(output, codes)
 
     def assumptions(self) -> list[tuple[str, str]]:
         """What had to be guessed, each with the cloud's name, for `tell_assumptions`."""
@@ -212,20 +178,9 @@ class Source:
             )
         return [(self.name, assumption) for assumption in found]
 
-    def _sidecars(self, output: Output) -> list[Sidecar]:
-        rewritten = output.suffix in self.reader.rewrites
-        if output.suffix == LABEL_SUFFIX:
-            return []
-        holds_crs = "crs" in creator_for(output.path).holds
-        found = [self.georeference.sidecar(rewritten=rewritten, holds_crs=holds_crs)]
-        if rewritten and self._waveforms:
-            found.append(Sidecar(WAVEFORMS, self._waveforms))
-        return list(filter(None, found))
-
     @cached_property
-    def _waveforms(self) -> Path | None:
-        is_las = ".las" in self.reader.rewrites
-        return find_sidecar(self._home, WAVEFORMS) if is_las else None
+    def _writer(self) -> ResultWriter:
+        return ResultWriter(self.reader, self.georeference, self._absolute_path)
 
     def _middle(self) -> np.ndarray:
         """A stored position among the points, which a header may not have."""

@@ -63,7 +63,7 @@ class LasFile(Reader):
             header.point_format.dtype()  # raises if two fields have one name
         self.fields = tuple(header.point_format.dimension_names)[3:]
         self.claimed_bounds = np.array([header.mins, header.maxs])
-        self.besides = ["the waveforms"] if container.waveform_start else []
+        self.other_content = ["the waveforms"] if container.waveform_start else []
         self.created = header.creation_date
         self.has_high_noise = header.point_format.id >= 6
         self._new_records: dict[tuple[bytes, int], bytes] = {}

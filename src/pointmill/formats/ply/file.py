@@ -47,8 +47,8 @@ class _Ply(Reader):
         self.format = _FORMS[header.order]
         others = [e for e in header.elements if e is not header.vertex and e.count]
         lists = [p for p in header.vertex.properties if p.length is not None]
-        self.besides = [f"the {e.name} element" for e in others]
-        self.besides += [f"the list {p.name}" for p in lists]
+        self.other_content = [f"the {e.name} element" for e in others]
+        self.other_content += [f"the list {p.name}" for p in lists]
 
     def crs(self) -> Crs:
         return self._schema.crs()

@@ -1,0 +1,79 @@
+"""Writing a classified cloud in the format that the output's suffix names, with its sidecars."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pointmill.errors import FormatError
+from pointmill.formats.conversion import convert
+from pointmill.formats.georeferencing import Georeference
+from pointmill.formats.protocol import Reader, Update, Writer
+from pointmill.formats.semantic_kitti import LABEL_SUFFIX
+from pointmill.formats.sidecars import WAVEFORMS, Sidecar, find_sidecar
+from pointmill.formats.table import creator_for, is_copc_name, result_name
+from pointmill.outputs import Output
+from pointmill.progress import log
+
+
+@dataclass(frozen=True)
+class ResultWriter:
+    """Checks and writes the results of one input file."""
+
+    reader: Reader
+    georeference: Georeference
+    input_path: Path  # absolute
+
+    def check(self, output: Output, codes: Collection[int]) -> None:
+        """Raise if the output cannot be written with these class codes; warn of what it drops."""
+        if is_copc_name(output.path):
+            raise FormatError(
+                f"{output}: pointmill does not write COPC, and other programs would take a file "
+                f"of this name for it. Name it {result_name(output.path)}."
+            )
+        rewritten = output.suffix in self.reader.rewrites
+        if rewritten:
+            self.reader.check_rewrite(codes)
+        else:
+            creator_for(output.path)
+        sidecars = self._sidecars(output)
+        for sidecar in sidecars:
+            sidecar.claim(output)
+        if rewritten:
+            return
+        lost = [*self.reader.other_content, *([self._waveforms.name] if self._waveforms else [])]
+        crs = self.georeference.crs
+        states_crs = sidecars or "crs" in creator_for(output.path).holds
+        if crs.name and not (states_crs and crs.wkt):
+            lost.append("the CRS")
+        if lost:
+            log.warning("%s has no room for %s of %s.", output, ", ".join(lost), self.reader.name)
+
+    def write(
+        self, output: Output, updates: Iterator[Update], *, rewrite: Writer, threads: int
+    ) -> None:
+        """Write the output with `rewrite` if it has the input's format, or else convert to it."""
+        wkt = self.georeference.wkt
+        if output.suffix in self.reader.rewrites:
+            if wkt and self.georeference.given:
+                self.reader.embed_crs(wkt)
+            rewrite(output, updates)
+        else:
+            convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
+        for sidecar in self._sidecars(output):
+            sidecar.write(output)
+
+    def _sidecars(self, output: Output) -> list[Sidecar]:
+        if output.suffix == LABEL_SUFFIX:
+            return []
+        rewritten = output.suffix in self.reader.rewrites
+        holds_crs = "crs" in creator_for(output.path).holds
+        sidecars = [self.georeference.sidecar(rewritten=rewritten, holds_crs=holds_crs)]
+        if rewritten and self._waveforms:
+            sidecars.append(Sidecar(WAVEFORMS, self._waveforms))
+        return list(filter(None, sidecars))
+
+    @cached_property
+    def _waveforms(self) -> Path | None:
+        is_las = ".las" in self.reader.rewrites
+        return find_sidecar(self.input_path, WAVEFORMS) if is_las else None
