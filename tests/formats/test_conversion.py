@@ -101,3 +101,16 @@ def test_reference_files_of_every_format_are_classified(reference_files, model, 
         placed = np.isfinite(cloud.xyz).all(axis=1) & (result.fields.get("withheld", 0) == 0)
         kept = set(cloud.fields.get("classification", [])) - {0, 1, 3, 4}
         assert set(result.fields["classification"][placed]) <= {2, 5, 6} | kept, path
+
+
+@pytest.mark.parametrize("name", ["green", "blue"])
+def test_a_lone_colour_channel_keeps_its_values_in_las(tmp_path, name):
+    write(tmp_path / "a.las", PointCloud(np.eye(3), {name: np.array([0, 1, 200], np.uint8)}))
+    assert pointmill.read(tmp_path / "a.las").fields[name].tolist() == [0, 1, 200]
+
+
+def test_a_dark_channel_of_sixteen_bit_colour_is_not_brightened(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,red,green,blue\n1.5,2.5,3.5,40000,30000,200\n")
+    save_with_classes(tmp_path / "a.csv", tmp_path / "a.las")
+    fields = pointmill.read(tmp_path / "a.las").fields
+    assert [fields[name][0] for name in ("red", "green", "blue")] == [40000, 30000, 200]

@@ -18,7 +18,7 @@ from pointmill.formats.schema import distinct
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 9
 _LONGEST_NAME = 28  # leaves room, within 32 bytes, to tell equal ones apart
 _BRIGHTEST = 65535
-_COLOURS = ("red", "green", "blue", "nir")
+_COLOUR_GROUPS = ("red", "green", "blue"), ("nir",)  # the channels of a group share one scale
 
 
 def create_las(stream: BinaryIO, table: Table) -> None:
@@ -43,10 +43,12 @@ def create_las(stream: BinaryIO, table: Table) -> None:
     places = dict(zip(standard + others, standard + extra, strict=True))
     header.add_extra_dims([laspy.ExtraBytesParams(places[n], table.dtype[n]) for n in others])
 
-    colours = [n for n in _COLOURS if n in table.ranges and table.dtype[n] != np.uint16]
-    brightest = max((table.ranges[name].high for name in colours), default=0)
-    if all(table.dtype[name].kind in "iu" for name in colours):
-        brightest = max(brightest, 255)
+    brightest = {}  # for each channel that may need scaling to 16 bits
+    for group in _COLOUR_GROUPS:
+        channels = [name for name in group if name in table.ranges and name in dimensions]
+        floor = 255 if all(table.dtype[name].kind in "iu" for name in channels) else 0
+        top = max([floor, *(table.ranges[name].high for name in channels)])
+        brightest |= {name: top for name in channels if table.dtype[name] != np.uint16}
 
     compress = table.suffix == ".laz"
     with laz.writing(), laspy.open(stream, "w", False, header=header, do_compress=compress) as out:
@@ -59,8 +61,8 @@ def create_las(stream: BinaryIO, table: Table) -> None:
                 points[place] = records[name].astype(np.int64) if integer else records[name]
             if "intensity" in others:
                 points["intensity"] = _stretched(records["intensity"], table.ranges["intensity"])
-            for name in colours:
-                points[name] = _sixteen_bits(records[name], brightest)
+            for name, top in brightest.items():
+                points[name] = _sixteen_bits(records[name], top)
             if not {"return_number", "number_of_returns"} & {*names}:  # LAS counts returns from 1
                 points["return_number"] = points["number_of_returns"] = np.ones(len(records), "u1")
             out.write_points(points)
