@@ -1,7 +1,7 @@
 """What a cloud's coordinates mean: their reference system and their units."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pointmill.errors import PointmillError
 
@@ -82,3 +82,5 @@ class Crs:
     up: str | None = None  # `z` or, for depths, `-z`, if it has a vertical axis
     distorting: str | None = None  # the WKT of a projection whose lengths may be far from true
     unreadable: bool = False  # whether it has a description that could not be understood
+    # Whether the vertical unit is not stated, and only follows from the horizontal one.
+    vertical_is_implied: bool = field(default=False, compare=False, repr=False)

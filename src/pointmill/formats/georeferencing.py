@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pointmill.crs import DEGREE, Crs, Units
+from pointmill.crs import DEGREE, Crs, Unit, Units
 from pointmill.errors import FormatError
-from pointmill.formats.projection import as_wkt1, local_wkt
+from pointmill.formats.projection import as_wkt1, local_wkt, with_vertical_unit
 from pointmill.formats.protocol import Reader
 from pointmill.formats.sidecars import PROJECTION, Sidecar, find_sidecar, read_projection
 
@@ -16,6 +16,7 @@ class Georeference:
     crs: Crs
     file: Path | None = None  # the `.prj` that it comes from
     given: bool = False  # by the user
+    amended: bool = False  # whether the cloud's own height unit has replaced the system's
 
     @classmethod
     def of(cls, reader: Reader, given: Crs | None) -> "Georeference":
@@ -44,9 +45,9 @@ class Georeference:
 
     def sidecar(self, *, rewritten: bool, holds_crs: bool) -> Sidecar | None:
         """The `.prj` for a result that would otherwise be misread, or lose what its input had."""
-        if self.file and (rewritten or not holds_crs):
+        if self.file and (rewritten or not (holds_crs or self.amended)):
             return Sidecar(PROJECTION, self.file)
-        needed = self.given or not (rewritten or self._is_plain)
+        needed = self.given or self.amended or not (rewritten or self._is_plain)
         return (
             Sidecar(PROJECTION, as_wkt1(self.wkt))
             if needed and self.wkt and not holds_crs
@@ -58,15 +59,23 @@ class Georeference:
         return self.crs.units in (None, Units()) and self.crs.up != "-z" and not self.crs.distorting
 
     def _completed_by(self, other: "Georeference", name: str) -> "Georeference":
-        """Units that the file states, as in `Z (ft)`, still hold."""
-        own, theirs = self.crs.units, other.crs.units
-        if not (own and theirs) or own == theirs:
+        """The other system, except that a height unit which the file states still holds."""
+        stated, crs = self.crs.units, other.crs
+        if not (stated and crs.units):
             return other
-        if math.isclose(own.horizontal.metres, theirs.horizontal.metres, rel_tol=1e-4):
-            return replace(
-                other, crs=replace(other.crs, units=Units(theirs.horizontal, own.vertical))
+        if not _is_same_unit(stated.horizontal, crs.units.horizontal):
+            raise FormatError(
+                f"{name}: it says that its unit is the {stated.horizontal.name}, and "
+                f"{other.file or '--crs'} says the {crs.units.horizontal.name}. "
+                "Correct one of them."
             )
-        raise FormatError(
-            f"{name}: it says that its unit is the {own.horizontal.name}, and "
-            f"{other.file or '--crs'} says the {theirs.horizontal.name}. Correct one of them."
-        )
+        if self.crs.vertical_is_implied or _is_same_unit(stated.vertical, crs.units.vertical):
+            return other
+        units = Units(crs.units.horizontal, stated.vertical)
+        wkt = crs.wkt and with_vertical_unit(crs.wkt, stated.vertical, crs.up)
+        return replace(other, crs=replace(crs, units=units, wkt=wkt), amended=True)
+
+
+def _is_same_unit(a: Unit, b: Unit) -> bool:
+    """The two kinds of foot count as one."""
+    return math.isclose(a.metres, b.metres, rel_tol=1e-4)

@@ -91,6 +91,22 @@ def local_wkt(units: Units, up: str | None) -> str:
     )
 
 
+def with_vertical_unit(wkt: str, unit: Unit, up: str | None) -> str | None:
+    """The WKT of the same horizontal system with heights or depths in `unit`, if it has one."""
+    import pyproj
+
+    plan = pyproj.CRS(wkt).to_2d()
+    axis = 'AXIS["depth (D)",down' if up == "-z" else 'AXIS["gravity-related height (H)",up'
+    heights = (
+        f'VERTCRS["unknown",VDATUM["unknown"],CS[vertical,1],'
+        f'{axis},LENGTHUNIT["{unit.name}",{unit.metres!r}]]]'
+    )
+    try:
+        return pyproj.crs.CompoundCRS(plan.name, [plan, heights]).to_wkt()
+    except pyproj.exceptions.CRSError:  # some local systems take no vertical part
+        return None
+
+
 def axis_units(system: "pyproj.CRS | None") -> tuple[Unit | None, Unit | None]:
     """The horizontal and the vertical unit, each if the system has such an axis."""
     if system is None:

@@ -92,7 +92,9 @@ class Schema:
         """The units that names such as `longitude` or `Z (ft)` give away, or a row under them."""
         horizontal, _, vertical = (self.unit_of(axis, remarks or {}) for axis in self.axes)
         unit = horizontal or vertical
-        return Crs(units=Units.of(unit, vertical) if unit else None)
+        return Crs(
+            units=Units.of(unit, vertical) if unit else None, vertical_is_implied=not vertical
+        )
 
     def unit_of(self, axis: str, remarks: Mapping[str, str]) -> Unit | None:
         if any(plain(axis) in pair for pair in _GEOGRAPHIC):

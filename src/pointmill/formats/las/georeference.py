@@ -61,7 +61,12 @@ def read_crs(texts: list[bytes], directory: bytes, doubles: bytes, wkt_rules: bo
     same_plan = named.units and units and named.units.horizontal == units.horizontal
     distorting = named.distorting if same_plan else None
     return replace(
-        named, wkt=named.wkt if agrees else None, units=units, up=up, distorting=distorting
+        named,
+        wkt=named.wkt if agrees else None,
+        units=units,
+        up=up,
+        distorting=distorting,
+        vertical_is_implied=not vertical,
     )
 
 
