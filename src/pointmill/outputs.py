@@ -8,7 +8,7 @@ import hashlib
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -60,6 +60,12 @@ class Output:
         output = Output(path, record, self.sources, self.overwrite)
         output._require_replaceable()
         return output
+
+    def remove_beside(self, path: Path) -> None:
+        """Remove another file of the same folder, if pointmill wrote it and it is unchanged."""
+        if self.record is not None:
+            with suppress(OverwriteError, OSError):
+                replace(self, overwrite=False).beside(path).path.unlink()
 
     @property
     def suffix(self) -> str:

@@ -10,8 +10,8 @@ from pointmill.formats.conversion import convert
 from pointmill.formats.georeferencing import Georeference
 from pointmill.formats.protocol import Reader, Update, Writer
 from pointmill.formats.semantic_kitti import LABEL_SUFFIX
-from pointmill.formats.sidecars import WAVEFORMS, Sidecar, find_sidecar
-from pointmill.formats.table import creator_for, is_copc_name, result_name
+from pointmill.formats.sidecars import PROJECTION, WAVEFORMS, Sidecar, find_sidecar
+from pointmill.formats.table import FORMATS, creator_for, is_copc_name, result_name
 from pointmill.outputs import Output
 from pointmill.progress import log
 
@@ -60,8 +60,10 @@ class ResultWriter:
             rewrite(output, updates)
         else:
             convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
-        for sidecar in self._sidecars(output):
+        for sidecar in (sidecars := self._sidecars(output)):
             sidecar.write(output)
+        if all(sidecar.suffix != PROJECTION for sidecar in sidecars):
+            _remove_stale_projection(output)
 
     def _sidecars(self, output: Output) -> list[Sidecar]:
         if output.suffix == LABEL_SUFFIX:
@@ -77,3 +79,11 @@ class ResultWriter:
     def _waveforms(self) -> Path | None:
         is_las = ".las" in self.reader.rewrites
         return find_sidecar(self.input_path, WAVEFORMS) if is_las else None
+
+
+def _remove_stale_projection(output: Output) -> None:
+    """Remove the `.prj` of an earlier result, unless another cloud of that name may need it."""
+    if (projection := output.path.with_suffix(PROJECTION)).is_file():
+        suffixes = (suffix for suffix in FORMATS if suffix != output.suffix)
+        if find_sidecar(projection, *suffixes) is None:
+            output.remove_beside(projection)
