@@ -30,7 +30,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
+_MODULE_OF_NAME = {
     "Box": "boxes",
     "PointCloud": "cloud",
     "PointmillError": "errors",
@@ -44,9 +44,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'pointmill' has no attribute {name!r}")
-    return getattr(import_module(f"pointmill.{_HOMES[name]}"), name)
+    return getattr(import_module(f"pointmill.{_MODULE_OF_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
-"""Upright boxes, in the frame of their cloud.
+"""Upright 3D bounding boxes, in the coordinate frame of their cloud.
 
-That is in metres, with the sensor at the origin and z up; on a vehicle, x is forward and y left.
-A box's centre is its middle, not its base. Its length lies along its heading, and its yaw is the
+That is in metres, with the sensor at the origin and z up; on a vehicle, x is forward and y left. A
+box's centre is its middle, not its base. Its length lies along its heading, and its yaw is the
 angle in radians from the x axis to that heading, anticlockwise when seen from above.
 """
 
@@ -16,7 +16,7 @@ _SIGNS = np.array([[x, y, z] for z in (-1, 1) for x, y in ((1, 1), (-1, 1), (-1,
 
 @dataclass(frozen=True)
 class Box:
-    """`size` is length, width and height. A true box has a `score` of 1."""
+    """One 3D bounding box. `size` is length, width and height; a true box has a `score` of 1."""
 
     center: tuple[float, float, float]
     size: tuple[float, float, float]
@@ -27,7 +27,7 @@ class Box:
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Many, as arrays. A row of `values` is x, y, z, length, width, height and yaw."""
+    """A set of boxes as arrays. A row of `values` is x, y, z, length, width, height and yaw."""
 
     values: np.ndarray
     names: np.ndarray
@@ -56,17 +56,17 @@ class Boxes:
 
 
 def corners(values: np.ndarray) -> np.ndarray:
-    """M x 8 x 3: the base, anticlockwise from the front left, then the top."""
+    """The M x 8 x 3 corners: the base, anticlockwise from the front left, then the top."""
     return turned(values[:, None, 3:6] * _SIGNS / 2, values[:, 6:]) + values[:, None, :3]
 
 
 def edges(values: np.ndarray) -> np.ndarray:
-    """M x 12 x 2 x 3: both ends of each."""
+    """The M x 12 x 2 x 3 end points of the boxes' edges."""
     return corners(values)[:, np.array(_EDGES)]
 
 
 def turned(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
-    """A copy in which the first two columns are turned about the origin."""
+    """A copy of the points, rotated by `angle` about the z axis."""
     result, cos, sin = points.copy(), np.cos(angle), np.sin(angle)
     result[..., 0] = points[..., 0] * cos - points[..., 1] * sin
     result[..., 1] = points[..., 0] * sin + points[..., 1] * cos
@@ -74,5 +74,5 @@ def turned(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
 
 
 def wrapped(angle: np.ndarray, period: float = 2 * np.pi) -> np.ndarray:
-    """Within half a period of zero."""
+    """The angle, wrapped to within half a period of zero."""
     return np.asarray((angle + period / 2) % period - period / 2)

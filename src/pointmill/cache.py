@@ -8,11 +8,12 @@ from platformdirs import user_cache_path
 
 
 def cache_root() -> Path:
+    """The cache folder: `POINTMILL_CACHE`, or else the user's usual one."""
     return Path(os.environ.get("POINTMILL_CACHE") or user_cache_path("pointmill"))
 
 
 def private_folder(path: Path) -> Path | None:
-    """Make the folder if need be. None if it cannot be written, or if others could change it."""
+    """Create the folder if need be; None if it is unwritable, or others could change it."""
     try:
         for folder in reversed([path, *path.absolute().parents]):
             if not folder.exists():
@@ -23,14 +24,14 @@ def private_folder(path: Path) -> Path | None:
             return path
         real = path.resolve()
         is_ours = path.lstat().st_uid == real.stat().st_uid == os.geteuid()
-        is_closed = not real.stat().st_mode & 0o022 and all(map(_keeps_its_entries, real.parents))
+        is_closed = not real.stat().st_mode & 0o022 and all(map(_is_protected, real.parents))
     except OSError:
         return None
     return real if is_ours and is_closed else None
 
 
-def _keeps_its_entries(folder: Path) -> bool:
-    """Whether only this user and root can swap what it holds.
+def _is_protected(folder: Path) -> bool:
+    """Whether only this user and root can replace the folder's entries.
 
     Many systems give each user a group of the same number, and let that group write.
     """

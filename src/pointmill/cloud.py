@@ -1,4 +1,4 @@
-"""Points in memory."""
+"""`PointCloud`, the points and fields of a cloud in memory, and basic operations on it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,11 +19,12 @@ _GOLDEN = 0x9E3779B9  # 2^32 over the golden ratio
 
 @dataclass(frozen=True, eq=False)
 class PointCloud:
-    """`xyz` is N x 3 float64 with z up. Each of `fields` has one row per point.
+    """A point cloud in memory: coordinates, per-point fields and a coordinate system.
 
-    Fields go by their LAS names: `classification`, `intensity`, `return_number`,
-    `number_of_returns`, `red`, `green`, `blue`, `withheld` and so on. `crs` has the units of a
-    cloud that was read from a file; without them, coordinates are metres.
+    `xyz` is N x 3 float64 with z up. Each of `fields` has one row per point, and goes by its LAS
+    name: `classification`, `intensity`, `return_number`, `number_of_returns`, `red`, `green`,
+    `blue`, `withheld` and so on. `crs` has the units of a cloud that was read from a file; without
+    them, coordinates are metres.
     """
 
     xyz: np.ndarray
@@ -57,7 +58,7 @@ class PointCloud:
 
 
 def numbers(cloud: PointCloud, name: str) -> np.ndarray:
-    """A field that must be one number per point."""
+    """A field as a flat array. It must hold one number per point."""
     values = cloud.fields[name]
     if values.size != len(cloud) or values.dtype.kind not in "biuf":
         raise PointmillError(f"Field {name!r} must hold one number per point.")
@@ -82,26 +83,26 @@ def class_codes(cloud: PointCloud, name: str = "classification") -> np.ndarray:
 
 
 def joined(chunks: Iterable[PointCloud]) -> PointCloud:
-    """One or more that have the same fields."""
+    """The concatenation of one or more clouds that have the same fields."""
     parts = list(chunks)
     fields = {name: np.concatenate([p.fields[name] for p in parts]) for name in parts[0].fields}
     return PointCloud(np.concatenate([part.xyz for part in parts]), fields, parts[0].crs)
 
 
-def thinned(chunks: Iterable[PointCloud], share: float) -> Iterator[PointCloud]:
-    """Which points stay depends only on their places in the stream.
+def thinned(chunks: Iterable[PointCloud], fraction: float) -> Iterator[PointCloud]:
+    """Subsample a stream of chunks to a fraction of its points, chosen by their indices alone.
 
     Steps of the golden ratio spread them evenly, where a stride would beat with the scan lines.
     """
     start = 0
     for chunk in chunks:
-        places = np.arange(start, start + len(chunk)).astype(np.uint32)
-        yield chunk[np.flatnonzero(places * np.uint32(_GOLDEN) < share * 2**32)]
+        indices = np.arange(start, start + len(chunk)).astype(np.uint32)
+        yield chunk[np.flatnonzero(indices * np.uint32(_GOLDEN) < fraction * 2**32)]
         start += len(chunk)
 
 
 def finite_points(xyz: np.ndarray) -> np.ndarray | slice:
-    """An index of the points that have a position."""
+    """An index of the points whose coordinates are finite, and are no no-data marker."""
     if not len(xyz) or max(xyz.max(), -xyz.min()) < FARTHEST:
         return slice(None)
     return np.asarray((np.abs(xyz) < FARTHEST).all(axis=1))

@@ -1,4 +1,4 @@
-"""What a cloud's coordinates mean: their reference system and their units."""
+"""Coordinate reference systems (CRS), length units and the up axis."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,6 +8,8 @@ from pointmill.errors import PointmillError
 
 @dataclass(frozen=True)
 class Unit:
+    """A unit of length or angle, with its size in metres."""
+
     name: str
     metres: float  # for degrees, roughly, along a meridian
 
@@ -31,32 +33,33 @@ UP_AXES = ("x", "y", "z", "-x", "-y", "-z")
 
 
 def parse_up(text: str) -> str:
-    """One of `UP_AXES`, from a spelling such as `Y` or `+y`."""
+    """Parse an up axis such as `Y` or `+y` into one of `UP_AXES`."""
     if (axis := str(text).strip().lower().removeprefix("+")) not in UP_AXES:
         raise PointmillError(f"Unknown up axis {text!r}. Give one of {', '.join(UP_AXES)}.")
     return axis
 
 
 def unit_named(text: str) -> Unit | None:
+    """The unit that a spelling such as `ft` or `US survey feet` names, if any."""
     word = re.sub(r"[\W_]", "", text.lower())
     return next((unit for unit, forms in _SPELLINGS.items() if re.fullmatch(forms, word)), None)
 
 
 @dataclass(frozen=True)
 class Units:
-    """With degrees, x is the longitude and y the latitude."""
+    """The horizontal and vertical units. With degrees, x is the longitude and y the latitude."""
 
     horizontal: Unit = METRE
     vertical: Unit = METRE
 
     @classmethod
     def of(cls, horizontal: Unit, vertical: Unit | None = None) -> "Units":
-        """Heights follow the horizontal unit unless stated, and are metres beside degrees."""
+        """Units whose vertical one defaults to the horizontal one, or to metres beside degrees."""
         return cls(horizontal, vertical or (METRE if horizontal == DEGREE else horizontal))
 
     @classmethod
     def parse(cls, text: str) -> "Units":
-        """From `ft`, or `degree,us-ft` for the horizontal and the vertical unit."""
+        """Parse `ft`, or `degree,us-ft` for the horizontal and the vertical unit."""
         match [unit_named(word) for word in text.split(",")]:
             case [Unit() as both]:
                 return cls.of(both)
@@ -74,7 +77,7 @@ class Units:
 
 @dataclass(frozen=True)
 class Crs:
-    """What a file says of its coordinates. It may state any of these without the others."""
+    """A coordinate reference system as a file states it. Any of its parts may be missing."""
 
     name: str | None = None
     wkt: str | None = None

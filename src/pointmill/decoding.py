@@ -1,4 +1,4 @@
-"""The one way in which the bytes of a user's file become text."""
+"""Decoding users' text files. Every reader of text goes through here."""
 
 import io
 import json
@@ -13,7 +13,7 @@ find_undecoded = re.compile("[\udc80-\udcff]").search
 
 
 def open_text(stream: BinaryIO) -> io.TextIOWrapper:
-    """A file as text: UTF-8 or UTF-16, with or without a byte order mark.
+    """Open a binary stream as UTF-8 or UTF-16 text, with or without a byte order mark.
 
     Line ends stay as they are, and `as_text` writes the bytes of other encodings back unharmed.
     """
@@ -23,12 +23,12 @@ def open_text(stream: BinaryIO) -> io.TextIOWrapper:
 
 
 def as_text(stream: BinaryIO, encoding: str) -> io.TextIOWrapper:
-    """A stream whose encoding is known, for reading or writing."""
+    """Wrap a binary stream of known encoding as text, for reading or writing."""
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
 
 
 def read_text(path: Path, most_bytes: int | None = None) -> str:
-    """A whole file, with `\\n` for every line end."""
+    """Read a whole text file, with `\\n` for every line end."""
     with reading_path(path), path.open("rb") as stream:
         content = stream.read(-1 if most_bytes is None else most_bytes + 1)
     if most_bytes is not None and len(content) > most_bytes:

@@ -1,4 +1,4 @@
-"""Expected failures. A message names the file, the cause and the remedy."""
+"""The exceptions for expected failures. A message names the file, the cause and the remedy."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -64,4 +64,5 @@ def explaining_os_errors(path: Path, action: str, remedy: str) -> Iterator[None]
 
 
 def reading_path(path: Path) -> AbstractContextManager[None]:
+    """Report an `OSError` in the block as a failure to read `path`."""
     return explaining_os_errors(path, "be read", "Check the path and its permissions.")

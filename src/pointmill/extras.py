@@ -16,7 +16,7 @@ _MODULES = {
 
 
 def require(extra: str, purpose: str, modules: Iterable[str] = ()) -> None:
-    """Raise, with the install command, unless these modules of `extra`, or all, are there."""
+    """Check that an extra's `modules`, or all of them, are installed; if not, say how."""
     if missing := [module for module in modules or _MODULES[extra] if find_spec(module) is None]:
         raise PointmillError(
             f"{purpose} needs {', '.join(missing)}, which this install lacks. "
@@ -25,7 +25,7 @@ def require(extra: str, purpose: str, modules: Iterable[str] = ()) -> None:
 
 
 def install_command(extra: str) -> str:
-    """Names the path or URL that this copy came from (PEP 610): pointmill is not on PyPI."""
+    """The pip command for an extra, from this copy's origin (PEP 610), as it is not on PyPI."""
     origin = json.loads(distribution("pointmill").read_text("direct_url.json") or "{}")
     if "url" not in origin:
         return f'pip install ".[{extra}]" (in a clone of pointmill)'

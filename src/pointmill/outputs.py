@@ -1,7 +1,7 @@
-"""Files written for the user, and the rule for replacing one: only our own, untouched, goes.
+"""Output files, and their overwrite protection: only our own unedited files are replaced.
 
-The checksum of each output is recorded in `.pointmill/`, before the output gets its name. So a
-kill at any moment leaves a file that the next run can tell from the user's own work.
+The checksum of each output is recorded in `.pointmill/`, before the output gets its name. So a kill
+at any moment leaves a file that the next run can tell from the user's own work.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ _RECORD_BYTES = 200  # two checksums
 
 @dataclass(frozen=True)
 class Output:
-    """A file that may be written. Make one with `claim`. It can be sent to another process."""
+    """A path that may be written to. Make one with `claim`. It can be pickled."""
 
     path: Path
     record: Path | None  # of its checksum
@@ -38,7 +38,7 @@ class Output:
         source: Path | Sequence[Path] | None = None,
         folder: Path | None = None,
     ) -> "Output":
-        """Raise if `path` holds something that would be lost.
+        """Make an output, and raise `OverwriteError` if writing it would lose something.
 
         `folder` keeps the record, for an output that lies deeper within it.
         """
@@ -51,7 +51,7 @@ class Output:
 
     @classmethod
     def unrecorded(cls, path: Path, sources: Sequence[Path] = ()) -> "Output":
-        """For a folder that is guarded as a whole, such as a run's."""
+        """An output with no overwrite check, in a folder guarded as a whole, such as a run's."""
         return cls(path, None, tuple(sources), overwrite=True)
 
     def beside(self, path: Path) -> "Output":
@@ -80,7 +80,7 @@ class Output:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """A stream that becomes the file only if the block ends without an error.
+        """Open a stream that becomes the file only if the block ends without an error.
 
         The file in its place is checked again then, since it may have been edited meanwhile.
         """
@@ -95,7 +95,7 @@ class Output:
                     record.write(checksums.encode())
 
     def _require_replaceable(self) -> str | None:
-        """The checksum of the file that is there, if it had to be taken."""
+        """Check that the existing file may be replaced; return its checksum, if one was taken."""
         try:
             kind = self.path.stat().st_mode
         except OSError:  # nothing is there, or writing will give the cause

@@ -1,4 +1,4 @@
-"""Progress bars and notices, on stderr."""
+"""Logging, progress bars and the collection of warnings. All of it prints to stderr."""
 
 import logging
 import re
@@ -39,7 +39,7 @@ class _ConsoleHandler(logging.Handler):
 
 
 class _Collector(logging.Handler):
-    """Adds each warning and notice to the open lists, which are for one thread or for all."""
+    """A log handler that adds warnings and notices to lists, each for one thread or all."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,13 +56,13 @@ _collector = _Collector()
 
 
 def notice(message: str, *values: object) -> None:
-    """Tell of an assumption. Unlike news of progress, it is listed with the warnings."""
+    """Log an assumption at the info level. It is also listed with the warnings."""
     log.info(message, *values, extra={"is_notice": True})
 
 
 @contextmanager
 def collecting_warnings(*, this_thread_only: bool = False) -> Iterator[list[str]]:
-    """A list that gains each warning and notice which is logged during the block."""
+    """Collect the warnings and notices that are logged during the block into a list."""
     key, messages = object(), list[str]()
     _collector.lists[key] = threading.get_ident() if this_thread_only else None, messages
     try:
@@ -78,7 +78,7 @@ if log.level == logging.NOTSET:
 
 
 class Meter:
-    """Counts work towards a total: a bar on a terminal, an occasional line in a log."""
+    """A progress counter: a bar on a terminal, and an occasional line in a log."""
 
     def __init__(self, bar: Progress, title: str, total: float, unit: str, start: float) -> None:
         self._bar, self._title, self._unit = bar, title, unit
@@ -98,6 +98,7 @@ class Meter:
             self._total -= amount
 
     def reach(self, done: float, note: str) -> None:
+        """Set the amount that is done, with a note to show beside it."""
         with self._lock:
             self._done = done
             self._show(note)
@@ -106,12 +107,12 @@ class Meter:
         now = time.monotonic()
         if self._done <= self._start or self._total <= 0 or now <= self._started:
             return
-        share = min(self._done / self._total, 1.0)
+        fraction = min(self._done / self._total, 1.0)
         rate = (self._done - self._start) / (now - self._started)
-        left = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+        remaining = timedelta(seconds=round(max(self._total - self._done, 0) / rate))
         speed = f"{rate:,.0f} {self._unit}/s" if self._unit else ""
-        status = ", ".join(filter(None, [f"{share:.0%}", note, speed, f"{left} left"]))
-        self._bar.update(self._task, completed=share, status=status)
+        status = ", ".join(filter(None, [f"{fraction:.0%}", note, speed, f"{remaining} left"]))
+        self._bar.update(self._task, completed=fraction, status=status)
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info("%s: %s", self._title, status)
@@ -129,4 +130,5 @@ def meter(title: str, total: float, unit: str = "", start: float = 0.0) -> Itera
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun in the singular or plural, as in `1,200 points`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

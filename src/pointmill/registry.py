@@ -1,4 +1,4 @@
-"""Classes by name: ours, those registered in this program, and those of installed packages."""
+"""Plug-in registries: built-in classes, those registered at run time, and entry points."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,20 +12,23 @@ F = TypeVar("F", bound=Factory)
 
 
 class Registry:
-    """`own` has `module:name` for each of ours. Packages add theirs to the entry point `group`."""
+    """Looks up classes or factories by name.
+
+    `own` has `module:name` for each built-in one. Packages add theirs to the entry point `group`.
+    """
 
     def __init__(self, kind: str, group: str, own: Mapping[str, str]) -> None:
         self._kind, self._group = kind, group
-        self._own = {name: EntryPoint(name, target, group) for name, target in own.items()}
+        self._built_in = {name: EntryPoint(name, target, group) for name, target in own.items()}
         self._registered: dict[str, Factory] = {}
 
     def register(self, factory: F | None = None, *, name: str | None = None) -> Any:
-        """As `register(cls)` or `@register()`. A class may be defined again, as in a notebook."""
+        """Add a class, as `register(cls)` or `@register()`. A notebook may define it again."""
         if factory is None:
             return lambda factory: self.register(factory, name=name)
         name = name or factory.__name__
         earlier = self._registered.get(name, factory)
-        if name in self._own or _origin(earlier) != _origin(factory):
+        if name in self._built_in or _origin(earlier) != _origin(factory):
             raise PointmillError(f"There is a {self._kind} {name} already. Register another name.")
         self._registered[name] = factory
         return factory
@@ -33,27 +36,27 @@ class Registry:
     def get(self, name: str) -> Factory:
         if name in self._registered:
             return self._registered[name]
-        point = self._own.get(name) or self._installed().get(name)
-        if point is None:
+        entry_point = self._built_in.get(name) or self._installed().get(name)
+        if entry_point is None:
             known = ", ".join(self.names())
             raise UnknownNameError(f"There is no {self._kind} {name!r}. Use one of: {known}.")
         try:
-            return point.load()
+            return entry_point.load()
         except (ImportError, AttributeError) as error:
             raise PointmillError(
-                f"The {self._kind} {name} cannot be loaded from {point.value} ({error}). "
+                f"The {self._kind} {name} cannot be loaded from {entry_point.value} ({error}). "
                 "Install its package again."
             ) from error
 
     def names(self) -> list[str]:
-        return sorted({*self._own, *self._registered, *self._installed()})
+        return sorted({*self._built_in, *self._registered, *self._installed()})
 
     def __contains__(self, name: object) -> bool:
         return name in self.names()
 
     @contextmanager
     def lending(self, name: str, factory: Factory) -> Iterator[None]:
-        """For the length of the block, `name` means this."""
+        """Register `factory` under `name` for the length of the block only."""
         before = self._registered
         self._registered = {**before, name: factory}
         try:

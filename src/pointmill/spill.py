@@ -16,7 +16,7 @@ _SPILL_AFTER_BYTES = 16 * 2**20
 
 
 def require_scratch(size: int, purpose: str) -> None:
-    """Raise unless `Spill`s of `size` bytes in all will fit."""
+    """Check that the temporary folder has room for `Spill`s of `size` bytes in all."""
     if size > _SPILL_AFTER_BYTES:
         require_space(Path(tempfile.gettempdir()), size, purpose, SCRATCH_REMEDY)
 
@@ -50,7 +50,7 @@ class Spill:
         return self.gather(np.array([[start, count]]))
 
     def scatter(self, runs: np.ndarray, rows: np.ndarray) -> None:
-        """Share `rows` out over several runs, each a (start, count)."""
+        """Write consecutive `rows` to several runs, each a (start, count)."""
         rest = np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data
         folder = Path(tempfile.gettempdir())
         with self._lock, explaining_os_errors(folder, "hold scratch data", SCRATCH_REMEDY):
@@ -63,7 +63,7 @@ class Spill:
             self._file.flush()
 
     def gather(self, runs: np.ndarray) -> np.ndarray:
-        """The rows of several runs, one after another."""
+        """Read the rows of several (start, count) runs into one array."""
         rows = self.empty(runs[:, 1].sum())
         rest = rows.reshape(-1).view(np.uint8).data
         with self._lock:

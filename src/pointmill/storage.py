@@ -20,9 +20,10 @@ WRITE_REMEDY = "Free some space, or choose a folder that you can write to."
 def atomic_file(
     path: Path, *, no_more_open_than: Iterable[Path | None] = (), sync: bool = True
 ) -> Iterator[BinaryIO]:
-    """A stream that becomes `path` only if the block ends without an error.
+    """Write a file atomically: it becomes `path` only if the block ends without an error.
 
-    Without `sync`, a power cut may leave the file empty.
+    Its permissions are no wider than those of the files in `no_more_open_than`. Without `sync`, a
+    power cut may leave it empty.
     """
     with _draft_for(path) as draft:
         mode = _narrowest_mode(no_more_open_than, path.parent)
@@ -34,13 +35,13 @@ def atomic_file(
         draft.replace(path)
 
 
-def _narrowest_mode(models: Iterable[Path | None], folder: Path) -> int:
-    """The permissions for a new file in `folder` that let in nobody whom a model keeps out."""
-    mode, home = 0o666, folder.stat()
-    group = home.st_gid if home.st_mode & stat.S_ISGID or os.name == "nt" else os.getegid()
-    for model in filter(None, models):
+def _narrowest_mode(references: Iterable[Path | None], folder: Path) -> int:
+    """The permissions for a new file in `folder` that admit nobody whom a reference shuts out."""
+    mode, parent = 0o666, folder.stat()
+    group = parent.st_gid if parent.st_mode & stat.S_ISGID or os.name == "nt" else os.getegid()
+    for reference in filter(None, references):
         with suppress(OSError):
-            status = model.stat()
+            status = reference.stat()
             mode &= status.st_mode | 0o600
             if status.st_gid != group:  # our group counts as others for that file
                 mode &= 0o607 | (status.st_mode & 0o007) << 3
@@ -49,7 +50,7 @@ def _narrowest_mode(models: Iterable[Path | None], folder: Path) -> int:
 
 @contextmanager
 def atomic_folder(path: Path, *, replace: bool = True) -> Iterator[Path]:
-    """A folder that becomes `path` only if the block ends without an error.
+    """Build a folder atomically: it becomes `path` only if the block ends without an error.
 
     Without `replace`, one that another process has put there meanwhile stays.
     """
@@ -72,7 +73,10 @@ def copy_bytes(source: BinaryIO, out: BinaryIO, start: int, stop: int) -> None:
 
 
 def remove_drafts(*paths: Path) -> None:
-    """Remove what killed attempts to write these left behind. Each folder is listed once."""
+    """Remove the `.partial` files that killed writers of these paths left behind.
+
+    Each folder is listed once.
+    """
     names = defaultdict(set)
     for path in paths:
         names[path.parent].add(f".{path.name}")
@@ -102,6 +106,7 @@ def exclusive(lock: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def _draft_for(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`. Whatever still has it at the end is removed."""
     draft = path.parent / f".{path.name}.{secrets.token_hex(4)}.partial"
     with explaining_os_errors(path, "be written", WRITE_REMEDY):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,14 +124,14 @@ def _remove(path: Path) -> None:
 
 
 def stamp(path: Path) -> str:
-    """Differs once the file is changed or replaced, even if its date is put back."""
+    """A fingerprint that changes when the file is edited or replaced, even with its old date."""
     with reading_path(path):
         status = path.stat()
     return f"{path.resolve()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def require_folder(folder: Path) -> None:
-    """Raise unless `folder` can be written to, or could be made. Nothing is left behind."""
+    """Check that `folder` can be written to, or could be made. Nothing is left behind."""
     with explaining_os_errors(folder, "be written", WRITE_REMEDY):
         # On Windows, `tempfile` takes a refusal for a clash of names, and tries again for hours.
         probe = _nearest_existing(folder) / f".{secrets.token_hex(4)}.partial"
@@ -139,7 +144,7 @@ def _nearest_existing(folder: Path) -> Path:
 
 
 def require_space(folder: Path, size: int, purpose: str, remedy: str = WRITE_REMEDY) -> None:
-    """Raise unless the disk that holds `folder`, which need not exist yet, has `size` bytes."""
+    """Check that the disk of `folder`, which need not exist yet, has `size` bytes free."""
     free = shutil.disk_usage(_nearest_existing(folder)).free
     if free < size:
         raise PointmillError(

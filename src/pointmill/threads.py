@@ -1,4 +1,4 @@
-"""How many threads to use, and how to keep them fed in bounded memory."""
+"""Thread counts, parallel maps in bounded memory, and calls that Ctrl-C can interrupt."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _POLL_SECONDS = 0.05
-_ASIDE = "pointmill-aside"
+_THREAD_NAME = "pointmill-aside"
 
 _interruptions: list[object] = []
 
@@ -33,6 +33,7 @@ def allowed_cores() -> int:
 
 
 def thread_count(asked: int | None) -> int:
+    """The number of threads that was asked for, validated, or else one for each core."""
     if asked is not None and not (isinstance(asked, Integral) and asked >= 1):
         raise PointmillError(f"Cannot run on {asked!r} threads. Give 1 or more.")
     return int(asked or allowed_cores())
@@ -90,7 +91,7 @@ def call_interruptibly(work: Callable[..., R], *arguments: object, **options: ob
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=call, name=_ASIDE, daemon=False).start()
+    threading.Thread(target=call, name=_THREAD_NAME, daemon=False).start()
     while not wait([outcome], _POLL_SECONDS).done:
         if _interruptions:
             raise KeyboardInterrupt
@@ -114,4 +115,4 @@ def interrupting() -> Iterator[None]:
 
 def has_abandoned_calls() -> bool:
     """Whether `call_interruptibly` has work running, which Python would wait for at its exit."""
-    return any(thread.name == _ASIDE for thread in threading.enumerate())
+    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())

@@ -11,7 +11,7 @@ from pointmill.threads import has_abandoned_calls, interrupt_waits
 
 
 def main() -> None:
-    """Exits with 0 when done, 2 for a wrong call or bad input, and 1 for anything else."""
+    """Run the command line. The status is 0 when done, 2 for a wrong call or bad input, else 1."""
     from pointmill.cli.commands import app
 
     _treat_termination_as_interrupt()
@@ -37,7 +37,7 @@ def main() -> None:
 
 
 def _treat_termination_as_interrupt() -> None:
-    """So that a scheduler's SIGTERM gets the same clean-up as Ctrl-C."""
+    """Give a scheduler's SIGTERM the same clean-up as Ctrl-C."""
 
     def interrupt(*_: object) -> None:
         interrupt_waits()

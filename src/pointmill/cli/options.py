@@ -104,6 +104,6 @@ Json = Annotated[
 
 
 def print_json(content: dict[str, Any]) -> None:
-    """What `--json` asks for, with every warning of the command."""
+    """Print the result for `--json`, with every warning of the command."""
     warnings = dict.fromkeys([*_warnings, *content.get("warnings", ())])
     print(json.dumps(content | {"warnings": list(warnings)}, indent=2, allow_nan=False))

@@ -1,4 +1,4 @@
-"""Results as text, on stdout."""
+"""Printing results as text tables, on stdout."""
 
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
@@ -50,6 +50,8 @@ def print_bench(bench: Mapping[str, Any]) -> None:
 
 
 def print_tradeoff(table: Mapping[str, Any]) -> None:
+    """Print the score, size and speed of an int8 model beside those of the float one."""
+
     def row(title: str, pair: Mapping[str, float], scale: float, gain: str) -> list[str]:
         before, after = pair["float32"], pair["int8"]
         change = f"{before / after:.2f} times as {gain}" if gain else f"{after - before:+.1f}"
@@ -78,7 +80,7 @@ def _print_scores(evaluation: Evaluation) -> None:
     other = ["other codes"] if evaluation.confusion[:, -1].any() else []
     terrain_title = ["Terrain RMSE"] if evaluation.terrains else []
 
-    def shares(counts: Any) -> list[str]:
+    def percentages(counts: Any) -> list[str]:
         total = counts.sum()
         percent = [_percent(100 * count / total if total else None) for count in counts]
         return [f"{total:,}", *percent[: len(names) + len(other)]]
@@ -88,11 +90,15 @@ def _print_scores(evaluation: Evaluation) -> None:
         return [f"{error.rmse:.3f} m" if error else "-" for _ in terrain_title]
 
     rows = [
-        [name, _percent(evaluation.iou[name]), *shares(counts)]
+        [name, _percent(evaluation.iou[name]), *percentages(counts)]
         for name, counts in zip(names, evaluation.confusion, strict=True)
     ]
     rows += [
-        [f"ignored: {code} {code_name(code, evaluation.classes.follows_las)}", "", *shares(counts)]
+        [
+            f"ignored: {code} {code_name(code, evaluation.classes.follows_las)}",
+            "",
+            *percentages(counts),
+        ]
         for code, counts in evaluation.ignored.items()
     ]
     _print_table(["Class", "IoU", "Points", *(f"% {name}" for name in [*names, *other])], rows)
@@ -118,7 +124,7 @@ def _print_precision(evaluation: BoxEvaluation) -> None:
     rows = []
     for name, kinds in evaluation.curves.items():
         for level, curve in kinds["3d"].items():
-            figures = [_percent(own[level].ap) for own in kinds.values()]
+            figures = [_percent(by_level[level].ap) for by_level in kinds.values()]
             rows.append([name, level, f"{curve.objects:,}", f"{curve.iou:g}", *figures])
     _print_table(["Class", "Level", "Objects", "IoU", *(f"{OVERLAPS[k]} AP" for k in kinds)], rows)
     print(f"AP at 40 recalls, over {counted(evaluation.frames, 'frame')}.")
@@ -127,6 +133,7 @@ def _print_precision(evaluation: BoxEvaluation) -> None:
 
 
 def print_description(description: Mapping[str, Any], indent: str = "", las: bool = True) -> None:
+    """Print what `inspect` found as indented keys and values."""
     las = description.get("las_codes", las)
     for key, value in description.items():
         if key == "codes":

@@ -1,4 +1,4 @@
-"""The commands that show what a file holds."""
+"""The `inspect` and `view` commands."""
 
 import sys
 from contextlib import closing, suppress

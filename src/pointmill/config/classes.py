@@ -59,13 +59,14 @@ def code_name(code: int, las: bool = True) -> str:
 
 @dataclass(frozen=True)
 class Classes:
-    """Each class has one or more codes; the first is the one written."""
+    """A class scheme: names, each with one or more codes, of which the first is written."""
 
     names: tuple[str, ...]
     codes: tuple[tuple[int, ...], ...]
 
     @classmethod
     def of(cls, classes: ClassesLike) -> "Classes":
+        """Make and check a scheme from a mapping of names to codes."""
         owners: dict[int, str] = {}
         groups = []
         for name, given in classes.items():
@@ -131,7 +132,7 @@ class Classes:
         return index if index != IGNORED and "noise" in self.names[index].casefold() else None
 
     def members(self, own: Mapping[str, Sequence[int]] | None = None) -> np.ndarray:
-        """256 x classes: which classes each code may be, by these codes or by a dataset's `own`."""
+        """A 256 x classes mask of what each code may be, by these codes or a dataset's `own`."""
         table = np.zeros((256, len(self)), bool)
         names = [name.casefold() for name in self.names]
         for name, codes in (own or self.as_dict()).items():
@@ -161,11 +162,13 @@ def _contradicts_las(name: str, codes: tuple[int, ...]) -> bool:
         if any(re.fullmatch(f"({pattern})s?", word) for word in words)
     ]
     named_by_las = written in range(GROUND, BUILDING + 1)
-    return named_by_las and bool(meanings) and not any(written in own for own in meanings)
+    return (
+        named_by_las and bool(meanings) and not any(written in las_codes for las_codes in meanings)
+    )
 
 
 def label_codes(points: np.ndarray, las: bool = True) -> list[int]:
-    """Given the points of each code, the codes that can be classes; none if nothing is labelled.
+    """The codes that can be classes, given each one's point count; none if nothing is labelled.
 
     Among LAS's codes, noise, overlap and "never classified" name no kind of object.
     """
@@ -191,18 +194,18 @@ def check_codes(codes: Iterable[object], owner: str) -> tuple[int, ...]:
 
 
 def parse_codes(text: str, owner: str) -> tuple[int, ...]:
-    """From `5,3,4`."""
+    """Parse a list of class codes such as `5,3,4`."""
     return check_codes(_codes_or_names(text), owner)
 
 
 def parse_classes(options: Iterable[str]) -> dict[str, tuple[Any, ...]]:
-    """From `vegetation=5,3,4` or, for boxes, `Car=Car,Van` or `Car`. A repeated name gathers."""
+    """Parse `vegetation=5,3,4` or, for boxes, `Car=Car,Van` or `Car`. Repeated names add up."""
     classes: dict[str, tuple[Any, ...]] = {}
     for option in options:
-        name, equals, own = (part.strip() for part in option.rpartition("="))
-        if not (name := name if equals else own):
+        name, equals, members = (part.strip() for part in option.rpartition("="))
+        if not (name := name if equals else members):
             raise PointmillError(f"--class {option}: write NAME=CODE, as in --class ground=2.")
-        classes[name] = classes.get(name, ()) + (_codes_or_names(own) if equals else (name,))
+        classes[name] = classes.get(name, ()) + (_codes_or_names(members) if equals else (name,))
     return classes
 
 

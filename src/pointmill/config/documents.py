@@ -1,4 +1,4 @@
-"""YAML as people write it, and files that build on others through `_base_`."""
+"""Reading and writing YAML configs, with size limits and inheritance through `_base_`."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _TRAPS = {
 
 
 class _LimitError(Exception):
-    """The message has the cause and the remedy."""
+    """A config that exceeds a size limit. The message has the cause and the remedy."""
 
 
 @dataclass
@@ -50,7 +50,7 @@ class _Size:
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe, and without YAML 1.1's surprises: `010` is ten, `1:30` is text, `1e-3` a number."""
+    """A safe loader without YAML 1.1's surprises: `010` is ten, `1:30` text, `1e-3` a number."""
 
     def __init__(self, text: str, size: _Size) -> None:
         super().__init__(text)
@@ -58,7 +58,7 @@ class _Loader(yaml.SafeLoader):
         self._anchored: dict[str, tuple[int, int, int]] = {}  # values, characters and levels
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        """Measures each node, so that an alias can count as what it stands for."""
+        """Compose a node and measure it, so that an alias counts as what it stands for."""
         event, size = self.peek_event(), self._size
         if isinstance(event, yaml.AliasEvent):
             node = super().compose_node(parent, index)
@@ -122,7 +122,7 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path) -> Any:
-    """The content of one file, whatever `_base_` it names."""
+    """Read one YAML file, without following its `_base_`."""
     return _parse(read_text(path, _MOST_BYTES), path, _Size())
 
 
@@ -151,36 +151,38 @@ def _parse(text: str, owner: object, size: _Size) -> Any:
 
 
 def read_layers(path: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """The file's mapping, after those of the files that it inherits from."""
+    """Read a config and its bases as (path, mapping) pairs, with the bases first."""
     return _layers(path, (), _Size())
 
 
-def _layers(path: Path, heirs: tuple[Path, ...], size: _Size) -> list[tuple[Path, dict[str, Any]]]:
-    if heirs and not os.path.isfile(path):  # noqa: PTH113 (it takes a name that is too long)
-        raise PointmillError(f"{heirs[-1]}: its {_BASE}, {path}, is not there. Check that path.")
-    if any(path.resolve() == heir.resolve() for heir in heirs):
-        circle = " -> ".join(map(str, (*heirs, path)))
-        raise PointmillError(f"{heirs[0]}: its {_BASE} goes in a circle ({circle}). Break it.")
+def _layers(
+    path: Path, children: tuple[Path, ...], size: _Size
+) -> list[tuple[Path, dict[str, Any]]]:
+    if children and not os.path.isfile(path):  # noqa: PTH113 (it takes a name that is too long)
+        raise PointmillError(f"{children[-1]}: its {_BASE}, {path}, is not there. Check that path.")
+    if any(path.resolve() == child.resolve() for child in children):
+        circle = " -> ".join(map(str, (*children, path)))
+        raise PointmillError(f"{children[0]}: its {_BASE} goes in a circle ({circle}). Break it.")
     size.files += 1
     if size.files > _MOST_FILES:
         raise PointmillError(
-            f"{heirs[0]}: with its {_BASE} and theirs, it takes over {_MOST_FILES} files. "
+            f"{children[0]}: with its {_BASE} and theirs, it takes over {_MOST_FILES} files. "
             "Name each base once, or merge some of them."
         )
     document = _parse(read_text(path, _MOST_BYTES), path, size)
     if not isinstance(document, Mapping):
         cause = "it is empty" if document is None else "it is not a mapping"
         raise PointmillError(f"{path}: {cause}. Write lines such as `data: {{path: tiles/}}`.")
-    own = dict(document)
-    bases = own.pop(_BASE, None) or []
+    settings = dict(document)
+    bases = settings.pop(_BASE, None) or []
     layers = []
     for base in bases if isinstance(bases, list) else [bases]:
-        layers += _layers(path.parent / str(base).replace("\\", "/"), (*heirs, path), size)
-    return [*layers, (path, own)]
+        layers += _layers(path.parent / str(base).replace("\\", "/"), (*children, path), size)
+    return [*layers, (path, settings)]
 
 
 def to_yaml(tree: Mapping[str, Any]) -> str:
-    """Mappings get a line for each key, and lists of plain values one line in all."""
+    """Format as YAML, with a line for each key of a mapping and one for a list of plain values."""
 
     class Dumper(yaml.SafeDumper):
         def represent_list(self, items: Any) -> yaml.SequenceNode:
@@ -193,7 +195,7 @@ def to_yaml(tree: Mapping[str, Any]) -> str:
 
 
 def parse_overrides(options: list[str]) -> dict[str, Any]:
-    """From `KEY=VALUE` arguments, whose values are YAML."""
+    """Parse `KEY=VALUE` arguments, whose values are YAML."""
     settings, size = {}, _Size()
     for option in options:
         key, equals, value = option.partition("=")

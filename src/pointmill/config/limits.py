@@ -1,4 +1,4 @@
-"""The largest sizes that settings may have, so that a slip of the finger is refused at once."""
+"""Upper limits on settings, so that a mistyped size is refused at once."""
 
 from typing import Annotated
 

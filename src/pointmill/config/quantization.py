@@ -1,4 +1,4 @@
-"""How a network becomes int8."""
+"""The settings of int8 quantisation."""
 
 from typing import Literal
 
@@ -10,15 +10,20 @@ LayerKind = Literal["Linear", "Conv2D", "Conv2DTranspose"]
 
 
 class Rounding(Settings):
-    """Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot fill."""
+    """How weights and activations are rounded to integers.
+
+    Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot overflow.
+    """
 
     weight_bits: int = Field(default=7, ge=4, le=8)
     per_channel: bool = True
     symmetric: bool = False  # whether activations that can be negative reach as far each way
-    moving_rate: Share = 1.0  # the share of an activation's range that a step of training keeps
+    moving_rate: Share = 1.0  # the fraction of an activation's range that a step of training keeps
 
 
 class Quantization(Rounding):
+    """The settings of post-training quantisation (PTQ) and quantisation-aware training (QAT)."""
+
     mode: Literal["ptq", "qat"] = "ptq"
     layers: list[LayerKind] = Field(default=["Linear", "Conv2D", "Conv2DTranspose"], min_length=1)
     batches: int = Field(default=8, ge=1, le=4096)  # to calibrate on
@@ -26,6 +31,6 @@ class Quantization(Rounding):
 
 
 class Int8(Rounding):
-    """What a spec says of a quantised network."""
+    """The rounding and the int8 layers of a quantised network, as its spec records them."""
 
     layers: tuple[str, ...]

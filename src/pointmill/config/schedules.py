@@ -1,4 +1,4 @@
-"""Learning rates along a run. All but the first have the names and keys of Paddle3D's."""
+"""Learning rate schedules. All but `WarmupCosine` have the names and keys of Paddle3D's."""
 
 import math
 from bisect import bisect_right
@@ -14,25 +14,26 @@ Turn = Annotated[float, Field(gt=0, lt=1)]
 
 @dataclass(frozen=True)
 class Moment:
-    """How far a run has come before a step."""
+    """The position of a step within a run, from which a schedule takes its value."""
 
     step: int
     progress: float  # from 0 to 1, by steps or by the clock
     epoch: int = 0
 
 
-def half_cosine(start: float, end: float, share: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+def half_cosine(start: float, end: float, fraction: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
 
 
 def cycle(first: float, turning: float, last: float, turn: float, progress: float) -> float:
+    """A one-cycle curve: half a cosine to `turning` at progress `turn`, and another to `last`."""
     if progress < turn:
         return half_cosine(first, turning, progress / turn)
     return half_cosine(turning, last, (progress - turn) / (1 - turn))
 
 
 class WarmupCosine(Settings):
-    """A straight rise from a tenth of the peak, then half a cosine down to nothing."""
+    """A linear warm-up from a tenth of the peak, then cosine decay to zero."""
 
     type: Literal["WarmupCosine"] = "WarmupCosine"
     learning_rate: PositiveFloat
@@ -124,7 +125,7 @@ class CosineAnnealingDecay(Settings):
 
 
 class LinearWarmup(Settings):
-    """The schedule that follows counts its steps from the end of the warm-up."""
+    """A linear warm-up, then a constant or a schedule that counts its steps from there."""
 
     type: Literal["LinearWarmup"]
     learning_rate: "Schedule | PositiveFloat"

@@ -1,4 +1,4 @@
-"""What all typed settings share: strictness, and messages that say where a mistake is."""
+"""The base class of typed settings, and validation errors that say where a mistake is."""
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +21,8 @@ _UNKNOWN = "unknown_key"
 
 
 class Settings(BaseModel):
+    """A frozen pydantic model that refuses unknown keys, infinities and NaN."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -37,7 +39,10 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(kind: type[S], tree: Any, owner_of: Callable[[str], str] = lambda key: "") -> S:
-    """`owner_of` gives the start of the message for a dotted key, such as the file it is in."""
+    """Validate a tree as settings of this kind, or raise an error that names the key.
+
+    `owner_of` gives the start of the message for a dotted key, such as the file it is in.
+    """
     try:
         return kind.model_validate(tree)
     except ValidationError as error:
@@ -59,7 +64,7 @@ def validate(kind: type[S], tree: Any, owner_of: Callable[[str], str] = lambda k
 
 
 def _keys_in(tree: Any, location: tuple[int | str, ...], missing: bool) -> list[str]:
-    """Without the names of types that pydantic puts among them."""
+    """The keys in an error's location, without the type names that pydantic puts among them."""
     keys = []
     for step in location:
         listed = isinstance(tree, list) and isinstance(step, int) and step < len(tree)
@@ -81,6 +86,7 @@ def _likeness(name: str, key: str) -> float:
 
 
 def with_preset(given: Mapping[str, Any], presets: Mapping[str, Any]) -> dict[str, Any]:
+    """A network's settings, with the missing ones filled in from its preset."""
     name = given.get("name", next(iter(presets)))
     if not isinstance(name, str) or name not in presets:
         raise ValueError(f"there is no network {name}; use one of {', '.join(presets)}")

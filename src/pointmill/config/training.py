@@ -1,4 +1,4 @@
-"""How long and in what way a network is trained."""
+"""The `training` section of a config: length, optimiser, schedule and validation."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -45,7 +45,7 @@ Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds)]
 
 
 class Optimizer(Settings):
-    """Weight decay joins the gradient in Adam, Momentum and SGD, and is decoupled in the rest."""
+    """The optimiser. Weight decay is L2 in Adam, Momentum and SGD, and decoupled in the rest."""
 
     type: Literal["Muon", "Adam", "AdamW", "OneCycleAdam", "Momentum", "SGD"] = "Muon"
     weight_decay: NonNegativeFloat = 0.05
@@ -56,7 +56,7 @@ class Optimizer(Settings):
 
 
 class Phases(Settings):
-    """The shares of a run that `data.warmup` and `data.pretrain` get, if they name datasets."""
+    """The fractions of a run that `data.warmup` and `data.pretrain` get, if they name datasets."""
 
     warmup: Turn = 0.1
     pretrain: Turn = 0.3
@@ -77,6 +77,8 @@ class Summary(Settings):
 
 
 class Training(Settings):
+    """The training settings that all tasks have in common."""
+
     time: Seconds | None = None
     steps: Length | None = None
     epochs: Length | None = None
@@ -94,7 +96,7 @@ class Training(Settings):
     summary: Summary = Summary()
 
     @model_validator(mode="after")
-    def _no_rivals(self) -> Self:
+    def _no_conflicts(self) -> Self:
         if sum(map(bool, (self.time, self.steps, self.epochs))) > 1:
             raise ValueError("give either a time or a number of steps or epochs, not both")
         if self.learning_rate and self.schedule:
@@ -102,6 +104,7 @@ class Training(Settings):
         return self
 
     def rate(self, now: Moment) -> float:
+        """The learning rate at this point of the run."""
         peak = self.learning_rate or (_FINE_TUNING_RATE if self.init else _PEAK_RATE)
         return (self.schedule or WarmupCosine(learning_rate=peak)).rate(now)
 

@@ -1,4 +1,4 @@
-"""What a file holds, from one pass in bounded memory."""
+"""Statistics of a cloud file, from one pass in bounded memory."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -16,6 +16,8 @@ _MOST_CELLS = 200_000  # beyond this, only some diagonals of the grid are counte
 
 @dataclass(frozen=True)
 class FileStats:
+    """A file's point count, bounds, class histogram and point density."""
+
     points: int
     bounds: np.ndarray | None  # 2 x 3, over finite points, in the file's units
     codes: np.ndarray  # points with each of the 256 class codes
@@ -23,6 +25,7 @@ class FileStats:
 
 
 def collect_stats(source: Source, threads: int, advance: Callable[[int], None]) -> FileStats:
+    """Read the file once for its statistics. `advance` gets the size of each chunk."""
     codes, corners = np.zeros(256, np.int64), []
     cells, stride = Counter[complex](), 1
     for chunk in source.stored_chunks(["classification"], threads):
@@ -48,7 +51,7 @@ def collect_stats(source: Source, threads: int, advance: Callable[[int], None]) 
 
 
 def density_up_to(enough: float, source: Source, threads: int) -> float:
-    """Takes a pass only if the header leaves open whether the density reaches `enough`."""
+    """The point density, capped at `enough`. The points are read only if the header is no proof."""
     (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
     if source.count >= enough * (right - left) * (back - front):
         return enough

@@ -1,4 +1,4 @@
-"""Point cloud files. Each format is a `protocol.Reader`, and has a line in `table.FORMATS`."""
+"""Reading and writing point cloud files. A format is a `Reader` and a line in `FORMATS`."""
 
 import os
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _NO_HINTS = Hints()
 
 
 def open_cloud(path: Path, hints: Hints = _NO_HINTS) -> Source:
+    """Open a cloud file of any format for reading in chunks."""
     with reading_path(path):
         missing = not path.exists()
     if missing:
@@ -35,7 +36,7 @@ def open_cloud(path: Path, hints: Hints = _NO_HINTS) -> Source:
 
 
 def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = None) -> PointCloud:
-    """A whole file, with float64 `xyz` in the file's units and every other field by name.
+    """Read a whole file, with float64 `xyz` in the file's units and every other field by name.
 
     `columns` names those of text, `.bin` or `.npy` that does not name them itself.
     """
@@ -50,5 +51,8 @@ def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = 
 
 
 def write(path: Path, cloud: PointCloud) -> None:
-    """A file of our own, such as simulated data, in the format that its suffix names."""
+    """Write a cloud in the format that the suffix names, with no overwrite check.
+
+    This is for files of our own, such as simulated data.
+    """
     convert(MemoryReader(cloud), creator_for(path), Output.unrecorded(path), None, 1, cloud.crs.wkt)

@@ -23,7 +23,7 @@ Columns = dict[str, np.ndarray]
 
 @dataclass
 class Range:
-    """Of the values in a column."""
+    """The running range of a column's values, and whether they are whole or fit float32."""
 
     low: float = 0.0
     high: float = 0.0
@@ -50,7 +50,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Table:
-    """All that a new file is made from. Its columns start with x, y and z."""
+    """The columns and metadata that a new file is written from. The first are x, y and z."""
 
     name: str
     suffix: str
@@ -64,13 +64,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Creator:
+    """A format's writer of new files, and the optional content that the format can hold."""
+
     create: Callable[[BinaryIO, Table], None]
     holds: Collection[Literal["crs", "nan", "text"]]
 
 
 @dataclass
-class _Survey:
-    """What a first pass finds out about the columns."""
+class _ColumnStats:
+    """The column statistics that the first pass collects."""
 
     count: int = 0
     dropped: int = 0  # points with no position
@@ -97,7 +99,10 @@ def convert(
     threads: int,
     wkt: str | None,
 ) -> None:
-    """One pass finds the narrowest types that lose nothing, and a second writes."""
+    """Write a cloud in another format, with the updates applied.
+
+    One pass finds the narrowest types that lose nothing, and a second writes.
+    """
     first, updates = peek(updates) if updates else ({}, None)
     unchanged = [name for name in reader.fields if name not in first]
 
@@ -110,25 +115,25 @@ def convert(
                 kept = kept[finite_points(cloud.xyz)]
             yield _columns(kept, "text" in creator.holds), len(cloud) - len(kept)
 
-    survey = _Survey()
+    stats = _ColumnStats()
     for columns, dropped in one_pass(None):
-        survey.add(columns, dropped)
+        stats.add(columns, dropped)
     types = {
-        name: _stored_type(name, dtype, survey.ranges.get(name))
-        for name, dtype in survey.types.items()
-        if name in survey.ranges or "text" in creator.holds
+        name: _stored_type(name, dtype, stats.ranges.get(name))
+        for name, dtype in stats.types.items()
+        if name in stats.ranges or "text" in creator.holds
     }
     types |= {name: values.dtype for name, values in first.items()}
     dtype = np.dtype(list(types.items()))
-    _warn_of_losses(reader, creator, output.path, survey)
+    _warn_of_losses(reader, creator, output.path, stats)
 
     table = Table(
         name=str(output),
         suffix=output.suffix,
-        count=survey.count,
+        count=stats.count,
         dtype=dtype,
-        ranges=survey.ranges,
-        decimals=survey.decimals if survey.decimals <= _MOST_DECIMALS else None,
+        ranges=stats.ranges,
+        decimals=stats.decimals if stats.decimals <= _MOST_DECIMALS else None,
         wkt=wkt,
         chunks=(_records(columns, dtype) for columns, _ in one_pass(updates)),
     )
@@ -136,18 +141,18 @@ def convert(
         creator.create(stream, table)
 
 
-def _warn_of_losses(reader: Reader, creator: Creator, path: Path, survey: _Survey) -> None:
+def _warn_of_losses(reader: Reader, creator: Creator, path: Path, stats: _ColumnStats) -> None:
     lost = []
     if "text" not in creator.holds:
-        lost += [f"the text field {name}" for name in survey.types if name not in survey.ranges]
-    if survey.dropped:
-        lost.append(f"{survey.dropped:,} points without coordinates")
+        lost += [f"the text field {name}" for name in stats.types if name not in stats.ranges]
+    if stats.dropped:
+        lost.append(f"{stats.dropped:,} points without coordinates")
     if lost:
         log.warning("%s has no room for %s of %s.", path, ", ".join(lost), reader.name)
 
 
 def _columns(cloud: PointCloud, any_name: bool) -> Columns:
-    """A field of several values becomes `name_0`, `name_1` and so on."""
+    """Flatten a cloud to columns. A field of several values becomes `name_0`, `name_1`, ..."""
     columns = list(zip(_AXES, cloud.xyz.T, strict=True))
     for name, values in cloud.fields.items():
         word = name if any_name else re.sub(r"[^!-~]", "_", name)
@@ -171,14 +176,15 @@ def _has_decimals(columns: Columns, decimals: int) -> bool:
     return True
 
 
-def _stored_type(name: str, dtype: np.dtype, found: Range | None) -> np.dtype:
-    if found is None:
+def _stored_type(name: str, dtype: np.dtype, value_range: Range | None) -> np.dtype:
+    """The type that a column is written in."""
+    if value_range is None:
         return np.dtype(object)
     if name in _AXES:
-        return np.dtype("<f4" if found.single else "<f8")
+        return np.dtype("<f4" if value_range.single else "<f8")
     if dtype.kind == "b" or (dtype.itemsize == 8 and (dtype.kind != "f" or name in WHOLE_FIELDS)):
         for narrow in map(np.dtype, ("u1", "<u2", "<i2", "<u4", "<i4")):
-            if found.within(np.iinfo(narrow).min, np.iinfo(narrow).max):
+            if value_range.within(np.iinfo(narrow).min, np.iinfo(narrow).max):
                 return narrow
     if dtype.kind == "f":
         return np.dtype("<f4" if dtype.itemsize <= 4 else "<f8")

@@ -43,7 +43,7 @@ class _Scan:
 
 
 class E57File(Reader):
-    """A point with invalid coordinates is NaN. A field that some scan lacks is 0 there."""
+    """Reads E57. A point with invalid coordinates is NaN; a field that a scan lacks is 0 there."""
 
     count: int
 
@@ -51,7 +51,7 @@ class E57File(Reader):
         self._original, self.name = original, original.name
         extras.require("formats", f"{self.name}: an E57 file", ["pye57"])
         with original.open() as stream:
-            _check_envelope(stream, original.size)
+            _check_header(stream, original.size)
         with self._image() as (_, root):
             scans = root["data3D"] if root.isDefined("data3D") else []
             self._scans = [_describe(scans[index]) for index in range(len(scans))]
@@ -71,7 +71,7 @@ class E57File(Reader):
         self.other_content = ["the pictures"] if pictures else []
 
     def crs(self) -> Crs:
-        """The standard has all lengths in metres, whatever the system named."""
+        """The named CRS, always in metres, as the standard prescribes for all lengths."""
         named = parse_crs(self._crs)
         if named.units == Units():
             return named
@@ -114,7 +114,7 @@ class E57File(Reader):
                 raise DamageError(f"it is damaged ({cause})") from error
 
 
-def _check_envelope(stream: BinaryIO, size: int) -> None:
+def _check_header(stream: BinaryIO, size: int) -> None:
     head = stream.read(_HEADER.size)
     if not head.startswith(b"ASTM-E57"):
         raise DamageError("it does not start with ASTM-E57, so it is not an E57 file")
@@ -127,7 +127,7 @@ def _check_envelope(stream: BinaryIO, size: int) -> None:
 
 
 def _refuse_links(stream: BinaryIO, start: int, length: int) -> None:
-    """libE57Format's XML parser would fetch a DTD or a schema from whatever host the file names."""
+    """Refuse XML that names a DTD or schema, which libE57Format would fetch from any host."""
 
     def refuse(*_: object) -> None:
         raise DamageError("its XML refers to an outside document, which E57 has no use for")
@@ -157,9 +157,9 @@ def _describe(node: Any) -> _Scan:
     if axes is None:
         raise DamageError("one of its scans has no coordinates")
 
-    def pose(part: str, keys: str, usual: list[float]) -> np.ndarray:
+    def pose(part: str, keys: str, default: list[float]) -> np.ndarray:
         given = node.isDefined("pose") and node["pose"].isDefined(part)
-        return np.array([node["pose"][part][key].value() for key in keys] if given else usual)
+        return np.array([node["pose"][part][key].value() for key in keys] if given else default)
 
     rotation = pose("rotation", "wxyz", [1.0, 0, 0, 0])
     return _Scan(
@@ -188,7 +188,7 @@ def _numeric_fields(prototype: Any, prefix: str = "") -> Iterator[tuple[str, np.
 def _read(
     image: Any, points: Any, names: list[str], count: int, step: int
 ) -> Iterator[dict[str, np.ndarray]]:
-    """pye57's own readers load a whole scan, and narrow or drop fields."""
+    """Read a scan in chunks. pye57's own readers load it whole, and narrow or drop fields."""
     from pye57 import libe57
 
     if not count:

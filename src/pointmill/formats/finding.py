@@ -1,4 +1,4 @@
-"""The cloud files that folders and globs stand for."""
+"""Expanding files, folders and globs into a list of cloud files."""
 
 import glob
 import os
@@ -13,16 +13,16 @@ from pointmill.progress import log, notice
 
 KNOWN = " ".join(FORMATS)
 
-_PACKED = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".zlas")
+_ARCHIVE_SUFFIXES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".zlas")
 
 
 def is_cloud(path: Path) -> bool:
-    """By the name alone."""
+    """Whether the name has the suffix of a cloud format."""
     return path.suffix.lower() in FORMATS
 
 
 def holds_points(path: Path) -> bool:
-    """For a file with the suffix of a cloud: false for a readme or the like."""
+    """Whether a file with a cloud's suffix has points, unlike a readme or the like."""
     return FORMATS[path.suffix.lower()].holds_points(path)
 
 
@@ -36,33 +36,33 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
     A missing file stays in the list, so that a batch can report it and go on.
     """
-    found: dict[str, Path] = {}
+    by_real_path: dict[str, Path] = {}
     for given in map(Path, inputs):
         paths, others = [given], list[Path]()
         if os.path.isdir(given):  # noqa: PTH112 (pathlib raises on a name that is too long)
-            paths, others = _sift(_named_as_clouds(given))
+            paths, others = _split_off_non_clouds(_named_as_clouds(given))
             if paths:
                 _warn_of_unread(given)
             paths = paths or _scans_in(given)
         elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
             matches = list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
             _warn_of_archives(matches)
-            paths, others = _sift(sorted(filter(is_cloud, matches)))
+            paths, others = _split_off_non_clouds(sorted(filter(is_cloud, matches)))
         if others:
             notice("Passing over text with no table of points: %s", _some_names(others))
         if not paths:
-            raise _nothing_in(given)
+            raise _no_clouds_error(given)
         for path in paths:
-            found.setdefault(os.path.realpath(path), path)
-    return list(found.values())
+            by_real_path.setdefault(os.path.realpath(path), path)
+    return list(by_real_path.values())
 
 
 def _warn_of_unread(folder: Path) -> None:
-    """Name what lies beside a folder's clouds and may hold more. Our own results do not count."""
+    """Warn of archives and subfolders that may hold more clouds, other than our results."""
     entries = _visible(folder)
     _warn_of_archives(entries)
-    inner = [path for path in entries if path.is_dir() and not (path / RECORDS).is_dir()]
-    if nested := list(filter(_holds_clouds, inner)):
+    subfolders = [path for path in entries if path.is_dir() and not (path / RECORDS).is_dir()]
+    if nested := list(filter(_holds_clouds, subfolders)):
         log.warning(
             "%s has clouds in subfolders, which are not read: %s. Name those folders too, or give "
             'the pattern "%s".',
@@ -73,7 +73,7 @@ def _warn_of_unread(folder: Path) -> None:
 
 
 def _warn_of_archives(paths: list[Path]) -> None:
-    if packed := [path for path in paths if path.suffix.lower() in _PACKED]:
+    if packed := [path for path in paths if path.suffix.lower() in _ARCHIVE_SUFFIXES]:
         log.warning(
             "Packed files are not read: %s. If they hold clouds, unpack them first.",
             _some_names(packed),
@@ -81,9 +81,11 @@ def _warn_of_archives(paths: list[Path]) -> None:
 
 
 def _holds_clouds(folder: Path) -> bool:
-    files = (Path(home, name) for home, _, names in os.walk(folder) for name in names)
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     visible = (path for path in files if not path.name.startswith("."))
-    return any(p.suffix.lower() in _PACKED or (is_cloud(p) and holds_points(p)) for p in visible)
+    return any(
+        p.suffix.lower() in _ARCHIVE_SUFFIXES or (is_cloud(p) and holds_points(p)) for p in visible
+    )
 
 
 def _some_names(paths: list[Path]) -> str:
@@ -102,11 +104,11 @@ def _named_as_clouds(folder: Path) -> list[Path]:
 
 
 def _scans_in(folder: Path) -> list[Path]:
-    """Of a SemanticKITTI root, or of one of its sequences."""
+    """The scans of a SemanticKITTI root, or of one of its sequences."""
     return [scan for one in sequences_in(folder).values() or [folder] for scan in scans_of(one)]
 
 
-def _sift(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+def _split_off_non_clouds(paths: list[Path]) -> tuple[list[Path], list[Path]]:
     """The clouds, and the files that only have the suffix of one."""
     clouds: list[Path] = []
     others: list[Path] = []
@@ -115,12 +117,12 @@ def _sift(paths: list[Path]) -> tuple[list[Path], list[Path]]:
     return clouds, others
 
 
-def _nothing_in(given: Path) -> PointmillError:
+def _no_clouds_error(given: Path) -> PointmillError:
     if not given.is_dir():
         return PointmillError(f"{given}: no point cloud file matches. Check the pattern.")
     entries, remedy = _visible(given), "Check the path."
     if inner := [path for path in entries if path.is_dir() and _holds_clouds(path)]:
         remedy = f"Name a folder inside it: {', '.join(map(str, inner[:5]))}."
-    elif packed := [path for path in entries if path.suffix.lower() in _PACKED]:
+    elif packed := [path for path in entries if path.suffix.lower() in _ARCHIVE_SUFFIXES]:
         remedy = f"Unpack {_some_names(packed)} first."
     return PointmillError(f"{given}: the folder has no point cloud files ({KNOWN}). {remedy}")

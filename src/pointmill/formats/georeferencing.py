@@ -13,6 +13,8 @@ from pointmill.formats.sidecars import PROJECTION, Sidecar, find_sidecar, read_p
 
 @dataclass(frozen=True)
 class Georeference:
+    """A cloud's CRS, and its origin: the file itself, a `.prj` or the user."""
+
     crs: Crs
     file: Path | None = None  # the `.prj` that it comes from
     given: bool = False  # by the user
@@ -20,16 +22,16 @@ class Georeference:
 
     @classmethod
     def of(cls, reader: Reader, given: Crs | None) -> "Georeference":
-        """The file's own system comes first, then that of a `.prj`, and then the user's."""
-        found = cls(reader.crs())
-        if not (found.is_named or reader.in_memory):
+        """Resolve the CRS: the file's own comes first, then that of a `.prj`, then the user's."""
+        best = cls(reader.crs())
+        if not (best.is_named or reader.in_memory):
             file = find_sidecar(Path(reader.name).absolute(), PROJECTION, ".wkt")
-            beside = read_projection(file) if file else Crs()
-            if beside.units or (beside.unreadable and not found.crs.units):
-                found = found._completed_by(cls(beside, file), reader.name)
-        if given and not found.is_named:
-            found = found._completed_by(cls(given, given=True), reader.name)
-        return found
+            from_prj = read_projection(file) if file else Crs()
+            if from_prj.units or (from_prj.unreadable and not best.crs.units):
+                best = best._completed_by(cls(from_prj, file), reader.name)
+        if given and not best.is_named:
+            best = best._completed_by(cls(given, given=True), reader.name)
+        return best
 
     @property
     def is_named(self) -> bool:
@@ -37,7 +39,7 @@ class Georeference:
 
     @property
     def wkt(self) -> str | None:
-        """For a new file. With no system to name, it still states units that are not metres."""
+        """The WKT for a new file. With no system to name, it still states non-metric units."""
         units = self.crs.units or Units()
         if self.crs.wkt or units.horizontal == DEGREE or self._is_plain:
             return self.crs.wkt
@@ -56,6 +58,7 @@ class Georeference:
 
     @property
     def _is_plain(self) -> bool:
+        """Whether the coordinates are read correctly even with no CRS."""
         return self.crs.units in (None, Units()) and self.crs.up != "-z" and not self.crs.distorting
 
     def _completed_by(self, other: "Georeference", name: str) -> "Georeference":

@@ -1,4 +1,4 @@
-"""What one pass finds out about a file whose header does not give its extent."""
+"""Point count, bounds and intensity range, measured for files whose header lacks them."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ _WIDEST_DECIBELS = 100
 
 @dataclass(frozen=True)
 class Measures:
+    """The point count, bounds and intensity range of a file."""
+
     count: int
     bounds: np.ndarray  # 2 x 3, as stored
     darkest: float  # the least intensity, or 0 unless several values are negative
@@ -34,6 +36,7 @@ class Measures:
 
 
 def measure(reader: Reader) -> Measures:
+    """Measure a file in one pass over its points."""
     count, bounds = 0, np.full((2, 3), np.nan)
     negatives, brightest = set[float](), 0.0
     for cloud in reader.chunks(["intensity"], 1):

@@ -10,6 +10,8 @@ from pointmill.formats.protocol import CHUNK_POINTS, Reader
 
 
 class MemoryReader(Reader):
+    """A `Reader` over a `PointCloud`."""
+
     format, in_memory = "points in memory", True
 
     def __init__(self, cloud: PointCloud, name: str = "the cloud") -> None:

@@ -21,7 +21,7 @@ _WIDEST_UNNAMED = 16  # beyond this, with more columns than rows, it was saved t
 
 
 class NpyFile(Reader):
-    """A result is always structured, so that it says which field is the class."""
+    """Reads `.npy`. A result is always structured, so that it says which field is the class."""
 
     format, rewrites = "NumPy array", (".npy",)
     count: int
@@ -55,7 +55,7 @@ class NpyFile(Reader):
             _write(stream, (updated(*pair, self._schema) for pair in pairs), self.count)
 
     def _map(self) -> np.ndarray:
-        """Mapping refuses pickled objects, and a shape that the file is too short for."""
+        """Memory-map the array, which refuses pickles and a shape too large for the file."""
         try:
             return npy.open_memmap(self._original.path, "r")
         except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:

@@ -1,4 +1,4 @@
-"""The numbers in the cells of a table, for clouds, boxes and time series alike.
+"""Parsing the numbers in the cells of a table, for clouds, boxes and time series alike.
 
 A table has one decimal mark. Most cells show which it is, but `1,250` and `1.250` fit both.
 """
@@ -58,7 +58,7 @@ def is_number(cell: str) -> bool:
 def parse_columns(
     columns: Columns, separator: str | None, lengths: Collection[str] = ()
 ) -> dict[str, list[float | None]]:
-    """The values of a whole table. See `decimal_mark` for the arguments."""
+    """Parse the cells of a whole table. See `decimal_mark` for the arguments."""
     decimal = decimal_mark(columns, separator, lengths)
     check_thousands(columns, decimal, lengths)
     return {name: [parse_number(c, decimal) for c in cells] for name, cells in columns.items()}
@@ -71,7 +71,7 @@ def shown_mark(columns: Iterable[Sequence[str]]) -> str | None:
 
 
 def decimal_mark(columns: Columns, separator: str | None, lengths: Collection[str] = ()) -> str:
-    """The mark that the cells show or, if they fit both, that leaves no real doubt.
+    """The decimal mark that the cells show or, if they fit both, that leaves no real doubt.
 
     `separator` is None for a run of spaces. `lengths` names columns in one unit, such as x, y and
     z: these are judged together, and are seldom whole numbers.
@@ -81,7 +81,7 @@ def decimal_mark(columns: Columns, separator: str | None, lengths: Collection[st
     decimal = None
     for names in _quantities(columns, lengths):
         beside_whole = any(_is_whole(cell) for name in names for cell in columns[name])
-        for name, row, cell in _undecided(columns, names):
+        for name, row, cell in _ambiguous_cells(columns, names):
             mark = "," if "," in cell else "."
             if separator == ";":  # as spreadsheets save where the comma is the decimal mark
                 usual = not beside_whole and (mark == "," or name in lengths)
@@ -101,8 +101,8 @@ def check_thousands(columns: Columns, decimal: str, lengths: Collection[str] = (
     other = decimal.translate(SWAP_MARKS)
     marked = {name for name, cells in columns.items() if other in "".join(cells)}
     for names in _quantities(columns, lengths):
-        candidates = _undecided(columns, [name for name in names if name in marked])
-        if (first := next((found for found in candidates if other in found[2]), None)) is None:
+        candidates = _ambiguous_cells(columns, [name for name in names if name in marked])
+        if (first := next((entry for entry in candidates if other in entry[2]), None)) is None:
             continue
         cells = [cell for name in names for cell in columns[name]]
         if decimal in _demanded_marks(cell for cell in cells if other in cell):
@@ -122,11 +122,13 @@ def _demanded_marks(cells: Iterable[str]) -> Iterator[str]:
 
 
 def _quantities(columns: Columns, lengths: Collection[str]) -> list[list[str]]:
+    """Group the columns that are judged together: all `lengths`, and each other one alone."""
     together = [name for name in columns if name in lengths]
     return [together, *([name] for name in columns if name not in lengths)]
 
 
-def _undecided(columns: Columns, names: Sequence[str]) -> Iterator[tuple[str, int, str]]:
+def _ambiguous_cells(columns: Columns, names: Sequence[str]) -> Iterator[tuple[str, int, str]]:
+    """The column, row and text of each cell that fits both decimal marks."""
     for row, cells in enumerate(zip(*(columns[name] for name in names), strict=True)):
         yield from (
             (n, row, cell) for n, cell in zip(names, cells, strict=True) if _fits_both(cell)

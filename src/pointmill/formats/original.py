@@ -1,4 +1,4 @@
-"""The file that a reader reads."""
+"""An input file, guarded against changes between the passes over it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from pointmill.formats.protocol import DamageError
 
 
 class Original:
-    """Can be sent to another process. Each pass is sure to see the bytes that the first one saw."""
+    """An input file whose every pass sees the same bytes, or fails. It can be pickled."""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
@@ -21,7 +21,7 @@ class Original:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Damage that the block finds is reported under the file's name."""
+        """Open the file. A `DamageError` in the block is reported under the file's name."""
         if self._current_state() != self._state:
             raise self.refusal("it changed while in use. Run again once it is whole.")
         with reading_path(Path(self.name)):
@@ -33,6 +33,7 @@ class Original:
                 raise self.refusal(f"{error}. Copy or export the file again.") from error
 
     def refusal(self, cause_and_remedy: str) -> FormatError:
+        """A `FormatError` that starts with the file's name."""
         return FormatError(f"{self.name}: {cause_and_remedy}")
 
     def _current_state(self) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""From a coordinate system's description to its units and axes, and from those to metres."""
+"""Parsing coordinate systems with pyproj, and converting coordinates to metres."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _ZONE_SPACING = 1e6  # metres between the planes of two adjacent meridians
 _MOST_DISTORTION = 0.05  # of lengths; training varies the scale by more
 _ZONE_METHODS = "Transverse|Oblique|Conic Conformal|Krovak|Cassini|New Zealand"  # true where used
 # The stored axes that become x, y and z, and their signs. Depths leave the plan as it is.
-_TURNS = {
+_AXIS_ORDERS = {
     "z": ([0, 1, 2], [1, 1, 1]),
     "-z": ([0, 1, 2], [1, 1, -1]),
     "y": ([0, 2, 1], [1, -1, 1]),
@@ -33,7 +33,7 @@ _TURNS = {
 
 @lru_cache(maxsize=64)  # the files of a batch share a few
 def parse_system(text: str) -> "pyproj.CRS | None":
-    """From WKT or a code such as `EPSG:2154`."""
+    """Parse WKT, or a code such as `EPSG:2154`, into a pyproj CRS. None if it is neither."""
     if not text.strip():
         return None
     import pyproj  # slow to import, and many files name no system
@@ -46,6 +46,7 @@ def parse_system(text: str) -> "pyproj.CRS | None":
 
 @lru_cache(maxsize=64)
 def parse_crs(text: str) -> Crs:
+    """Parse WKT or a code into a `Crs`, which is `UNREADABLE` if the text is not understood."""
     if (system := parse_system(text)) is None:
         return UNREADABLE if text.strip("\0 \r\n'\"") else Crs()
     horizontal, vertical = axis_units(system)
@@ -54,7 +55,7 @@ def parse_crs(text: str) -> Crs:
 
 
 def require_crs(given: object) -> Crs:
-    """The system that a user names, in any form that pyproj takes."""
+    """Parse the CRS that a user gives, in any form that pyproj takes, or raise."""
     import pyproj
 
     try:
@@ -69,7 +70,7 @@ def require_crs(given: object) -> Crs:
 
 
 def as_wkt1(wkt: str) -> str:
-    """The older form, which LAS 1.4 prescribes. A system that it cannot express stays as it is."""
+    """Convert to WKT 1, which LAS 1.4 prescribes. A system that it cannot express is unchanged."""
     import pyproj
 
     try:
@@ -81,7 +82,7 @@ def as_wkt1(wkt: str) -> str:
 
 
 def local_wkt(units: Units, up: str | None) -> str:
-    """A system that says nothing but these units, and whether z is a depth."""
+    """The WKT of a local system that states only these units, and whether z is a depth."""
     plan, height = (
         f'LENGTHUNIT["{unit.name}",{unit.metres!r}]' for unit in (units.horizontal, units.vertical)
     )
@@ -113,12 +114,12 @@ def axis_units(system: "pyproj.CRS | None") -> tuple[Unit | None, Unit | None]:
         return None, None
     if system.is_geocentric:
         return GEOCENTRIC, None
-    found: dict[bool, Unit] = {}
+    units: dict[bool, Unit] = {}
     for axis in system.axis_info:
         vertical = axis.direction in ("up", "down")
         angular = system.is_geographic and not vertical
-        found[vertical] = DEGREE if angular else linear(axis.unit_name, axis.unit_conversion_factor)
-    return found.get(False), found.get(True)
+        units[vertical] = DEGREE if angular else linear(axis.unit_name, axis.unit_conversion_factor)
+    return units.get(False), units.get(True)
 
 
 def up_axis(system: "pyproj.CRS | None") -> str | None:
@@ -127,7 +128,7 @@ def up_axis(system: "pyproj.CRS | None") -> str | None:
 
 
 def _distorting(system: "pyproj.CRS") -> str | None:
-    """The horizontal part of a system that is made for a continent or for the world."""
+    """The horizontal WKT of a projection made for a continent or the world, or else None."""
     plan = system.sub_crs_list[0] if system.sub_crs_list else system
     plan = plan.source_crs or plan if plan.is_bound else plan
     if not (plan.is_projected and plan.coordinate_operation):
@@ -138,6 +139,7 @@ def _distorting(system: "pyproj.CRS") -> str | None:
 
 
 def linear(name: str, metres: float) -> Unit:
+    """The unit of this length: the metre or a foot if it matches, or else a new one."""
     usual = (u for u in (METRE, FOOT, SURVEY_FOOT) if math.isclose(u.metres, metres, rel_tol=1e-7))
     return next(usual, Unit(name, metres))
 
@@ -170,7 +172,7 @@ def _inverse(wkt: str) -> "pyproj.Transformer":
 
 @dataclass(frozen=True)
 class ToMetres:
-    """Stored coordinates as true metres, with z up.
+    """Converts stored coordinates to true metres, with z up.
 
     Degrees and the coordinates of a distorting `projection` go through a transverse Mercator on a
     whole meridian, which is true to 0.004%. Adjacent files then share one plane, while those of
@@ -186,7 +188,7 @@ class ToMetres:
         horizontal, vertical = self.units.horizontal, self.units.vertical
         if horizontal == vertical == METRE and self.up == "z" and not self.projection:
             return xyz
-        axes, signs = _TURNS[self.up]
+        axes, signs = _AXIS_ORDERS[self.up]
         metres = xyz.take(axes, axis=1)
         if horizontal == DEGREE or self.projection:
             from pyproj import Proj
@@ -202,11 +204,11 @@ class ToMetres:
         return metres
 
     def bounds(self, stored: np.ndarray) -> np.ndarray:
-        """From one 2 x 3 array of least and greatest coordinates to another."""
+        """Convert a 2 x 3 array of least and greatest coordinates."""
         corners = self(np.stack(np.meshgrid(*stored.T), axis=-1).reshape(-1, 3))
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
 
 def plan_of(xyz: np.ndarray, up: str) -> np.ndarray:
-    """The two stored coordinates that are level."""
-    return xyz[..., _TURNS[up][0][:2]]
+    """The two horizontal coordinates of stored points, given their up axis."""
+    return xyz[..., _AXIS_ORDERS[up][0][:2]]

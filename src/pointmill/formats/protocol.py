@@ -1,4 +1,4 @@
-"""What every format offers, and the limits that all of them hold a file to."""
+"""The `Reader` interface of every format, and the size limits that all of them apply."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ class Reading:
 
 
 class Reader(ABC):
-    """Points as they are stored. Opening one checks its header, and leaves the rest for later."""
+    """Reads one format's points as they are stored. Opening checks only the header."""
 
     name: str  # what messages call it
     format: str  # such as `LAZ 1.4, point format 6`
@@ -61,10 +61,10 @@ class Reader(ABC):
         return Crs()
 
     def embed_crs(self, wkt: str) -> None:  # noqa: B027
-        """Have its own writer state this system, if the format has room for one."""
+        """Make the rewritten file state this CRS, if the format has room for one."""
 
     def identity(self) -> str:
-        """Differs once the points do."""
+        """A cache key that changes when the points do."""
         return stamp(Path(self.name))
 
     @abstractmethod
@@ -79,14 +79,14 @@ class Reader(ABC):
         raise NotImplementedError
 
     def check_rewrite(self, codes: Collection[int]) -> None:  # noqa: B027
-        """Raise if the file has no room for these class codes."""
+        """Check that the file has room for these class codes."""
 
     def reading(self, fields: Collection[str], threads: int) -> Reading:
-        """Like `chunks`. A format that is slow to decode keeps what its writer needs."""
+        """Start a pass like `chunks`. A format that is slow to decode keeps data for its writer."""
         return Reading(self.chunks(fields, threads), partial(self.rewrite, threads=threads))
 
     def scratch_bytes(self) -> int:
-        """How much `reading` keeps."""
+        """The bytes of scratch space that `reading` takes."""
         return 0
 
 
@@ -96,11 +96,13 @@ def chunk_points(point_bytes: int) -> int:
 
 
 def chunk_counts(count: int, point_bytes: int) -> Iterator[int]:
+    """The number of points in each chunk. An empty file has one empty chunk."""
     step = chunk_points(point_bytes)
     return (min(step, count - start) for start in range(0, max(count, 1), step))
 
 
 def check_claims(points: int, values: int) -> None:
+    """Check a header's number of points, and of values in each, against the limits."""
     if not 0 <= points <= MOST_POINTS:
         raise DamageError(f"it claims {points:,} points, where the limit is {MOST_POINTS:,}")
     if values > MOST_VALUES:

@@ -20,7 +20,7 @@ _SPACES = Dialect()
 
 
 class PtxFile(Reader):
-    """Points come in the common frame of the scans. A cell with no return is a NaN point."""
+    """Reads PTX, in the common frame of its scans. A cell with no return is a NaN point."""
 
     format = "PTX"
 
@@ -66,7 +66,7 @@ def _next_row(lines: Lines) -> list[str] | None:
 
 
 def _next_scan(lines: Lines) -> tuple[int, np.ndarray] | None:
-    """The number of rows that follow, and the matrix that row vectors are multiplied by."""
+    """Read a scan's header: its number of rows, and the matrix that multiplies row vectors."""
     head: list[np.ndarray] = []
     for width in _HEAD:
         if (row := _next_row(lines)) is None:

@@ -39,7 +39,7 @@ def may_open_quote(lines: Sequence[str]) -> bool:
 
 
 def whole_rows(lines: Iterator[str], first: int = 1) -> Iterator[str]:
-    """The lines from number `first` on, with those of one row joined.
+    """Join the lines that a quoted line break splits into rows. `first` numbers the first line.
 
     A quote that nothing closes is mere text.
     """

@@ -1,4 +1,4 @@
-"""Points as binary records of one size."""
+"""Reading and updating points that are stored as fixed-size binary records."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from pointmill.formats.schema import Schema
 
 
 def count_values(dtype: np.dtype) -> int:
-    """In one record, where a field may have several."""
+    """The number of values in one record, where a field may have several."""
     return sum(math.prod(dtype[name].shape) for name in dtype.names or ())
 
 

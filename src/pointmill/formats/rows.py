@@ -32,7 +32,7 @@ _SKIPPED = "U1"  # takes any cell; unlike `usecols`, it still checks the width o
 
 
 def summary_label(cells: Sequence[str]) -> str | None:
-    """What marks a spreadsheet's row of totals. Past the first cell, `average` may be a grade."""
+    """The cell that marks a row of totals, if any. Past the first, `average` may be a grade."""
     return next(chain(filter(_is_total, cells), filter(_is_average, cells[:1])), None)
 
 
@@ -49,11 +49,13 @@ class CellError(RowError):
 
 
 class AmbiguousCellError(CellError):
-    """A cell that gives two. The message has the remedy."""
+    """A cell that could be either of two numbers. The message has the remedy."""
 
 
 @dataclass(frozen=True)
 class Block:
+    """Consecutive lines of a text file."""
+
     first: int  # the number of its first line in the file
     lines: list[str]  # with their ends; a row with a quoted line break is one of them
     rows: list[str]  # those of them that hold a point
@@ -70,9 +72,9 @@ class Block:
 
 
 class Lines:
-    """A stream, opened with `newline=""`, that knows its line number and refuses endless lines.
+    """Reads blocks of lines from a text stream, counts them and refuses endless ones.
 
-    With `quoted`, a cell in quotes may hold line breaks.
+    The stream is opened with `newline=""`. With `quoted`, a cell in quotes may hold line breaks.
     """
 
     def __init__(self, stream: TextIO, taken: int = 0, *, quoted: bool = False) -> None:
@@ -107,7 +109,7 @@ class Lines:
         return lines
 
     def blocks(self, columns: int, rows: int | None = None) -> Iterator[Block]:
-        """Exactly so many rows, or else all that are left. There is at least one block."""
+        """Read exactly `rows` rows, or else all that are left, in at least one block."""
         size, left = chunk_points(columns * _CELL_BYTES), rows
         while True:
             wanted = size if left is None else min(size, left)
@@ -126,6 +128,8 @@ class Lines:
 
 @dataclass(frozen=True)
 class Dialect:
+    """The separator and number format of a table, with the means to parse and rewrite rows."""
+
     separator: str | None = None  # None for any run of spaces and tabs
     decimal: str = "."
     thousands: bool = False  # whether numbers may have separators between them
@@ -143,13 +147,13 @@ class Dialect:
         return [c[1:-1].replace('""', '"') if c[:1] == c[-1:] == '"' else c for c in cells]
 
     def number(self, cell: str) -> float | None:
-        """NaN for a cell that is empty or says so, and None for one that is no number."""
+        """Parse a cell: NaN if it is empty or says so, and None if it is no number."""
         return parse_number(cell, self.decimal, self.thousands)
 
     def parse(
         self, block: Block, dtype: np.dtype, needed: Collection[str], axes: Collection[str] = ()
     ) -> np.ndarray:
-        """Records of the needed columns, whose numbers are float64. Every row must fit `dtype`."""
+        """Parse the needed columns into records of float64. Every row must fit `dtype`."""
         names = dtype.names or ()
         kinds = [_parsed_kind(dtype[name]) if name in needed else _SKIPPED for name in names]
         layout = np.dtype([(n, k, dtype[n].shape) for n, k in zip(names, kinds, strict=True)])
@@ -171,7 +175,7 @@ class Dialect:
         """The block's lines with the update's cells replaced, or added at the end."""
         rows, columns = block.rows, column_names(dtype)
         for name, values in update.items():
-            cells = self._spell(values)
+            cells = self._format_cells(values)
             if name in schema.fields:
                 rows = self._replace(rows, columns.index(schema.fields[name]), cells)
             else:
@@ -182,6 +186,7 @@ class Dialect:
         return [line if is_filler(line) else next(changed) for line in block.lines]
 
     def extend(self, line: str, cell: str) -> str:
+        """Append a cell to a line, before its line end."""
         body = line.rstrip("\r\n")
         if self.separator is None:
             return f"{body.rstrip()} {cell}{line[len(body) :]}"
@@ -199,10 +204,10 @@ class Dialect:
         return rf"(?: *{quoted})?[^{self._gap}\r\n]*+"
 
     def _with_points(self, text: str) -> str:
-        """The marks are swapped, so that a point among decimal commas stays an error."""
+        """Swap the marks of a table with decimal commas, so that a point there stays an error."""
         return text if self.decimal == "." else text.translate(SWAP_MARKS)
 
-    def _spell(self, values: np.ndarray) -> list[str]:
+    def _format_cells(self, values: np.ndarray) -> list[str]:
         if values.dtype.kind != "f":
             return list(map(str, values.tolist()))
         form = '"{:.4f}"' if self.separator == self.decimal else "{:.4f}"
@@ -213,9 +218,9 @@ class Dialect:
         find = re.compile(f"{lead}(?:{self._cell}{self._gap}){{{column}}}({self._cell})").match
         changed = []
         for row, cell in zip(rows, cells, strict=True):
-            if (found := find(row)) is None:
+            if (match := find(row)) is None:
                 raise RowError(f"the quotes in the row {row.strip()[:60]!r} do not pair up")
-            changed.append(f"{row[: found.start(1)]}{cell}{row[found.end(1) :]}")
+            changed.append(f"{row[: match.start(1)]}{cell}{row[match.end(1) :]}")
         return changed
 
     def _parse_by_cell(self, block: Block, layout: np.dtype, axes: Collection[str]) -> np.ndarray:
@@ -223,8 +228,8 @@ class Dialect:
         for number, row in block.numbered_rows():
             table.append(cells := self.cells(row))
             if len(cells) != len(columns):
-                found = counted(len(cells), "value")
-                raise RowError(f"line {number} has {found}, not {len(columns)}")
+                width = counted(len(cells), "value")
+                raise RowError(f"line {number} has {width}, not {len(columns)}")
         records, numeric = np.zeros(len(table), layout), {}
         for column, name in enumerate(columns):
             if (kind := layout[name].base.kind) == "U":
@@ -252,12 +257,12 @@ def _parsed_kind(dtype: np.dtype) -> str:
 
 
 def column_names(dtype: np.dtype) -> list[str]:
-    """One for each cell of a row: a field of several values repeats its name."""
+    """The field name of each cell of a row. A field of several values repeats its name."""
     return [name for name in dtype.names or () for _ in range(int(np.prod(dtype[name].shape)))]
 
 
 def as_declared(records: np.ndarray, dtype: np.dtype, names: Collection[str]) -> np.ndarray:
-    """Parsed columns in their declared types. Floats keep the digits that the text has."""
+    """Cast parsed columns to their declared types. Floats keep the digits that the text has."""
     whole = {name for name in names if dtype[name].base.kind in "iu"}
     result = np.empty(
         len(records), [(n, (dtype if n in whole else records.dtype)[n]) for n in names]

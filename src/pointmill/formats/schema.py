@@ -1,4 +1,4 @@
-"""What the columns of a table stand for, by the names that tools and people give them."""
+"""Matching the column names that tools and people use to axes, LAS fields and units."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -37,24 +37,25 @@ WHOLE_FIELDS = _FIELDS.keys() - {"gps_time"}  # those that LAS keeps as integers
 
 
 def plain(name: str) -> str:
-    """Without letter case, punctuation, a unit in brackets, or CloudCompare's prefix."""
+    """Normalise a name: no letter case, punctuation, bracketed unit or CloudCompare prefix."""
     return re.sub(rf"^scalar_|{_BRACKETS}|[\W_]", "", name.lower())
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """An empty name becomes `column_4`, and a repeated one `name_2`."""
-    found: dict[str, None] = {}
+    """Make names unique: an empty one becomes `column_4`, and a repeated one `name_2`."""
+    unique: dict[str, None] = {}
     for number, given in enumerate(names, 1):
         name = stem = given or f"column_{number}"
         repeats = 1
-        while name in found:
+        while name in unique:
             repeats += 1  # past nine it jumps ahead, or thousands of equal names would be slow
             name = f"{stem}_{repeats if repeats < 10 else number + repeats}"
-        found[name] = None
-    return list(found)
+        unique[name] = None
+    return list(unique)
 
 
 def find_axes(names: Sequence[str]) -> tuple[str, str, str] | None:
+    """The names that stand for x, y and z, if all three are there."""
     stored = {plain(name): name for name in reversed(names)}
     plan = next((pair for pair in _PLAN if stored.keys() >= set(pair)), None)
     height = next((name for name in _HEIGHT if name in stored), None)
@@ -62,11 +63,14 @@ def find_axes(names: Sequence[str]) -> tuple[str, str, str] | None:
 
 
 def is_known(name: str) -> bool:
+    """Whether the name is a spelling of a LAS field."""
     return any(plain(name) in spellings for spellings in _FIELDS.values())
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The mapping from a table's stored columns to the axes and fields of a cloud."""
+
     axes: tuple[str, str, str]  # the stored names of x, y and z
     fields: dict[str, str]  # our name for each other column, and its stored name
 
@@ -89,7 +93,7 @@ class Schema:
         return cls(axes, dict(zip(distinct(ours), others, strict=True)))
 
     def crs(self, remarks: Mapping[str, str] | None = None) -> Crs:
-        """The units that names such as `longitude` or `Z (ft)` give away, or a row under them."""
+        """The units that names such as `longitude` or `Z (ft)` state, or a row under them."""
         horizontal, _, vertical = (self.unit_of(axis, remarks or {}) for axis in self.axes)
         unit = horizontal or vertical
         return Crs(
@@ -115,6 +119,7 @@ class Schema:
         return PointCloud(xyz, {n: c.astype(c.dtype.newbyteorder("=")) for n, c in columns.items()})
 
     def check_codes(self, dtype: np.dtype, codes: Collection[int], owner: str) -> None:
+        """Check that the classification column is wide enough for these codes."""
         if (name := self.fields.get("classification")) is None:
             return
         if np.array(max(codes)).astype(dtype[name]) != max(codes):

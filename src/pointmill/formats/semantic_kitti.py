@@ -15,9 +15,9 @@ _STILL = [10, 31, 30, 32, 16, 13, 18, 20]  # the code that each moving thing has
 def sequences_in(root: Path) -> dict[int, Path]:
     """The folder of each sequence, by its number."""
     for folder in (root / "dataset/sequences", root / "sequences", root):
-        found = [scans.parent for scans in sorted(folder.glob("[0-9][0-9]/velodyne"))]
-        if found:
-            return {int(sequence.name): sequence for sequence in found}
+        sequences = [scans.parent for scans in sorted(folder.glob("[0-9][0-9]/velodyne"))]
+        if sequences:
+            return {int(sequence.name): sequence for sequence in sequences}
     return {}
 
 
@@ -38,36 +38,40 @@ def labels_of(scan: Path) -> Path | None:
 
 
 def submission_name(scan: Path) -> str | None:
-    """Where the benchmark looks for the scan's result."""
+    """The path of a scan's result within a submission to the benchmark."""
     sequence = sequence_of(scan)
     return f"sequences/{sequence.name}/predictions/{scan.stem}.label" if sequence else None
 
 
 def label_results_in(folder: Path) -> dict[tuple[str | None, str], Path]:
     """The `.label` results in a submission or any folder of it, by sequence, if known, and stem."""
-    found = {}
-    for home in (
+    results = {}
+    for prefix in (
         "",
         "predictions/",
         "*/predictions/",
         "sequences/*/predictions/",
         "dataset/sequences/*/predictions/",
     ):
-        for path in folder.glob(f"{home}[!.]*{LABEL_SUFFIX}"):
+        for path in folder.glob(f"{prefix}[!.]*{LABEL_SUFFIX}"):
             sequence = path.absolute().parent.parent.name
             in_layout = path.absolute().parent.name == "predictions" and sequence.isdecimal()
-            found[sequence if in_layout else None, path.stem] = path
-    return found
+            results[sequence if in_layout else None, path.stem] = path
+    return results
 
 
 def label_result_of(scan: Path, results: Mapping[tuple[str | None, str], Path]) -> Path | None:
+    """The scan's entry among the `label_results_in` a folder."""
     sequence = sequence_of(scan)
-    own = results.get((sequence.name if sequence else None, scan.stem))
-    return own or results.get((None, scan.stem)) if scan.suffix.lower() == ".bin" else None
+    in_sequence = results.get((sequence.name if sequence else None, scan.stem))
+    return in_sequence or results.get((None, scan.stem)) if scan.suffix.lower() == ".bin" else None
 
 
 def semantic_codes(labels: np.ndarray) -> np.ndarray:
-    """Moving things get the codes of still ones, as in the single-scan task, and so fit a byte."""
+    """The class codes of raw labels, with moving classes merged into static ones.
+
+    The single-scan task does the same, and the codes then fit a byte.
+    """
     table = np.arange(2**16, dtype=np.uint16)
     table[_FIRST_MOVING : _FIRST_MOVING + len(_STILL)] = _STILL
     return table[labels & 0xFFFF]

@@ -1,4 +1,4 @@
-"""Files beside a cloud that have its name: a `.prj` for its CRS, and a `.wdp` for waveforms."""
+"""Sidecar files, which have a cloud's name: a `.prj` for its CRS, and a `.wdp` for waveforms."""
 
 import filecmp
 import os
@@ -19,7 +19,7 @@ _CASES = str.lower, str.upper
 
 
 def find_sidecar(cloud: Path, *suffixes: str) -> Path | None:
-    """Such as `tile.prj`, `tile.PRJ` or `tile.laz.prj`, for `tile.laz`."""
+    """Find a cloud's sidecar, such as `tile.prj`, `tile.PRJ` or `tile.laz.prj` for `tile.laz`."""
     stems = cloud.stem, cloud.name, cloud.stem.removesuffix(".copc")
     names = (stem + case(suffix) for suffix in suffixes for stem in stems for case in _CASES)
     return next((path for name in names if os.path.isfile(path := cloud.with_name(name))), None)  # noqa: PTH113
@@ -34,13 +34,13 @@ def read_projection(path: Path) -> Crs:
 
 @dataclass(frozen=True)
 class Sidecar:
-    """One to write beside a result: a copy of a file, or some text."""
+    """A sidecar to write beside a result: a copy of a file, or some text."""
 
     suffix: str
     content: Path | str
 
     def claim(self, result: Output) -> Output | None:
-        """Raise if writing it would lose something. None if the very same is there already."""
+        """Claim the sidecar's path as an output. None if the same content is there already."""
         path = result.path.with_suffix(self.suffix)
         with reading_path(path):
             if path.is_file() and self._equals(path):

@@ -1,4 +1,4 @@
-"""A cloud of any format as the tasks see it: in metres, with class codes, and ready to be saved."""
+"""`Source`, a cloud of any format as the tasks see it: in metres, with z up and class codes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says about files, where they do not say it themselves or have it wrong."""
+    """The user's options for reading files: units, axes, CRS, columns and the label field."""
 
     units: Units | None = None
     columns: tuple[str, ...] | None = None
@@ -53,6 +53,7 @@ class Hints:
         up: str | None = None,
         crs: object = None,
     ) -> "Hints":
+        """Parse the options as the command line and the API take them."""
         names = columns.replace(",", " ").split() if isinstance(columns, str) else columns
         parsed = None if units is None else Units.parse(units)
         axis = None if up is None else parse_up(up)
@@ -61,7 +62,7 @@ class Hints:
 
 
 class Source:
-    """`reader` has the points as they are stored."""
+    """An open cloud, read in metres and with class codes. `reader` has the points as stored."""
 
     def __init__(self, reader: Reader, hints: Hints) -> None:
         self.reader, self.hints, self.name = reader, hints, reader.name
@@ -73,7 +74,7 @@ class Source:
 
     @property
     def path(self) -> Path:
-        """As it was given. A cloud in memory has none."""
+        """The path as it was given. A cloud in memory has none."""
         return Path(self.name)
 
     @property
@@ -95,7 +96,7 @@ class Source:
 
     @property
     def has_units(self) -> bool:
-        """Whether the file or the user has said what they are."""
+        """Whether the file or the user has stated the units."""
         return bool(self.hints.units or self.crs.units)
 
     @property
@@ -103,7 +104,7 @@ class Source:
         return self.hints.up or self.crs.up or "z"
 
     def require_known_units(self) -> None:
-        """A description that we cannot read may well say feet."""
+        """Refuse an unreadable CRS, which may well be in feet, unless the units are stated."""
         if self.crs.unreadable and not self.has_units:
             raise AssumptionError(
                 f"{self.name}: its CRS is unreadable, so its units are unknown. Give the CRS with "
@@ -111,22 +112,22 @@ class Source:
             )
 
     def identity(self) -> str:
-        """Differs once the points do, or what is said of them."""
-        beside = self.georeference.file
-        return self.reader.identity() + (f" {stamp(beside)}" if beside else "")
+        """A cache key that changes when the points do, or their `.prj`."""
+        prj = self.georeference.file
+        return self.reader.identity() + (f" {stamp(prj)}" if prj else "")
 
     def fields_named(self, name: str) -> list[str]:
-        """Those that are some spelling of it, as `GpsTime` is of `gps_time`."""
+        """The fields that are some spelling of `name`, as `GpsTime` is of `gps_time`."""
         return [field for field in self.reader.fields if plain(field) == plain(name)]
 
     @property
     def count(self) -> int:
-        """Takes a pass over a file whose header does not have it."""
+        """The number of points. This takes a pass over a file whose header lacks it."""
         return self._measures.count if self.reader.count is None else self.reader.count
 
     @cached_property
     def claimed_bounds(self) -> np.ndarray:
-        """2 x 3, in metres. A header may have them wrong; if it has none, they take a pass."""
+        """The 2 x 3 bounds in metres, from a header that may be wrong or else from a pass."""
         return self.to_metres.bounds(self._stored_bounds)
 
     @cached_property
@@ -138,13 +139,13 @@ class Source:
             )
         units, projection = self.units, self.crs.distorting
         if projection and self.crs.units and self.crs.units.horizontal == units.horizontal:
-            x, y = plan_of(self._middle(), self.up)
+            x, y = plan_of(self._sample_position(), self.up)
             if distorts_at(projection, x, y):
                 longitude = to_degrees(projection, x, y)[0]
                 return ToMetres(units, self.up, round(float(longitude)), projection)
         if units.horizontal != DEGREE:
             return ToMetres(units, self.up)
-        longitude, latitude = plan_of(self._middle(), self.up)
+        longitude, latitude = plan_of(self._sample_position(), self.up)
         if abs(longitude) > 360 or abs(latitude) > 90:
             raise FormatError(
                 f"{self.name}: x = {longitude:.10g}, y = {latitude:.10g} is no longitude and "
@@ -153,37 +154,43 @@ class Source:
         return ToMetres(units, self.up, round((longitude + 180) % 360 - 180))
 
     def stored_chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
-        """In the file's units. `classification`, if asked for and there, is uint8."""
-        return (self._coded(c, fields) for c in self.reader.chunks(self._stored(fields), threads))
+        """Read chunks in the file's units. `classification`, if asked for and there, is uint8."""
+        return (
+            self._with_class_codes(c, fields)
+            for c in self.reader.chunks(self._stored_fields(fields), threads)
+        )
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
-        return map(self._metric, self.stored_chunks(fields, threads))
+        """Read chunks in metres, with z up."""
+        return map(self._in_metres, self.stored_chunks(fields, threads))
 
     def reading(self, fields: Collection[str], threads: int) -> Reading:
-        """Like `chunks`, with a writer that takes its format from the suffix of the path."""
-        reading = self.reader.reading(self._stored(fields), threads)
+        """Start a pass like `chunks`, with a writer that takes its format from the suffix."""
+        reading = self.reader.reading(self._stored_fields(fields), threads)
         write = partial(self._writer.write, rewrite=reading.write, threads=threads)
-        return Reading((self._metric(self._coded(c, fields)) for c in reading.chunks), write)
+        return Reading(
+            (self._in_metres(self._with_class_codes(c, fields)) for c in reading.chunks), write
+        )
 
     def check_output(self, output: Output, codes: Collection[int]) -> None:
-        """Raise if it could not be written with these class codes, and warn of what it drops."""
+        """Raise if the output cannot be written with these class codes; warn of what it drops."""
         self._writer.check(output, codes)
 
     def assumptions(self) -> list[tuple[str, str]]:
         """What had to be guessed, each with the cloud's name, for `tell_assumptions`."""
-        found = list(self.reader.assumptions)
+        guesses = list(self.reader.assumptions)
         if not (self.has_units or self.reader.in_memory):
-            found.append(
+            guesses.append(
                 "no CRS, so coordinates are taken as metres. If they are not, give --units."
             )
-        return [(self.name, assumption) for assumption in found]
+        return [(self.name, assumption) for assumption in guesses]
 
     @cached_property
     def _writer(self) -> ResultWriter:
         return ResultWriter(self.reader, self.georeference, self._absolute_path)
 
-    def _middle(self) -> np.ndarray:
-        """A stored position among the points, which a header may not have."""
+    def _sample_position(self) -> np.ndarray:
+        """A stored position among the points, since a header's bounds may be wrong or missing."""
         clouds = (cloud[finite_points(cloud.xyz)] for cloud in self.reader.chunks((), 1))
         first = next(filter(len, clouds), None)
         return np.median(first.xyz, axis=0) if first else np.zeros(3)
@@ -197,11 +204,11 @@ class Source:
     def _measures(self) -> Measures:
         return measure(self.reader)
 
-    def _stored(self, fields: Collection[str]) -> list[str]:
+    def _stored_fields(self, fields: Collection[str]) -> list[str]:
         labels = [self.label_field] if self.label_field and "classification" in fields else []
         return [name for name in fields if name != "classification"] + labels
 
-    def _coded(self, cloud: PointCloud, fields: Collection[str]) -> PointCloud:
+    def _with_class_codes(self, cloud: PointCloud, fields: Collection[str]) -> PointCloud:
         if not (self.label_field and "classification" in fields):
             return cloud
         try:
@@ -210,7 +217,7 @@ class Source:
             raise LabelError(f"{self.name}: {error}") from None
         return PointCloud(cloud.xyz, {**cloud.fields, "classification": codes})
 
-    def _metric(self, cloud: PointCloud) -> PointCloud:
+    def _in_metres(self, cloud: PointCloud) -> PointCloud:
         fields = dict(cloud.fields)
         intensity = fields.get("intensity")
         if intensity is not None and intensity.dtype.kind in "if":
@@ -220,7 +227,7 @@ class Source:
 
 
 def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
-    """One notice for each kind, however many files it concerns."""
+    """Log one notice for each kind of assumption, however many files it concerns."""
     owners = defaultdict(list)
     for name, assumption in assumptions:
         owners[assumption].append(name)

@@ -23,10 +23,10 @@ _FEWEST_TO_COMPARE = 200  # values
 
 
 class SweepFile(Reader):
-    """The file does not say how wide its rows are, so the values must show it.
+    """Reads a `.bin` scan, whose row width is inferred from its values.
 
-    In SemanticKITTI's layout, the `.label` file of a scan gives the field `label`. `labels`
-    names another in its place.
+    In SemanticKITTI's layout, the `.label` file of a scan gives the field `label`. `labels` names
+    another in its place.
     """
 
     rewrites = (".label",)
@@ -46,7 +46,7 @@ class SweepFile(Reader):
             self.count, spare = divmod(original.size, self._dtype.itemsize)
             if spare and columns:
                 raise DamageError(f"it is cut short, or its rows are not {len(names)} floats")
-        if spare or not (columns or _plausible(sample, len(names))):
+        if spare or not (columns or _fits_width(sample, len(names))):
             raise original.refusal(
                 "it is cut short, or its rows are neither KITTI's x, y, z, intensity nor nuScenes' "
                 "x, y, z, intensity, ring in float32. Name the values of a row with --columns."
@@ -93,15 +93,17 @@ class SweepFile(Reader):
 
 
 def _has_rings(sample: np.ndarray) -> bool:
+    """Whether every fifth value looks like the ring index of nuScenes."""
     rings, x = sample[4::5], sample[::5]
     with np.errstate(invalid="ignore"):
         return bool(len(rings) and np.isin(rings, np.arange(256)).all() and (x % 1).any())
 
 
-def _plausible(sample: np.ndarray, width: int) -> bool:
-    """Rows of another width put coordinates, which are often negative, among the intensities.
+def _fits_width(sample: np.ndarray, width: int) -> bool:
+    """Whether the values fit rows of this width.
 
-    They also show in that each value is much more like the one that width before it.
+    Rows of another width put coordinates, which are often negative, among the intensities. They
+    also show in that each value is much more like the one that width before it.
     """
     with np.errstate(invalid="ignore"):
         values = np.where(np.isfinite(sample), sample, 0).astype(float)

@@ -1,4 +1,4 @@
-"""The formats, by suffix."""
+"""The table of file formats, by suffix, and the names of their results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ from pointmill.formats.text.file import TextFile, holds_table
 
 @dataclass(frozen=True)
 class Format:
+    """How files of one suffix are opened, and how their results are written."""
+
     open: Callable[[Original, Sequence[str] | None], Reader]  # with the user's names for columns
     result: Creator | str  # how one is made or, if it cannot hold a class, the suffix it becomes
     holds_points: Callable[[Path], bool] = lambda path: True  # for a suffix that other files share
@@ -69,6 +71,7 @@ def result_name(path: Path) -> str:
 
 
 def creator_for(path: Path) -> Creator:
+    """The writer of new files for this path's suffix."""
     creators = {s: f.result for s, f in FORMATS.items() if isinstance(f.result, Creator)}
     if (creator := creators.get(suffix := path.suffix.lower())) is None:
         cause = "that format has no place for a class" if suffix in FORMATS else "unknown format"

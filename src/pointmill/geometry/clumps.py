@@ -1,12 +1,12 @@
-"""Clumps of low noise, such as multipath echoes make: too many points to pass for strays."""
+"""Detecting clumps of low noise, such as multipath echoes, too large to pass for strays."""
 
 import numpy as np
 
-_SHARE = 0.05  # of the filled cells
+_MAX_FRACTION = 0.05  # of the filled cells
 
 
 def sunken_cells(lows: np.ndarray, gap: float) -> np.ndarray:
-    """The few cells of a grid, if any, that a tall empty layer parts from all the rest.
+    """A mask of the few cells of a grid, if any, that lie under a tall empty layer.
 
     The layer is level, or follows the grid's overall slope. A sinkhole or a gully is safe, since
     its sides fill the layer, and so is a courtyard with a street in the grid. Empty cells are inf.
@@ -21,5 +21,5 @@ def sunken_cells(lows: np.ndarray, gap: float) -> np.ndarray:
 
 
 def _under_gap(z: np.ndarray, gap: float) -> np.ndarray:
-    lowest = np.sort(z)[: 1 + int(_SHARE * len(z))]
+    lowest = np.sort(z)[: 1 + int(_MAX_FRACTION * len(z))]
     return z < lowest[1:][np.diff(lowest) > gap].max(initial=-np.inf)

@@ -1,9 +1,9 @@
-"""What the raster says about a tile's points: heights over wide windows, and usual brightness.
+"""Wide-context features from the raster: heights over large windows, and mean brightness.
 
 A height is measured from the morphological opening of the lowest points: the surface that a flat
-square of the window's size traces when pushed up from below. It passes under anything narrower
-than the window, and follows an even slope exactly. Further heights are measured from the lowest
-points less their `steps.drops`, which passes under roofs of any width and follows hills too.
+square of the window's size traces when pushed up from below. It passes under anything narrower than
+the window, and follows an even slope exactly. Further heights are measured from the lowest points
+less their `steps.drops`, which passes under roofs of any width and follows hills too.
 """
 
 import numpy as np
@@ -31,27 +31,27 @@ def wide_context(
     `xyz` is float64 and covers one tile. Where the raster knows nothing, both are 0.
     """
     radii = [_radius(window, raster.cell) for window in windows]
-    spare = _reach(raster.cell, windows, step_reach)
-    reach = spare + _PIT_RADIUS
+    border = _reach(raster.cell, windows, step_reach)
+    reach = border + _PIT_RADIUS
     x, y = xyz[:, 0], xyz[:, 1]
     first = np.floor(np.array([x.min(), y.min()]) / raster.cell).astype(np.int64) - 1
     last = np.floor(np.array([x.max(), y.max()]) / raster.cell).astype(np.int64) + 1
     cells = raster.window(first - reach, last + reach)
     lows = _without_pits(cells[LOW], _PIT_DEPTH * raster.cell)
 
-    layers = [_opening(_trim(lows, spare - 2 * radius), radius) for radius in radii]
+    layers = [_opening(_trim(lows, border - 2 * radius), radius) for radius in radii]
     if walk := int(step_reach / raster.cell):
-        own = _trim(lows, spare)
-        own = np.where(np.isinf(own), layers[0], own)
+        lowest = _trim(lows, border)
+        lowest = np.where(np.isinf(lowest), layers[0], lowest)
         layers += list(
-            own - drops(np.ascontiguousarray(_trim(lows, spare - walk - STEP_BORDER)), walk)
+            lowest - drops(np.ascontiguousarray(_trim(lows, border - walk - STEP_BORDER)), walk)
         )
     total, count = (
         _box_sum(_trim(cells[layer], reach - max(radii)), max(radii)) for layer in (SUM, COUNT)
     )
     layers.append(total / np.maximum(count, 1))
-    found = _sample(np.stack(layers, axis=-1), xyz, first, raster.cell)
-    return found[:-1], found[-1]
+    features = _sample(np.stack(layers, axis=-1), xyz, first, raster.cell)
+    return features[:-1], features[-1]
 
 
 def _reach(cell: float, windows: tuple[float, ...], step_reach: float) -> int:
@@ -69,14 +69,17 @@ def _trim(grid: np.ndarray, cells: int) -> np.ndarray:
 
 
 def _opening(lows: np.ndarray, radius: int) -> np.ndarray:
-    """Trimmed by twice the radius. Squares centred off the data would make its edge look level."""
+    """Morphological opening, trimmed by twice the radius.
+
+    Squares centred off the data are left out, since they would make its edge look level.
+    """
     eroded = _box_minimum(lows, radius)
     eroded[np.isinf(_trim(lows, radius))] = -np.inf
     return -_box_minimum(-eroded, radius)
 
 
 def _box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
-    """Trimmed by the radius. Each step doubles the width covered."""
+    """A square minimum filter, trimmed by the radius. Each step doubles the width covered."""
     for _ in "xy":
         covered = 1
         while step := min(covered, 2 * radius + 1 - covered):
@@ -86,7 +89,7 @@ def _box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
 
 
 def _box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
-    """Trimmed by the radius."""
+    """The sum over a square window, trimmed by the radius."""
     for _ in "xy":
         sums = np.cumsum(grid, axis=0)
         grid = sums[2 * radius :].copy()
@@ -97,7 +100,7 @@ def _box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
 
 @kernel
 def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
-    """Trimmed by the pit radius. Empties each cell that lies far below nearly all around it."""
+    """Empty each cell that lies far below nearly all around it, and trim by the pit radius."""
     side = 2 * _PIT_RADIUS + 1
     kept = np.full((lows.shape[0] - side + 1, lows.shape[1] - side + 1), np.inf)
     for x in range(kept.shape[0]):
@@ -114,9 +117,9 @@ def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
 
 @kernel
 def _sample(layers: np.ndarray, xyz: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
-    """Bilinear between cell centres. All layers but the last become heights above them."""
+    """Interpolate the layers bilinearly. All but the last become heights above them."""
     surfaces = layers.shape[2] - 1
-    found = np.empty((surfaces + 1, len(xyz)), np.float32)
+    samples = np.empty((surfaces + 1, len(xyz)), np.float32)
     for i in range(len(xyz)):
         u, v = xyz[i, 0] / cell - first[0] - 0.5, xyz[i, 1] / cell - first[1] - 0.5
         x, y = int(u), int(v)
@@ -126,5 +129,5 @@ def _sample(layers: np.ndarray, xyz: np.ndarray, first: np.ndarray, cell: float)
             value += u * ((1 - v) * layers[x + 1, y, layer] + v * layers[x + 1, y + 1, layer])
             if layer < surfaces:
                 value = xyz[i, 2] - value if np.isfinite(value) else 0.0
-            found[layer, i] = value
-    return found
+            samples[layer, i] = value
+    return samples

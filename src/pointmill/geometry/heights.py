@@ -12,12 +12,12 @@ _ROUNDS = 3
 
 
 def local_heights(xyz: np.ndarray, cells: tuple[float, ...], sunken: np.ndarray) -> np.ndarray:
-    """For N x 3 float32 points, a (len(cells) + 2) x N array.
+    """Local height features of N x 3 float32 points, as a (len(cells) + 2) x N array.
 
     The first rows are heights over planes on grids of the given cell sizes, coarsest first; each
     grid starts from the heights that the one before it found. Then come the gradient of the
-    coarsest plane, and the depth below the highest point of the finest cell. No plane rests on
-    the points that `sunken` marks.
+    coarsest plane, and the depth below the highest point of the finest cell. No plane rests on the
+    points that `sunken` marks.
     """
     rows = np.empty((len(cells) + 2, len(xyz)), np.float32)
     heights = np.ascontiguousarray(xyz[:, 2])
@@ -25,7 +25,7 @@ def local_heights(xyz: np.ndarray, cells: tuple[float, ...], sunken: np.ndarray)
         cell, lowest, top, depth = _extremes(xyz, np.float32(size), sunken)
         planes = _fit_planes(xyz, lowest, depth, heights, size)
         heights = rows[row]
-        _measure(xyz, cell, planes, heights)
+        _heights_over_planes(xyz, cell, planes, heights)
         if row == 0:
             rows[-2] = np.hypot(planes[:, 1], planes[:, 2])[cell]
     rows[-1] = top[cell] - xyz[:, 2]
@@ -62,20 +62,20 @@ def _extremes(
 def _fit_planes(
     xyz: np.ndarray, lowest: np.ndarray, depth: int, heights: np.ndarray, size: float
 ) -> np.ndarray:
-    """Per cell, the a, b and c of z = a + b x + c y."""
+    """Fit a robust plane to each cell, and return the a, b and c of z = a + b x + c y."""
     planes = np.zeros((len(lowest), 3))
     near = np.empty((9, 4))  # x, y and z from the cell's own lowest point, and height over the fit
     tolerance, damping = 0.25 * size, 0.01 * size * size
     for cell in range(len(lowest)):
-        own = lowest[cell]
-        if own < 0:
+        anchor = lowest[cell]
+        if anchor < 0:
             continue
-        count, base = 0, heights[own]
+        count, base = 0, heights[anchor]
         for slot in range(9):
             j = lowest[cell + (slot // 3 - 1) * depth + slot % 3 - 1]
             if j >= 0:
                 for axis in range(3):
-                    near[count, axis] = xyz[j, axis] - xyz[own, axis]
+                    near[count, axis] = xyz[j, axis] - xyz[anchor, axis]
                 near[count, 3], base = heights[j], min(base, heights[j])
                 count += 1
         for slot in range(count):
@@ -97,13 +97,15 @@ def _fit_planes(
             a = mz - b * mx - c * my
             for slot in range(count):
                 near[slot, 3] = near[slot, 2] - a - b * near[slot, 0] - c * near[slot, 1]
-        planes[cell, 0] = a + xyz[own, 2] - b * xyz[own, 0] - c * xyz[own, 1]
+        planes[cell, 0] = a + xyz[anchor, 2] - b * xyz[anchor, 0] - c * xyz[anchor, 1]
         planes[cell, 1], planes[cell, 2] = b, c
     return planes
 
 
 @kernel
-def _measure(xyz: np.ndarray, cell: np.ndarray, planes: np.ndarray, heights: np.ndarray) -> None:
+def _heights_over_planes(
+    xyz: np.ndarray, cell: np.ndarray, planes: np.ndarray, heights: np.ndarray
+) -> None:
     for i in range(len(xyz)):
         c = cell[i]
         heights[i] = xyz[i, 2] - planes[c, 0] - planes[c, 1] * xyz[i, 0] - planes[c, 2] * xyz[i, 1]

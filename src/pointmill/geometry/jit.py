@@ -1,4 +1,4 @@
-"""The one way in which kernels are compiled."""
+"""The `kernel` decorator, through which every Numba function is compiled."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,13 +15,15 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 class _FirstCompilation(event.Listener):
-    """Explains the wait. Numba sends no event for a kernel that it finds on disk."""
+    """Logs why the first run is slow. Numba sends no event for a kernel that it finds on disk."""
 
-    told = False
+    logged = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("pointmill"):
-            self.told = True
+        if not self.logged and started.data["dispatcher"].py_func.__module__.startswith(
+            "pointmill"
+        ):
+            self.logged = True
             remedy = "To do it only once, set POINTMILL_CACHE to a folder of your own."
             later = "Later runs skip this." if kernel_folder() else remedy
             log.info("Compiling kernels for this machine. %s", later)

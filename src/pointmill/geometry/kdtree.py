@@ -1,4 +1,4 @@
-"""Exact nearest neighbours among points that lie on no grid."""
+"""Exact k-nearest-neighbour search with a k-d tree, for points that lie on no grid."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def nearest_points(points: np.ndarray, queries: np.ndarray, k: int) -> np.ndarra
 
 @kernel
 def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A node is a range of `order`, cut at its middle; `axes` and `cuts` are indexed by that."""
+    """Build the tree. A node is a range of `order`, whose middle indexes `axes` and `cuts`."""
     order = np.arange(len(points), dtype=np.int32)
     axes = np.zeros(len(points), np.int32)
     cuts = np.zeros(len(points), np.float32)
@@ -58,33 +58,33 @@ def _search(
     distances = np.empty(k, np.float32)
     ranges, gaps = np.empty((64, 2), np.int64), np.empty(64, np.float32)
     for q in range(len(queries)):
-        found, waiting = table[q], 1
+        nearest, pending = table[q], 1
         distances[:] = np.inf
         ranges[0, 0] = 0
         ranges[0, 1] = len(points)
         gaps[0] = 0
-        while waiting:
-            waiting -= 1
-            if gaps[waiting] >= distances[k - 1]:
+        while pending:
+            pending -= 1
+            if gaps[pending] >= distances[k - 1]:
                 continue
-            start, stop = ranges[waiting, 0], ranges[waiting, 1]
+            start, stop = ranges[pending, 0], ranges[pending, 1]
             while stop - start > _LEAF:
                 middle = (start + stop) // 2
                 gap = queries[q, axes[middle]] - cuts[middle]
-                ranges[waiting, 0], ranges[waiting, 1] = (
+                ranges[pending, 0], ranges[pending, 1] = (
                     (middle, stop) if gap < 0 else (start, middle)
                 )
                 start, stop = (start, middle) if gap < 0 else (middle, stop)
-                gaps[waiting], waiting = gap * gap, waiting + 1
+                gaps[pending], pending = gap * gap, pending + 1
             for i in range(start, stop):
                 x, y = points[i, 0] - queries[q, 0], points[i, 1] - queries[q, 1]
                 z = points[i, 2] - queries[q, 2]
                 distance, slot = x * x + y * y + z * z, k - 1
                 if distance < distances[slot]:
                     while slot and distances[slot - 1] > distance:
-                        distances[slot], found[slot] = distances[slot - 1], found[slot - 1]
+                        distances[slot], nearest[slot] = distances[slot - 1], nearest[slot - 1]
                         slot -= 1
-                    distances[slot], found[slot] = distance, i
+                    distances[slot], nearest[slot] = distance, i
         for slot in range(len(points), k):
-            found[slot] = found[0]
+            nearest[slot] = nearest[0]
     return table

@@ -18,11 +18,11 @@ from pointmill.cache import cache_root, private_folder
 
 @cache
 def kernel_folder() -> Path | None:
-    """The first place that this user, and nobody else, can write to."""
-    return next(filter(None, map(private_folder, _places())), None)
+    """The folder for compiled kernels: the first that this user, and nobody else, can write to."""
+    return next(filter(None, map(private_folder, _candidate_folders())), None)
 
 
-def _places() -> Iterator[Path]:
+def _candidate_folders() -> Iterator[Path]:
     if named := getattr(config, "CACHE_DIR", None):  # NUMBA_CACHE_DIR
         yield Path(named, "pointmill")
     yield Path(__file__).parent / "__pycache__/kernels"
@@ -60,9 +60,9 @@ class _Storage(caching.CompileResultCacheImpl):
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):
-    """Each entry has a checksum, since damaged machine code kills the process.
+    """Cache files with a checksum on each entry, since damaged machine code kills the process.
 
-    It also has its key: two processes that save at once can give two entries one file.
+    An entry also has its key: two processes that save at once can give two entries one file.
     """
 
     def load(self, key: object) -> Any:
@@ -85,6 +85,8 @@ class _CheckedFiles(caching.IndexDataCacheFile):
 
 
 class KernelCache(caching.FunctionCache):
+    """The on-disk cache of one kernel."""
+
     _impl_class = _Storage
 
     def __init__(self, function: Callable[..., object]) -> None:

@@ -1,4 +1,4 @@
-"""Which way is up in an outdoor survey, where its points leave no doubt.
+"""Detecting which way is up in an outdoor survey, where its points leave no doubt.
 
 The thresholds leave a margin around every training and validation tile, and around their crops,
 strips and thinned copies. They would rather miss a turned cloud than stop a sound one.
@@ -25,7 +25,7 @@ class Columns:
 
     @classmethod
     def holding(cls, plan: np.ndarray, points: int) -> "Columns":
-        """With about so many points in a usual cell."""
+        """A grid whose typical cell holds about `points` points."""
         low, high = robust_bounds(plan)
         sides = np.maximum(high - low, (high - low).max() / 1000 + 1e-12)
         first = cls._of(plan, low, high, float(np.sqrt(sides.prod() * points / len(plan))))
@@ -42,7 +42,7 @@ class Columns:
         return np.bincount(self.cells, weights, self.shape[0] * self.shape[1])
 
     def lowest(self, heights: np.ndarray) -> np.ndarray:
-        """NaN for an empty cell."""
+        """The lowest height in each cell, or NaN for an empty one."""
         lows = np.full(self.shape[0] * self.shape[1], np.inf)
         np.minimum.at(lows, self.cells, heights)
         return np.where(np.isinf(lows), np.nan, lows).reshape(self.shape)
@@ -54,7 +54,7 @@ def robust_bounds(points: np.ndarray) -> np.ndarray:
 
 
 def upright_axis(xyz: np.ndarray) -> int:
-    """0, 1 or 2. From above, a survey covers more area than from a side, and more evenly."""
+    """The vertical axis, 0, 1 or 2: from above, a survey covers more area, and more evenly."""
     low, high = robust_bounds(xyz)
     if high[2] - low[2] <= (high - low)[:2].min():
         return 2
@@ -66,8 +66,8 @@ def upright_axis(xyz: np.ndarray) -> int:
         areas[axis] = counts.sum() ** 2 / (counts**2).sum()  # cells, as if all were equally full
         evenness[axis] = areas[axis] / len(counts)
     widest = int(areas.argmax())
-    plain = areas[widest] > _WIDER * areas[2] and evenness[widest] > _EVENER * evenness[2]
-    return widest if plain else 2
+    is_clear = areas[widest] > _WIDER * areas[2] and evenness[widest] > _EVENER * evenness[2]
+    return widest if is_clear else 2
 
 
 def return_order_odds(xyz: np.ndarray, number: np.ndarray, total: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""How boxes overlap each other and points. They are rows as in `Boxes.values`."""
+"""Rotated box IoU, non-maximum suppression and points in boxes. Rows are `Boxes.values`."""
 
 import numpy as np
 
@@ -6,26 +6,26 @@ from pointmill.geometry.jit import kernel
 
 
 def paired_iou(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row of `a` with the same row of `b`: seen from above, and in three dimensions."""
+    """The bird's-eye-view IoU and the 3D IoU of each row of `a` with the same row of `b`."""
     area = np.empty(len(a))
-    _shared_areas(_rows(a), _rows(b), area)
+    _intersection_areas(_rows(a), _rows(b), area)
     top = np.minimum(a[:, 2] + a[:, 5] / 2, b[:, 2] + b[:, 5] / 2)
     volume = area * np.maximum(top - np.maximum(a[:, 2] - a[:, 5] / 2, b[:, 2] - b[:, 5] / 2), 0)
 
-    def share(common: np.ndarray, sides: slice) -> np.ndarray:
-        union = a[:, sides].prod(axis=1) + b[:, sides].prod(axis=1) - common
-        return np.asarray(common / np.maximum(union, 1e-12))
+    def iou(intersection: np.ndarray, sides: slice) -> np.ndarray:
+        union = a[:, sides].prod(axis=1) + b[:, sides].prod(axis=1) - intersection
+        return np.asarray(intersection / np.maximum(union, 1e-12))
 
-    return share(area, slice(3, 5)), share(volume, slice(3, 6))
+    return iou(area, slice(3, 5)), iou(volume, slice(3, 6))
 
 
 def footprint_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of every row of `a` with every row of `b`, seen from above."""
+    """The matrix of bird's-eye-view IoU between every row of `a` and every row of `b`."""
     return paired_iou(a.repeat(len(b), axis=0), np.tile(b, (len(a), 1)))[0].reshape(len(a), len(b))
 
 
 def suppress(values: np.ndarray, most_iou: float, most: int) -> np.ndarray:
-    """The first `most` rows whose footprints do not overlap that of an earlier kept row."""
+    """Non-maximum suppression: the first `most` rows that overlap no earlier kept footprint."""
     kept = np.empty(min(most, len(values)), np.int64)
     return kept[: _suppress(_rows(values), float(most_iou), kept)]
 
@@ -42,8 +42,11 @@ def _rows(values: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _shared_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
-    """`b` is clipped in the frame of `a` (Sutherland and Hodgman). `ring` is 2 x 9 x 2 of room."""
+def _intersection_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
+    """The footprints' intersection area, by Sutherland-Hodgman clipping in the frame of `a`.
+
+    `ring` is 2 x 9 x 2 of scratch space.
+    """
     dx, dy = b[0] - a[0], b[1] - a[1]
     if 2 * (dx * dx + dy * dy) > a[3] * a[3] + a[4] * a[4] + b[3] * b[3] + b[4] * b[4]:
         return 0.0
@@ -56,20 +59,20 @@ def _shared_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
         ring[0, i, 0] = x + along * cos - across * sin
         ring[0, i, 1] = y + along * sin + across * cos
     for side in range(4):
-        old, new, axis, sign, found = side % 2, 1 - side % 2, side // 2, 1 - 2 * (side % 2), 0
+        old, new, axis, sign, vertices = side % 2, 1 - side % 2, side // 2, 1 - 2 * (side % 2), 0
         for i in range(count):
             j = (i + 1) % count
             here = a[3 + axis] / 2 - sign * ring[old, i, axis]
             there = a[3 + axis] / 2 - sign * ring[old, j, axis]
-            if here >= 0 and found < 9:
-                ring[new, found, 0], ring[new, found, 1] = ring[old, i, 0], ring[old, i, 1]
-                found += 1
-            if here * there < 0 and found < 9:
+            if here >= 0 and vertices < 9:
+                ring[new, vertices, 0], ring[new, vertices, 1] = ring[old, i, 0], ring[old, i, 1]
+                vertices += 1
+            if here * there < 0 and vertices < 9:
                 for k in range(2):
                     step = ring[old, j, k] - ring[old, i, k]
-                    ring[new, found, k] = ring[old, i, k] + step * here / (here - there)
-                found += 1
-        count = found
+                    ring[new, vertices, k] = ring[old, i, k] + step * here / (here - there)
+                vertices += 1
+        count = vertices
     area = 0.0
     for i in range(count):
         j = (i + 1) % count
@@ -78,10 +81,10 @@ def _shared_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
 
 
 @kernel
-def _shared_areas(a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> None:
+def _intersection_areas(a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> None:
     ring = np.empty((2, 9, 2))
     for i in range(len(a)):
-        areas[i] = _shared_area(a[i], b[i], ring)
+        areas[i] = _intersection_area(a[i], b[i], ring)
 
 
 @kernel
@@ -91,7 +94,7 @@ def _suppress(values: np.ndarray, most_iou: float, kept: np.ndarray) -> int:
         free, box = count < len(kept), values[i]
         for k in range(count if free else 0):
             other = values[kept[k]]
-            area = _shared_area(box, other, ring)
+            area = _intersection_area(box, other, ring)
             if area > most_iou * (box[3] * box[4] + other[3] * other[4] - area):
                 free = False
                 break

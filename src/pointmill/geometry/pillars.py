@@ -1,4 +1,4 @@
-"""Points sorted into the columns of a grid."""
+"""Grouping points into pillars, the vertical columns of a bird's-eye-view grid."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from pointmill.geometry.jit import kernel
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows run along y and columns along x."""
+    """A bird's-eye-view grid. Rows run along y and columns along x."""
 
     x: float  # of its lowest corner
     y: float
@@ -28,12 +28,15 @@ class Grid:
         return np.where(inside, row * self.columns + column, -1)
 
     def middles(self, cells: np.ndarray) -> np.ndarray:
+        """The x and y of the centres of these cells."""
         row, column = np.divmod(cells, self.columns)
         return np.asarray((np.column_stack([column, row]) + 0.5) * self.cell + [self.x, self.y])
 
 
 @dataclass(frozen=True)
 class Pillars:
+    """The P occupied pillars of a scan, and the M points that are kept for them."""
+
     cells: np.ndarray  # P: the cell of each
     counts: np.ndarray  # P: the points in each
     means: np.ndarray  # P x 3, of all those points
@@ -43,7 +46,10 @@ class Pillars:
 
 
 def make_pillars(points: np.ndarray, grid: Grid, most: int) -> Pillars:
-    """A full pillar keeps its lowest and highest points, and others at even ranks between."""
+    """Group points into pillars of at most `most` points.
+
+    A full pillar keeps its lowest and highest points, and others at even ranks between.
+    """
     cells = grid.cells_of(points)
     order = np.flatnonzero(cells >= 0)
     height = points[order, 2].astype(float) - (points[:, 2].min() if len(points) else 0)

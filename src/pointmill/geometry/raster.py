@@ -20,14 +20,14 @@ _EMPTY = np.array([np.inf, 0, 0])[:, None, None]
 
 @dataclass(frozen=True)
 class Blocks:
-    """Part of a raster."""
+    """The occupied blocks of a raster, or of a part of one."""
 
     squares: np.ndarray  # B x 2 block coordinates
     cells: np.ndarray  # B x 3 x BLOCK x BLOCK
 
 
 def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
-    """The blocks that N x 3 float64 points fall in. `brightness` is N uint16, 0 for unknown."""
+    """Rasterise N x 3 float64 points into blocks. `brightness` is N uint16, 0 for unknown."""
     groups = group_by_square(xyz, cell * BLOCK)
     if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 3):
         raise PointmillError(
@@ -40,7 +40,7 @@ def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
 
 
 class Raster:
-    """Blocks merged from any number of chunks and files, in any order."""
+    """A sparse raster, merged from the blocks of any number of chunks and files in any order."""
 
     def __init__(self, cell: float) -> None:
         self.cell = cell
@@ -60,7 +60,7 @@ class Raster:
         return Blocks(squares, np.array(list(self._blocks.values())).reshape(-1, 3, BLOCK, BLOCK))
 
     def area(self) -> float:
-        """That the points cover, in squares of 4 x 4 cells so that a sparse survey has no holes."""
+        """The area covered, in squares of 4 x 4 cells so that a sparse survey has no holes."""
         lows = (cells[LOW].reshape(BLOCK // 4, 4, -1, 4) for cells in self._blocks.values())
         return (
             sum(int(np.isfinite(low).any(axis=(1, 3)).sum()) for low in lows) * (4 * self.cell) ** 2
@@ -84,7 +84,7 @@ class Raster:
         return np.ascontiguousarray(dense[:, left : left + width, front : front + depth])
 
     def in_clumps(self, xyz: np.ndarray) -> np.ndarray:
-        """Whether each of these few points is in such a cell."""
+        """Whether each of these few points is in a cell with a clump of low noise."""
         blocks, cells = np.divmod(np.floor(xyz[:, :2] / self.cell).astype(int), BLOCK)
         pairs = zip(map(tuple, blocks.tolist()), map(tuple, cells.tolist()), strict=True)
         return np.array([b in self._blocks and self._clump(*b)[cell] for b, cell in pairs], bool)

@@ -1,4 +1,4 @@
-"""Rectangles in plan: the pairs among many that touch, and the points in one."""
+"""Axis-aligned rectangles: the overlapping pairs among many, and the points inside one."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,12 +10,11 @@ _MOST_IN_CELL = 256
 
 
 def touching_pairs(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """For N x 2 x 2 finite bounds: an index, and those of some that it touches.
+    """Find the overlaps among N x 2 x 2 finite bounds, as an index and some that it overlaps.
 
-    Each pair comes once, and the time is linear.
-    A rectangle is filed in the grid whose cells are just larger than it, and looks in that grid and
-    in the coarser ones. Hundreds in one cell are a pile, such as the scans of a drive in the
-    sensor's frame, and are passed over.
+    Each pair comes once, and the time is linear. A rectangle is filed in the grid whose cells are
+    just larger than it, and looks in that grid and in the coarser ones. Hundreds in one cell are a
+    pile, such as the scans of a drive in the sensor's frame, and are passed over.
     """
     levels = np.ceil(np.log2(np.maximum(np.ptp(boxes, axis=1).max(axis=1), 1e-3))).astype(int)
     used = np.unique(levels).tolist()
@@ -29,11 +28,13 @@ def touching_pairs(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         for cell in cells(index, level):
             filed[cell].append(index)
 
-    for index, own in enumerate(levels.tolist()):
-        found = (filed.get(c, ()) for level in used if level >= own for c in cells(index, level))
-        near = {other for group in found if len(group) <= _MOST_IN_CELL for other in group}
+    for index, finest in enumerate(levels.tolist()):
+        groups = (
+            filed.get(c, ()) for level in used if level >= finest for c in cells(index, level)
+        )
+        near = {other for group in groups if len(group) <= _MOST_IN_CELL for other in group}
         others = np.array(sorted(near), np.intp)
-        others = others[(levels[others] > own) | (others > index)]
+        others = others[(levels[others] > finest) | (others > index)]
         low, high = boxes[index]
         yield index, others[((boxes[others, 0] < high) & (boxes[others, 1] > low)).all(axis=1)]
 

@@ -1,4 +1,4 @@
-"""What the points around a voxel look like: a plane, a line or a scatter."""
+"""Covariance features, which tell a plane, a line and a scatter of points apart."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ SHAPE_FEATURES = 6
 def local_shape(moments: np.ndarray, neighbours: np.ndarray, size: float) -> np.ndarray:
     """M x 6 descriptors, each within -1 to 1, of the points in a voxel and its neighbours.
 
-    In order: thickness, how upright the normal is, planarity, the vertical share of the spread,
-    the voxel's height over the centre of the group, and the share of neighbours found.
+    In order: thickness, how upright the normal is, planarity, the vertical fraction of the spread,
+    the voxel's height over the centre of the group, and the fraction of neighbours found.
 
     They need no eigenvalues. With eigenvalues a >= b >= c, the adjugate of the covariance has
     bc, ac and ab on the same axes, so the normal dominates it and det / trace(adj) is close to c.
@@ -22,13 +22,13 @@ def local_shape(moments: np.ndarray, neighbours: np.ndarray, size: float) -> np.
     total = np.empty(10)
     floor = (0.005 * size) ** 2  # keeps a lone point's covariance invertible
     for i in range(count):
-        found = 1
+        members = 1
         for column in range(10):
             total[column] = moments[i, column]
         for slot in range(1, k):
             j = neighbours[i, slot]
             if j != i:
-                found += 1
+                members += 1
                 for column in range(10):
                     total[column] += moments[j, column]
         each = 1 / total[0]
@@ -47,5 +47,5 @@ def local_shape(moments: np.ndarray, neighbours: np.ndarray, size: float) -> np.
         features[i, 2] = min(3 * adjugate / (spread * spread), 1.0)
         features[i, 3] = min(max(zz / spread, 0.0), 1.0)
         features[i, 4] = rise / (abs(rise) + 0.3)
-        features[i, 5] = found / k
+        features[i, 5] = members / k
     return features

@@ -11,7 +11,7 @@ Square = tuple[int, int]
 
 @dataclass(frozen=True)
 class Grouping:
-    """Groups in order of first appearance; within a group, points keep their order."""
+    """Points grouped by grid square. Groups and their points are in order of first appearance."""
 
     squares: np.ndarray  # G x 2 int64 grid coordinates
     counts: np.ndarray  # G
@@ -23,12 +23,12 @@ class Grouping:
 
 
 def group_by_square(xyz: np.ndarray, size: float) -> Grouping:
-    """Each point in the square that holds it."""
+    """Group the points by the square that holds each."""
     return Grouping(*_group(*_squares_near(xyz, size, 0.0, True)))
 
 
 def group_by_margin(xyz: np.ndarray, size: float, margin: float, *, own: bool = False) -> Grouping:
-    """Each point in every other square that lies within `margin` of it; with `own`, in its own."""
+    """Group each point into every other square within `margin`; with `own`, its own too."""
     return Grouping(*_group(*_squares_near(xyz, size, margin, own)))
 
 
@@ -37,9 +37,9 @@ def _squares_near(
     xyz: np.ndarray, size: float, margin: float, own: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a square and a point. Of the room set aside, only what is used costs memory."""
-    room = len(xyz) * (int(np.ceil(2 * margin / size)) + 1) ** 2
-    squares = np.empty((room, 2), np.int64)
-    points = np.empty(room, np.int32)
+    capacity = len(xyz) * (int(np.ceil(2 * margin / size)) + 1) ** 2
+    squares = np.empty((capacity, 2), np.int64)
+    points = np.empty(capacity, np.int32)
     pairs = 0
     for i in range(len(xyz)):
         home_x, home_y = np.floor(xyz[i, 0] / size), np.floor(xyz[i, 1] / size)
@@ -51,7 +51,7 @@ def _squares_near(
             continue
         for east in range(int((x - margin) // size), int((x + margin) // size) + 1):
             for north in range(int((y - margin) // size), int((y + margin) // size) + 1):
-                if (own or east or north) and pairs < room:
+                if (own or east or north) and pairs < capacity:
                     squares[pairs, 0], squares[pairs, 1] = home_x + east, home_y + north
                     points[pairs] = i
                     pairs += 1
@@ -92,6 +92,6 @@ def _group(squares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def around(square: Square, rings: int) -> list[Square]:
-    """The square itself too."""
+    """The squares within `rings` of a square, itself included."""
     steps = range(-rings, rings + 1)
     return [(square[0] + east, square[1] + north) for east in steps for north in steps]

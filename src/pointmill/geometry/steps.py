@@ -1,4 +1,4 @@
-"""How far a place stands above its surroundings by sudden steps alone.
+"""Step-edge features: how far a cell stands above its surroundings by sudden steps alone.
 
 Along a line, a hill rises gradually and a roof in one step. A roof has a step down in nearly every
 direction, the top of a cliff in a few, and a hill in none. Profiles in several directions follow
@@ -19,9 +19,12 @@ _LEAST_STEP = 0.75  # metres; it counts in full from twice this
 
 
 def drops(lows: np.ndarray, reach: int) -> np.ndarray:
-    """A layer for each of `STEP_RANKS`, trimmed by `reach + STEP_BORDER`. Empty cells are inf."""
-    found = _deepest(_steps(lows, _DIRECTIONS), _DIRECTIONS, reach, reach + STEP_BORDER)
-    return np.sort(found, axis=0)[list(STEP_RANKS)]
+    """The drop by steps for each of `STEP_RANKS`, trimmed by `reach + STEP_BORDER`.
+
+    Empty cells of `lows` are inf.
+    """
+    by_direction = _deepest(_steps(lows, _DIRECTIONS), _DIRECTIONS, reach, reach + STEP_BORDER)
+    return np.sort(by_direction, axis=0)[list(STEP_RANKS)]
 
 
 @kernel
@@ -50,42 +53,42 @@ def _steps(lows: np.ndarray, directions: np.ndarray) -> np.ndarray:
                 for i in range(count - 1):
                     if not np.isnan(slopes[i]):
                         gap = cells[i + 1, 2] - cells[i, 2]
-                        step = (slopes[i] - _usual_slope(slopes, i, count - 1)) * gap
-                        share = min(max(abs(step) / _LEAST_STEP - 1, 0.0), 1.0)
-                        steps[d, cells[i, 0], cells[i, 1]] = step * share
+                        step = (slopes[i] - _median_slope(slopes, i, count - 1)) * gap
+                        weight = min(max(abs(step) / _LEAST_STEP - 1, 0.0), 1.0)
+                        steps[d, cells[i, 0], cells[i, 1]] = step * weight
     return steps
 
 
 @kernel
-def _usual_slope(slopes: np.ndarray, i: int, count: int) -> float:
-    """The median of five. At the end of a profile, the other side stands in for what is missing."""
-    own = slopes[i]
+def _median_slope(slopes: np.ndarray, i: int, count: int) -> float:
+    """The median of five slopes. At a profile's end, the other side stands in for missing ones."""
+    middle = slopes[i]
     a = slopes[i - 1] if i > 0 else np.nan
     b = slopes[i - 2] if i > 1 and not np.isnan(a) else np.nan
     c = slopes[i + 1] if i + 1 < count else np.nan
     d = slopes[i + 2] if i + 2 < count and not np.isnan(c) else np.nan
-    a = a if not np.isnan(a) else c if not np.isnan(c) else own
+    a = a if not np.isnan(a) else c if not np.isnan(c) else middle
     c = a if np.isnan(c) else c
     b, d = c if np.isnan(b) else b, a if np.isnan(d) else d
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
-    return max(min(low, high), min(max(low, high), own))
+    return max(min(low, high), min(max(low, high), middle))
 
 
 @kernel
 def _deepest(steps: np.ndarray, directions: np.ndarray, reach: int, trim: int) -> np.ndarray:
     """For each way along each direction, the greatest drop that the steps add up to."""
     width, depth = steps.shape[1] - 2 * trim, steps.shape[2] - 2 * trim
-    found = np.zeros((2 * len(directions), width, depth), np.float32)
+    greatest = np.zeros((2 * len(directions), width, depth), np.float32)
     level = np.empty(depth, np.float32)
-    for way in range(len(found)):
+    for way in range(len(greatest)):
         dx, dy = directions[way // 2]
         sign = np.float32(1 if way % 2 else -1)
         for x in range(width):
-            level[:], deepest = 0, found[way, x]
+            level[:], deepest = 0, greatest[way, x]
             for walked in range(reach):
                 along = -1 - walked if way % 2 else walked
                 row = steps[way // 2, trim + x + along * dx, trim + along * dy :]
                 for y in range(depth):
                     level[y] += sign * row[y]
                     deepest[y] = max(deepest[y], level[y])
-    return found
+    return greatest

@@ -1,4 +1,4 @@
-"""Points that arrive in any order, kept on disk by tile, each tile with its margin."""
+"""Out-of-core tiling: points in any order, kept on disk by tile, each tile with its margin."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,14 +26,14 @@ class Sorted:
 
 
 class TileRuns:
-    """Sorted chunks end to end. A tile is a list of runs, one from each chunk that touches it."""
+    """Points on disk, as sorted chunks end to end. A tile is one run from each chunk it is in."""
 
     def __init__(self, columns: int) -> None:
         self.xyz, self.values = Spill(np.float64, 3), Spill(np.uint16, columns)
         self._chunks = [np.empty((0, 4), np.int64)]  # per run: tile x, tile y, start, count
 
     def add(self, points: Sorted) -> None:
-        """Add every chunk before reading any tile."""
+        """Append a sorted chunk. Add every chunk before reading any tile."""
         groups, start = points.groups, self.xyz.append(points.xyz)
         self.values.append(points.values)
         self._chunks.append(np.column_stack([groups.squares, start + groups.starts, groups.counts]))
@@ -78,10 +78,10 @@ class TileRuns:
 
 
 class TileStore:
-    """`cores` has each point once; `margins` has copies for the tiles that it lies near.
+    """Tiles on disk. `cores` has each point once; `margins` has copies for nearby tiles.
 
-    The `sort_` methods do the heavy work and may run in any thread; their results go to the
-    `add` of the matching shelf.
+    The `sort_` methods do the heavy work and may run in any thread. Their results go to `cores.add`
+    and `margins.add`.
     """
 
     def __init__(self, size: float, margin: float, columns: int) -> None:
@@ -94,7 +94,7 @@ class TileStore:
     def sort_margins(
         self, xyz: np.ndarray, values: np.ndarray, *, borrowed: bool = False
     ) -> Sorted:
-        """Borrowed points have no core, so they are margin even in the tile that holds them."""
+        """Sort points into margins. `borrowed` halo points are margin in their own tile too."""
         return Sorted.by(group_by_margin(xyz, self.size, self.margin, own=borrowed), xyz, values)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A surface of Delaunay triangles, built by Lawson's flips.
+"""A triangulated irregular network (TIN): a Delaunay surface, built by Lawson's flips.
 
 It is a kernel because Qhull takes ten times as long, which would be most of an evaluation.
 """
@@ -13,7 +13,7 @@ _ROUND_GROWTH = 8
 
 
 class Tin:
-    """Through N x 3 points, which must lie within a few kilometres of each other."""
+    """A TIN through N x 3 points, which must lie within a few kilometres of each other."""
 
     def __init__(self, xyz: np.ndarray) -> None:
         self._origin = xyz[0, :2]
@@ -24,8 +24,8 @@ class Tin:
         self._triangles, self._across = _triangulate(self._xy)
 
     def heights(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """And whether each place is on the surface. One beside it gets the height of its edge."""
-        order = _winding(xy, np.zeros(len(xy)))
+        """The height at each position, and whether it is inside. Outside, it is the edge's."""
+        order = _serpentine_order(xy, np.zeros(len(xy)))
         places = np.rint((xy[order, :2] - self._origin) * _TICKS)
         z, inside = np.empty(len(xy)), np.empty(len(xy), bool)
         z[order], inside[order] = _interpolate(
@@ -35,13 +35,13 @@ class Tin:
 
 
 def _insertion_order(xyz: np.ndarray) -> np.ndarray:
-    """Ever denser random rounds keep flips few (Amenta et al., 2003)."""
+    """Order points in ever denser random rounds, which keeps flips few (Amenta et al., 2003)."""
     draws = np.random.default_rng(0).random(len(xyz))
-    return _winding(xyz, np.floor(np.log(draws + 1e-9) / np.log(_ROUND_GROWTH)) + 1)
+    return _serpentine_order(xyz, np.floor(np.log(draws + 1e-9) / np.log(_ROUND_GROWTH)) + 1)
 
 
-def _winding(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
-    """Round by round, up and down strips, so that each point is near the last. Rounds end at 0."""
+def _serpentine_order(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Order points by round, up and down strips, so that each is near the last. Rounds end at 0."""
     if not len(xy):
         return np.empty(0, np.intp)
     x, y = ((axis - axis.min()) / (np.ptp(axis) + 1e-6) for axis in (xy[:, 0], xy[:, 1]))
@@ -52,7 +52,7 @@ def _winding(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
 
 @kernel
 def _side(xy: np.ndarray, a: int, b: int, x: float, y: float) -> float:
-    """Positive to the left of the line from a to b."""
+    """The orientation test: positive if the position is left of the line from a to b."""
     return float((xy[b, 0] - xy[a, 0]) * (y - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (x - xy[a, 0]))
 
 
@@ -65,7 +65,7 @@ def _is_at(xy: np.ndarray, a: int, x: float, y: float) -> bool:
 def _walk(
     xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, t: int, x: float, y: float
 ) -> int:
-    """To the triangle that holds a place. A changing first edge rules out walking in a ring."""
+    """Walk to the triangle that holds a position. A changing first edge rules out cycles."""
     state = 1
     while True:
         state = (state * 75 + 74) % 65537
@@ -97,7 +97,7 @@ def _set(
     neighbours: tuple[int, int, int],
     replaced: int,
 ) -> None:
-    """The first neighbour, which knew this place as the triangle `replaced`, is told of it."""
+    """Store triangle `t`, and point its first neighbour to it in place of `replaced`."""
     triangles[t, 0], triangles[t, 1], triangles[t, 2] = corners
     across[t, 0], across[t, 1], across[t, 2] = neighbours
     for k in range(3 if neighbours[0] >= 0 else 0):
@@ -107,7 +107,10 @@ def _set(
 
 @kernel
 def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Anticlockwise corners, and the triangle across from each. Repeated places are left out."""
+    """The triangles' anticlockwise corners, and the triangle across from each corner.
+
+    Repeated positions are left out.
+    """
     triangles = np.empty((2 * len(xy), 3), np.int32)
     across = np.full(triangles.shape, -1, np.int32)
     triangles[0] = np.arange(3)

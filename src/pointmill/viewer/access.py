@@ -28,7 +28,7 @@ _START_SECONDS = 60.0
 
 
 class PrivateServer:
-    """Serves on the loopback address, at `port` or the next free one, until it is closed."""
+    """A viser server on the loopback address, at `port` or the next free one, until closed."""
 
     def __init__(self, port: int) -> None:
         self._token, self._tickets = secrets.token_urlsafe(24), set[str]()
@@ -53,7 +53,7 @@ class PrivateServer:
             self.viser.stop()
 
     def _start(self, port: int) -> viser.ViserServer:
-        """In a thread, because viser waits for ever for a server that fails to listen."""
+        """Start viser in a thread, because it waits for ever for a server that fails to listen."""
         started: list[viser.ViserServer] = []
 
         def start() -> None:
@@ -87,7 +87,7 @@ class PrivateServer:
         return self._serve(handler, _LOOPBACK, port, process_request=check, **rest)
 
     def _intercept(self, connection: ServerConnection, request: Request) -> Response | None:
-        """A refusal or a redirect; or None, with the token taken off the request's path."""
+        """Refuse or redirect a request; or return None, with the token taken off its path."""
         if not _is_from_own_page(request):
             return connection.respond(HTTPStatus.FORBIDDEN, "Other hosts and pages are refused.\n")
         token, _, rest = request.path.partition("?")[0].removeprefix("/").partition("/")
@@ -105,7 +105,7 @@ class PrivateServer:
 
 
 def _is_from_own_page(request: Request) -> bool:
-    """Another site shows in `Origin` or, if its name was pointed at this machine, in `Host`."""
+    """Whether `Host` and `Origin` are this server's, which stops other sites and DNS rebinding."""
     hosts, origins = (request.headers.get_all(name) for name in ("Host", "Origin"))
     if len(hosts) != 1 or not _LOCAL_HOST.fullmatch(hosts[0]):
         return False

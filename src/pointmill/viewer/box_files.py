@@ -1,4 +1,4 @@
-"""The boxes to show with a scan."""
+"""Loading the predicted and ground-truth boxes to show with a scan."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ def given_boxes(files: Sequence[Path], scan: Path, calib: Path | None) -> dict[s
 
 
 def true_boxes(scan: Path, calib: Path | None) -> Boxes | None:
-    """From where training would look for them. Faulty ones need not keep the scan from showing."""
+    """The ground-truth boxes, from where training looks for them. Faulty ones only warn."""
     try:
         file = _labels_of(scan.absolute())
         return _read(file, scan, calib) if file else None
@@ -26,10 +26,10 @@ def true_boxes(scan: Path, calib: Path | None) -> Boxes | None:
 
 
 def _labels_of(scan: Path) -> Path | None:
-    if (kittis := scan.parent.parent / LABELS / f"{scan.stem}.txt").is_file():
-        return kittis
-    homes = (folder for folder in scan.parents[:2] if has_boxes(folder))
-    return next(filter(None, (boxed_clouds(folder).get(scan) for folder in homes)), None)
+    if (kitti_labels := scan.parent.parent / LABELS / f"{scan.stem}.txt").is_file():
+        return kitti_labels
+    roots = (folder for folder in scan.parents[:2] if has_boxes(folder))
+    return next(filter(None, (boxed_clouds(folder).get(scan) for folder in roots)), None)
 
 
 def _read(file: Path, scan: Path, calib: Path | None) -> Boxes:

@@ -1,4 +1,4 @@
-"""The ways to colour a cloud."""
+"""The viewer's colour modes: class, height, intensity, RGB, confidence and difference."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _VERDICTS = {
 
 @dataclass(frozen=True)
 class Colouring:
+    """A colour for each point, and its legend."""
+
     colours: np.ndarray  # N x 3 bytes
     key: str = ""  # HTML
 
@@ -30,24 +32,24 @@ class Colouring:
 def colourings(
     excerpt: Excerpt, classes: Classes, verdicts: np.ndarray | None
 ) -> dict[str, Callable[[], Colouring]]:
-    """Those that the cloud has the fields for. The first is the one to start with."""
-    cloud, ways = excerpt.cloud, dict[str, Callable[[], Colouring]]()
+    """The colour modes that the cloud has the fields for, by name. The first is the default."""
+    cloud, modes = excerpt.cloud, dict[str, Callable[[], Colouring]]()
     codes = class_codes(cloud)
-    filled = {name for name, own in cloud.fields.items() if own.any()}
+    filled = {name for name, values in cloud.fields.items() if values.any()}
     if verdicts is not None:
-        ways["difference"] = partial(_differences, cloud, verdicts)
+        modes["difference"] = partial(_differences, cloud, verdicts)
     if not np.isin(codes, UNLABELLED_CODES).all() or codes.min() != codes.max():
-        ways["class"] = lambda: Colouring(_in_relief(colours_of(codes, classes), cloud))
-    ways["height"] = partial(_ramp, cloud.xyz[:, 2], "viridis", " m")
+        modes["class"] = lambda: Colouring(_shaded(colours_of(codes, classes), cloud))
+    modes["height"] = partial(_ramp, cloud.xyz[:, 2], "viridis", " m")
     if HEIGHT in filled:
-        ways["height above ground"] = partial(_ramp, numbers(cloud, HEIGHT), "viridis", " m")
+        modes["height above ground"] = partial(_ramp, numbers(cloud, HEIGHT), "viridis", " m")
     if "intensity" in filled:
-        ways["intensity"] = partial(_ramp, numbers(cloud, "intensity"), "cividis")
+        modes["intensity"] = partial(_ramp, numbers(cloud, "intensity"), "cividis")
     if cloud.fields.keys() >= set(RGB) and filled & set(RGB):
-        ways["rgb"] = partial(_natural, cloud)
+        modes["rgb"] = partial(_rgb, cloud)
     if CONFIDENCE in filled:
-        ways["confidence"] = partial(_ramp, numbers(cloud, CONFIDENCE), "plasma_r", ends=(0.5, 1))
-    return ways
+        modes["confidence"] = partial(_ramp, numbers(cloud, CONFIDENCE), "plasma_r", ends=(0.5, 1))
+    return modes
 
 
 def swatch(colour: Colour) -> str:
@@ -57,13 +59,13 @@ def swatch(colour: Colour) -> str:
 
 def _differences(cloud: PointCloud, verdicts: np.ndarray) -> Colouring:
     table = np.array([colour for _, colour in _VERDICTS.values()])
-    shares = np.bincount(verdicts, minlength=len(table)) / len(verdicts)
-    key = (f"{swatch(ink)} {name}: {shares[n]:.1%}" for n, (name, ink) in _VERDICTS.items())
-    return Colouring(_in_relief(table[verdicts], cloud), "<br>".join(key))
+    fractions = np.bincount(verdicts, minlength=len(table)) / len(verdicts)
+    key = (f"{swatch(ink)} {name}: {fractions[n]:.1%}" for n, (name, ink) in _VERDICTS.items())
+    return Colouring(_shaded(table[verdicts], cloud), "<br>".join(key))
 
 
-def _in_relief(colours: np.ndarray, cloud: PointCloud) -> np.ndarray:
-    """Points of one colour show no shape by themselves."""
+def _shaded(colours: np.ndarray, cloud: PointCloud) -> np.ndarray:
+    """Add relief shading, since points of one colour show no shape by themselves."""
     lit = colours * Plan(cloud.xyz, _RELIEF_CELLS).lighting[:, None].astype(np.float32)
     return np.asarray(lit.clip(0, 255).astype(np.uint8))
 
@@ -71,7 +73,7 @@ def _in_relief(colours: np.ndarray, cloud: PointCloud) -> np.ndarray:
 def _ramp(
     values: np.ndarray, name: str, unit: str = "", ends: tuple[float, float] | None = None
 ) -> Colouring:
-    """By default it spans all but the extremes, which are often strays."""
+    """Colour values by a colour map, by default without the extremes, which are often strays."""
     known = values[np.isfinite(values)]
     low, high = ends or (np.quantile(known, [0.01, 0.99]) if len(known) else (0, 1))
     ramp = colormaps[name].with_extremes(bad=css(UNSCORED))
@@ -82,8 +84,8 @@ def _ramp(
     return Colouring(colours, bar + ticks)
 
 
-def _natural(cloud: PointCloud) -> Colouring:
-    """Files have 16 bits, 8 bits, or fractions."""
+def _rgb(cloud: PointCloud) -> Colouring:
+    """The file's own RGB colours, from 16 bits, 8 bits or fractions."""
     rgb = np.nan_to_num(np.column_stack([numbers(cloud, name) for name in RGB]))
     top = next((top for top in (1, 255) if rgb.max() <= top), 65535)
     return Colouring((rgb * np.float32(255 / top)).clip(0, 255).round().astype(np.uint8))

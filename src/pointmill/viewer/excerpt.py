@@ -1,4 +1,4 @@
-"""As much of a file as a browser can show."""
+"""Subsampling a file to as many points as a browser can show, and comparing their classes."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ _SAME_PLACE = 0.02  # metres
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`cloud` is in metres. With a reference, it has that file's codes in the field `reference`."""
+    """A subsample of a file, in metres. A reference file's codes are in the field `reference`."""
 
     name: str
     cloud: PointCloud
@@ -41,10 +41,10 @@ class Excerpt:
     def read(cls, file: Source, most: int, reference: Source | None = None) -> "Excerpt":
         if reference:
             _require_comparable(file, reference)
-        share = most / max(file.count, 1)
-        cloud = _share_of(file, [name for name in _FIELDS if name in file.fields], share)
+        fraction = most / max(file.count, 1)
+        cloud = _read_fraction(file, [name for name in _FIELDS if name in file.fields], fraction)
         if reference:
-            other = _share_of(reference, ["classification"], share)
+            other = _read_fraction(reference, ["classification"], fraction)
             if not np.allclose(cloud.xyz[:, :2], other.xyz[:, :2], 0, _SAME_PLACE, equal_nan=True):
                 raise PointmillError(
                     f"{reference.name}: its points are not those of {file.name}. Give a reference "
@@ -54,7 +54,7 @@ class Excerpt:
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             raise PointmillError(f"{file.name}: it has no points to show. Choose another file.")
         las = all(source.has_las_codes for source in (file, reference) if source)
-        return cls(file.path.name, cloud, file.count, share < 1, las)
+        return cls(file.path.name, cloud, file.count, fraction < 1, las)
 
     @property
     def summary(self) -> str:
@@ -63,18 +63,21 @@ class Excerpt:
         return f"All {len(self.cloud):,} points."
 
     def verdicts(self, classes: Classes | None) -> np.ndarray:
-        """For each point. With no `classes` codes are compared, and those of no label are not."""
-        own, other = class_codes(self.cloud), self.cloud.fields["reference"]
+        """`SAME`, `DIFFERENT` or `UNCOMPARED` for each point, against the reference.
+
+        With no `classes`, codes are compared, except those that mean no label.
+        """
+        shown, reference = class_codes(self.cloud), self.cloud.fields["reference"]
         table = classes.index_of_code if classes else np.arange(256)
         if not classes:
             table[NO_LABEL] = IGNORED
-            if self.has_las_codes or own.all():  # in other schemes, 0 may be a class
+            if self.has_las_codes or shown.all():  # in other schemes, 0 may be a class
                 table[0] = IGNORED
-            layered = (np.isin(codes, VEGETATION_LAYERS[:-1]).any() for codes in (own, other))
+            layered = (np.isin(codes, VEGETATION_LAYERS[:-1]).any() for codes in (shown, reference))
             if self.has_las_codes and not all(layered):
                 table[list(VEGETATION_LAYERS)] = VEGETATION  # one side has it in a single layer
-        differs = table[own] != table[other]
-        return np.select([table[other] == IGNORED, differs], [UNCOMPARED, DIFFERENT], SAME)
+        differs = table[shown] != table[reference]
+        return np.select([table[reference] == IGNORED, differs], [UNCOMPARED, DIFFERENT], SAME)
 
 
 def _require_comparable(file: Source, reference: Source) -> None:
@@ -90,10 +93,10 @@ def _require_comparable(file: Source, reference: Source) -> None:
         )
 
 
-def _share_of(file: Source, fields: list[str], share: float) -> PointCloud:
+def _read_fraction(file: Source, fields: list[str], fraction: float) -> PointCloud:
     def counted(chunk: PointCloud) -> PointCloud:
         bar.advance(len(chunk))
         return chunk
 
     with meter("Reading", file.count, "points") as bar:
-        return joined(thinned(map(counted, file.chunks(fields, allowed_cores())), share))
+        return joined(thinned(map(counted, file.chunks(fields, allowed_cores())), fraction))

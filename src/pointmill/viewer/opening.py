@@ -1,4 +1,4 @@
-"""From files to a window."""
+"""Opening a cloud, its reference and its boxes in a viewer window."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,8 +26,9 @@ def open_window(
     classes: Classes | None = None,
     colour: str | None = None,
 ) -> Window:
+    """Read the files and start serving them. The caller closes the window."""
     file = open_cloud(path, hints)
-    found, true = given_boxes(boxes, path, calib), true_boxes(path, calib)
+    predicted, truth = given_boxes(boxes, path, calib), true_boxes(path, calib)
     tell_assumptions(file.assumptions())
     excerpt = Excerpt.read(file, points, open_cloud(reference, hints) if reference else None)
     if excerpt.is_thinned:
@@ -36,9 +37,11 @@ def open_window(
     if not classes and file.label_field and labels_of(path):  # its codes are not those of LAS
         classes = Classes.of(semantic_kitti.CLASSES)
     window = Window(excerpt, classes, colour, port)
-    if true:
-        window.add_boxes("True boxes", true, None)
-    names = sorted({name for own in found.values() for name in own.names.tolist()})
-    for title, own in found.items():
-        window.add_boxes(Path(title).name, own, names)
+    if truth:
+        window.add_boxes("True boxes", truth, None)
+    names = sorted(
+        {name for file_boxes in predicted.values() for name in file_boxes.names.tolist()}
+    )
+    for title, file_boxes in predicted.items():
+        window.add_boxes(Path(title).name, file_boxes, names)
     return window

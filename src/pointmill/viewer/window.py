@@ -1,4 +1,4 @@
-"""The scene and its controls."""
+"""The viewer's 3D scene and its controls."""
 
 import html
 import webbrowser
@@ -31,7 +31,7 @@ _BESIDE_NEXT_ROW = '<div style="height: 0; text-align: right; padding-right: 14p
 
 
 class Window:
-    """Serves from the moment it is made until it is closed. A `port` that is taken is passed."""
+    """The viewer's page, served at `port` or the next free one until it is closed."""
 
     def __init__(
         self, excerpt: Excerpt, classes: Classes | None, colour: str | None, port: int
@@ -39,11 +39,11 @@ class Window:
         cloud, codes = excerpt.cloud, class_codes(excerpt.cloud)
         verdicts = excerpt.verdicts(classes) if "reference" in cloud.fields else None
         classes = classes or class_for_each(np.unique(codes).tolist(), {}, excerpt.has_las_codes)
-        self._ways = colourings(excerpt, classes, verdicts)
-        colour = (colour or next(iter(self._ways))).lower()
-        if colour not in self._ways:
+        self._modes = colourings(excerpt, classes, verdicts)
+        colour = (colour or next(iter(self._modes))).lower()
+        if colour not in self._modes:
             raise PointmillError(
-                f"{excerpt.name} cannot be coloured by {colour}. Use: {', '.join(self._ways)}."
+                f"{excerpt.name} cannot be coloured by {colour}. Use: {', '.join(self._modes)}."
             )
 
         self._access = access = PrivateServer(port)
@@ -53,7 +53,7 @@ class Window:
         self._server.scene.configure_environment_map(None)  # nothing here is lit by it
         name = html.escape(printable(excerpt.name))
         gui.add_html(_TEXT.format(f"<b>{name}</b><br>{excerpt.summary}"))
-        self._colour = gui.add_dropdown("Colour by", list(self._ways), initial_value=colour)
+        self._colour = gui.add_dropdown("Colour by", list(self._modes), initial_value=colour)
         self._key = gui.add_html("")
         self._size = gui.add_slider("Point size", 0.2, 5, 0.1, 1.0)
         self._only = gui.add_checkbox("Only differences", False, visible=verdicts is not None)
@@ -61,7 +61,7 @@ class Window:
         # Map coordinates do not fit in float32, so the scene has its origin in the cloud.
         low, high = np.quantile(cloud.xyz[:: len(cloud) // 100_000 + 1], [0.01, 0.99], axis=0)
         self._origin, reach = (low + high) / 2, max(float(np.linalg.norm(high - low)), 1e-3)
-        self._aim(reach)
+        self._aim_camera(reach)
         self._spacing = _spacing(cloud.xyz, reach)
         self._serials = count()
         self._parts: list[tuple[Any, np.ndarray]] = []  # with the numbers of their points
@@ -70,22 +70,24 @@ class Window:
         self._size.on_update(lambda _: self._resize())
 
     def add_boxes(self, title: str, boxes: Boxes, names: list[str] | None) -> None:
-        """Each class has the colour of its place among `names`. With none, all are black."""
+        """Add a layer of boxes, coloured by their class's index in `names`, or else black."""
         with self._gui.add_folder(printable(title)):
             scored = bool((boxes.scores != 1).any())
-            least = self._gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.0, visible=scored)
+            threshold = self._gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.0, visible=scored)
             for name in np.unique(boxes.names).tolist():
-                own = boxes[boxes.names == name]
-                ink = distinct_colour(names.index(name)) if names else INK
+                class_boxes = boxes[boxes.names == name]
+                colour = distinct_colour(names.index(name)) if names else INK
                 lines = self._server.scene.add_line_segments(
                     f"/boxes/{next(self._serials)}",
-                    self._segments(own),
-                    ink,
+                    self._segments(class_boxes),
+                    colour,
                     thickness=2.5 if names else 1.5,
                     thickness_units="screen",
                 )
-                self._entry(f"{name}: {len(own):,}", ink, partial(setattr, lines, "visible"))
-                least.on_update(partial(self._sift, lines, own))
+                self._add_legend_row(
+                    f"{name}: {len(class_boxes):,}", colour, partial(setattr, lines, "visible")
+                )
+                threshold.on_update(partial(self._filter_by_score, lines, class_boxes))
 
     def open_in_browser(self) -> None:
         webbrowser.open(self._access.single_use_address())
@@ -96,7 +98,7 @@ class Window:
     def close(self) -> None:
         self._access.close()
 
-    def _aim(self, reach: float) -> None:
+    def _aim_camera(self, reach: float) -> None:
         camera = self._server.initial_camera
         camera.position, camera.look_at = (0, -0.42 * reach, 0.42 * reach), (0, -0.08 * reach, 0)
         camera.near, camera.far = reach / 5000, reach * 50
@@ -104,58 +106,58 @@ class Window:
     def _add_points(
         self, xyz: np.ndarray, classes: Classes, numbers: np.ndarray, verdicts: np.ndarray | None
     ) -> None:
-        """Each class has a part for its points that differ and one for the rest, to hide apart."""
-        colouring = self._ways[self._colour.value]()
+        """Add the points by class, with those that differ apart so that the rest can be hidden."""
+        colouring = self._modes[self._colour.value]()
         self._key.content = _TEXT.format(colouring.key)
         differs = np.zeros(len(xyz), bool) if verdicts is None else verdicts == DIFFERENT
         titles = [
             f"{name} ({', '.join(map(str, codes))})" for name, codes in classes.as_dict().items()
         ]
         legend = dict(enumerate(zip(titles, palette(classes), strict=True)))
-        with self._gui.add_folder("Classes", visible="class" in self._ways):
-            for number, (title, ink) in (legend | {IGNORED: ("other codes", UNSCORED)}).items():
+        with self._gui.add_folder("Classes", visible="class" in self._modes):
+            for number, (title, colour) in (legend | {IGNORED: ("other codes", UNSCORED)}).items():
                 parts = {}
                 for different in (False, True):
-                    if len(own := np.flatnonzero((numbers == number) & (differs == different))):
+                    if len(indices := np.flatnonzero((numbers == number) & (differs == different))):
                         parts[different] = self._server.scene.add_point_cloud(
                             f"/points/{next(self._serials)}",
-                            (xyz[own] - self._origin).astype(np.float32),
-                            colouring.colours[own],
+                            (xyz[indices] - self._origin).astype(np.float32),
+                            colouring.colours[indices],
                             point_size=self._spacing,
                             precision="float32",
                             point_shading="flat",
                         )
-                        self._parts.append((parts[different], own))
+                        self._parts.append((parts[different], indices))
                 if parts:
-                    self._add_class(title, ink, parts)
+                    self._add_class(title, colour, parts)
 
-    def _add_class(self, title: str, ink: Colour, parts: Mapping[bool, Any]) -> None:
+    def _add_class(self, title: str, colour: Colour, parts: Mapping[bool, Any]) -> None:
         def show(_: object) -> None:
             for different, part in parts.items():
                 part.visible = checkbox.value and (different or not self._only.value)
 
-        checkbox = self._entry(title, ink, show)
+        checkbox = self._add_legend_row(title, colour, show)
         self._only.on_update(show)
 
-    def _entry(self, title: str, ink: Colour, show: Callable[[bool], None]) -> Any:
-        """A row of the legend."""
-        self._gui.add_html(_BESIDE_NEXT_ROW.format(swatch(ink)))
+    def _add_legend_row(self, title: str, colour: Colour, show: Callable[[bool], None]) -> Any:
+        """Add a row to the legend, and return its checkbox."""
+        self._gui.add_html(_BESIDE_NEXT_ROW.format(swatch(colour)))
         checkbox = self._gui.add_checkbox(printable(title), True)
         checkbox.on_update(lambda _: show(checkbox.value))
         return checkbox
 
     def _paint(self) -> None:
-        colouring = self._ways[self._colour.value]()
+        colouring = self._modes[self._colour.value]()
         with self._server.atomic():
-            for part, own in self._parts:
-                part.colors = colouring.colours[own]
+            for part, indices in self._parts:
+                part.colors = colouring.colours[indices]
             self._key.content = _TEXT.format(colouring.key)
 
     def _resize(self) -> None:
         for part, _ in self._parts:
             part.point_size = self._spacing * self._size.value
 
-    def _sift(self, lines: Any, boxes: Boxes, event: Any) -> None:
+    def _filter_by_score(self, lines: Any, boxes: Boxes, event: Any) -> None:
         lines.points = self._segments(boxes[boxes.scores >= event.target.value])
 
     def _segments(self, boxes: Boxes) -> np.ndarray:
@@ -166,7 +168,7 @@ class Window:
 
 
 def _spacing(xyz: np.ndarray, reach: float) -> float:
-    """About that of most points, in metres. Drawn at this size, they close into surfaces."""
+    """The typical point spacing in metres. Drawn at this size, points close into surfaces."""
     stride, side = len(xyz) // 200_000 + 1, reach / 100
     x, y = (xyz[::stride, :2] // side).T
     _, cell, counts = np.unique(x + 1j * y, return_inverse=True, return_counts=True)

@@ -24,6 +24,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    """A line chart with a title and axis labels."""
+
     title: str
     lines: Sequence[Line]
     axes: tuple[str, str]
@@ -56,7 +58,10 @@ class Chart:
 
 
 def learning_curves(history: History, colours: Mapping[str, Colour]) -> list[Chart]:
-    """Of a run that took steps. `colours` has that of each class."""
+    """Charts of loss, validation scores and learning rate. `colours` has each class's colour.
+
+    A run that took no steps has none.
+    """
     if "train/loss" not in history:
         return []
     points = {tag: np.array(rows) for tag, rows in history.items()}

@@ -1,4 +1,4 @@
-"""Colours that stay apart with any of the three kinds of colour blindness."""
+"""Class palettes whose colours stay distinct with any of the three kinds of colour blindness."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain, cycle
@@ -64,30 +64,32 @@ def css(colour: Iterable[int]) -> str:
 
 
 def distinct_colour(number: int) -> Colour:
-    """For lines and boxes."""
+    """The colour with this index in the palette for lines and boxes."""
     colours = _OKABE_ITO + _SPARE
     return colours[number % len(colours)]
 
 
 def palette(classes: Classes) -> list[Colour]:
-    """A class gets the usual colour of its name or else of its LAS code, if no other has that."""
+    """A colour for each class: the usual one for its name or else its LAS code, if that is free."""
     by_name = [_USUAL_NAMES.get(name.casefold().removesuffix("s")) for name in classes.names]
     las = classes.follows_las
     by_code = [
         _USUAL.get(codes[0]) if las and codes and name != code_name(codes[0], las=False) else None
         for name, codes in zip(classes.names, classes.codes, strict=True)
     ]
-    given: dict[int, Colour] = {}
-    for index, wish in chain(enumerate(by_name), enumerate(by_code)):
-        if wish and index not in given and wish not in given.values():
-            given[index] = wish
-    unused = [colour for colour in dict.fromkeys(_USUAL.values()) if colour not in given.values()]
+    assigned: dict[int, Colour] = {}
+    for index, preferred in chain(enumerate(by_name), enumerate(by_code)):
+        if preferred and index not in assigned and preferred not in assigned.values():
+            assigned[index] = preferred
+    unused = [
+        colour for colour in dict.fromkeys(_USUAL.values()) if colour not in assigned.values()
+    ]
     spare = cycle([*_SPARE, *unused])
-    return [given.get(index) or next(spare) for index in range(len(classes))]
+    return [assigned.get(index) or next(spare) for index in range(len(classes))]
 
 
 def colours_of(codes: np.ndarray, classes: Classes) -> np.ndarray:
-    """Three bytes for each code."""
+    """The N x 3 uint8 colours of these class codes."""
     by_class = np.array([*palette(classes), UNSCORED], np.uint8)  # an ignored code has index -1
     return np.asarray(by_class[classes.index_of_code][codes])
 

@@ -1,4 +1,4 @@
-"""Putting the page together. Jinja escapes every value, so names stay text."""
+"""Rendering the HTML report. Jinja escapes every value, so names stay text."""
 
 import base64
 import io
@@ -23,20 +23,22 @@ _LONGEST_SETTINGS = 100_000  # characters; a config may list every file
 
 
 class ReportData(Protocol):
-    """What a task has to show."""
+    """The results that a task shows in its report."""
 
     TEMPLATE: ClassVar[str]
 
     @property
     def colours(self) -> dict[str, Colour]:
-        """By the name of each class."""
+        """The colour of each class, by name."""
 
     def content(self) -> dict[str, Any]:
-        """What the template needs besides the findings themselves."""
+        """The variables that the template needs besides this object itself."""
 
 
 @dataclass(frozen=True)
 class Page:
+    """A report to write, with the content that all tasks have in common."""
+
     output: Output
     title: str
     subject: str  # a sentence on what was scored
@@ -57,7 +59,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.filters.update(address=_address, css=css, figure=_figure)
+        templates.filters.update(address=_data_url, css=css, figure=_figure)
         text = templates.get_template(findings.TEMPLATE).render(
             findings.content(),
             findings=findings,
@@ -72,7 +74,7 @@ class Page:
             stream.write(text.encode(errors="backslashreplace"))
 
 
-def _address(picture: Image.Image | bytes) -> str:
+def _data_url(picture: Image.Image | bytes) -> str:
     """A data URL of an image, or of an SVG drawing."""
     if isinstance(picture, bytes):
         return f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"

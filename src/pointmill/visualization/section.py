@@ -1,4 +1,4 @@
-"""A strip of a cloud, seen from the side."""
+"""Cross-sections: a strip of a cloud, seen from the side."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _DOT = 2
 
 @dataclass(frozen=True)
 class Cut:
-    """A strip that runs from west to east."""
+    """The strip of a cross-section, which runs from west to east."""
 
     west: float
     y: float
@@ -23,7 +23,7 @@ class Cut:
 
     @classmethod
     def through(cls, xyz: np.ndarray, marked: np.ndarray) -> "Cut":
-        """The one with the most marked points or, if none is marked, with the most of any."""
+        """The strip with the most marked points or, if none is marked, with the most of any."""
         low, high = xyz[:, :2].min(axis=0), xyz[:, :2].max(axis=0)
         length = float(np.clip(high[0] - low[0], 1e-3, _LONGEST))
         size = np.array([1, _DEPTH]) * length
@@ -50,7 +50,7 @@ class Cut:
 def side_view(
     xyz: np.ndarray, cut: Cut, colours: np.ndarray, first: np.ndarray | None = None
 ) -> Image.Image:
-    """From the south, at one scale for both axes. Points marked `first` hide the others."""
+    """Draw a cross-section from the south, to scale. Points marked `first` hide the others."""
     low, high = np.quantile(xyz[:, 2], [0.0005, 0.9995]) if len(xyz) else (0, 0)  # without strays
     scale = min(_WIDTH / cut.length, _TALLEST / max(high - low, 1e-3))
     rows = int((high - low) * scale) + 3 * _DOT

@@ -13,7 +13,10 @@ _MARGIN, _LEGEND_ROW = 12, 26  # pixels
 
 
 class Plan:
-    """North is up, and each cell shows its highest point. `side` is the longer one, in pixels."""
+    """A top-down raster with north up, in which each cell shows its highest point.
+
+    `side` is the length of its longer side, in pixels.
+    """
 
     def __init__(self, xyz: np.ndarray, side: int) -> None:
         self._corner = xyz[:, :2].min(axis=0)
@@ -38,13 +41,13 @@ class Plan:
 
     @property
     def lighting(self) -> np.ndarray:
-        """A factor for the colour of each point."""
+        """The relief shading, as a factor for the colour of each point."""
         return np.asarray(self._light[self._cells])
 
     def draw(
         self, colours: np.ndarray, first: np.ndarray | None = None, line: np.ndarray | None = None
     ) -> Image.Image:
-        """Points marked `first` show through those above them. `line` has x and y of its ends."""
+        """Draw the view. Points marked `first` show through; `line` has x and y of its ends."""
         pixels = colours[self._top] * self._light[..., None]
         pixels[self._empty] = PAPER
         if first is not None:
@@ -62,7 +65,7 @@ class Plan:
 def top_view(
     xyz: np.ndarray, codes: np.ndarray, names: Mapping[int, str], width: int = 900
 ) -> Image.Image:
-    """By class, with a legend."""
+    """Draw a cloud from above, coloured by class, with a legend."""
     present = np.unique(codes).tolist()
     classes = class_for_each(present, names)
     view = Plan(xyz, width).draw(colours_of(codes, classes))

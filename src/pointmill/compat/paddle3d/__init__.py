@@ -1,1 +1,1 @@
-"""Paddle3D's configs."""
+"""Translating and editing Paddle3D's config files."""

@@ -1,4 +1,4 @@
-"""Paddle3D's configs, whose parts are named by `type`."""
+"""Translation of Paddle3D's configs, whose parts are named by `type`, into our settings."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -27,11 +27,12 @@ _TRANSFORMS = (*_IMPLIED, *_FLIPS, "GlobalRotate", "GlobalScale")
 
 
 def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Translation:
+    """Translate a Paddle3D config. `datasets` has the names of our own datasets."""
     t = Translation("Paddle3D", document)
-    if slimming := t.take("slim_type"):
-        t.has("slim_type", slimming, ["QAT under `pointmill quantize --config` alone"])
-    detects = str(t.document.at("model.type")) in DETECTORS
-    if detects:
+    if slim_type := t.take("slim_type"):
+        t.has("slim_type", slim_type, ["QAT under `pointmill quantize --config` alone"])
+    is_detection = str(t.document.at("model.type")) in DETECTORS
+    if is_detection:
         detection_config.detector(t)
     elif t.document.at("model") and t.has("network", t.take("model.type"), [*PRESETS, *DETECTORS]):
         t.carry({f"model.{key}": f"network.{key}" for key in Network.model_fields})
@@ -40,7 +41,7 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
     for section, split in (("train_dataset", "train"), ("val_dataset", "val")):
         if t.document.at(section):
             _dataset(t, section, split, datasets)
-            (detection_config.transforms if detects else _transforms)(t, section, split)
+            (detection_config.transforms if is_detection else _transforms)(t, section, split)
 
     t.put("dataloader.batchsize", t.take("batch_size", 1))
     t.put("dataloader.batchsize_eval", t.take("val_batch_size", 1))
@@ -49,6 +50,7 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
 
 
 def length_and_rate(t: Translation) -> None:
+    """Translate the run's length, precision, optimiser and learning rate schedule."""
     t.carry(
         {"iters": "training.steps"} if t.document.at("iters") else {"epochs": "training.epochs"}
     )

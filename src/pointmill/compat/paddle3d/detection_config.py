@@ -1,4 +1,4 @@
-"""The models and transforms of Paddle3D's configs for detection."""
+"""Translation of the models and transforms in Paddle3D's detection configs."""
 
 from typing import Any
 
@@ -47,6 +47,7 @@ _IMPLIED = (
 
 
 def detector(t: Translation) -> None:
+    """Translate the `model` section of a PointPillars or CenterPoint config."""
     for part, kind in _PARTS.items():
         if t.document.at(f"model.{part}"):
             t.has(part.replace("_", " "), t.take(f"model.{part}.type"), [kind])
@@ -54,9 +55,9 @@ def detector(t: Translation) -> None:
     t.carry({f"model.{theirs}": ours for theirs, ours in _KEYS.items()})
     t.pillars(t.take("model.voxelizer.voxel_size"))
     t.put("data.classes", names := t.take("train_dataset.class_names"))
-    for name, own in zip(names or [], t.take("model.anchor_configs", []), strict=False):
-        matching = [own["unmatched_threshold"], own["matched_threshold"]]
-        t.anchors(name, own["sizes"], own["anchor_offsets"][2], matching)
+    for name, anchor in zip(names or [], t.take("model.anchor_configs", []), strict=False):
+        matching = [anchor["unmatched_threshold"], anchor["matched_threshold"]]
+        t.anchors(name, anchor["sizes"], anchor["anchor_offsets"][2], matching)
     if t.document.at("model.bbox_head"):
         t.differences.append(
             "One head serves all classes, and gives no velocity. The cells beside a centre learn "
@@ -65,29 +66,36 @@ def detector(t: Translation) -> None:
 
 
 def transforms(t: Translation, section: str, split: str) -> None:
-    changes = {
-        "SamplingDatabase": lambda own: t.pasting(
-            own["max_num_samples_per_class"], own.get("min_num_points_in_box_per_class", {})
+    """Translate a dataset's transforms into our augmentation settings."""
+    translators = {
+        "SamplingDatabase": lambda options: t.pasting(
+            options["max_num_samples_per_class"], options.get("min_num_points_in_box_per_class", {})
         ),
-        "RandomObjectPerturb": lambda own: {
-            "object_turn": _most(own.get("rotation_range", 0)),
-            "object_shift": _most(own.get("translation_std", 0)),
+        "RandomObjectPerturb": lambda options: {
+            "object_turn": _max_magnitude(options.get("rotation_range", 0)),
+            "object_shift": _max_magnitude(options.get("translation_std", 0)),
         },
-        "RandomVerticalFlip": lambda own: {"mirror": True},
-        "RandomHorizontalFlip": lambda own: {"reverse": True},
-        "GlobalRotate": lambda own: {"turn": _most([own.get("min_rot", 0), own.get("max_rot", 0)])},
-        "GlobalScale": lambda own: {
-            "scale": t.symmetric_scale(own.get("min_scale", 0.95), own.get("max_scale", 1.05))
+        "RandomVerticalFlip": lambda options: {"mirror": True},
+        "RandomHorizontalFlip": lambda options: {"reverse": True},
+        "GlobalRotate": lambda options: {
+            "turn": _max_magnitude([options.get("min_rot", 0), options.get("max_rot", 0)])
         },
-        "GlobalTranslate": lambda own: {"shift": _most(own.get("translation_std", 0))},
+        "GlobalScale": lambda options: {
+            "scale": t.symmetric_scale(
+                options.get("min_scale", 0.95), options.get("max_scale", 1.05)
+            )
+        },
+        "GlobalTranslate": lambda options: {
+            "shift": _max_magnitude(options.get("translation_std", 0))
+        },
     }
     settings: dict[str, Any] = dict(NO_BOX_AUGMENTATION)
     for transform in (listed := t.take(f"{section}.transforms")) or []:
         kind = transform.get("type")
-        if not t.has("transform", kind, [*_IMPLIED, *changes]) or kind in _IMPLIED:
+        if not t.has("transform", kind, [*_IMPLIED, *translators]) or kind in _IMPLIED:
             continue
         if split == "train":
-            settings |= changes[kind](transform)
+            settings |= translators[kind](transform)
         else:
             t.differences.append(f"{kind} is not applied in validation.")
     if split == "train" and listed is not None:
@@ -95,6 +103,6 @@ def transforms(t: Translation, section: str, split: str) -> None:
         t.put("training.crop", 0)
 
 
-def _most(values: Any) -> float:
-    """We have one figure, for both directions or all axes."""
+def _max_magnitude(values: Any) -> float:
+    """The largest magnitude, since we have one setting for both directions or all axes."""
     return float(max(map(abs, values if isinstance(values, list) else [values])))

@@ -22,7 +22,10 @@ _DEFAULT_QAT_RATE = 1.25e-4
 
 
 class PP3DConfig:
-    """Keys are items and attributes. A key whose value is `null` counts as not set."""
+    """An editable Paddle3D config, with the methods of PaddleX's class of this name.
+
+    Keys are items and attributes. A key whose value is `null` counts as not set.
+    """
 
     dict: Section
 
@@ -50,7 +53,7 @@ class PP3DConfig:
         self.dict.update(merge(self.dict, changes))
 
     def set_val(self, key: str, value: Any) -> None:
-        """A dotted key reaches into sections."""
+        """Set a value. A dotted key reaches into sections."""
         assign(self.dict, key, value)
 
     def __getitem__(self, key: str) -> Any:
@@ -77,12 +80,12 @@ class PP3DConfig:
         return to_yaml(self.dict)
 
     def get_learning_rate(self) -> float:
-        return _rate(self.dict, DEFAULT_RATE)
+        return _learning_rate(self.dict, DEFAULT_RATE)
 
     def update_learning_rate(self, learning_rate: float) -> None:
-        """A warm-up that ended at the old rate ends at the new one, so that no jump appears."""
+        """Set the learning rate. A warm-up that ended at the old rate ends at the new one."""
         outer = self._section("lr_scheduler")
-        inner, key = _rate_place(outer)
+        inner, key = _locate_learning_rate(outer)
         if outer.get("end_lr") is not None and outer["end_lr"] == inner.get(key):
             outer["end_lr"] = learning_rate
         inner[key] = learning_rate
@@ -108,7 +111,7 @@ class PP3DConfig:
         return _length(self._section("finetune_config"), "finetune_config")
 
     def get_qat_learning_rate(self) -> float:
-        return _rate(self._section("finetune_config"), _DEFAULT_QAT_RATE)
+        return _learning_rate(self._section("finetune_config"), _DEFAULT_QAT_RATE)
 
     def update_finetune_iters(self, iters: int) -> None:
         _set_length(self._section("finetune_config"), "iters", iters)
@@ -140,13 +143,18 @@ def _batch_key(mode: str) -> str:
     return _BATCH_KEYS[mode]
 
 
-def _rate_place(schedule: Section) -> tuple[Section, str]:
+def _locate_learning_rate(schedule: Section) -> tuple[Section, str]:
+    """The section of a schedule that holds its learning rate, and the key there."""
     key = _RATE_KEYS.get(schedule.get("type", ""), "learning_rate")
-    return _rate_place(schedule[key]) if isinstance(schedule.get(key), dict) else (schedule, key)
+    return (
+        _locate_learning_rate(schedule[key])
+        if isinstance(schedule.get(key), dict)
+        else (schedule, key)
+    )
 
 
-def _rate(section: Section, default: float) -> float:
-    schedule, key = _rate_place(section.get("lr_scheduler") or {})
+def _learning_rate(section: Section, default: float) -> float:
+    schedule, key = _locate_learning_rate(section.get("lr_scheduler") or {})
     return default if schedule.get(key) is None else float(schedule[key])
 
 

@@ -1,4 +1,4 @@
-"""Paddle3D's files for quantisation-aware training."""
+"""Translation of Paddle3D's configs for quantisation-aware training (QAT)."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -27,6 +27,7 @@ _OTHERS = ("moving_rate", "quantizable_layer_type", "window_size")  # the last i
 
 
 def ours_or_translated(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """The config layers unchanged if they are ours, or else translated from Paddle3D's."""
     document, owner = reduce(merge, (layer for _, layer in layers), Tree()), layers[-1][0]
     if document.keys() <= Experiment.model_fields.keys():
         return layers

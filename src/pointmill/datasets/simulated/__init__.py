@@ -1,4 +1,4 @@
-"""Made-up airborne surveys, and real ones on made-up terrain. Lengths are in metres."""
+"""Simulated airborne surveys, and real ones on simulated terrain. Lengths are in metres."""
 
 import numpy as np
 
@@ -9,6 +9,6 @@ from pointmill.datasets.simulated.strays import with_strays
 
 
 def simulate(size: float = 100, density: float = 12, seed: int = 0) -> PointCloud:
-    """A square of village on rolling ground, scanned with `density` pulses per square metre."""
+    """Simulate a square of village on rolling ground, at `density` pulses per square metre."""
     rng = np.random.default_rng(seed)
     return with_strays(scan(random_scene(size, rng), density, rng), 1e-4, rng)

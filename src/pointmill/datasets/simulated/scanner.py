@@ -1,4 +1,4 @@
-"""An airborne scanner: pulses fall on a scene and come back as labelled returns."""
+"""A simulated airborne lidar scanner: pulses fall on a scene and give labelled returns."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ _FACE_POINTS = 6  # at most, in place of one, where the ground is a wall
 
 @dataclass(frozen=True)
 class Sensor:
+    """The scan pattern, noise and return detection of a simulated sensor."""
+
     strips: int = 1
     lean: float = 0.15  # the tangent of the widest angle from the vertical
     line_gap: float = 1.0  # between scan lines, in gaps between the pulses of a line
@@ -25,13 +27,13 @@ class Sensor:
     strip_error: float = 0.0  # in height
     returns: int = 5
     dead_zone: float = 0.5  # the least distance between the returns of a pulse
-    penetration: float = 0.72  # the share of pulses that go on past an echo
-    grazing: float = 0.0  # the share of pulses that a steep face splits in two
+    penetration: float = 0.72  # the fraction of pulses that go on past an echo
+    grazing: float = 0.0  # the fraction of pulses that a steep face splits in two
     plan_error: float = 0.0  # of each point and each strip; rock is then that rough as well
 
     @classmethod
     def draw(cls, density: float, rng: Rng) -> "Sensor":
-        """Sparse surveys tend to come from older sensors."""
+        """Draw a random sensor. Sparse surveys tend to come from older ones."""
         old = rng.random() < (0.6 if density < 2.5 else 0.15)
         return cls(
             strips=int(rng.integers(1, 3 if density < 2.5 else 4)),
@@ -48,7 +50,7 @@ class Sensor:
 
 
 class _Pulses:
-    """Each is known by where it would meet the ground. They are sorted by x."""
+    """The laser pulses of a scan, sorted by x. Each is located where it would meet the ground."""
 
     def __init__(self, terrain: Terrain, density: float, sensor: Sensor, rng: Rng) -> None:
         strips = [
@@ -58,7 +60,7 @@ class _Pulses:
         strip = np.repeat(np.arange(len(strips)), list(map(len, strips)))
         angles = rng.uniform(0, 2 * np.pi, len(strips))
         lean = sensor.lean * rng.uniform(0.3, 1, len(strips)) * np.exp(1j * angles)
-        place, strip = _as_the_ground_faces(terrain, place, strip, lean, rng)
+        place, strip = _resample_by_slope(terrain, place, strip, lean, rng)
         order = np.argsort(place.real)
         self.x, self.y, strip = place.real[order], place.imag[order], strip[order]
         self.lean, self.most_lean = (
@@ -76,24 +78,24 @@ class _Pulses:
 
 
 def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -> PointCloud:
-    """Returns with intensity, return numbers and LAS class codes."""
+    """Scan a scene into points with intensity, return numbers and LAS class codes."""
     sensor, terrain = sensor or Sensor(), scene.terrain
     pulses = _Pulses(terrain, density, sensor, rng)
     count = len(pulses.x)
     soil = bumps(terrain.axis, spread(4, 30, rng), rng)
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
-    shade = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
+    reflectance = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
     rock = terrain.at(terrain.rock, pulses.x, pulses.y)
     wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
-    shade *= np.where(wet, spread(0.05, 1, rng), spread(0.5, 2, rng) ** rock)
+    reflectance *= np.where(wet, spread(0.05, 1, rng), spread(0.5, 2, rng) ** rock)
     for solid in scene.solids:
-        hit, height = _strike(solid, terrain, pulses, rng)
+        hit, height = _solid_hits(solid, terrain, pulses, rng)
         higher = height > rise[hit]
         hit = hit[higher]
-        rise[hit], code[hit], shade[hit] = height[higher], solid.code, solid.reflectance
+        rise[hit], code[hit], reflectance[hit] = height[higher], solid.code, solid.reflectance
 
-    echoes = [_crown(tree, terrain, pulses, rng) for tree in scene.trees] + _scrub(
+    echoes = [_crown_echoes(tree, terrain, pulses, rng) for tree in scene.trees] + _scrub_echoes(
         scene, pulses, rng
     )
     leaf, height = (
@@ -103,14 +105,14 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     pulse = np.append(np.arange(count), leaf[clear])
     rise = np.append(rise, height[clear])
     code = np.append(code, np.full(clear.sum(), VEGETATION))
-    shade = np.append(shade, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
+    reflectance = np.append(reflectance, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
 
     kept = _detected(pulse, rise, sensor, rng)
     kept = kept[
         ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))
     ]
     pulse, rise = pulse[kept], rise[kept]
-    number = _place_in_pulse(pulse) + 1
+    number = _echo_index(pulse) + 1
     total = np.bincount(pulse, minlength=count)[pulse]
     z = (
         pulses.ground[pulse]
@@ -127,7 +129,7 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     number, total = number + grazing * rng.integers(2, size=len(z)), total + grazing
     xyz = np.column_stack([pulses.x[pulse] + shift.real, pulses.y[pulse] + shift.imag, z])
     fields = {
-        "intensity": (shade[kept] / total * rng.lognormal(8, 0.2, len(z))).astype(np.uint16),
+        "intensity": (reflectance[kept] / total * rng.lognormal(8, 0.2, len(z))).astype(np.uint16),
         "return_number": number.astype(np.uint8),
         "number_of_returns": total.astype(np.uint8),
         "classification": code[kept].astype(np.uint8),
@@ -137,7 +139,7 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
 
 
 def _strip(size: float, density: float, sensor: Sensor, rng: Rng) -> np.ndarray:
-    """Scan lines at any heading, as x + i y."""
+    """The pulse positions of one flight strip at a random heading, as x + i y."""
     gap, reach = (density * sensor.line_gap) ** -0.5, 0.71 * size
     lines = np.arange(-reach, reach, gap * sensor.line_gap)
     pulses = np.arange(-reach, reach, gap)
@@ -149,10 +151,10 @@ def _strip(size: float, density: float, sensor: Sensor, rng: Rng) -> np.ndarray:
     )
 
 
-def _as_the_ground_faces(
+def _resample_by_slope(
     terrain: Terrain, place: np.ndarray, strip: np.ndarray, lean: np.ndarray, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A slope that faces the sensor catches more pulses, and one that falls away from it fewer."""
+    """Resample pulses by slope: more where the ground faces the sensor, and fewer elsewhere."""
     east, north = (
         terrain.at(g, place.real, place.imag) for g in np.gradient(terrain.z, terrain.cell)
     )
@@ -160,10 +162,10 @@ def _as_the_ground_faces(
     pulse = np.repeat(np.arange(len(place)), (exposure + rng.random(len(place))).astype(int))
     spacing = terrain.size / np.sqrt(max(len(place), 1))
     extra = spacing * (rng.normal(0, 0.5, len(pulse)) + 1j * rng.normal(0, 0.5, len(pulse)))
-    return place[pulse] + extra * (_place_in_pulse(pulse) > 0), strip[pulse]
+    return place[pulse] + extra * (_echo_index(pulse) > 0), strip[pulse]
 
 
-def _strike(
+def _solid_hits(
     solid: Solid, terrain: Terrain, pulses: _Pulses, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pulses that hit a solid, and how far above their ground."""
@@ -180,10 +182,10 @@ def _strike(
     return near[hit], highest[hit]
 
 
-def _crown(
+def _crown_echoes(
     tree: Tree, terrain: Terrain, pulses: _Pulses, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Up to three echoes a pulse, most of them just under the lumpy surface of the crown."""
+    """A tree's echoes: up to three a pulse, mostly just under the crown's lumpy surface."""
     middle = 0.7 * tree.height
     near = pulses.near(tree.x, tree.y, 1.2 * tree.radius + pulses.most_lean * middle)
     local = pulses.x[near] - tree.x + 1j * (pulses.y[near] - tree.y) + pulses.lean[near] * middle
@@ -215,7 +217,8 @@ def _ledges(terrain: Terrain, pulses: _Pulses, rng: Rng) -> np.ndarray:
     )
 
 
-def _scrub(scene: Scene, pulses: _Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:
+def _scrub_echoes(scene: Scene, pulses: _Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The pulses that hit brush or crops, and the heights of their echoes."""
     if scene.scrub is None:
         return []
     uneven = np.exp(rng.uniform(0.05, 0.4) * bumps(scene.terrain.axis, 2.5, rng))
@@ -228,13 +231,13 @@ def _detected(pulse: np.ndarray, rise: np.ndarray, sensor: Sensor, rng: Rng) -> 
     """The echoes that become returns, by pulse and from the top down."""
     order = np.lexsort((-rise, pulse))
     strength = rng.random(pulse.max(initial=0) + 1)[pulse[order]]
-    order = order[strength < sensor.penetration ** _place_in_pulse(pulse[order])]
-    first = _place_in_pulse(pulse[order]) == 0
+    order = order[strength < sensor.penetration ** _echo_index(pulse[order])]
+    first = _echo_index(pulse[order]) == 0
     order = order[first | (-np.diff(rise[order], prepend=0) > sensor.dead_zone)]
     last = np.diff(pulse[order], append=-1) != 0
-    return order[last | (_place_in_pulse(pulse[order]) < sensor.returns - 1)]
+    return order[last | (_echo_index(pulse[order]) < sensor.returns - 1)]
 
 
-def _place_in_pulse(pulse: np.ndarray) -> np.ndarray:
+def _echo_index(pulse: np.ndarray) -> np.ndarray:
     """0 for the first echo of each pulse, 1 for the next, in an array sorted by pulse."""
     return np.arange(len(pulse)) - np.searchsorted(pulse, pulse)

@@ -1,4 +1,4 @@
-"""A landscape: terrain, with roads, buildings and plants placed on it."""
+"""Simulated scenes: terrain, with roads, buildings and plants placed on it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,19 +35,22 @@ _SETTLEMENTS: list[dict[str, float]] = [
 
 @dataclass(frozen=True)
 class Style:
-    """Numbers are per hectare, before those that find no room. The default is a gentle village."""
+    """The parameters of a random scene. The default is a gentle village.
+
+    Counts are per hectare, and include the objects that will find no room.
+    """
 
     land: Landform = field(default_factory=Landform)
     built: dict[str, float] = field(default_factory=_VILLAGE.copy)
     roads: int = 0  # in all, as are the power lines
     power_lines: int = 0
     fences: float = 0  # and hedges
-    woods: float = 0.15  # the share of the area
+    woods: float = 0.15  # the fraction of the area
     wood_trees: float = 200
     lone_trees: float = 35
     tree_height: float = 15
     shrubs: float = 25
-    scrub: float = 0  # the share of the area under brush or crops
+    scrub: float = 0  # the fraction of the area under brush or crops
 
     @classmethod
     def draw(cls, rng: Rng) -> "Style":
@@ -73,7 +76,7 @@ class Style:
 
     @classmethod
     def rugged(cls, rng: Rng) -> "Style":
-        """Crags, quarries and coasts, where little grows and few live."""
+        """Draw a style of crags, quarries and coasts, where little grows and few live."""
         land = replace(
             Landform.draw(rng.uniform(0.1, 1.1), rng),
             rock=rng.uniform(0.5, 1) * (rng.random() < 0.8),
@@ -98,6 +101,8 @@ class Tree:
 
 @dataclass(frozen=True)
 class Scene:
+    """The terrain and the objects that a scanner sees."""
+
     terrain: Terrain
     solids: Sequence[Solid] = ()
     trees: Sequence[Tree] = ()
@@ -107,7 +112,7 @@ class Scene:
 def random_scene(
     size: float, rng: Rng, style: Style | None = None, fixed: Sequence[Solid] = ()
 ) -> Scene:
-    """A square from 0 to `size` along both axes. The ground under `fixed` solids is at height 0."""
+    """Generate a square scene from 0 to `size`. The ground under `fixed` solids is at height 0."""
     style, hectares = style or Style(), size * size / 1e4
     site = _Site(shape_terrain(size, style.land, rng), rng)
     for solid in fixed:
@@ -136,6 +141,8 @@ def random_scene(
 
 
 class _Site:
+    """A scene under construction, with a mask of the ground that is taken."""
+
     def __init__(self, terrain: Terrain, rng: Rng) -> None:
         self.terrain = terrain
         self._rng = rng
@@ -146,13 +153,14 @@ class _Site:
         self.trees: list[Tree] = []
 
     def plot(self, length: float, width: float) -> Plot:
-        """Anywhere, and mostly square to its neighbours."""
+        """A plot at a random position, mostly square to its neighbours."""
         rng = self._rng
         heading = self._grain + np.pi / 2 * rng.integers(4) + rng.normal() * (rng.random() < 0.3)
         x, y = rng.uniform(0, self.terrain.size, 2)
         return Plot(x, y, length, width, heading)
 
     def take(self, plot: Plot, clearance: float, parking: bool = False) -> bool:
+        """Reserve a plot if it is free, and return whether it was."""
         window, _, distance = self.terrain.around(plot, clearance)
         taken = self.taken[window] & ~self._roads[window] if parking else self.taken[window]
         if taken[distance <= clearance].any():
@@ -172,7 +180,7 @@ class _Site:
         self.solids += make(plot, terrain.under(plot), rng)
 
     def add_road(self) -> None:
-        """Straight, through cuttings and over embankments, with a bridge where it runs high."""
+        """Add a straight road, with cuttings, embankments and a bridge where it runs high."""
         rng, terrain = self._rng, self.terrain
         road = self.plot(3 * terrain.size, spread(3.5, 22, rng))
         along = np.arange(-road.length / 2, road.length / 2, 4.0)
@@ -246,7 +254,7 @@ class _Site:
             self.trees.append(Tree(x, y, radius, height, conifer, cover))
 
     def _level_yard(self, plot: Plot, height: float) -> None:
-        """What is built already keeps its ground."""
+        """Level the ground around a plot, except under what is built already."""
         rim, terrain = self._rng.uniform(1, 10), self.terrain
         yard = plot.part(0, 0, plot.length + rim, plot.width + rim)
         window, _, distance = terrain.around(plot, 30)

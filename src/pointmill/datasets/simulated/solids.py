@@ -1,4 +1,4 @@
-"""What people build, as convex solids. Each maker takes a plot and the ground's heights there."""
+"""Buildings and vehicles as convex solids. Each maker takes a plot and its ground heights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ _FALLS: dict[Roof, list[complex]] = {"gable": [1j, -1j], "hip": [1j, -1j, 1, -1]
 
 @dataclass(frozen=True)
 class Solid:
+    """A convex solid with vertical walls, a floor and a roof."""
+
     plot: Plot
     eaves: float  # a height, as is `floor`
     pitch: float = 0.0  # gradient of the roof
@@ -27,14 +29,14 @@ class Solid:
     reflectance: float = 0.4
     floor: float = _FOUNDATION
     grade: float = 0.0  # gradient of both floor and roof along the plot
-    cover: float = 1.0  # the share of pulses that it stops
+    cover: float = 1.0  # the fraction of pulses that it stops
 
     @property
     def top(self) -> float:
         return self.eaves + self.pitch * self.plot.width + abs(self.grade) * self.plot.length / 2
 
     def faces(self) -> np.ndarray:
-        """Rows of a, b, c, d: inside, a x + b y + c z <= d, with x and y from the plot's centre."""
+        """The half-spaces a x + b y + c z <= d as rows, with x and y from the plot's centre."""
         plot, turn = self.plot, np.exp(1j * self.plot.heading)
         half = {1: plot.length / 2, -1: plot.length / 2, 1j: plot.width / 2, -1j: plot.width / 2}
         rows = [(side, 0, distance) for side, distance in half.items()]
@@ -47,12 +49,14 @@ class Solid:
 
 
 def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """On a slope its uphill eaves may nearly touch the ground."""
+    """A house with random annexes. On a slope its uphill eaves may nearly touch the ground."""
     storeys = rng.choice([1, 2, 3], p=[0.5, 0.38, 0.12])
     eaves = max(ground.mean() + storeys * rng.uniform(2.3, 3.1), ground.max() + 0.8)
     pitch = spread(0.15, 1.2, rng) * (rng.random() < 0.8)
     roof: Roof = ("gable", "gable", "gable", "hip", "hip", "shed")[rng.integers(6)]
-    main = Solid(plot, eaves, pitch / (3 if roof == "shed" else 1), roof, reflectance=_shade(rng))
+    main = Solid(
+        plot, eaves, pitch / (3 if roof == "shed" else 1), roof, reflectance=_reflectance(rng)
+    )
     yield main
     length, width = plot.length, plot.width
     if rng.random() < 0.45:  # a wing
@@ -63,7 +67,9 @@ def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
         yield replace(main, plot=wing, eaves=max(eaves - rng.uniform(0, 2), ground.max() + 1))
     if rng.random() < 0.4:  # a garage
         garage = plot.part(length / 2 + 1.5, 0, rng.uniform(3, 6), width * rng.uniform(0.5, 1))
-        yield Solid(garage, ground.max() + rng.uniform(2, 3), 0.1, "shed", reflectance=_shade(rng))
+        yield Solid(
+            garage, ground.max() + rng.uniform(2, 3), 0.1, "shed", reflectance=_reflectance(rng)
+        )
     for _ in range(rng.integers(3)):  # dormers and chimneys
         along, across = rng.uniform(-0.3, 0.3, 2) * [length, width]
         rise = main.pitch * (width / 2 - abs(across)) + rng.uniform(0.4, 1.2)
@@ -72,32 +78,36 @@ def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 
 def shed(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     eaves = ground.mean() + rng.uniform(2, 3)
-    yield Solid(plot, eaves, rng.uniform(0, 0.5), reflectance=_shade(rng))
+    yield Solid(plot, eaves, rng.uniform(0, 0.5), reflectance=_reflectance(rng))
 
 
 def hall(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """A flat or low roof, or several ridges side by side, with machinery and taller parts."""
-    eaves, shade = ground.max() + spread(3.5, 16, rng), _shade(rng)
+    """A hall with a flat or low roof or several ridges, and machinery and taller parts on top."""
+    eaves, reflectance = ground.max() + spread(3.5, 16, rng), _reflectance(rng)
     bays = 1 if rng.random() < 0.6 else max(1, round(plot.width / rng.uniform(6, 25)))
     width = plot.width / bays
     pitch = min(spread(0.03, 0.4, rng), 8 / width) * (bays > 1 or rng.random() < 0.45)
     roof: Roof = "shed" if bays > 1 and rng.random() < 0.3 else "gable"
     for bay in range(bays):
         part = plot.part(0, (bay + 0.5) * width - plot.width / 2, plot.length, width)
-        yield Solid(part, eaves, pitch, roof, reflectance=shade)
-    yield from _on_the_roof(plot, eaves + pitch * width / 2, rng)
+        yield Solid(part, eaves, pitch, roof, reflectance=reflectance)
+    yield from _rooftop_structures(plot, eaves + pitch * width / 2, rng)
 
 
 def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     eaves = ground.max() + spread(12, 90, rng)
     yield Solid(
-        plot, eaves, rng.uniform(0.3, 2) * (rng.random() < 0.2), "hip", reflectance=_shade(rng)
+        plot,
+        eaves,
+        rng.uniform(0.3, 2) * (rng.random() < 0.2),
+        "hip",
+        reflectance=_reflectance(rng),
     )
-    yield from _on_the_roof(plot, eaves, rng)
+    yield from _rooftop_structures(plot, eaves, rng)
 
 
 def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """Town houses, wall to wall around a yard."""
+    """A block of town houses, wall to wall around a yard."""
     usual = ground.mean() + spread(6, 22, rng)
     depth = rng.uniform(8, 14)
     pitched = rng.random()
@@ -110,28 +120,28 @@ def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
             part = street.part(along, (width - depth) / 2, length / houses, depth)
             eaves = max(usual + rng.normal(0, 1.5), ground.max() + 2.5)
             pitch = rng.uniform(0.3, 1.1) * (rng.random() < pitched)
-            yield Solid(part, eaves, pitch, reflectance=_shade(rng))
+            yield Solid(part, eaves, pitch, reflectance=_reflectance(rng))
             if rng.random() < 0.4:
                 rear = part.part(0, -depth / 2 - 2, part.length * rng.uniform(0.4, 1), 4.1)
-                yield Solid(rear, ground.max() + spread(2.5, 8, rng), reflectance=_shade(rng))
+                yield Solid(rear, ground.max() + spread(2.5, 8, rng), reflectance=_reflectance(rng))
 
 
 def vehicle(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     base, lorry = float(ground.mean()), plot.length > 5.2
-    body = Solid(plot, base + rng.uniform(0.75, 1), code=OTHER, reflectance=_shade(rng))
+    body = Solid(plot, base + rng.uniform(0.75, 1), code=OTHER, reflectance=_reflectance(rng))
     yield replace(body, eaves=base + rng.uniform(2, 3.6) if lorry else body.eaves, floor=base + 0.3)
     if not lorry:
         cabin = plot.part(-0.3, 0, plot.length * rng.uniform(0.45, 0.65), plot.width * 0.85)
         yield replace(body, plot=cabin, eaves=base + rng.uniform(1.3, 1.7), pitch=0.15, roof="hip")
 
 
-def _on_the_roof(plot: Plot, roof: float, rng: Rng) -> Iterator[Solid]:
+def _rooftop_structures(plot: Plot, roof: float, rng: Rng) -> Iterator[Solid]:
     for _ in range(rng.integers(2 + int(plot.radius / 4)) * (rng.random() < 0.7)):
         along, across = rng.uniform(-0.35, 0.35, 2) * [plot.length, plot.width]
         length, width = (spread(1, 0.3 * side, rng) for side in (plot.length, plot.width))
         part = plot.part(along, across, length, width)
-        yield Solid(part, roof + spread(0.5, 5, rng), reflectance=_shade(rng))
+        yield Solid(part, roof + spread(0.5, 5, rng), reflectance=_reflectance(rng))
 
 
-def _shade(rng: Rng) -> float:
+def _reflectance(rng: Rng) -> float:
     return spread(0.1, 0.8, rng)

@@ -1,4 +1,4 @@
-"""The noise of a raw survey: birds and haze above it, and echoes that took a detour below it."""
+"""Simulated noise points: birds and haze above a survey, and multipath echoes below it."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ _DEPTHS, _HEIGHTS = (2, 150), (12, 400)  # beyond the lowest and the highest poi
 _FLOCKS, _FLOCK_SIZE = 0.15, 4
 
 
-def with_strays(cloud: PointCloud, share: float, rng: Rng) -> PointCloud:
-    """With so many more points, half of code 7 and half of code 18. A few come in small flocks."""
+def with_strays(cloud: PointCloud, fraction: float, rng: Rng) -> PointCloud:
+    """Add `fraction` more points as noise, half of code 7 and half of 18, a few in clusters."""
     xyz, ground = cloud.xyz, np.flatnonzero(cloud.fields["classification"] == GROUND)
     if not len(ground):
         return cloud
@@ -22,7 +22,7 @@ def with_strays(cloud: PointCloud, share: float, rng: Rng) -> PointCloud:
     np.minimum.at(lowest, cell, xyz[:, 2])
     np.maximum.at(highest, cell, xyz[:, 2])
 
-    count = max(1, round(share * len(cloud) / 2))
+    count = max(1, round(fraction * len(cloud) / 2))
     seeds = np.append(rng.choice(ground, count), rng.integers(len(cloud), size=count))
     depths, heights = (low * (high / low) ** rng.random(count) for low, high in (_DEPTHS, _HEIGHTS))
     z = np.append(lowest[cell[seeds[:count]]] - depths, highest[cell[seeds[count:]]] + heights)
@@ -34,5 +34,5 @@ def with_strays(cloud: PointCloud, share: float, rng: Rng) -> PointCloud:
     moved += rng.normal(0, [0.7, 0.7, 0.2], moved.shape)
     codes = np.repeat(np.repeat(np.array(NOISE_CODES, np.uint8), count), sizes)
     added = {**strays.fields, "classification": codes}
-    fields = {name: np.concatenate([own, added[name]]) for name, own in cloud.fields.items()}
+    fields = {name: np.concatenate([values, added[name]]) for name, values in cloud.fields.items()}
     return PointCloud(np.vstack([xyz, moved]), fields, cloud.crs)

@@ -1,4 +1,4 @@
-"""Bare ground: hills, rock, cliffs and terraces, and the earthworks that people add."""
+"""Simulated terrain: hills, rock, cliffs and terraces, and the earthworks that people add."""
 
 from dataclasses import dataclass
 
@@ -13,15 +13,17 @@ _BANK_REACH = 25.0  # how far the sides of an earthwork may run
 
 @dataclass(frozen=True)
 class Landform:
+    """The parameters of random terrain."""
+
     relief: float = 0.05  # the usual gradient
-    rock: float = 0  # the share of the area that is bare and craggy
+    rock: float = 0  # the fraction of the area that is bare and craggy
     terraces: float = 0  # the height of each step
     cliff: float = 0  # its height
     sea: bool = False
 
     @classmethod
     def draw(cls, relief: float, rng: Rng) -> "Landform":
-        """Steeper land has more of everything."""
+        """Draw a random landform. Steeper land has more of every feature."""
         odds = rng.random(4) / (0.35 + relief)
         return cls(
             relief,
@@ -49,12 +51,13 @@ class Plot:
     def part(
         self, along: float, across: float, length: float, width: float, turn: float = 0
     ) -> "Plot":
+        """A rectangle placed relative to this one's centre and heading."""
         place = complex(along, across) * np.exp(1j * self.heading)
         return Plot(self.x + place.real, self.y + place.imag, length, width, self.heading + turn)
 
 
 class Terrain:
-    """Heights on a square grid from 0 to `size`. It starts out level."""
+    """An elevation grid over a square from 0 to `size`. It starts out level."""
 
     def __init__(self, size: float) -> None:
         self.size, self.cell = size, max(_FINEST_CELL, size / _MOST_CELLS)
@@ -64,6 +67,7 @@ class Terrain:
         self.water = np.zeros_like(self.z, bool)
 
     def at(self, grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Interpolate a grid of the terrain's shape bilinearly at these positions."""
         places = np.array([x, y]) / self.cell
         return np.asarray(map_coordinates(grid, places, float, order=1, mode="nearest"))
 
@@ -98,16 +102,17 @@ class Terrain:
 
 
 def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
+    """Generate random terrain of this landform."""
     terrain = Terrain(size)
     axis, z = terrain.axis, terrain.z
     east, north = rng.normal(0, form.relief * 0.6, 2)
     z += east * axis[:, None] + north * axis
-    for length, share in ((160, 0.3), (60, 0.22), (22, 0.1), (8, 0.05)):
+    for length, weight in ((160, 0.3), (60, 0.22), (22, 0.1), (8, 0.05)):
         hills = bumps(axis, length * spread(0.7, 1.4, rng), rng)
         hills = (
             rng.choice([-1, 1]) * np.abs(hills) if rng.random() < 0.35 else hills
         )  # crests, gullies
-        z += hills * length * share * (form.relief + 0.01) * rng.random()
+        z += hills * length * weight * (form.relief + 0.01) * rng.random()
     if form.terraces:
         steps = (z + form.terraces * 0.4 * bumps(axis, 20 + 6 * form.terraces, rng)) / form.terraces
         stepped = np.floor(steps) + np.clip((steps % 1 - 0.5) * spread(2, 25, rng) + 0.5, 0, 1)
@@ -131,7 +136,7 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
 
 
 def _domes(axis: np.ndarray, length: float, rng: Rng) -> np.ndarray:
-    """Boulders and outcrops: steep at the foot, and round or worn flat on top."""
+    """The heights of boulders and outcrops: steep at the foot, and round or flat on top."""
     inside = np.maximum(
         bumps(axis, length, rng) + 0.2 * bumps(axis, length / 4, rng) - rng.random(), 0
     )

@@ -1,4 +1,4 @@
-"""Real points, moved onto made-up terrain."""
+"""Real points, moved onto simulated terrain."""
 
 import numpy as np
 from scipy import ndimage
@@ -9,11 +9,13 @@ from pointmill.datasets.simulated.random_fields import Rng
 from pointmill.datasets.simulated.terrain import Landform, Terrain, shape_terrain
 
 _YARD = 5.0  # metres around a building over which its level ground blends into the slope
-_FEEL = 2.0  # metres above the ground at which a plant has mostly stopped following its detail
+_DETAIL_HEIGHT = (
+    2.0  # metres above the ground at which a plant has mostly stopped following its detail
+)
 
 
 def transplant(cloud: PointCloud, form: Landform, rng: Rng) -> PointCloud:
-    """Buildings stay level, and crowns follow only the broad shape of the new ground."""
+    """Drape a cloud over random terrain. Buildings stay level; crowns follow its broad shape."""
     xyz, codes = cloud.xyz - cloud.xyz.min(axis=0), cloud.fields["classification"]
     if not (codes == GROUND).any():
         return cloud
@@ -31,7 +33,9 @@ def transplant(cloud: PointCloud, form: Landform, rng: Rng) -> PointCloud:
     nearest = ndimage.distance_transform_edt(np.isnan(old), return_indices=True)[1]
     above = np.maximum(z - old[tuple(nearest)][tuple(cells.T)], 0) * (codes != GROUND)
     detail, smooth = terrain.height(x, y), terrain.at(broad, x, y)
-    lift = np.maximum(smooth + (detail - smooth) * np.exp(-above / _FEEL), detail - above / 2)
+    lift = np.maximum(
+        smooth + (detail - smooth) * np.exp(-above / _DETAIL_HEIGHT), detail - above / 2
+    )
     return PointCloud(np.column_stack([x, y, z + lift]), cloud.fields)
 
 
@@ -43,5 +47,5 @@ def _level_under(built: np.ndarray, terrain: Terrain, broad: np.ndarray) -> list
     levels = np.asarray(ndimage.mean(broad, groups, np.arange(1, count + 1)))
     distance, nearest = ndimage.distance_transform_edt(groups == 0, return_indices=True)
     level = ndimage.gaussian_filter(levels[groups[tuple(nearest)] - 1], 0.5 / terrain.cell)
-    share = np.clip(1 - distance * terrain.cell / _YARD, 0, 1)
-    return [surface + share * (level - surface) for surface in (terrain.z, broad)]
+    weight = np.clip(1 - distance * terrain.cell / _YARD, 0, 1)
+    return [surface + weight * (level - surface) for surface in (terrain.z, broad)]

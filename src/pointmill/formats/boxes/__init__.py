@@ -1,1 +1,1 @@
-"""Files of boxes, and the layouts of the datasets that have them."""
+"""Bounding box files, and the folder layouts of detection datasets."""

@@ -1,4 +1,4 @@
-"""A folder of clouds that each have a file of boxes, beside them or under `labels`."""
+"""Pairing the clouds of a folder with their box files, beside them or under `labels`."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -19,11 +19,13 @@ _LARGEST_BOX_FILE = 2**20  # bytes
 
 
 def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
-    """Each cloud, in order of name, with its box file."""
-    inner = _inner(folder)
-    home = next((inner[name] for name in _CLOUD_FOLDERS if name in inner), folder)
-    boxes = box_files_in(next((inner[name] for name in _BOX_FOLDERS if name in inner), home))
-    paths = [path for path in _files(home) if is_cloud(path)]
+    """Map each cloud of the folder, in order of name, to its box file."""
+    subfolders = _subfolders(folder)
+    cloud_folder = next((subfolders[name] for name in _CLOUD_FOLDERS if name in subfolders), folder)
+    boxes = box_files_in(
+        next((subfolders[name] for name in _BOX_FOLDERS if name in subfolders), cloud_folder)
+    )
+    paths = [path for path in _files(cloud_folder) if is_cloud(path)]
     box_files = set(boxes.values())
     frames = {frame_name(path) for path in paths if path not in box_files}
 
@@ -38,26 +40,27 @@ def boxed_clouds(folder: Path) -> dict[Path, Path | None]:
 
 def box_files_in(folder: Path) -> dict[str, Path]:
     """The file of boxes for each frame that has one, by the frame's name."""
-    rivals = defaultdict(list)
+    candidates = defaultdict(list)
     for path in _files(folder):
         if path.suffix.lower() in SUFFIXES:
-            rivals[frame_name(path)].append(path)
-    return {name: _box_file_among(paths) for name, paths in rivals.items()}
+            candidates[frame_name(path)].append(path)
+    return {name: _box_file_among(paths) for name, paths in candidates.items()}
 
 
 def frame_name(path: Path) -> str:
+    """The stem that a cloud and its box file have in common."""
     return path.stem.removesuffix(".boxes").removesuffix(".pcd")
 
 
 def has_boxes(folder: Path) -> bool:
-    """Whether it or a split in it is such a folder. Notes beside clouds do not make it one."""
-    for place in (folder, *_inner(folder).values()):
-        inner = _inner(place)
-        apart = [inner[name] for name in _BOX_FOLDERS if name in inner]
-        if apart and inner.keys() & _CLOUD_FOLDERS and box_files_in(apart[0]):
+    """Whether the folder, or a split in it, has clouds with box files. Notes do not count."""
+    for split in (folder, *_subfolders(folder).values()):
+        subfolders = _subfolders(split)
+        box_folders = [subfolders[name] for name in _BOX_FOLDERS if name in subfolders]
+        if box_folders and subfolders.keys() & _CLOUD_FOLDERS and box_files_in(box_folders[0]):
             return True
         with suppress(PointmillError):
-            files = filter(None, boxed_clouds(place).values())
+            files = filter(None, boxed_clouds(split).values())
             small = (path for path in files if 0 < path.stat().st_size < _LARGEST_BOX_FILE)
             if any(map(resembles_boxes, islice(small, _FILES_TRIED))):
                 return True
@@ -71,9 +74,12 @@ def may_label(path: Path, cloud: Path) -> bool:
     if LABELS in (path.absolute().parent.name, path.resolve().parent.name):
         return True
     return frame_name(path) == frame_name(cloud) and any(
-        place == home
-        or (place.name.lower() in _BOX_FOLDERS and place.parent in (home, home.parent))
-        for home, place in [
+        folder == cloud_folder
+        or (
+            folder.name.lower() in _BOX_FOLDERS
+            and folder.parent in (cloud_folder, cloud_folder.parent)
+        )
+        for cloud_folder, folder in [
             (cloud.resolve().parent, path.resolve().parent),
             (cloud.absolute().parent, path.absolute().parent),  # either folder may be a link
         ]
@@ -88,7 +94,10 @@ def is_result(path: Path) -> bool:
 
 
 def _box_file_among(paths: list[Path]) -> Path:
-    """Labels come before results. Of a table and a cloud in text, the smaller has the boxes."""
+    """Choose the box file among those of one frame.
+
+    Labels come before results. Of a table and a cloud in text, the smaller has the boxes.
+    """
     if len(paths) == 1:
         return paths[0]
     sizes = {path: path.stat().st_size for path in paths}
@@ -102,7 +111,7 @@ def _files(folder: Path) -> list[Path]:
         return sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
 
 
-def _inner(folder: Path) -> dict[str, Path]:
+def _subfolders(folder: Path) -> dict[str, Path]:
     with suppress(OSError):
         return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
     return {}

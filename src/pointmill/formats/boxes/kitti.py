@@ -27,14 +27,14 @@ _UPRIGHT = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]]
 
 @dataclass(frozen=True, eq=False)
 class Objects:
-    """Lines of label files. A row is the numbers of one, and always ends with a score."""
+    """The objects of a KITTI label file. A row has one's numbers, and always ends with a score."""
 
     names: np.ndarray
     rows: np.ndarray
 
     @classmethod
     def read(cls, path: Path, also: Collection[str] | None = ()) -> "Objects":
-        """`also` has the types that may occur beside KITTI's. With None, any may."""
+        """Read a label file. `also` has the types allowed besides KITTI's; None allows any."""
         known = {name.casefold(): name for name in (*(also or ()), *TYPES)}
         names = []
         rows = []
@@ -74,14 +74,17 @@ class Objects:
 
     @property
     def outlines(self) -> np.ndarray:
-        """Left, top, right and bottom, in pixels."""
+        """The 2D boxes: left, top, right and bottom, in pixels."""
         return self.rows[:, 3:7]
 
     def boxes(self, from_camera: np.ndarray = _UPRIGHT) -> Boxes:
-        """By default with the camera's axes renamed, which changes no overlap."""
-        height, width, length, x, y, z, turn, scores = self.rows[:, 7:].T
+        """The 3D boxes. By default the camera's axes are only renamed, which changes no overlap."""
+        height, width, length, x, y, z, rotation_y, scores = self.rows[:, 7:].T
         centres = np.column_stack([x, y - height / 2, z, np.ones_like(x)]) @ from_camera[:3].T
-        heading = np.column_stack([np.cos(turn), 0 * turn, -np.sin(turn)]) @ from_camera[:2, :3].T
+        heading = (
+            np.column_stack([np.cos(rotation_y), 0 * rotation_y, -np.sin(rotation_y)])
+            @ from_camera[:2, :3].T
+        )
         yaw = np.arctan2(heading[:, 1], heading[:, 0])
         return Boxes(np.column_stack([centres, length, width, height, yaw]), self.names, scores)
 
@@ -94,13 +97,15 @@ class Objects:
 
 @dataclass(frozen=True, eq=False)
 class Camera:
+    """A KITTI calibration: the transform from lidar to camera, and the projection to pixels."""
+
     from_lidar: np.ndarray  # 4 x 4
     projection: np.ndarray  # 3 x 4
     size: tuple[int, int] = _IMAGE_SIZE
 
     @classmethod
     def read(cls, path: Path) -> "Camera":
-        """The size is that of the frame's image, if it is there."""
+        """Read a calibration file. The size is that of the frame's image, if it is there."""
         if not path.is_file():
             raise FormatError(f"{path}: this calibration is missing. Copy it from KITTI's calib.")
         lines = {}
@@ -126,34 +131,36 @@ class Camera:
             return cls(from_lidar, matrices[0], picture.size)
 
     def sees(self, xyz: np.ndarray) -> np.ndarray:
+        """Whether each point is in the camera's field of view."""
         pixels, depth = self._project(xyz)
         return np.asarray((depth > 0) & ((pixels >= 0) & (pixels < self.size)).all(axis=-1))
 
     def boxes(self, objects: Objects) -> Boxes:
+        """Convert KITTI objects to boxes in the lidar's frame, without `DontCare`."""
         return objects.boxes(np.linalg.inv(self.from_lidar))[objects.names != DONT_CARE]
 
     def objects(self, boxes: Boxes) -> Objects:
-        """Of those that show in the image."""
+        """Convert the boxes that are visible in the image to KITTI objects."""
         values, rotation = boxes.values, self.from_lidar[:3, :3]
         x, y, z = (values[:, :3] @ rotation.T + self.from_lidar[:3, 3]).T
         length, width, height, yaw = values[:, 3:].T
         heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ rotation[:, :2].T
-        turn = np.arctan2(-heading[:, 2], heading[:, 0])
-        alpha = wrapped(turn - np.arctan2(x, z))
+        rotation_y = np.arctan2(-heading[:, 2], heading[:, 0])
+        alpha = wrapped(rotation_y - np.arctan2(x, z))
         pixels = self._project(corners(values))[0].clip(0, np.subtract(self.size, 1))
         low, high = pixels.min(axis=1), pixels.max(axis=1)
         unknown = np.full((len(boxes), 2), -1)  # truncation and occlusion
-        place = height, width, length, x, y + height / 2, z, turn
+        place = height, width, length, x, y + height / 2, z, rotation_y
         rows = np.column_stack([unknown, alpha, low, high, *place, boxes.scores])
-        shown = (z > 0) & (high > low).all(axis=1)
-        return Objects(boxes.names[shown], rows[shown])
+        visible = (z > 0) & (high > low).all(axis=1)
+        return Objects(boxes.names[visible], rows[visible])
 
     def _project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Pixels and depth. A point behind the camera is moved just in front, to keep its side."""
-        seen = xyz @ self.from_lidar[:3, :3].T + self.from_lidar[:3, 3]
-        depth = seen[..., 2].copy()
-        seen[..., 2] = np.maximum(depth, _NEAREST)
-        rays = seen @ self.projection[:, :3].T + self.projection[:, 3]
+        """Project to pixels and depth. A point behind the camera is moved just in front of it."""
+        in_camera = xyz @ self.from_lidar[:3, :3].T + self.from_lidar[:3, 3]
+        depth = in_camera[..., 2].copy()
+        in_camera[..., 2] = np.maximum(depth, _NEAREST)
+        rays = in_camera @ self.projection[:, :3].T + self.projection[:, 3]
         return rays[..., :2] / rays[..., 2:], depth
 
 
@@ -163,7 +170,7 @@ def resembles_kitti(path: Path) -> bool:
 
 
 def calibration_of(scan: Path, given: Path | None) -> Path:
-    """`given` is a file, or a folder with one for each scan. By default it is KITTI's own."""
+    """The scan's calibration file: `given`, one in the folder `given`, or else KITTI's own."""
     place = given or scan.absolute().parent.parent / "calib"
     if not (given or place.is_dir()):
         raise FormatError(
@@ -174,7 +181,7 @@ def calibration_of(scan: Path, given: Path | None) -> Path:
 
 
 def labelled_folder(path: Path) -> Path | None:
-    """The one that has `label_2`, given it, the root above it, or `label_2` itself."""
+    """The folder that holds `label_2`, given that folder, its parent or `label_2` itself."""
     places = [path / "training", path]
     if path.name == LABELS:
         places.append(path.parent)
@@ -182,6 +189,6 @@ def labelled_folder(path: Path) -> Path | None:
 
 
 def scans_folder(folder: Path) -> Path | None:
-    """The scans that are cut to the camera's view are the same to us, and quicker to read."""
+    """The folder of scans. Those cut to the camera's view serve as well, and read faster."""
     places = folder / "velodyne_reduced", folder / "velodyne"
     return next((place for place in places if next(place.glob("*.bin"), None)), None)

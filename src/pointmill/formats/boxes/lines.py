@@ -1,4 +1,4 @@
-"""Small text files, line by line."""
+"""Reading the lines and numbers of small text files, such as labels and split lists."""
 
 import io
 import math
@@ -30,7 +30,7 @@ def read_lines(path: Path, *, comments: bool = False) -> list[tuple[int, str]]:
 
 
 def numbers_in(words: Sequence[str], path: Path, line: int) -> list[float]:
-    """The values of one line whose words stand between spaces."""
+    """Parse the space-separated words of one line as finite numbers."""
     values = [parse_number(word, thousands=False) for word in words]
     finite = [value for value in values if value is not None and math.isfinite(value)]
     if len(finite) == len(words):  # as programs write them, which is far quicker to read
@@ -46,7 +46,7 @@ def table_numbers(
     separator: str | None,
     lengths: Sequence[str],
 ) -> list[list[float]]:
-    """The values of rows, given by their line numbers, in which none may be missing."""
+    """Parse rows of cells, keyed by line number, as finite numbers. None may be missing."""
     columns = {name: [cells[at] for cells in rows.values()] for at, name in enumerate(names)}
     try:
         values = parse_columns(columns, separator, lengths)
@@ -69,7 +69,7 @@ def table_numbers(
 
 
 def listed_frames(root: Path, split: str) -> list[str] | None:
-    """Those in the split's file under `ImageSets`, if there is one."""
+    """The frame names in the split's file under `ImageSets`, if there is one."""
     path = root / "ImageSets" / f"{split}.txt"
     if not path.is_file():
         return None

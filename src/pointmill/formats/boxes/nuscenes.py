@@ -21,18 +21,21 @@ _VERSIONS = ("v1.0-trainval", "v1.0-mini")
 
 @dataclass(frozen=True)
 class Sweep:
+    """One lidar sweep, placed relative to a keyframe."""
+
     path: Path
     to_key: np.ndarray  # 4 x 4, into the lidar's frame at the keyframe
     lag: float  # seconds before it
 
 
 def tables_in(root: Path) -> Path | None:
+    """The `v1.0-*` folder that holds the tables, if there is one."""
     folders = [*(root / name for name in _VERSIONS), *sorted(root.glob("v1.0-*"))]
     return next((folder for folder in folders if (folder / "sample.json").is_file()), None)
 
 
 class Tables:
-    """`keyframes` has the lidar's, in order of time, by the name of their scene."""
+    """The tables of a nuScenes version. `keyframes` has each scene's lidar keyframes by time."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -59,11 +62,11 @@ class Tables:
                 self._objects[box["sample_token"]].append(box)
 
     def boxes(self, scan: Record) -> Boxes:
-        """In the lidar's frame, under the names of their categories."""
+        """A keyframe's boxes in the lidar's frame, under the names of their categories."""
         with self._explaining():
             to_lidar, rows = np.linalg.inv(self._to_world(scan)), []
             for box in (objects := self._objects[scan["sample_token"]]):
-                pose, (width, length, height) = to_lidar @ _matrix(box), box["size"]
+                pose, (width, length, height) = to_lidar @ _pose_matrix(box), box["size"]
                 yaw = np.arctan2(pose[1, 0], pose[0, 0])
                 rows.append([*pose[:3, 3], length, width, height, yaw])
             return Boxes.of(rows, (box["name"] for box in objects))
@@ -76,14 +79,14 @@ class Tables:
             return np.array(counts) != 0
 
     def from_vehicle(self, scan: Record) -> np.ndarray:
-        """2 x 4, from the lidar's frame to the offset from the vehicle along the map's x and y."""
+        """The 2 x 4 transform from the lidar's frame to map x and y, centred on the vehicle."""
         with self._explaining():
             matrix = self._to_world(scan)[:2]
             matrix[:, 3] -= self._poses[scan["token"]]["translation"][:2]
             return matrix
 
     def sweeps(self, key: Record, most: int) -> list[Sweep]:
-        """The keyframe's own, then those before it."""
+        """Up to `most` sweeps: the keyframe's own, then those before it."""
         with self._explaining():
             to_key, scans = np.linalg.inv(self._to_world(key)), [key]
             while len(scans) < most and scans[-1]["prev"] in self._scans:
@@ -99,7 +102,7 @@ class Tables:
 
     def _to_world(self, scan: Record) -> np.ndarray:
         mount = self._mounts[scan["calibrated_sensor_token"]]
-        return np.asarray(_matrix(self._poses[scan["token"]]) @ _matrix(mount))
+        return np.asarray(_pose_matrix(self._poses[scan["token"]]) @ _pose_matrix(mount))
 
     def _load(self, name: str) -> dict[str, Record]:
         with reading_path(path := self.folder / f"{name}.json"):
@@ -124,12 +127,12 @@ class Tables:
 
 @lru_cache(1)
 def open_tables(folder: Path, changed: tuple[int, ...]) -> Tables:
-    """Every split needs the tables, which are slow to read. `changed` keys the cache by date."""
+    """Load the tables once for all splits, as they are slow. `changed` keys the cache by date."""
     return Tables(folder)
 
 
-def _matrix(pose: Record) -> np.ndarray:
-    """4 x 4, from a quaternion and a translation."""
+def _pose_matrix(pose: Record) -> np.ndarray:
+    """The 4 x 4 transform of a pose's quaternion and translation."""
     w, x, y, z = np.divide(pose["rotation"], np.linalg.norm(pose["rotation"]))
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     matrix = np.eye(4)

@@ -1,4 +1,4 @@
-"""Boxes in the frame of their cloud, as JSON or as a table."""
+"""Reading and writing boxes in the frame of their cloud, as JSON or as a table."""
 
 import json
 import math
@@ -79,7 +79,7 @@ def read_boxes(path: Path) -> Boxes:
 
 
 def resembles_boxes(path: Path) -> bool:
-    """Even if it has a fault that `read_boxes` would name."""
+    """Whether the file looks like a box file, even one that `read_boxes` would refuse."""
     if path.suffix.lower() == ".json":
         return bool(re.search(r'"(?:boxes|yaw)"\s*:', read_text(path)))
     lines = read_lines(path)
@@ -90,12 +90,13 @@ def resembles_boxes(path: Path) -> bool:
 
 
 def as_records(boxes: Boxes) -> list[dict[str, Any]]:
+    """The boxes as JSON objects, rounded to four decimals."""
     rounded = Boxes(boxes.values.round(4), boxes.names, boxes.scores.round(4))
     return [vars(box) | {"center": [*box.center], "size": [*box.size]} for box in rounded]
 
 
 def as_table(boxes: Boxes) -> list[Sequence[object]]:
-    """With its header."""
+    """The boxes as the rows of a table, after a header."""
     rows = [
         [*b["center"], *b["size"], b["yaw"], b["class_name"], b["score"]] for b in as_records(boxes)
     ]
@@ -103,7 +104,7 @@ def as_table(boxes: Boxes) -> list[Sequence[object]]:
 
 
 def place_of(name: str, path: Path) -> str:
-    """The file, with the first line that has this class."""
+    """The path and the first line that has this class name, for an error message."""
     pattern = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE)
     line = next((number for number, text in read_lines(path) if pattern.search(text)), None)
     return f"{path}, line {line}" if line else str(path)
@@ -162,7 +163,7 @@ def _from_table(path: Path) -> list[Box]:
 
 
 def _find_header(lines: Sequence[tuple[int, str]], path: Path) -> tuple[int, list[str]]:
-    """Its line number and its columns, or 0 and none. NumPy writes a header as a comment."""
+    """The header's line number and columns, or 0 and none. NumPy writes one as a comment."""
     partial = None
     for number, line in lines[:_HEADER_WITHIN]:
         names = _cells(re.sub(_OUR_UNITS, "", line.casefold()).lstrip("# "))
@@ -221,7 +222,7 @@ def _box(values: Sequence[float], name: str, line: int, path: Path) -> Box:
 
 
 def _class_name(name: str, path: Path) -> str:
-    """With its accents composed, since macOS may store them apart."""
+    """Check a class name, and compose its accents (NFC), which macOS may store apart."""
     if find_undecoded(name):
         raise _unreadable(place_of(name, path))
     return unicodedata.normalize("NFC", name)
@@ -239,6 +240,6 @@ def _separator(line: str) -> str | None:
 
 
 def _cells(line: str) -> list[str]:
-    """Without empty ones at the end."""
+    """Split a line into cells, without empty ones at the end."""
     separator = _separator(line)
     return Dialect(separator).cells(line.rstrip().rstrip(separator))

@@ -1,4 +1,4 @@
-"""The bytes around the point records of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7)."""
+"""The header, VLRs and EVLRs of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7)."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -38,6 +38,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Container:
+    """Everything in a LAS file but its point records, kept as bytes so that it copies exactly."""
+
     head: bytes  # all that comes before the points
     vlrs: tuple[Record, ...]
     evlrs: tuple[Record, ...]
@@ -84,7 +86,7 @@ class Container:
 
     @property
     def points_limit(self) -> int:
-        """Where the points must have ended."""
+        """The file offset by which the point records must have ended."""
         return min(
             self.waveform_start or self.size, self.evlrs[0].start if self.evlrs else self.size
         )
@@ -98,9 +100,9 @@ class Container:
         return [self.head[vlr.start + _VLR.size : vlr.end] for vlr in self.vlrs if vlr.key == key]
 
     def payload(self, key: tuple[bytes, int], stream: BinaryIO | None = None) -> bytes:
-        """Of the first VLR with this key or, given the stream, the first EVLR. Else empty."""
-        if found := next(filter(None, self.payloads(key)), None):
-            return found
+        """The payload of the first VLR with this key or, given the stream, EVLR; or empty."""
+        if data := next(filter(None, self.payloads(key)), None):
+            return data
         for evlr in self.evlrs:
             if evlr.key == key and stream:
                 stream.seek(evlr.start + _EVLR.size)
@@ -170,7 +172,7 @@ class Container:
 
 
 def _with_extended_counts(head: bytes) -> bytes:
-    """Some programs write LAS 1.4 with only the 32-bit counts of earlier versions."""
+    """Fill in the 64-bit point counts of LAS 1.4, where a program wrote only the legacy ones."""
     if any(head[_COUNTS : _COUNTS + 8]) or not any(head[_LEGACY_COUNTS : _LEGACY_COUNTS + 4]):
         return head
     counts = struct.pack("<6Q", *struct.unpack_from("<6I", head, _LEGACY_COUNTS))

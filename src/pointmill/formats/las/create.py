@@ -1,4 +1,4 @@
-"""New LAS and LAZ files, in version 1.4."""
+"""Writing new LAS and LAZ files, in version 1.4."""
 
 import math
 from typing import BinaryIO
@@ -22,14 +22,14 @@ _COLOUR_GROUPS = ("red", "green", "blue"), ("nir",)  # the channels of a group s
 
 
 def create_las(stream: BinaryIO, table: Table) -> None:
-    """A field that its standard place cannot hold exactly becomes the extra field `original_*`."""
+    """Write LAS or LAZ. Values that a standard field cannot hold go to the extra `original_*`."""
     names = (table.dtype.names or ())[3:]
     point_format = 8 if "nir" in names else 7 if "red" in names else 6
     header = laspy.LasHeader(version="1.4", point_format=point_format)
     header.generating_software, header.global_encoding.wkt = "pointmill", True
     if table.wkt:
         header.vlrs.append(WktCoordinateSystemVlr(as_wkt1(table.wkt)))
-    grids = [_grid(table.ranges[axis], table) for axis in "xyz"]
+    grids = [_scale_and_offset(table.ranges[axis], table) for axis in "xyz"]
     header.scales, header.offsets = map(np.array, zip(*grids, strict=True))
 
     dimensions = {dimension.name: dimension for dimension in header.point_format.dimensions}
@@ -68,10 +68,10 @@ def create_las(stream: BinaryIO, table: Table) -> None:
             out.write_points(points)
 
 
-def _grid(found: Range, table: Table) -> tuple[float, float]:
+def _scale_and_offset(span: Range, table: Table) -> tuple[float, float]:
     """The scale that keeps every decimal, or else the finest that 32 bits allow, and an offset."""
-    offset = float(round(found.low / 2 + found.high / 2))
-    reach = max(found.high - offset, offset - found.low, 1.0)
+    offset = float(round(span.low / 2 + span.high / 2))
+    reach = max(span.high - offset, offset - span.low, 1.0)
     possible = math.floor(math.log10((2**31 - 2) / reach))
     if possible < 2:
         raise FormatError(f"{table.name}: the points lie too far apart for LAS. Write PLY.")
@@ -79,19 +79,19 @@ def _grid(found: Range, table: Table) -> tuple[float, float]:
     return 10.0 ** -min(wanted, possible), offset
 
 
-def _fits(found: Range | None, dimension: laspy.DimensionInfo) -> bool:
+def _fits(span: Range | None, dimension: laspy.DimensionInfo) -> bool:
     floating = dimension.kind == laspy.DimensionKind.FloatingPoint
-    return found is None or floating or found.within(dimension.min, dimension.max)
+    return span is None or floating or span.within(dimension.min, dimension.max)
 
 
 def _sixteen_bits(colours: np.ndarray, brightest: float) -> np.ndarray:
-    """LAS wants 16 bits, where other formats have 8, or fractions of 1."""
+    """Scale colours to the 16 bits of LAS, from 8 bits or from fractions of 1."""
     factor = _BRIGHTEST if brightest <= 1 else 256 if brightest <= 255 else 1
     return as_stored(colours.astype(np.float64) * factor, np.dtype(np.uint16))
 
 
-def _stretched(values: np.ndarray, found: Range) -> np.ndarray:
-    """Other tools look only at the standard field, so that gets the nearest thing."""
-    low = min(found.low, 0)
-    shares = (values.astype(np.float64) - low) / ((found.high - low) or 1)
-    return np.rint(np.nan_to_num(shares).clip(0, 1) * _BRIGHTEST).astype(np.uint16)
+def _stretched(values: np.ndarray, span: Range) -> np.ndarray:
+    """Stretch intensities over 16 bits, for tools that look only at the standard field."""
+    low = min(span.low, 0)
+    fractions = (values.astype(np.float64) - low) / ((span.high - low) or 1)
+    return np.rint(np.nan_to_num(fractions).clip(0, 1) * _BRIGHTEST).astype(np.uint16)

@@ -39,7 +39,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Widening:
-    """Where float fields go: over those of their name, or else at the end of the record."""
+    """The layout of float fields to write: over those of their name, or else appended."""
 
     places: dict[str, Place]
     record_size: int
@@ -49,7 +49,7 @@ class Widening:
     def plan(
         cls, names: Collection[str], point_format: laspy.PointFormat, vlrs: Sequence[bytes]
     ) -> "Widening":
-        """`vlrs` has the payload of each that describes extra bytes."""
+        """Lay out these fields. `vlrs` has the payload of each extra bytes VLR."""
         dtype = point_format.dtype()
         size = point_format.size
         places = {}
@@ -73,7 +73,7 @@ class Widening:
         return cls(places, size, descriptors)
 
     def apply(self, records: np.ndarray, update: Update) -> np.ndarray:
-        """For N x size uint8 records."""
+        """Write the update's values into N x size uint8 records, widened if need be."""
         if self.record_size > records.shape[1]:
             records = np.pad(records, [(0, 0), (0, self.record_size - records.shape[1])])
         for name, place in self.places.items():
@@ -83,22 +83,22 @@ class Widening:
 
 
 def _describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection[str]) -> bytes:
-    """A reader finds a new field only if every byte before it has a descriptor.
+    """Descriptors for all existing extra bytes, without which no reader finds a new field.
 
     Some tools spread theirs over several VLRs, of which laspy reads only the first.
     """
     taken = {*point_format.standard_dimension_names, *new}
-    bare, kept = point_format.num_extra_bytes, b""
+    undescribed, kept = point_format.num_extra_bytes, b""
     with suppress(ValueError, laspy.LaspyException):  # from a faulty one on, none can be trusted
         for start in range(0, len(given), _DESCRIPTOR.size):
             field = ExtraBytesStruct.from_buffer_copy(given, start)
-            if field.dtype().itemsize > bare or field.format_name() in taken:
+            if field.dtype().itemsize > undescribed or field.format_name() in taken:
                 break
-            bare -= field.dtype().itemsize
+            undescribed -= field.dtype().itemsize
             kept += given[start : start + _DESCRIPTOR.size]
             taken.add(field.format_name())
     names = (name for part in count() if (name := f"{_UNNAMED}{part or ''}") not in taken)
-    for start in range(0, bare, _MOST_UNDOCUMENTED):
-        length = min(bare - start, _MOST_UNDOCUMENTED)
+    for start in range(0, undescribed, _MOST_UNDOCUMENTED):
+        length = min(undescribed - start, _MOST_UNDOCUMENTED)
         kept += _DESCRIPTOR.pack(_UNDOCUMENTED, length, next(names).encode())
     return kept

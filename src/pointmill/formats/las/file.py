@@ -42,6 +42,8 @@ _PARSING_ERRORS = struct.error, ValueError, ArithmeticError, OSError
 
 
 class LasFile(Reader):
+    """Reads LAS and LAZ, and rewrites them with every other byte unchanged."""
+
     rewrites = (".las", ".laz")
     count: int
 
@@ -107,7 +109,7 @@ class LasFile(Reader):
             )
 
     def _check_length(self) -> None:
-        """A few spare bytes are padding. Whole spare records are points that would be missed."""
+        """Check the count against the size. Spare bytes are padding; whole records are not."""
         room = self._container.points_limit - self._container.points_start
         held, spare = divmod(room, self._size)
         if held < self.count:
@@ -116,7 +118,7 @@ class LasFile(Reader):
             raise DamageError(f"it holds {held:,} points, but its header counts {self.count:,}")
 
     def _with_one_channel(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        """lazrs 0.8 does not give back the waveform fields of points from several channels."""
+        """Refuse several scanner channels, whose waveform fields lazrs 0.8 would alter."""
         channels: set[int] = set()
         for block in blocks:
             channels.update(np.unique(block[:, splice.CHANNEL_BYTE] & splice.CHANNEL_BITS).tolist())
@@ -134,7 +136,7 @@ class LasFile(Reader):
         return splice.CODED_FROM if self._laz.layered else slice(0, self._size)
 
     def _chunk_counts(self) -> list[int]:
-        """Layered files are cut between their compressed chunks, which splicing relies on."""
+        """The points in each chunk. Layered files are cut between LAZ chunks, for splicing."""
         if not (self._laz and self._laz.layered):
             return list(chunk_counts(self.count, self._size))
         counts = [0]
@@ -213,7 +215,7 @@ class LasFile(Reader):
 
 @contextmanager
 def _parsing() -> Iterator[None]:
-    """Around library calls that read the file, where any failure means that it is damaged."""
+    """Report any failure of the library calls in the block as a damaged file."""
     try:
         yield
     except (laspy.LaspyException, lazrs.LazrsError, *_PARSING_ERRORS) as error:

@@ -28,10 +28,11 @@ _KEY = struct.Struct("<4H")  # id, where the value is (0 for here), count, value
 
 
 def read_crs(texts: list[bytes], directory: bytes, doubles: bytes, wkt_rules: bool) -> Crs:
-    """Keys for units overrule the system that other keys name; files in feet often rely on that.
+    """The CRS that a file's WKT records and GeoTIFF keys state.
 
-    They also overrule WKT, unless the header says that the WKT rules. `texts` has the payload of
-    each of the `WKT_RECORDS`.
+    Keys for units overrule the system that other keys name; files in feet often rely on that. They
+    also overrule WKT, unless the header says that the WKT rules. `texts` has the payload of each of
+    the `WKT_RECORDS`.
     """
     entries = list(_KEY.iter_unpack(directory[_KEY.size : len(directory) // _KEY.size * _KEY.size]))
     keys = {key: value for key, place, _, value in entries if place == 0}
@@ -45,7 +46,9 @@ def read_crs(texts: list[bytes], directory: bytes, doubles: bytes, wkt_rules: bo
     if not (written and wkt_rules and horizontal):
         model = {_GEOGRAPHIC: DEGREE, _GEOCENTRIC: GEOCENTRIC}.get(keys.get(_MODEL, 0))
         if projected or (model is None and horizontal != DEGREE):
-            horizontal = _unit(keys.get(_LINEAR_UNIT)) or _own_unit(entries, doubles) or horizontal
+            horizontal = (
+                _unit(keys.get(_LINEAR_UNIT)) or _user_defined_unit(entries, doubles) or horizontal
+            )
         else:
             horizontal = horizontal or model
         vertical = _unit(keys.get(_VERTICAL_UNIT)) or vertical
@@ -87,8 +90,8 @@ def crs_records(wkt: str, version: tuple[int, int]) -> dict[tuple[bytes, int], b
     return records
 
 
-def _own_unit(entries: list[tuple[int, ...]], doubles: bytes) -> Unit | None:
-    """A unit that has no code, and is given by its length."""
+def _user_defined_unit(entries: list[tuple[int, ...]], doubles: bytes) -> Unit | None:
+    """A user-defined linear unit, which has a length in place of an EPSG code."""
     for key, place, _, index in entries:
         if key == _LINEAR_UNIT_SIZE and place == GEO_DOUBLES[1] and 8 * index + 8 <= len(doubles):
             (metres,) = struct.unpack_from("<d", doubles, 8 * index)

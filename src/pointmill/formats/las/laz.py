@@ -129,7 +129,7 @@ class Compression:
 
 
 def layers_start(point_format: laspy.PointFormat) -> int:
-    """A layered chunk is one raw point, a count, the size of each layer, then the layers."""
+    """The offset of a chunk's layers, after one raw point, a count and each layer's size."""
     return (
         point_format.size + 4 + 4 * (_LAYER_COUNTS[point_format.id] + point_format.num_extra_bytes)
     )
@@ -160,7 +160,7 @@ def encode(out: BinaryIO, description: bytes, blocks: Iterable[np.ndarray], thre
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """lazrs reports a failed write as an error of its own, without the system's reason."""
+    """Turn a failed write, which lazrs reports without the system's reason, into an `OSError`."""
     try:
         yield
     except lazrs.LazrsError as error:
@@ -168,7 +168,7 @@ def writing() -> Iterator[None]:
 
 
 def _portions(block: np.ndarray, threads: int) -> Iterator[np.ndarray]:
-    """lazrs has one pool for the process. Giving it only so many chunks keeps the rest idle."""
+    """Cut a block to `threads` LAZ chunks at a time, to limit lazrs's process-wide pool."""
     step = threads * _USUAL_CHUNK if threads < allowed_cores() else max(len(block), 1)
     for start in range(0, len(block), step):
         yield block[start : start + step].reshape(-1)

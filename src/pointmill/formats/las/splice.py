@@ -79,6 +79,7 @@ def _compress(pieces: list[np.ndarray], threads: int) -> list[bytes]:
 
 
 def _transplant(chunk: bytearray, point_format: laspy.PointFormat, donor: bytes) -> bytearray:
+    """Replace the chunk's class layer with the donor's."""
     layer = donor[_class_layer(donor, _BARE)]
     chunk[_class_layer(chunk, point_format)] = layer
     struct.pack_into("<I", chunk, point_format.size + 4 + 4 * _CLASS_LAYER, len(layer))

@@ -1,4 +1,4 @@
-"""`binary_compressed`: two sizes, then one LZF block that has each field's values together."""
+"""PCD's `binary_compressed`: two sizes, then one LZF block with each field's values together."""
 
 import struct
 from typing import BinaryIO

@@ -1,4 +1,4 @@
-"""New PCD files: binary and unorganised."""
+"""Writing new PCD files, binary and unorganised."""
 
 from typing import BinaryIO
 
@@ -12,7 +12,7 @@ _CHANNELS = ("red", "green", "blue")
 
 
 def create_pcd(stream: BinaryIO, table: Table) -> None:
-    """Colours of eight bits are packed into `rgb`, where PCL looks for them."""
+    """Write a PCD file. Colours of eight bits are packed into `rgb`, where PCL looks for them."""
     types = {name: table.dtype[name] for name in table.dtype.names or ()}
     packed = all(types.get(c) == np.dtype("u1") for c in _CHANNELS)
     packed &= not types.keys() & {"rgb", "alpha"}

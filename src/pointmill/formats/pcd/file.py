@@ -25,6 +25,8 @@ _SPACES = Dialect()
 
 
 class PcdFile(Reader):
+    """Reads PCD, and rewrites it in the same encoding."""
+
     rewrites = (".pcd",)
 
     def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
@@ -35,10 +37,10 @@ class PcdFile(Reader):
             self._schema = Schema.of(header.dtype, header.padding)
             self._check_body(stream)
         self.count, self.format = header.count, f"PCD, {header.encoding}"
-        own = self._schema.fields
-        packed = [n for n in _PACKED if n in own and header.dtype[own[n]].itemsize == 4]
-        self._colour = packed[0] if packed and not own.keys() & SHIFTS else ""
-        self.fields = tuple(f for n in own for f in (_PACKED[n] if n == self._colour else [n]))
+        stored = self._schema.fields
+        packed = [n for n in _PACKED if n in stored and header.dtype[stored[n]].itemsize == 4]
+        self._colour = packed[0] if packed and not stored.keys() & SHIFTS else ""
+        self.fields = tuple(f for n in stored for f in (_PACKED[n] if n == self._colour else [n]))
 
     def crs(self) -> Crs:
         return self._schema.crs()
@@ -107,7 +109,7 @@ class PcdFile(Reader):
         lines.require_end()
 
     def _unpack_colour(self, cloud: PointCloud, channels: list[str]) -> PointCloud:
-        """PCL keeps a colour in the bits of one value, which it often declares a float."""
+        """Unpack colour channels from the bits of one value, which PCL often declares a float."""
         fields, name = dict(cloud.fields), self._colour
         with np.errstate(over="ignore", invalid="ignore"):
             bits = fields.pop(name).astype(self._dtype[self._schema.fields[name]]).view("<u4")

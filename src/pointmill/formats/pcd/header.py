@@ -17,7 +17,7 @@ _PADDING = "_"
 
 
 def declare(types: Mapping[str, np.dtype]) -> dict[str, list[str]]:
-    """What each line of a header says about these fields."""
+    """The words that these fields add to each line of a header."""
     return {
         "FIELDS": list(types),
         "SIZE": [str(dtype.itemsize) for dtype in types.values()],
@@ -28,6 +28,8 @@ def declare(types: Mapping[str, np.dtype]) -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Header:
+    """A parsed PCD header, with its original lines."""
+
     lines: list[bytes]
     encoding: str
     count: int
@@ -70,6 +72,7 @@ class Header:
         return cls(lines, encoding, count, np.dtype(fields), padding)
 
     def with_fields(self, new: Mapping[str, np.dtype]) -> bytes:
+        """The header's bytes, with these fields appended."""
         additions, lines = declare(new), []
         for line in self.lines:
             key, *_ = line.decode("utf-8-sig", "replace").upper().split() or [""]
@@ -88,7 +91,7 @@ def _numbers(entries: Mapping[str, list[str]], key: str) -> list[int]:
 
 
 def _count(entries: Mapping[str, list[str]]) -> int:
-    """Old files have POINTS alone, or WIDTH alone."""
+    """The number of points. Old files have POINTS alone, or WIDTH alone."""
     points, width, height = (_numbers(entries, key) for key in ("POINTS", "WIDTH", "HEIGHT"))
     grid = [math.prod(width + height)] if width else []
     counts = {*points, *grid}

@@ -1,4 +1,4 @@
-"""New PLY files: binary, little-endian."""
+"""Writing new PLY files, binary and little-endian."""
 
 from typing import BinaryIO
 

@@ -34,6 +34,8 @@ def open_ply(original: Original, columns: Sequence[str] | None) -> Reader:
 
 
 class _Ply(Reader):
+    """What the readers of binary and ASCII PLY have in common."""
+
     rewrites = (".ply",)
 
     def __init__(self, original: Original, header: Header, stream: BinaryIO) -> None:

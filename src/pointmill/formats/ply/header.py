@@ -18,7 +18,7 @@ _TYPES |= {np.dtype(code).name: code for code in (*_NAMES, "i8", "u8")}
 
 
 def declare(name: str, dtype: np.dtype) -> str:
-    """CloudCompare loads a property unasked only if its name has `scalar_`."""
+    """A property's header line. Results get `scalar_`, so that CloudCompare loads them unasked."""
     prefix = "scalar_" if name in RESULT_FIELDS else ""
     return f"property {_NAMES[dtype.str[1:]]} {prefix}{name}"
 
@@ -43,7 +43,7 @@ class Element:
 
     @property
     def dtype(self) -> np.dtype:
-        """Of the properties that are not lists."""
+        """The record type of the properties that are not lists."""
         scalars = [p for p in self.properties if p.length is None]
         names = distinct(p.name for p in scalars)
         return np.dtype([(name, p.dtype) for name, p in zip(names, scalars, strict=True)])
@@ -51,6 +51,8 @@ class Element:
 
 @dataclass(frozen=True)
 class Header:
+    """A parsed PLY header, with its original lines."""
+
     lines: list[bytes]
     order: str | None  # None for ASCII
     elements: list[Element]
@@ -97,11 +99,11 @@ class Header:
         return cls(lines, _ORDERS[form], elements, vertex)
 
     def with_properties(self, new: Mapping[str, np.dtype]) -> bytes:
-        """The vertex gets these after its own. Its lists, if it has any, come after both."""
-        lines, own = self.lines, self.vertex.properties
+        """The header's bytes, with these vertex properties after the old ones and before lists."""
+        lines, properties = self.lines, self.vertex.properties
         ending = b"\r\n" if lines[0].endswith(b"\r\n") else b"\n"
-        lists = [p.line for p in own if p.length is not None]
-        end = own[-1].line + 1
+        lists = [p.line for p in properties if p.length is not None]
+        end = properties[-1].line + 1
         return b"".join(
             [
                 *(line for index, line in enumerate(lines[:end]) if index not in lists),

@@ -1,4 +1,4 @@
-"""What the columns of a text table hold, judged by the cells of its first rows."""
+"""Inferring the names and types of a text table's columns from its first rows."""
 
 import re
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ _is_identifier = re.compile(r"0\d+|\d{16,}").fullmatch  # as a float, it would l
 
 
 class LayoutError(Exception):
-    """The message has the cause and the remedy."""
+    """A table whose layout is unclear. The message has the cause and the remedy."""
 
 
 def fit_names(names: list[str], columns: Sequence[Cells], owner: str) -> list[str]:
-    """A separator at the end of either the header or the rows makes no difference."""
+    """Match names to columns, ignoring a separator at the end of the header or of the rows."""
     width = len(columns)
     if any(names[width:]) or any(map(any, columns[len(names) :])):
         raise LayoutError(
@@ -35,7 +35,7 @@ def fit_names(names: list[str], columns: Sequence[Cells], owner: str) -> list[st
 
 
 def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[str]:
-    """For a table with no header. Columns that could be anything get an empty name."""
+    """Guess the names for a table with no header. A column that could be anything gets none."""
     numbers = [np.array(list(map(dialect.number, cells)), float) for cells in columns]
     whole = [all(map(float.is_integer, values)) for values in numbers]
     width = len(columns)
@@ -46,7 +46,12 @@ def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[s
             f"it has no header, and its {cause} may stand inside numbers. If so, save it with "
             f"semicolons and no thousands separators. If not: {NAME_THEM}"
         )
-    if width > 3 and not pts and whole[0] and _may_count(numbers[0], numbers[1], whole[1]):
+    if (
+        width > 3
+        and not pts
+        and whole[0]
+        and _may_be_point_number(numbers[0], numbers[1], whole[1])
+    ):
         raise LayoutError(
             f"it has no header, and its first column may be x or a point number. {NAME_THEM}"
         )
@@ -70,8 +75,11 @@ def holds_text(cells: Cells, decimal: str) -> bool:
     )
 
 
-def _may_count(first: np.ndarray, second: np.ndarray, second_whole: bool) -> bool:
-    """A grid's x is whole and counts up too, but its y is whole and stands still meanwhile."""
+def _may_be_point_number(first: np.ndarray, second: np.ndarray, second_whole: bool) -> bool:
+    """Whether the first column may be a point number.
+
+    A grid's x is whole and counts up too, but its y is whole and stands still meanwhile.
+    """
     if 2 * len(set(first)) <= len(first):
         return False
     counts = len(first) > 2 and np.median(np.diff(first)) == 1 and 2 * len(set(second)) > len(first)

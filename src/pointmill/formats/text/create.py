@@ -1,4 +1,4 @@
-"""New text files, with a header and every digit that the numbers need."""
+"""Writing new text files, with a header and every digit that the numbers need."""
 
 import csv
 from typing import BinaryIO
@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 20_000  # as Python objects, which are large
 def create_text(stream: BinaryIO, table: Table) -> None:
     out, names = as_text(stream, "utf-8"), table.dtype.names or ()
     writer = csv.writer(out, delimiter=_SEPARATORS.get(table.suffix, " "), lineterminator="\n")
-    writer.writerow(map(_inert, names))
+    writer.writerow(map(_escape_formula, names))
     floats = (name for name in table.ranges if table.dtype[name].kind == "f")
     whole = {name for name in floats if table.ranges[name].within(-(2**53), 2**53)}
     for records in table.chunks:
@@ -30,7 +30,7 @@ def create_text(stream: BinaryIO, table: Table) -> None:
 
 def _cells(values: np.ndarray, decimals: int | None = None) -> list[object]:
     if values.dtype.kind == "O":
-        return [_inert(str(value)) for value in values]
+        return [_escape_formula(str(value)) for value in values]
     if decimals is not None:  # drops the noise of a LAS file's scale and offset
         with np.errstate(over="ignore"):
             values = np.where(
@@ -39,6 +39,6 @@ def _cells(values: np.ndarray, decimals: int | None = None) -> list[object]:
     return list(values.tolist())
 
 
-def _inert(text: str) -> str:
-    """Text that no spreadsheet will run as a formula. Spaces could not mark an empty cell."""
+def _escape_formula(text: str) -> str:
+    """Escape what a spreadsheet would run as a formula. Empty is `NA`, to show among spaces."""
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text or "NA"

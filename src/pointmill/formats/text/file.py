@@ -37,7 +37,7 @@ _HEIGHT_UNIT = (
 
 
 def holds_table(path: Path) -> bool:
-    """False for a readme or the like. A table with a fault is still a table."""
+    """Whether a text file has a table of points, even a faulty one, unlike a readme."""
     with suppress(FormatError), _open_lines(Original(path)) as lines:
         sample = lines.take(SAMPLE_LINES).lines
         return not sample or looks_like_points(sample)
@@ -45,6 +45,8 @@ def holds_table(path: Path) -> bool:
 
 
 class TextFile(Reader):
+    """Reads delimited text, and rewrites it with every other cell unchanged."""
+
     def __init__(self, original: Original, columns: Sequence[str] | None) -> None:
         self._original, self.name, self._pts = original, original.name, original.suffix == ".pts"
         with _open_lines(original) as lines:
@@ -71,17 +73,19 @@ class TextFile(Reader):
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         layout, needed = self._layout, self._schema.needed(fields)
         dtype = self._settled_dtype if needed & self._maybe_words else layout.dtype
-        counted, found = layout.counted, 0
+        declared, actual = layout.counted, 0
         with _open_lines(self._original) as lines:
             lines.take(layout.start)
             for block in self._blocks(lines):
                 refuse_summary(block, layout.dialect)
                 if (points := self._points_in(block)) is not block:
-                    counted = sum((int(n[1]) for n in map(is_count, block.rows) if n), counted or 0)
-                found += len(points.rows)
+                    declared = sum(
+                        (int(n[1]) for n in map(is_count, block.rows) if n), declared or 0
+                    )
+                actual += len(points.rows)
                 records = layout.dialect.parse(points, dtype, needed, self._schema.axes)
                 yield self._schema.cloud(records, fields)
-        self._check_count(counted, found)
+        self._check_count(declared, actual)
 
     def rewrite(self, output: Output, updates: Iterator[Update], threads: int) -> None:
         layout, (first, updates) = self._layout, peek(updates)
@@ -111,26 +115,28 @@ class TextFile(Reader):
         line = gap.join(f'"{name}"' if gap in name else name for name in names + new) + ending
         return [*head, line] if index is None else [*head[:index], line, *head[index + 1 :]]
 
-    def _check_count(self, counted: int | None, found: int) -> None:
-        if counted is not None and found < counted:
+    def _check_count(self, declared: int | None, actual: int) -> None:
+        if declared is not None and actual < declared:
             raise self._original.refusal(
-                f"it is cut short, with {found:,} of the {counted:,} points that its count line "
+                f"it is cut short, with {actual:,} of the {declared:,} points that its count line "
                 "gives. Copy or export the file again, or correct that line."
             )
-        if counted is None or found == counted:
+        if declared is None or actual == declared:
             return
         if not self._pts:  # a spreadsheet's row of sums needs no label
             raise self._original.refusal(
-                f"it has {found:,} points, but its count line gives {counted:,}. Delete the rows "
+                f"it has {actual:,} points, but its count line gives {declared:,}. Delete the rows "
                 "that do not belong, or correct or delete that line."
             )
         if not self._warned:
-            log.warning("%s counts %d points but has %d; all are read.", self.name, counted, found)
+            log.warning(
+                "%s counts %d points but has %d; all are read.", self.name, declared, actual
+            )
             self._warned = True
 
     @cached_property
     def _settled_dtype(self) -> np.dtype:
-        """Takes a pass, since a column of notes may have its first word anywhere."""
+        """The final column types. They take a pass, as notes may have their first word anywhere."""
         dtype, numeric = self._layout.dtype, set(self._maybe_words)
         strict = replace(self._layout.dialect, thousands=False)
         with _open_lines(self._original) as lines:
@@ -148,7 +154,7 @@ class TextFile(Reader):
         )
 
     def _blocks(self, lines: Lines) -> Iterator[Block]:
-        """Rows that leave out the notes at their end get empty cells for them."""
+        """Read blocks, padding the rows that leave out the notes at their end."""
         dtype, dialect = self._layout.dtype, self._layout.dialect
         names = dtype.names or ()
         notes = len(list(takewhile(lambda name: dtype[name].kind == "O", reversed(names))))
@@ -156,7 +162,7 @@ class TextFile(Reader):
             yield padded(block, dialect, range(len(names) - notes, len(names))) if notes else block
 
     def _points_in(self, block: Block) -> Block:
-        """Each scan of a PTS file starts with the number of its points."""
+        """The block without the count lines that start each scan of a PTS file."""
         if not (self._pts and any(map(is_count, block.rows))):
             return block
         lines = ["\n" if is_count(line) else line for line in block.lines]

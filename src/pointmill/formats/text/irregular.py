@@ -8,7 +8,7 @@ _SUMMARY_ROWS = 5  # at the foot of a table
 
 
 def padded(block: Block, dialect: Dialect, short: range) -> Block:
-    """Rows whose number of cells is in `short` are filled up to its end."""
+    """Pad with empty cells, up to `short.stop`, the rows whose number of cells is in `short`."""
     if all(len(row.split(dialect.separator)) >= short.stop for row in block.rows):
         return block
     empty, lines = "" if dialect.separator else '""', []
@@ -21,7 +21,7 @@ def padded(block: Block, dialect: Dialect, short: range) -> Block:
 
 
 def refuse_summary(block: Block, dialect: Dialect) -> None:
-    """A spreadsheet's row of totals would pass for a point if its label is beside x, y and z."""
+    """Refuse a row of totals, which would pass for a point if its label is beside x, y and z."""
     for row in range(len(block.rows))[-_SUMMARY_ROWS:]:
         if label := summary_label(dialect.cells(block.rows[row])):
             line = block.line_of(row)

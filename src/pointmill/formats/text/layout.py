@@ -44,6 +44,8 @@ is_count = re.compile(r"\s*(\d{1,15})[\s,;]*$").match
 
 @dataclass(frozen=True)
 class Layout:
+    """Where the table lies in a text file, and what its columns are."""
+
     dialect: Dialect
     dtype: np.dtype  # float64 or object for each column
     hidden: list[str]  # columns with no name and no values, as a separator at the end leaves
@@ -56,7 +58,7 @@ class Layout:
 
     @classmethod
     def find(cls, text: Lines, columns: Sequence[str] | None, pts: bool) -> "Layout":
-        """From the first lines of a file, and the names that the user gave."""
+        """Detect the layout from the first lines of a file, and the names that the user gave."""
         lines = text.take(SAMPLE_LINES).lines
         if lines and lines[0].lower().startswith("ncols"):
             raise LayoutError("it is an Esri grid, not a list of points. Export it as XYZ.")
@@ -101,7 +103,7 @@ class Layout:
         ]
         between = [] if header is None else lines[header + 1 : start]
         remarks = next((header_cells(line, dialect) for line in between if line.strip()), [])
-        counts = [int(found[1]) for line in lines[:start] if (found := is_count(line))]
+        counts = [int(match[1]) for line in lines[:start] if (match := is_count(line))]
         return cls(
             dialect=dialect,
             dtype=np.dtype(list(zip(names, kinds, strict=True))),
@@ -116,7 +118,10 @@ class Layout:
 
 
 def looks_like_points(lines: Sequence[str]) -> bool:
-    """A header with x, y and z, or three figures, however faulty, early in most lines."""
+    """Whether the lines have a header with x, y and z, or mostly start with three numbers.
+
+    Faulty numbers count too.
+    """
     figures = [bool(_starts_with_figures(line)) for line in lines if not is_filler(line)]
     return 2 * sum(figures) > len(figures) or _find_header(lines)[0] is not None
 
@@ -128,28 +133,28 @@ def header_cells(line: str, dialect: Dialect) -> list[str]:
 
 
 def _find_header(lines: Sequence[str]) -> tuple[int | None, list[str], Dialect | None]:
-    """The last line to name x, y and z before any row follows; a title may name them too."""
-    found: tuple[int | None, list[str], Dialect | None] = None, [], None
+    """Find the last line to name x, y and z before any row, as a title may name them too."""
+    header: tuple[int | None, list[str], Dialect | None] = None, [], None
     for index, line in enumerate(lines):
         for dialect in _DIALECTS[::2]:
             names = header_cells(line, dialect)
             if find_axes(names) and not _numbers_in(names, dialect):
-                found = index, names, dialect
+                header = index, names, dialect
                 break
         row = not is_filler(line) and any(
             _is_row(d.cells(line), d, 1 - _WORDS_ALLOWED) for d in _DIALECTS
         )
-        if row and found[0] is not None:
+        if row and header[0] is not None:
             break
-    return found
+    return header
 
 
 def _numbers_in(cells: Sequence[str], dialect: Dialect) -> int:
     return sum(bool(cell) and dialect.number(cell) is not None for cell in cells)
 
 
-def _is_row(cells: Sequence[str], dialect: Dialect, share: float = 0) -> bool:
-    return _numbers_in(cells, dialect) >= max(3, share * sum(map(bool, cells)))
+def _is_row(cells: Sequence[str], dialect: Dialect, fraction: float = 0) -> bool:
+    return _numbers_in(cells, dialect) >= max(3, fraction * sum(map(bool, cells)))
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -158,9 +163,9 @@ def _usual_width(rows: Sequence[Sequence[str]]) -> int:
 
 
 def _best_dialect(lines: Sequence[str], named: int) -> Dialect | None:
-    """The one that finds the most rows of one width, fits the header, and leaves the least text."""
+    """The dialect that finds most rows of one width, fits the header and leaves least text."""
 
-    def merit(dialect: Dialect) -> tuple[int, bool, int, bool]:
+    def score(dialect: Dialect) -> tuple[int, bool, int, bool]:
         rows = [dialect.cells(line) for line in lines if not is_filler(line)]
         rows = [row for row in rows if _is_row(row, dialect)]
         width = _usual_width(rows)
@@ -169,8 +174,8 @@ def _best_dialect(lines: Sequence[str], named: int) -> Dialect | None:
         miscut = dialect.separator == "," and any(" " in cell for row in rows for cell in row[:3])
         return len(numbers), width == named, sum(numbers) - width * len(numbers), not miscut
 
-    best = max(_DIALECTS, key=merit)
-    return best if merit(best)[0] else None
+    best = max(_DIALECTS, key=score)
+    return best if score(best)[0] else None
 
 
 def _with_decimal_mark(
@@ -207,7 +212,7 @@ def _with_decimal_mark(
 
 
 def _first_row(lines: Sequence[str], start: int, dialect: Dialect, named: bool) -> int:
-    """A line that might be a faulty row counts as one, so that it is reported and not lost."""
+    """The index of the first row. What may be a faulty row counts, so that it is reported."""
     for index, line in enumerate(lines[start:], start):
         if is_filler(line) or is_count(line):
             continue
@@ -221,7 +226,7 @@ def _first_row(lines: Sequence[str], start: int, dialect: Dialect, named: bool) 
 
 
 def _resembles_row(cells: Sequence[str], below: Sequence[str], dialect: Dialect) -> bool:
-    """As against a title, in a table with no header."""
+    """Whether the cells are a row rather than a title, in a table with no header."""
     rows = [dialect.cells(line) for line in below if line.strip()]
     numbers = _numbers_in(cells, dialect)
     if numbers >= 2 and (len(cells) == _usual_width(rows) or numbers == sum(map(bool, cells))):
@@ -232,7 +237,7 @@ def _resembles_row(cells: Sequence[str], below: Sequence[str], dialect: Dialect)
 def _other_header(
     above: Sequence[str], dialect: Dialect, width: int
 ) -> tuple[int | None, list[str]]:
-    """A line of as many words as there are columns, whatever they say."""
+    """Find a header with no x, y and z: a line of as many words as there are columns."""
     for index in reversed(range(len(above))):
         if above[index].strip() and not is_count(above[index]):
             names = header_cells(above[index], dialect)
