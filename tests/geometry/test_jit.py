@@ -28,7 +28,7 @@ def is_compiled_anew():
 def places(tmp_path, monkeypatch):
     """Stand-ins for the package's folder and the user's cache."""
     folders = [tmp_path / "package/kernels", tmp_path / "home/cache/kernels"]
-    monkeypatch.setattr(kernel_cache, "_places", lambda: folders)
+    monkeypatch.setattr(kernel_cache, "_candidate_folders", lambda: folders)
     kernel_cache.kernel_folder.cache_clear()
     yield folders
     kernel_cache.kernel_folder.cache_clear()
