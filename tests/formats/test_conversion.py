@@ -97,6 +97,9 @@ def test_reference_files_of_every_format_are_classified(reference_files, model, 
     for path in paths:
         cloud, result = pointmill.read(path), pointmill.read(tmp_path / result_name(path))
         others = {name: v for name, v in cloud.fields.items() if name != "classification"}
+        if path.suffix == ".e57":  # its result is LAZ, where colour has 16 bits
+            colours = [name for name in ("red", "green", "blue") if name in others]
+            others |= {n: others[n] * np.uint16(256) for n in colours if others[n].itemsize == 1}
         assert_holds(result, cloud.xyz, others, 1e-7 if path.suffix in (".e57", ".ptx") else 0)
         placed = np.isfinite(cloud.xyz).all(axis=1) & (result.fields.get("withheld", 0) == 0)
         kept = set(cloud.fields.get("classification", [])) - {0, 1, 3, 4}
