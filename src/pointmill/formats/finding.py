@@ -32,7 +32,7 @@ def clouds_in(folder: Path) -> list[Path]:
 
 
 def find_clouds(inputs: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Each file that the given files, folders and globs stand for, once.
+    """List each cloud file that the given files, folders and globs stand for, once.
 
     A missing file stays in the list, so that a batch can report it and go on.
     """

@@ -173,7 +173,7 @@ class Source:
         )
 
     def check_output(self, output: Output, codes: Collection[int]) -> None:
-        """Raise if the output cannot be written with these class codes; warn of what it drops."""
+        """Check that the output can hold these class codes, and warn of what it drops."""
         self._writer.check(output, codes)
 
     def assumptions(self) -> list[tuple[str, str]]:

@@ -25,7 +25,7 @@ class ResultWriter:
     input_path: Path  # absolute
 
     def check(self, output: Output, codes: Collection[int]) -> None:
-        """Raise if the output cannot be written with these class codes; warn of what it drops."""
+        """Check that the output can hold these class codes, and warn of what it drops."""
         if is_copc_name(output.path):
             raise FormatError(
                 f"{output}: pointmill does not write COPC, and other programs would take a file "

@@ -43,7 +43,7 @@ def create_las(stream: BinaryIO, table: Table) -> None:
     places = dict(zip(standard + others, standard + extra, strict=True))
     header.add_extra_dims([laspy.ExtraBytesParams(places[n], table.dtype[n]) for n in others])
 
-    brightest = {}  # for each channel that may need scaling to 16 bits
+    brightest: dict[str, float] = {}  # for each channel that may need scaling to 16 bits
     for group in _COLOUR_GROUPS:
         channels = [name for name in group if name in table.ranges and name in dimensions]
         floor = 255 if all(table.dtype[name].kind in "iu" for name in channels) else 0
