@@ -50,6 +50,12 @@ def measure(reader: Reader) -> Measures:
         if intensity is not None and intensity.dtype.kind in "if":
             intensity = intensity[np.isfinite(intensity)]
             brightest = max(brightest, float(intensity.max(initial=0)))
-            if len(below := intensity[intensity < 0]):
-                negatives |= {float(below.min()), float(below.max())}
-    return Measures(count, bounds, min(negatives) if len(negatives) > 1 else 0.0, brightest)
+            negatives.update(np.unique(intensity[intensity < 0])[:3].tolist())
+    return Measures(count, bounds, _darkest(sorted(negatives)), brightest)
+
+
+def _darkest(negatives: list[float]) -> float:
+    """The least of the sorted negative intensities, or 0 if they only mark missing values."""
+    if len(negatives) > 1 and negatives[0] < _LEICA_DARKEST <= negatives[1]:
+        negatives = negatives[1:]  # a marker such as -9999, beside a signed scale
+    return float(negatives[0]) if len(negatives) > 1 else 0.0
