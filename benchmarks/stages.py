@@ -46,7 +46,7 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
         cProfile.Profile() as profile,
         classifier.classify(file, [], lambda _: None) as result,
     ):
-        result.write(Path(folder, path.name), (chunk.update() for chunk in result.answers))
+        result.write(Path(folder, path.name), (chunk.update() for chunk in result.predictions))
     stats = pstats.Stats(profile)
     spent = {(Path(source).name, name): row[3] for (source, _, name), row in stats.stats.items()}
     seconds = {

@@ -33,9 +33,9 @@ RETURNED = {
     "pointmill.detection.result:DetectionResult": "save save_to_kitti",
     "pointmill.predict.batch_report:Report": "files failed to_dict",
     "pointmill.segmentation.batch.job:FileReport": "input output status error seconds points",
-    "pointmill.segmentation.evaluate:Evaluation": "miou iou precision recall accuracy points "
+    "pointmill.segmentation.metrics:Evaluation": "miou iou precision recall accuracy points "
     "confusion ignored files terrain terrains failed to_dict",
-    "pointmill.detection.evaluation:BoxEvaluation": "ap ap11 frames failed to_dict",
+    "pointmill.detection.metrics:BoxEvaluation": "ap ap11 frames failed to_dict",
     "pointmill.registry:Registry": "register get names",
     "pointmill.runtime.tensors:Tensor": "name shape dtype",
     "pointmill.crs:Crs": "name wkt units",

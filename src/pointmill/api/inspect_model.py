@@ -32,15 +32,15 @@ def find_model(path: Path) -> PaddleXConfig | None:
 def describe_model(config: PaddleXConfig, trust: bool) -> dict[str, Any]:
     """Describe a model's task, format and engines, and its spec or its inputs and outputs."""
     artifact, candidates = config.artifact, candidates_for(config.artifact)
-    form, usable = candidates[0].form, [c for c in candidates if "cpu" in c.row.devices]
+    form, usable = candidates[0].form, [c for c in candidates if "cpu" in c.info.devices]
     description: dict[str, Any] = {
         "kind": "model",
         "task": config.task,
         "format": ", ".join(form.format for form in artifact.forms),
         "model_hash": artifact.digest,
         "bytes": sum(file.stat().st_size for file in form.files),
-        "engines": [c.name for c in usable if c.row.installed],
-        "engines_not_installed": [c.name for c in usable if not c.row.installed],
+        "engines": [c.name for c in usable if c.info.installed],
+        "engines_not_installed": [c.name for c in usable if not c.info.installed],
     }
     if artifact.bundle:
         return description | _bundle(artifact.bundle)

@@ -12,11 +12,11 @@ from pointmill.datasets.entries import build_dataset, entries, split_folders
 from pointmill.detection.assumptions import require_plausible
 from pointmill.detection.config import box_classes
 from pointmill.detection.datasets.frames import Frame, frame_of
-from pointmill.detection.evaluation import BoxEvaluation, FramePredictions
 from pointmill.detection.features import scan_of
 from pointmill.detection.inference import LEAST_SCORE
+from pointmill.detection.metrics import BoxEvaluation, FramePredictions
 from pointmill.detection.predictor import DetectionPredictor, OpenScan, log_assumptions
-from pointmill.detection.report import box_findings
+from pointmill.detection.report import box_report_data
 from pointmill.detection.result import claim_result
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
@@ -82,7 +82,7 @@ def evaluate_boxes(
     if absent := [name for name, curve in evaluation.headlines.items() if not curve.objects]:
         log.warning("%s has no %s to score.", data, ", ".join(absent))
     if report:
-        report.write(box_findings(evaluation, predictions, dataset, scored, least))
+        report.write(box_report_data(evaluation, predictions, dataset, scored, least))
     return evaluation
 
 

@@ -11,8 +11,8 @@ from pointmill.boxes import Boxes
 from pointmill.detection.average_precision import OVERLAPS, Curves
 from pointmill.detection.birds_eye import birds_eye
 from pointmill.detection.datasets.frames import frame_of
-from pointmill.detection.evaluation import BoxEvaluation, FramePredictions, renamed
 from pointmill.detection.features import scan_of
+from pointmill.detection.metrics import BoxEvaluation, FramePredictions, renamed
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
 from pointmill.geometry.overlap import paired_iou
@@ -82,7 +82,7 @@ class BoxReportData:
 Classes = Mapping[str, list[str]]
 
 
-def box_findings(
+def box_report_data(
     evaluation: BoxEvaluation,
     predictions: Mapping[int, FramePredictions],
     dataset: Any,

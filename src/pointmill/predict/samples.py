@@ -15,7 +15,7 @@ from pointmill.outputs import Output
 from pointmill.predict.batch_report import Outcome, Report
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.saving import PICTURE_FORMATS, InputOrigin, Saveable, require_suffix
-from pointmill.predict.targets import Claims, PathLike, names_folder, plan_targets, reserving
+from pointmill.predict.targets import OutputGuard, PathLike, names_folder, plan_targets, reserving
 from pointmill.progress import Meter, collecting_warnings, log, meter
 
 
@@ -112,7 +112,7 @@ class SamplePredictor(Predictor):
             log.error("%s", outcome.error)
             bar.advance(1)
 
-        samples, claims, last = [], Claims(targets), time.monotonic()
+        samples, claims, last = [], OutputGuard(targets), time.monotonic()
         for number, (path, target) in enumerate(targets.items(), 1):
             try:
                 Output.claim(target, overwrite=overwrite)
@@ -135,7 +135,7 @@ class SamplePredictor(Predictor):
 
     def _samples(self, inputs: Any, accept: Callable[[Any, str], Any]) -> list[Sample]:
         items = self._expand(inputs)
-        claims = Claims(item for item in items if isinstance(item, Path))
+        claims = OutputGuard(item for item in items if isinstance(item, Path))
         origins = [
             InputOrigin(item if isinstance(item, Path) else None, number, claims)
             for number, item in enumerate(items, 1)

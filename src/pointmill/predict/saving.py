@@ -13,7 +13,7 @@ from PIL import Image
 
 from pointmill.errors import PointmillError
 from pointmill.outputs import Output
-from pointmill.predict.targets import Claims, PathLike, names_folder
+from pointmill.predict.targets import OutputGuard, PathLike, names_folder
 from pointmill.progress import log
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -27,7 +27,7 @@ class InputOrigin:
 
     path: Path | None  # None for one in memory
     number: int  # from 1
-    claims: Claims
+    claims: OutputGuard
 
     def __str__(self) -> str:
         return str(self.path or f"Input {self.number}")

@@ -35,7 +35,7 @@ def plan_targets(
     else:
         raise PointmillError(f"{path}: one file cannot take {len(inputs)} results. Name a folder.")
 
-    claims = Claims(inputs)
+    claims = OutputGuard(inputs)
     for source, target in targets.items():
         claims.claim(source, target)
     return targets
@@ -70,7 +70,7 @@ def reserving(out: PathLike, targets: Collection[Path]) -> Iterator[None]:
                         folder.rmdir()
 
 
-class Claims:
+class OutputGuard:
     """Keeps each result off the inputs, under any name or link, and off the other results."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:

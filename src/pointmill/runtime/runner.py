@@ -43,8 +43,8 @@ class Runner:
 
         # `compare` tries all the others. The rivals are those that `auto` may still move to.
         kind = self.session.device.kind
-        self._others = [c for c in candidates if c != self._default and kind in c.row.devices]
-        self._rivals = [c for c in self._others if c in untried and c.row.installed]
+        self._others = [c for c in candidates if c != self._default and kind in c.info.devices]
+        self._rivals = [c for c in self._others if c in untried and c.info.installed]
         self._job = 0.0
         self._seconds_per_byte: float | None = None  # on the default
         self._lock = threading.Lock()
@@ -125,7 +125,7 @@ class Runner:
             self.session.run(sample)
             self._seconds_per_byte = (time.perf_counter() - started) / size
         saved_seconds = saved_calls * size * self._seconds_per_byte
-        return saved_seconds > sum(rival.row.start_up for rival in self._rivals)
+        return saved_seconds > sum(rival.info.start_up for rival in self._rivals)
 
     def _choose_from_cache(self, job: float) -> bool:
         """Choose by earlier trials. False if there are none, or their winner does not open."""
@@ -155,7 +155,7 @@ class Runner:
 
     @cached_property
     def _timing_cache(self) -> TimingCache:
-        versions = [(c.name, c.row.version) for c in (self._default, *self._rivals)]
+        versions = [(c.name, c.info.version) for c in (self._default, *self._rivals)]
         setup = self._setup
         return TimingCache(
             self.artifact.digest, versions, self.device, setup.threads, setup.options

@@ -29,12 +29,12 @@ _CLUTTER = r"(?:Exception from|Check .* failed at|\(at) \S+:\d+[:)]|\[[\d:]+\] \
 class Candidate:
     """An engine, with the form of the model that it would take."""
 
-    row: EngineInfo
+    info: EngineInfo
     form: Form
 
     @property
     def name(self) -> str:
-        return self.row.name
+        return self.info.name
 
 
 def candidates_for(artifact: Artifact) -> list[Candidate]:
@@ -70,16 +70,16 @@ class Session:
         self.artifact = artifact
         self.form = form
         self._owner = artifact.name_of(form)
-        self.name, self.row, self._setup = candidate.name, candidate.row, setup
+        self.name, self.info, self._setup = candidate.name, candidate.info, setup
         self.threads = setup.options.get(self.name, {}).get("threads", setup.threads)
         try:
             if form.format in COMPILED_FORMATS:
                 require_trust(setup, "this is a compiled library, and opening it runs its code")
-            if not candidate.row.installed:
+            if not candidate.info.installed:
                 raise RefusalError(
                     f"{self.name} is not installed. Run: {install_command(self.name)}"
                 )
-            self._engine = candidate.row.open(form, replace(setup, threads=self.threads))
+            self._engine = candidate.info.open(form, replace(setup, threads=self.threads))
             self.inputs = _named(self._engine.inputs, "input")
             elastic = form.format in PADDLE_FORMATS  # Paddle's sizes are those of the export
             self._check = Checker(self.inputs, casts=form.format in TREE_FORMATS, elastic=elastic)
@@ -149,21 +149,21 @@ def open_first(
     """Open a model on the first installed engine that can run it, and give the reason."""
     suitable = _on_device(artifact, candidates, setup.device)
     failures: list[OpeningError] = []
-    for candidate in [c for c in suitable if c.row.installed] or suitable[:1]:
+    for candidate in [c for c in suitable if c.info.installed] or suitable[:1]:
         try:
             session = Session(artifact, candidate, setup)
         except OpeningError as failure:
             failures.append(failure)
             continue
         if not failures:
-            alone = sum(other.row.installed for other in suitable) == 1
+            alone = sum(other.info.installed for other in suitable) == 1
             reason = "no other installed engine takes this model" if alone else "it is the default"
         else:
             reason = " ".join(failure.cause for failure in failures).rstrip(".")
             log.info("Running on %s: %s.", candidate.name, reason)
         return candidate, session, reason
     causes = list(dict.fromkeys(failure.cause for failure in failures))
-    absent = [c.name for c in suitable[1:] if not c.row.installed]
+    absent = [c.name for c in suitable[1:] if not c.info.installed]
     causes += [f"{name} also takes this format: {install_command(name)}" for name in absent]
     raise ModelError(" ".join([str(failures[0]), *causes[1:]])) from failures[0].__cause__
 
@@ -172,12 +172,12 @@ def open_named(
     artifact: Artifact, candidates: list[Candidate], name: str, setup: Setup
 ) -> tuple[Candidate, Session]:
     """Open a model on the engine `name`, or raise an error that names those that would do."""
-    others = " or ".join(c.name for c in candidates if c.name != name and "cpu" in c.row.devices)
+    others = " or ".join(c.name for c in candidates if c.name != name and "cpu" in c.info.devices)
     candidate = next((c for c in candidates if c.name == name), None)
     if candidate is None:
         formats = " or ".join(form.format for form in artifact.forms)
         raise ModelError(f"{artifact.path}: {name} does not take {formats} models. Use {others}.")
-    if setup.device.kind not in ("auto", *candidate.row.devices):
+    if setup.device.kind not in ("auto", *candidate.info.devices):
         able = " or ".join(c.name for c in _on_device(artifact, candidates, setup.device))
         raise ModelError(f"{artifact.path}: {name} cannot run on {setup.device}. Use {able}.")
     try:
@@ -189,7 +189,7 @@ def open_named(
 
 def _on_device(artifact: Artifact, candidates: list[Candidate], device: Device) -> list[Candidate]:
     kind = "cpu" if device.kind == "auto" else device.kind
-    if suitable := [candidate for candidate in candidates if kind in candidate.row.devices]:
+    if suitable := [candidate for candidate in candidates if kind in candidate.info.devices]:
         return suitable
     raise ModelError(
         f"{artifact.path}: no engine runs {artifact.forms[0].format} models on {device}. "

@@ -53,7 +53,7 @@ def try_engines(
     norm = bundle.manifest.probe_norm if bundle else "max"
     device = str(default.device)
     sessions = {default.name: default}
-    trials = [Trial(default.name, default.row.version, device, default.start_up, difference=0.0)]
+    trials = [Trial(default.name, default.info.version, device, default.start_up, difference=0.0)]
     for rival in rivals:
         started = time.perf_counter()
         try:
@@ -61,9 +61,9 @@ def try_engines(
             error = difference(session.run(sample), expected, norm)
         except PointmillError as failure:
             cause = failure.cause if isinstance(failure, OpeningError) else str(failure)
-            trials.append(Trial(rival.name, rival.row.version, fault=cause))
+            trials.append(Trial(rival.name, rival.info.version, fault=cause))
             continue
-        trial = Trial(rival.name, rival.row.version, device, time.perf_counter() - started)
+        trial = Trial(rival.name, rival.info.version, device, time.perf_counter() - started)
         if math.isfinite(error):
             trial = replace(trial, difference=error)
         if error > tolerance:

@@ -43,7 +43,7 @@ class Classifier(TiledInference):
         self.check(source)
         dry_run = TiledInference(self.spec, record, self.options)
         with dry_run.classify(source, (), lambda _: None) as classification:
-            next(classification.answers, None)
+            next(classification.predictions, None)
         if not largest[0]:
             raise PointmillError(f"{source.name}: it has no points to classify. Give another file.")
         return largest[0]

@@ -26,8 +26,8 @@ from pointmill.formats.table import result_name
 from pointmill.progress import log, meter
 from pointmill.segmentation.batch.job import FileReport, list_changes
 from pointmill.segmentation.batch.receipts import classes_behind
-from pointmill.segmentation.confusion import count_pairs
 from pointmill.segmentation.datasets.semantic_kitti import CLASSES as SEMANTIC_KITTI
+from pointmill.segmentation.metrics import count_pairs
 from pointmill.segmentation.terrain_error import TerrainComparison
 
 

@@ -3,9 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -30,48 +28,15 @@ from pointmill.segmentation.comparison import (
     holds_results,
     open_classified,
 )
-from pointmill.segmentation.confusion import Scores
 from pointmill.segmentation.datasets.splits import evaluation_files
 from pointmill.segmentation.inference import Options
 from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.metrics import Evaluation, Scores
 from pointmill.segmentation.report import PointReportData
 from pointmill.segmentation.spec import SegmentationSpec
-from pointmill.segmentation.terrain_error import TerrainError
 from pointmill.segmentation.worst_tiles import classify_again, codes_in, tile_of, worst_first
 from pointmill.threads import allowed_cores
 from pointmill.visualization.report import MOST_PICTURED, Page
-
-
-@dataclass(frozen=True)
-class Evaluation(Scores):
-    """Scores pooled over the points of all files, with those of each file beside them."""
-
-    files: dict[Path, Scores]
-    failed: dict[Path, str]
-    terrains: dict[Path, TerrainError] = field(default_factory=dict)
-    warnings: dict[Path, Sequence[str]] = field(default_factory=dict)
-
-    @property
-    def terrain(self) -> TerrainError | None:
-        """The mean over the files that have ground."""
-        return TerrainError.mean(self.terrains.values())
-
-    def to_dict(self) -> dict[str, Any]:
-        files = {
-            str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
-            | {
-                "terrain": _plain(self.terrains.get(path)),
-                "warnings": list(self.warnings.get(path, ())),
-            }
-            for path, scores in self.files.items()
-        }
-        failed = {str(path): error for path, error in self.failed.items()}
-        terrain = _plain(self.terrain)
-        return {**super().to_dict(), "terrain": terrain, "files": files, "failed": failed}
-
-
-def _plain(error: TerrainError | None) -> dict[str, float] | None:
-    return asdict(error) if error else None
 
 
 def evaluate_points(

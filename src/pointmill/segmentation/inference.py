@@ -22,8 +22,12 @@ from pointmill.segmentation.assumptions import unfamiliar, vetted
 from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
-from pointmill.segmentation.postprocessing import AddedFields, decode_chunk, gather_scores
-from pointmill.segmentation.postprocessing import ChunkPrediction as ChunkPrediction
+from pointmill.segmentation.postprocessing import (
+    AddedFields,
+    ChunkPrediction,
+    decode_chunk,
+    gather_scores,
+)
 from pointmill.segmentation.spec import SegmentationSpec, spec_for
 from pointmill.segmentation.terrain_error import TerrainComparison, TerrainError
 from pointmill.segmentation.tiling import Halo, TiledCloud, fields_to_read
@@ -58,7 +62,7 @@ class Options:
 class Classification:
     """A cloud whose classification is under way, with the writer of its classified copy."""
 
-    answers: Iterator[ChunkPrediction]  # each comes as soon as its tiles are done
+    predictions: Iterator[ChunkPrediction]  # each comes as soon as its tiles are done
     write: Writer
     terrain_error: Callable[[], TerrainError | None]  # once every chunk has been taken
 
@@ -159,7 +163,7 @@ class TiledInference:
     def scores(self, source: Source) -> np.ndarray:
         """The class probabilities of every point of a cloud that has no neighbours."""
         with self.classify(source, (), lambda _: None, scores=True) as classification:
-            return gather_scores(classification.answers, source.count, len(self.spec.classes))
+            return gather_scores(classification.predictions, source.count, len(self.spec.classes))
 
     def _tile_size_for(self, source: Source, spec: SegmentationSpec) -> float:
         """The side of a tile in metres, which is smaller for a dense cloud.
@@ -248,7 +252,7 @@ def run_and_write(
     with classifying as classification:
 
         def updates() -> Iterator[Update]:
-            for prediction in classification.answers:
+            for prediction in classification.predictions:
                 on_chunk(prediction)
                 yield prediction.update()
 

@@ -9,8 +9,8 @@ from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.formats.protocol import Update
 from pointmill.formats.source import Source
 from pointmill.segmentation import heights
-from pointmill.segmentation.confusion import count_pairs
 from pointmill.segmentation.keeping import KeptCodes
+from pointmill.segmentation.metrics import count_pairs
 from pointmill.segmentation.tiling import Chunk, TiledCloud
 from pointmill.spill import Spill
 

@@ -16,10 +16,10 @@ from pointmill.formats.source import Hints, Source, tell_assumptions
 from pointmill.predict.arrays import cloud_of
 from pointmill.predict.predictor import Predictor
 from pointmill.predict.saving import InputOrigin
-from pointmill.predict.targets import Claims, PathLike
+from pointmill.predict.targets import OutputGuard, PathLike
 from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation.batch.halos import HaloCache
-from pointmill.segmentation.batch.neighbours import find_places
+from pointmill.segmentation.batch.neighbours import find_neighbours
 from pointmill.segmentation.batch.report import BatchReport
 from pointmill.segmentation.batch.run import run_batch
 from pointmill.segmentation.classifier import Classifier
@@ -85,9 +85,9 @@ class SegmentationPredictor(Predictor):
         files = {item: open_cloud(item, hints) for item in items if isinstance(item, Path)}
         for file in files.values():
             classifier.check(file)
-        batch_files = find_places(list(files.values()), classifier.spec, classifier.threads)
+        batch_files = find_neighbours(list(files.values()), classifier.spec, classifier.threads)
         tell_assumptions(item for file in files.values() for item in file.assumptions())
-        halo_cache, claims = HaloCache(classifier, batch_files, files), Claims(files)
+        halo_cache, claims = HaloCache(classifier, batch_files, files), OutputGuard(files)
         results, points = [], 0
         for number, item in enumerate(items, 1):
             path = item if isinstance(item, Path) else None
@@ -96,7 +96,7 @@ class SegmentationPredictor(Predictor):
             origin, points = InputOrigin(path, number, claims), points + source.count
             lines = batch_files[path].lines if path else []
             results.append(
-                Result(classifier, source, origin, partial(halo_cache.loans, path), lines)
+                Result(classifier, source, origin, partial(halo_cache.halos_for, path), lines)
             )
         classifier.expect(points)
         results.reverse()

@@ -11,7 +11,7 @@ from PIL import Image
 from pointmill.cloud import PointCloud, finite_points, joined, thinned
 from pointmill.config.classes import IGNORED, code_name
 from pointmill.progress import meter
-from pointmill.segmentation.confusion import Scores
+from pointmill.segmentation.metrics import Scores
 from pointmill.segmentation.terrain_error import TerrainError
 from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, Colour, palette
 from pointmill.visualization.section import Cut, side_view
@@ -99,7 +99,7 @@ class PointReportData:
 
     def _colourings(self, cloud: PointCloud) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
         """The colour of each point and which points must not be hidden, for each picture."""
-        true, predicted = cloud.fields["true"], cloud.fields["found"]
+        true, predicted = cloud.fields["true"], cloud.fields["predicted"]
         by_class = np.array([*self.colours.values(), UNSCORED], np.uint8)  # IGNORED is the last
         verdicts = np.array([RIGHT, WRONG, UNSCORED], np.uint8)
         errors = verdicts[np.where(true == IGNORED, IGNORED, true != predicted)]
@@ -112,4 +112,4 @@ class PointReportData:
 
 def wrong_points(cloud: PointCloud) -> np.ndarray:
     true = cloud.fields["true"]
-    return np.asarray((true != IGNORED) & (true != cloud.fields["found"]))
+    return np.asarray((true != IGNORED) & (true != cloud.fields["predicted"]))

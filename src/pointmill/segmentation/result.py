@@ -60,7 +60,7 @@ class Result(Saveable):
     def scores(self) -> np.ndarray:
         """N x classes float32 probabilities. Rows are 0 for kept and NaN points."""
         with self._classify(scores=True) as classification:
-            return gather_scores(classification.answers, self._source.count, len(self.classes))
+            return gather_scores(classification.predictions, self._source.count, len(self.classes))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the input with its new classes, in bounded memory, and return the file written.
@@ -133,5 +133,5 @@ class Result(Saveable):
                 source, self._halos(bar.advance), bar.advance, lines=self._lines, scores=scores
             ) as classification,
         ):
-            yield replace(classification, answers=recording(classification.answers))
+            yield replace(classification, predictions=recording(classification.predictions))
         self._labels = labels

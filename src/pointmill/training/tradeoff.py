@@ -29,7 +29,7 @@ def record_tradeoff(original: Path, quantized: Path) -> None:
     setup = Setup(Device("cpu"), allowed_cores())
     seconds = {}
     for pair in zip(*map(candidates_for, artifacts), strict=True):
-        if pair[0].row.installed and "cpu" in pair[0].row.devices:
+        if pair[0].info.installed and "cpu" in pair[0].info.devices:
             try:
                 sessions = [Session(a, c, setup) for a, c in zip(artifacts, pair, strict=True)]
             except ModelError as error:

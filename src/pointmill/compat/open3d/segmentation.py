@@ -19,19 +19,15 @@ from pointmill.formats.source import Hints, Source
 from pointmill.formats.table import result_name
 from pointmill.networks.network import TaskNetwork
 from pointmill.outputs import Output
-from pointmill.predict.targets import Claims
+from pointmill.predict.targets import OutputGuard
 from pointmill.progress import log, meter
-from pointmill.segmentation.batch.halos import HaloCache, find_places
+from pointmill.segmentation.batch.halos import HaloCache
 from pointmill.segmentation.batch.job import FileReport, Job, run_job
-from pointmill.segmentation.confusion import Scores
-from pointmill.segmentation.evaluate import Evaluation
-from pointmill.segmentation.inference import (
-    ChunkPrediction,
-    Classification,
-    Options,
-    TiledInference,
-)
+from pointmill.segmentation.batch.neighbours import find_neighbours
+from pointmill.segmentation.inference import Classification, Options, TiledInference
 from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.metrics import Evaluation, Scores
+from pointmill.segmentation.postprocessing import ChunkPrediction
 from pointmill.segmentation.train.cache import prepare
 from pointmill.segmentation.train.prefetch import sample_of
 from pointmill.training.distributed import DistributedContext
@@ -53,7 +49,11 @@ class StripInference(TiledInference):
                 yield replace(prediction, classified=prediction.classified[east])
 
         with super().classify(source, *args, **options) as whole:
-            yield whole if self.west is None else replace(whole, answers=narrowed(whole.answers))
+            yield (
+                whole
+                if self.west is None
+                else replace(whole, predictions=narrowed(whole.predictions))
+            )
 
 
 @contextmanager
@@ -133,7 +133,7 @@ def _reports(
     parts = [] if in_memory else [sample_of(dataset, i, entry.hints) for i in range(len(dataset))]
     files = [part.file for part in parts]
     targets = out and _targets(files, len(dataset), out, overwrite)
-    places = find_places(files, inference.spec)
+    places = find_neighbours(files, inference.spec)
     mine = range(dist.ranks.shard, len(dataset), dist.ranks.size)
     with (
         closing(HaloCache(inference, places, [files[i].path for i in mine if files])) as halo_cache,
@@ -148,8 +148,8 @@ def _reports(
                     part, inference.spec, skip, inference.pool, threads, lambda _: None
                 )
                 inference.west = prepared.west
-            place = places.get(file.path) or find_places([file], inference.spec)[file.path]
-            halos = halo_cache.loans(None if in_memory else file.path, lambda _: None)
+            place = places.get(file.path) or find_neighbours([file], inference.spec)[file.path]
+            halos = halo_cache.halos_for(None if in_memory else file.path, lambda _: None)
             job = Job(place, targets[index] if targets else None)
             yield run_job(inference, job, halos, lambda _: None)
             bar.advance(1)
@@ -160,7 +160,7 @@ def _targets(files: Sequence[Source], count: int, out: Path, overwrite: bool) ->
     """Claim the outputs before any work. With no `files`, clouds in memory are numbered."""
     if not files:
         return [Output.claim(out / f"{n:06}.ply", overwrite=overwrite) for n in range(count)]
-    claims, targets = Claims(file.path for file in files), []
+    claims, targets = OutputGuard(file.path for file in files), []
     for file in files:
         claims.claim(file.path, path := out / result_name(file.path))
         targets.append(Output.claim(path, overwrite=overwrite, source=file.path, folder=out))

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pointmill.boxes import Boxes
-from pointmill.detection.evaluation import BoxEvaluation
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
-from pointmill.detection.report import box_findings
+from pointmill.detection.metrics import BoxEvaluation
+from pointmill.detection.report import box_report_data
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.detection.train.detectors import PillarDetector
 from pointmill.detection.train.proposals import Proposals, false_positives
@@ -85,7 +85,7 @@ class DetectionModule(TaskModule):
         wrapper: Any = self._val[0].dataset
         least = spec.network.score_threshold
         report_data = partial(
-            box_findings, sets[0], predictions[0], wrapper.dataset, spec.classes, least
+            box_report_data, sets[0], predictions[0], wrapper.dataset, spec.classes, least
         )
         return Validation(score, summary, scalars, metrics, report_data)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from pointmill.boxes import Boxes, edges
 from pointmill.detection.birds_eye import birds_eye
-from pointmill.detection.evaluation import FramePredictions
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
+from pointmill.detection.metrics import FramePredictions
 from pointmill.detection.spec import DetectionSpec
 from pointmill.networks.network import TaskNetwork
 from pointmill.threads import map_ahead

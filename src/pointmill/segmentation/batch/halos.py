@@ -18,7 +18,6 @@ from pointmill.geometry.raster import BLOCK, Blocks, Raster, rasterize
 from pointmill.geometry.rectangles import within
 from pointmill.segmentation.assumptions import vetted
 from pointmill.segmentation.batch.neighbours import BatchFile
-from pointmill.segmentation.batch.neighbours import find_places as find_places
 from pointmill.segmentation.inference import Advance, TiledInference
 from pointmill.segmentation.tiling import Halo, fields_to_read, pack
 from pointmill.spill import SCRATCH_REMEDY
@@ -85,7 +84,7 @@ class HaloCache:
             self._folder = Path(tempfile.mkdtemp(prefix="pointmill-"))
         self.close = weakref.finalize(self, _remove, self._folder)
 
-    def loans(self, recipient: Path | None, advance: Advance) -> Iterator[Halo]:
+    def halos_for(self, recipient: Path | None, advance: Advance) -> Iterator[Halo]:
         """The halos of one file, from each of its neighbours."""
         if recipient is None:  # a cloud in memory
             return

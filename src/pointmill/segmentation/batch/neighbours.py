@@ -44,7 +44,7 @@ class BatchFile:
         return self.file.path
 
 
-def find_places(
+def find_neighbours(
     files: Sequence[Source], spec: SegmentationSpec, threads: int = 1
 ) -> dict[Path, BatchFile]:
     """Find each file's neighbours and overlapping flight lines, by the bounds in the headers.

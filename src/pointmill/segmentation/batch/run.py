@@ -17,7 +17,7 @@ from pointmill.outputs import Output
 from pointmill.predict.targets import PathLike, folder_of, names_folder, plan_targets, reserving
 from pointmill.progress import collecting_warnings, log, meter
 from pointmill.segmentation.batch.job import FileReport, Job
-from pointmill.segmentation.batch.neighbours import BatchFile, find_places
+from pointmill.segmentation.batch.neighbours import BatchFile, find_neighbours
 from pointmill.segmentation.batch.receipts import Receipt
 from pointmill.segmentation.batch.report import BatchReport
 from pointmill.segmentation.batch.threads import run_on_threads
@@ -44,7 +44,7 @@ def run_batch(
         batch = _Batch(classifier, paths, out)
         with nullcontext() if out is None else reserving(out, batch.targets.values()):
             files = batch.open_files()
-            batch_files = find_places(files, classifier.spec, classifier.threads)
+            batch_files = find_neighbours(files, classifier.spec, classifier.threads)
             jobs = batch.plan_jobs(batch_files, overwrite)
             with closing(_run_jobs(classifier, jobs, batch_files, scheduler)) as finished:
                 for report in finished:

@@ -38,7 +38,7 @@ def run_on_threads(
             counted.append(points)
             bar.advance(points)
 
-        report = run_job(classifier, job, halo_cache.loans(job.input.path, advance), advance)
+        report = run_job(classifier, job, halo_cache.halos_for(job.input.path, advance), advance)
         bar.skip(job.input.file.count - sum(counted))
         return report
 

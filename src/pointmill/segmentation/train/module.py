@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import IGNORED
 from pointmill.segmentation.config import SegmentationExperiment
-from pointmill.segmentation.confusion import Scores, count_pairs
+from pointmill.segmentation.metrics import Scores, count_pairs
 from pointmill.segmentation.report import PointReportData, Tile, wrong_points
 from pointmill.segmentation.train.layers import Segmenter
 from pointmill.segmentation.train.losses import disagreement, segmentation_loss
@@ -109,14 +109,14 @@ class SegmentationModule(TaskModule):
         targets = batch["targets"].numpy()
         true = np.where(targets.sum(axis=1) == 1, targets.argmax(axis=1), IGNORED)
         predicted = logits[: len(true)].argmax(dim=1).cpu().numpy()
-        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "found": predicted})
+        cloud = PointCloud(batch["xyz"].numpy(), {"true": true, "predicted": predicted})
         ends = pairwise(np.cumsum([0, *batch["sizes"]]))
         for name, (start, stop) in zip(batch.get("names", repeat("Sample")), ends, strict=False):
             own = cloud[start:stop]
             yield _Window(name, own, int(wrong_points(own).sum()))
 
     def _pairs(self, window: _Window) -> np.ndarray:
-        true, predicted = window.cloud.fields["true"], window.cloud.fields["found"]
+        true, predicted = window.cloud.fields["true"], window.cloud.fields["predicted"]
         written, scored = self._classes.written, true != IGNORED
         return count_pairs(written[true[scored]], written[predicted[scored]])
 
@@ -132,7 +132,7 @@ class SegmentationModule(TaskModule):
     ) -> None:
         if logger.wants(stage, number):
             by_class = np.array([*palette(self._classes), UNSCORED], np.uint8)
-            for kind, field in (("truth", "true"), ("prediction", "found")):
+            for kind, field in (("truth", "true"), ("prediction", "predicted")):
                 colours = by_class[window.cloud.fields[field]]
                 logger.cloud(f"{stage}/{number}/{kind}", window.cloud.xyz, colours, step)
 

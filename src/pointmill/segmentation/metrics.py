@@ -1,11 +1,14 @@
-"""Segmentation scores, from counts of reference and predicted codes."""
+"""Segmentation metrics: IoU and other scores, from counts of reference and predicted codes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pointmill.config.classes import IGNORED, Classes
+from pointmill.segmentation.terrain_error import TerrainError
 
 
 def count_pairs(reference: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -77,3 +80,35 @@ class Scores:
     def _hits_over(self, totals: np.ndarray) -> dict[str, float | None]:
         columns = zip(self.classes.names, np.diag(self.confusion), totals, strict=True)
         return {name: float(100 * hits / total) if total else None for name, hits, total in columns}
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    """Scores pooled over the points of all files, with those of each file beside them."""
+
+    files: dict[Path, Scores]
+    failed: dict[Path, str]
+    terrains: dict[Path, TerrainError] = field(default_factory=dict)
+    warnings: dict[Path, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def terrain(self) -> TerrainError | None:
+        """The mean over the files that have ground."""
+        return TerrainError.mean(self.terrains.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        files = {
+            str(path): {"miou": scores.miou, "iou": scores.iou, "points": scores.points}
+            | {
+                "terrain": _plain(self.terrains.get(path)),
+                "warnings": list(self.warnings.get(path, ())),
+            }
+            for path, scores in self.files.items()
+        }
+        failed = {str(path): error for path, error in self.failed.items()}
+        terrain = _plain(self.terrain)
+        return {**super().to_dict(), "terrain": terrain, "files": files, "failed": failed}
+
+
+def _plain(error: TerrainError | None) -> dict[str, float] | None:
+    return asdict(error) if error else None

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pointmill.config.classes import Classes
-from pointmill.segmentation.confusion import Scores, count_pairs
+from pointmill.segmentation.metrics import Scores, count_pairs
 
 
 def test_scores_worked_by_hand():
