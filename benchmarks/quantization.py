@@ -20,7 +20,7 @@ from benchmarks.measure import (
     tool,
 )
 from benchmarks.speed import VILLAGE, make_mosaic
-from pointmill.runtime.processor import integer_instructions
+from pointmill.runtime.trials import integer_instructions
 
 _MODES = {"ptq": ["--mode", "ptq"], "qat": ["--mode", "qat", "--time", "2m"]}
 _ENGINES = ("onnxruntime", "openvino")

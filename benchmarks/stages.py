@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.measure import print_header, print_row
 from pointmill.formats import open_cloud
+from pointmill.outputs import Output
 from pointmill.runtime.artifact import Artifact
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.inference import Options
@@ -46,12 +47,16 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
         cProfile.Profile() as profile,
         classifier.classify(file, [], lambda _: None) as result,
     ):
-        result.write(Path(folder, path.name), (chunk.update() for chunk in result.predictions))
+        result.write(
+            Output.claim(Path(folder, path.name)), (chunk.update() for chunk in result.predictions)
+        )
     stats = pstats.Stats(profile)
     spent = {(Path(source).name, name): row[3] for (source, _, name), row in stats.stats.items()}
     seconds = {
         name: spent[own] - sum(map(spent.get, less)) for name, (own, *less) in _STAGES.items()
     }
+    # The first chunk is decoded ahead of `load`, for the check of units and axes.
+    seconds["Sort into tiles and raster"] += spent["assumptions.py", "vetted"]
     seconds["Other"] = stats.total_tt - sum(seconds.values())
     return {name: 1e9 * value / file.count for name, value in seconds.items()}
 

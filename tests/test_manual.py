@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.training import export
 from tests.workspace import STORED, furnish
@@ -49,7 +49,7 @@ def hurried(monkeypatch):
         else:
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 
-    monkeypatch.setattr("pointmill.training.budget.Budget.fraction_after", lambda *_: 1.0)
+    monkeypatch.setattr("pointmill.training.trainer.Budget.fraction_after", lambda *_: 1.0)
     monkeypatch.setattr(export, "write_bundle", write_bundle)
     monkeypatch.setattr("pointmill.api.quantize.record_tradeoff", lambda *_: None)
     monkeypatch.setattr("pointmill.viewer.window.Window.wait", lambda _: None)

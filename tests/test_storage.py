@@ -5,7 +5,7 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.spill import Spill
-from pointmill.storage import atomic_file, atomic_folder, require_space, stamp
+from pointmill.storage import atomic_file, atomic_folder, file_stamp, require_space
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -44,8 +44,8 @@ def test_lack_of_space_is_found_before_the_folder_exists(tmp_path):
 
 def test_a_stamp_notices_new_content_of_the_same_size_and_date(tmp_path):
     (path := tmp_path / "a").write_bytes(b"one")
-    before, status = stamp(path), path.stat()
+    before, status = file_stamp(path), path.stat()
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         path.write_bytes(b"two")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert stamp(path) != before
+    assert file_stamp(path) != before

@@ -57,7 +57,7 @@ class Boxes:
 
 def corners(values: np.ndarray) -> np.ndarray:
     """The M x 8 x 3 corners: the base, anticlockwise from the front left, then the top."""
-    return turned(values[:, None, 3:6] * _SIGNS / 2, values[:, 6:]) + values[:, None, :3]
+    return rotate_z(values[:, None, 3:6] * _SIGNS / 2, values[:, 6:]) + values[:, None, :3]
 
 
 def edges(values: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ def edges(values: np.ndarray) -> np.ndarray:
     return corners(values)[:, np.array(_EDGES)]
 
 
-def turned(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
+def rotate_z(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
     """A copy of the points, rotated by `angle` about the z axis."""
     result, cos, sin = points.copy(), np.cos(angle), np.sin(angle)
     result[..., 0] = points[..., 0] * cos - points[..., 1] * sin
@@ -73,6 +73,6 @@ def turned(points: np.ndarray, angle: np.ndarray | float) -> np.ndarray:
     return result
 
 
-def wrapped(angle: np.ndarray, period: float = 2 * np.pi) -> np.ndarray:
+def wrap_angle(angle: np.ndarray, period: float = 2 * np.pi) -> np.ndarray:
     """The angle, wrapped to within half a period of zero."""
     return np.asarray((angle + period / 2) % period - period / 2)

@@ -57,7 +57,7 @@ class PointCloud:
         return f"PointCloud({len(self):,} points, fields: {', '.join(self.fields) or 'none'})"
 
 
-def numbers(cloud: PointCloud, name: str) -> np.ndarray:
+def scalar_field(cloud: PointCloud, name: str) -> np.ndarray:
     """A field as a flat array. It must hold one number per point."""
     values = cloud.fields[name]
     if values.size != len(cloud) or values.dtype.kind not in "biuf":
@@ -69,7 +69,7 @@ def class_codes(cloud: PointCloud, name: str = "classification") -> np.ndarray:
     """A field as uint8 codes; zeros if the cloud lacks it."""
     if name not in cloud.fields:
         return np.zeros(len(cloud), np.uint8)
-    if (values := numbers(cloud, name)).dtype == np.uint8:
+    if (values := scalar_field(cloud, name)).dtype == np.uint8:
         return values
     with np.errstate(invalid="ignore"):
         values = np.where(values >= 0, values, np.uint8(NO_LABEL))
@@ -82,14 +82,14 @@ def class_codes(cloud: PointCloud, name: str = "classification") -> np.ndarray:
     return codes
 
 
-def joined(chunks: Iterable[PointCloud]) -> PointCloud:
+def concatenate_clouds(chunks: Iterable[PointCloud]) -> PointCloud:
     """The concatenation of one or more clouds that have the same fields."""
     parts = list(chunks)
     fields = {name: np.concatenate([p.fields[name] for p in parts]) for name in parts[0].fields}
     return PointCloud(np.concatenate([part.xyz for part in parts]), fields, parts[0].crs)
 
 
-def thinned(chunks: Iterable[PointCloud], fraction: float) -> Iterator[PointCloud]:
+def subsample(chunks: Iterable[PointCloud], fraction: float) -> Iterator[PointCloud]:
     """Subsample a stream of chunks to a fraction of its points, chosen by their indices alone.
 
     Steps of the golden ratio spread them evenly, where a stride would beat with the scan lines.

@@ -55,7 +55,7 @@ class Registry:
         return name in self.names()
 
     @contextmanager
-    def lending(self, name: str, factory: Factory) -> Iterator[None]:
+    def temporarily(self, name: str, factory: Factory) -> Iterator[None]:
         """Register `factory` under `name` for the length of the block only."""
         before = self._registered
         self._registered = {**before, name: factory}

@@ -1,5 +1,6 @@
 """Writing to disk safely: atomic files and folders, locks, and checks of free space."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -87,7 +88,7 @@ def remove_drafts(*paths: Path) -> None:
 
 
 @contextmanager
-def exclusive(lock: Path, refusal: str) -> Iterator[None]:
+def file_lock(lock: Path, refusal: str) -> Iterator[None]:
     """Hold the file `lock` for the block, or raise `refusal` at once if another holds it.
 
     The system lets go when the holder dies, so a kill leaves no stale lock.
@@ -123,7 +124,13 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def stamp(path: Path) -> str:
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file."""
+    with reading_path(path), path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def file_stamp(path: Path) -> str:
     """A fingerprint that changes when the file is edited or replaced, even with its old date."""
     with reading_path(path):
         status = path.stat()

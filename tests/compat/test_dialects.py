@@ -4,7 +4,7 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.compat.dialects import read_request
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 
 DATASETS = ["Folder", "SemanticKITTI"]
 

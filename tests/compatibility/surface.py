@@ -26,9 +26,9 @@ RETURNED = {
     "pointmill.training.run_folder:Run": "folder model_dir report metrics",
     "pointmill.segmentation.predictor:SegmentationPredictor": "load predict_files",
     "pointmill.detection.predictor:DetectionPredictor": "load results",
-    "pointmill.compat.paddlex.images.predictor:ImagePredictor": "load results",
+    "pointmill.compat.paddlex.images:ImagePredictor": "load results",
     "pointmill.compat.paddlex.series.predictor:ForecastPredictor": "load results",
-    "pointmill.segmentation.result:Result": "labels scores save print to_dict save_to_json "
+    "pointmill.segmentation.predictor:Result": "labels scores save print to_dict save_to_json "
     "save_to_csv save_to_img",
     "pointmill.detection.result:DetectionResult": "save save_to_kitti",
     "pointmill.predict.batch_report:Report": "files failed to_dict",

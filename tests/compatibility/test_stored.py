@@ -6,7 +6,7 @@ import torch
 import yaml
 
 import pointmill
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.config.tree import leaves
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.weights import load_network

@@ -6,7 +6,7 @@ from pointmill import PointmillError, Predictor
 from pointmill.compat import PP3DConfig
 from pointmill.compat.dialects import read_request
 from pointmill.config.documents import parse_overrides, to_yaml
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.config.tree import Tree
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.optim import lr_scheduler as theirs
 
-from pointmill.config.schedules import Moment
+from pointmill.config.schedules import RunPosition
 from pointmill.config.training import Training
 
 STEPS = 100
@@ -14,7 +14,8 @@ STEPS = 100
 def follow(settings, what="rate"):
     training = Training.model_validate(settings)
     return [
-        getattr(training, what)(Moment(step, step / STEPS, step // 10)) for step in range(STEPS)
+        getattr(training, what)(RunPosition(step, step / STEPS, step // 10))
+        for step in range(STEPS)
     ]
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from pointmill import PointmillError
 from pointmill.config.classes import Classes, parse_classes
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 
 
 @pytest.mark.parametrize("typed", [["veg=5,3,4"], [" veg = 5, 3; 4,"], ["veg=5", "veg=3 4"]])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from pointmill import PointmillError
-from pointmill.boxes import wrapped
+from pointmill.boxes import wrap_angle
 from pointmill.datasets.entries import dataset_at
 from pointmill.detection.datasets.box_folder import BoxFolder
 from pointmill.detection.datasets.kitti import KITTI
@@ -48,7 +48,7 @@ def test_kittis_boxes_hold_their_points_and_go_back_to_their_labels(kitti):
     assert_allclose(back.rows[:, 7:14], true[:, 7:14], atol=1e-3)
     cars = (true[:, 0] == 0) & (back.names == "Car")
     assert_allclose(back.outlines[cars], true[cars, 3:7], atol=3)
-    assert_allclose(wrapped(back.rows[cars, 2] - true[cars, 2]), 0, atol=0.05)
+    assert_allclose(wrap_angle(back.rows[cars, 2] - true[cars, 2]), 0, atol=0.05)
 
 
 def test_a_full_scan_is_cut_to_the_image(few_kitti):
@@ -86,7 +86,7 @@ def test_nuscenes_boxes_are_the_expected_ones(shared):
     expected = json.loads((root / "expected_boxes_lidar_frame.json").read_text())
     values = np.array([box["xyz_lwh_yaw_lidar"] for box in expected])
     assert_allclose(frame.boxes.values[:, :6], values[:, :6], atol=1e-3)
-    assert_allclose(wrapped(frame.boxes.values[:, 6] - values[:, 6]), 0, atol=1e-3)
+    assert_allclose(wrap_angle(frame.boxes.values[:, 6] - values[:, 6]), 0, atol=1e-3)
     xyz = frame.cloud().xyz
     counts = [(box_of_points(xyz, box[None]) == 0).sum() for box in frame.boxes.values]
     assert_allclose(counts, [box["points_counted"] for box in expected], atol=1)

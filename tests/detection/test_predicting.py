@@ -11,7 +11,7 @@ from pointmill import PointmillError
 from pointmill.boxes import Boxes
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import read_boxes
-from pointmill.geometry.overlap import footprint_iou
+from pointmill.geometry.overlap import bev_iou
 from pointmill.pipelines import ObjectDetection
 from tests.processes import python
 
@@ -74,7 +74,7 @@ def test_any_format_scale_and_stray_gives_the_same_boxes(finder, scan, points, t
     )
     for given in (np.vstack([points[::-1], strays]), tmp_path / "a.laz", points[:, :3]):
         found = values(next(finder(given, score_threshold=0.2)).boxes)
-        assert (footprint_iou(values(boxes), found).max(axis=1) > 0.6).all()
+        assert (bev_iou(values(boxes), found).max(axis=1) > 0.6).all()
 
 
 def test_results_save_in_every_form(finder, scan, tmp_path):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from pointmill.boxes import wrapped
+from pointmill.boxes import wrap_angle
 from pointmill.detection.config import NO_BOX_AUGMENTATION
 from pointmill.detection.inference import CODINGS
 from pointmill.detection.roi import corrected, corrections_to
-from pointmill.geometry.overlap import footprint_iou
+from pointmill.geometry.overlap import bev_iou
 from pointmill.loaders import build_dataloader, get_dataset
 
 
@@ -27,10 +27,10 @@ def test_targets_decode_to_their_boxes(drives, name):
     values, classes = coding.decode(
         codes.reshape(-1, coding.boxes * coding.width)[cells], cells, slots, grid
     )
-    nearest = footprint_iou(values, scene.values).argmax(axis=1)
+    nearest = bev_iou(values, scene.values).argmax(axis=1)
     wanted = np.flatnonzero((scene.classes >= 0) & (grid.cells_of(scene.values) >= 0))
     assert set(nearest) == set(wanted) != set()
-    assert_allclose(wrapped(values - scene.values[nearest]), 0, atol=1e-6)
+    assert_allclose(wrap_angle(values - scene.values[nearest]), 0, atol=1e-6)
     assert (classes == scene.classes[nearest]).all()
 
 
@@ -38,7 +38,7 @@ def test_corrections_lead_to_the_true_box(drives):
     rough, true = (wrapper(drives)[1]["proposals"][1][key] for key in ("rough", "true"))
     assert np.abs(rough - true).max() > 0.1
     assert_allclose(
-        wrapped(corrected(rough, corrections_to(true, rough)) - true, np.pi), 0, atol=1e-9
+        wrap_angle(corrected(rough, corrections_to(true, rough)) - true, np.pi), 0, atol=1e-9
     )
 
 
@@ -51,7 +51,7 @@ def test_pasted_objects_keep_their_points_and_touch_nothing(drives, scatter):
     )
     for before, after in zip(plain, pasted, strict=True):
         assert len(after.values) > len(before.values) + 3
-        assert np.count_nonzero(footprint_iou(after.values, after.values)) == len(after.values)
+        assert np.count_nonzero(bev_iou(after.values, after.values)) == len(after.values)
         assert np.median(after.counts[len(before.values) :]) > 15
         bases = after.values[:, 2] - after.values[:, 5] / 2
         assert np.ptp(bases) < 0.6

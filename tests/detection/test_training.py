@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import pointmill
 from pointmill import PointmillError
 from pointmill.compat.dialects import read_request
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.pipelines import ObjectDetection

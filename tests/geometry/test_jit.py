@@ -9,7 +9,7 @@ import pytest
 from numba.core import event
 
 from pointmill import cache as private
-from pointmill.geometry import kernel_cache
+from pointmill.geometry import jit
 from pointmill.geometry.jit import kernel
 from pointmill.threads import map_ahead
 
@@ -28,10 +28,10 @@ def is_compiled_anew():
 def places(tmp_path, monkeypatch):
     """Stand-ins for the package's folder and the user's cache."""
     folders = [tmp_path / "package/kernels", tmp_path / "home/cache/kernels"]
-    monkeypatch.setattr(kernel_cache, "_candidate_folders", lambda: folders)
-    kernel_cache.kernel_folder.cache_clear()
+    monkeypatch.setattr(jit, "_candidate_folders", lambda: folders)
+    jit.kernel_folder.cache_clear()
     yield folders
-    kernel_cache.kernel_folder.cache_clear()
+    jit.kernel_folder.cache_clear()
 
 
 @pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
@@ -75,8 +75,8 @@ def test_no_code_is_loaded_from_where_others_can_write(opened, places, tmp_path)
     assert is_compiled_anew()
     (tmp_path / opened).chmod(0o777)
     assert is_compiled_anew()
-    kernel_cache.kernel_folder.cache_clear()
-    assert kernel_cache.kernel_folder() == places[1]
+    jit.kernel_folder.cache_clear()
+    assert jit.kernel_folder() == places[1]
 
 
 def test_another_users_folder_is_not_private(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pointmill.geometry.kdtree import nearest_points
+from pointmill.geometry.neighbours import nearest_points
 
 
 @given(st.integers(1, 600), st.integers(1, 20), st.sampled_from([0, 1, 6]))

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapely import affinity
 
 from pointmill.boxes import corners
-from pointmill.geometry.overlap import box_of_points, footprint_iou, paired_iou, suppress
+from pointmill.geometry.overlap import bev_iou, box_of_points, nms, paired_iou
 from pointmill.geometry.pillars import Grid, make_pillars
 
 
@@ -38,12 +38,12 @@ def test_iou_is_shapelys(square):
 @pytest.mark.parametrize("most_iou", [0, 0.1, 0.5])
 def test_suppression_is_the_greedy_one(most_iou):
     boxes, kept = random_boxes(80, 2), []
-    iou = footprint_iou(boxes, boxes)
+    iou = bev_iou(boxes, boxes)
     for row in range(len(boxes)):
         kept += [row] * bool((iou[row, kept] <= most_iou).all())
-    assert suppress(boxes, most_iou, 100).tolist() == kept
-    assert suppress(boxes, most_iou, 2).tolist() == kept[:2]
-    assert not len(suppress(boxes[:0], most_iou, 5))
+    assert nms(boxes, most_iou, 100).tolist() == kept
+    assert nms(boxes, most_iou, 2).tolist() == kept[:2]
+    assert not len(nms(boxes[:0], most_iou, 5))
 
 
 def test_points_go_to_the_first_box_that_holds_them():

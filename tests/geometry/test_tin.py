@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import LinearNDInterpolator
 
-from pointmill.geometry.ground import Ground
-from pointmill.geometry.tin import Tin
+from pointmill.geometry.ground import TerrainModel, Tin
 
 
 def test_heights_are_those_of_qhulls_triangles():
@@ -30,7 +29,7 @@ def test_grids_lines_and_repeated_points(shape):
 
 def test_the_surface_spans_squares_that_have_no_ground():
     xy = np.random.default_rng(0).uniform(-200, 200, (40_000, 2))
-    xy, ground = xy[np.abs(xy).max(axis=1) > 90], Ground(40)
+    xy, ground = xy[np.abs(xy).max(axis=1) > 90], TerrainModel(40)
     for part in np.array_split(xy, 3):
         ground.add(np.column_stack([part, part @ [0.1, 0.2]]))
     z, inside = ground.heights((0, 0), np.array([[10.0, 20.0]]))

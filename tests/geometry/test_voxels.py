@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pointmill.geometry.neighbours import nearest_voxels
-from pointmill.geometry.shape import local_shape
-from pointmill.geometry.voxels import average, children, coarsen, voxelize
+from pointmill.geometry.voxels import average, children, coarsen, local_shape, voxelize
 
 
 @st.composite

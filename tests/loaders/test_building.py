@@ -170,7 +170,7 @@ def test_a_wrapper_that_extends_ours_gets_a_mapping_and_the_runs_deadline(small_
             super()._start_training(deadline, ranks)
 
     settings = {**TINY, "data_wrapper": "Extended", "training.stop_at": 1}
-    with DATASETWRAPPER_REGISTRY.lending("Extended", Extended):
+    with DATASETWRAPPER_REGISTRY.temporarily("Extended", Extended):
         pointmill.train(small_survey, out=tmp_path, time="1h", settings=settings)
     assert given["val"]["dataset"]["path"] == str(small_survey)
     assert given["train"]["data"]["voxel_size"] > 0

@@ -54,7 +54,7 @@ def test_a_bundle_in_an_archive_predicts(model, town_file, cli, tmp_path):
     ],
 )
 def test_an_archive_stays_in_its_folder_and_its_size(member, message, scratch, monkeypatch):
-    monkeypatch.setattr("pointmill.runtime.archives.MOST_BYTES", 2000)
+    monkeypatch.setattr("pointmill.runtime.artifact.MOST_BYTES", 2000)
     name, *rest = member
     path = archive_of(scratch.parent / "model.tar.gz", (name.format(scratch=scratch), *rest))
     with pytest.raises(PointmillError, match=message):

@@ -74,3 +74,13 @@ def test_what_is_passed_over_is_named(aerial, cases, tmp_path):
         assert "not read: block_2. Name those folders" in warning
     (warning,) = aerial.predict_files(cases / "zipped", tmp_path / "out").warnings
     assert "east.laz.zip. If they hold clouds, unpack" in warning
+
+
+def test_the_prj_of_a_result_does_not_describe_its_input(cli, tmp_path):
+    (source := tmp_path / "tile.csv").write_text("x,y,z\n1,2,3\n4,5,6\n")
+    for code, unit in (("EPSG:2263", "US survey foot"), ("EPSG:2154", "metre")):
+        assert (
+            cli("predict", "aerial", source, "--out", tmp_path / "tile.ply", "--crs", code)[0] == 0
+        )
+        assert str(pointmill.read(tmp_path / "tile.ply").crs.units) == unit
+        assert pointmill.read(source).crs.units is None

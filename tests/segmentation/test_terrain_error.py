@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pointmill.segmentation.terrain_error import TerrainComparison
+from pointmill.segmentation.metrics import TerrainComparison
 
 
 def error_of(xyz, reference, predicted):

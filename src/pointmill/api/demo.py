@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from pointmill import extras
 from pointmill.errors import OverwriteError, explaining_os_errors
 from pointmill.outputs import RECORDS
-from pointmill.storage import WRITE_REMEDY, atomic_file
+from pointmill.storage import WRITE_REMEDY, atomic_file, checksum
 from pointmill.tasks import TASKS, get_task
-from pointmill.training.bundle_folder import checksum
 from pointmill.training.run_folder import read_record, require_free, run_files, run_lock
 
 if TYPE_CHECKING:

@@ -15,8 +15,7 @@ from pointmill.outputs import Output
 from pointmill.predict.saving import require_suffix
 from pointmill.predict.targets import PathLike, names_folder
 from pointmill.progress import log
-from pointmill.runtime.archives import is_archive
-from pointmill.runtime.artifact import Artifact
+from pointmill.runtime.artifact import Artifact, is_archive
 from pointmill.runtime.bundle import find_bundle
 from pointmill.storage import require_folder
 from pointmill.tasks import TASKS, get_task

@@ -1,18 +1,75 @@
-"""Telling what a path holds, and describing clouds, datasets, configs and runs."""
+"""`pointmill inspect`: a description of a cloud, dataset, config, run or model."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pointmill.api.inspect_model import describe_model, find_model
 from pointmill.compat.dialects import translate
+from pointmill.compat.paddlex.config import PaddleXConfig
 from pointmill.config.documents import CONFIG_SUFFIXES, read_layers
-from pointmill.config.stacking import experiment_of, stack
+from pointmill.config.experiment import experiment_of, stack
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import task_at, task_of
+from pointmill.formats.finding import clouds_in, is_cloud
 from pointmill.formats.source import Hints
+from pointmill.runtime.artifact import Artifact, is_archive
+from pointmill.runtime.bundle import Bundle, is_built_in, is_bundle
+from pointmill.runtime.forms import COMPILED_FORMATS, Format, format_of
+from pointmill.runtime.session import candidates_for
 from pointmill.segmentation.inspection import describe_cloud
-from pointmill.tasks import get_task
+from pointmill.tasks import TASKS, get_task
 from pointmill.training.run_folder import CHECKPOINTS, CONFIG, SPLIT
+
+# What `pointmill inspect` says about a model.
+
+
+def find_model(path: Path) -> PaddleXConfig | None:
+    """The model at `path` with its config, or None if a cloud, dataset or config is likelier."""
+    if is_bundle(path):
+        shadowed = is_built_in(path) and path.exists()
+        return None if shadowed else PaddleXConfig.read(Artifact.open(path))
+    if not path.exists() or (is_cloud(path) and format_of(path) is not Format.LIGHTGBM):
+        return None
+    config = PaddleXConfig.read(Artifact.open(path))
+    forms = config.artifact.forms
+    if is_archive(path):
+        config.artifact.require_forms()
+    own = {file for form in forms for file in form.files}
+    return config if forms and not (path.is_dir() and set(clouds_in(path)) - own) else None
+
+
+def describe_model(config: PaddleXConfig, trust: bool) -> dict[str, Any]:
+    """Describe a model's task, format and engines, and its spec or its inputs and outputs."""
+    artifact, candidates = config.artifact, candidates_for(config.artifact)
+    form, usable = candidates[0].form, [c for c in candidates if "cpu" in c.info.devices]
+    description: dict[str, Any] = {
+        "kind": "model",
+        "task": config.task,
+        "format": ", ".join(form.format for form in artifact.forms),
+        "model_hash": artifact.digest,
+        "bytes": sum(file.stat().st_size for file in form.files),
+        "engines": [c.name for c in usable if c.info.installed],
+        "engines_not_installed": [c.name for c in usable if not c.info.installed],
+    }
+    if artifact.bundle:
+        return description | _bundle(artifact.bundle)
+    if name := config.tree.at("Global.model_name"):
+        description["name"] = name
+    if form.format in COMPILED_FORMATS and not trust:
+        return description | {"note": "Opening it runs its code. Add --trust to see its inputs."}
+    runner = config.open_runner("cpu", trust=trust)
+    tensors = {"inputs": runner.inputs, "outputs": runner.outputs}
+    return description | {side: list(map(asdict, own)) for side, own in tensors.items()}
+
+
+def _bundle(bundle: Bundle) -> dict[str, Any]:
+    manifest, details = bundle.manifest, bundle.manifest.spec
+    if manifest.task in TASKS:
+        details = get_task(manifest.task).spec.of(bundle).description()
+    return {"made_by": manifest.made_by, **details, "metrics": manifest.metrics}
+
+
+# Telling what a path holds, and describing clouds, datasets, configs and runs.
 
 Description = dict[str, Any]
 

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Any
 
 from pointmill import extras
-from pointmill.compat.paddle3d.quantization_config import ours_or_translated
+from pointmill.compat.paddle3d.config import ours_or_translated
 from pointmill.config.data import SPLITS
 from pointmill.config.documents import read_layers
-from pointmill.config.stacking import Layer, stack
+from pointmill.config.experiment import Layer, stack
 from pointmill.config.training import LENGTHS
 from pointmill.config.tree import INHERITED, leaves
 from pointmill.errors import PointmillError

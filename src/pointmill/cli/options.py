@@ -29,7 +29,7 @@ Keep = Annotated[
     str | None,
     Option(
         metavar="CODE,...",
-        help="Codes to leave as they are, besides noise and those that the model lacks; or none.",
+        help="More codes to leave as they are, or none to classify every point.",
     ),
 ]
 Scheduler = Annotated[
@@ -49,7 +49,7 @@ Units = Annotated[
     str | None,
     Option(
         metavar="UNIT[,UNIT]",
-        help="Overrule the files' units: m, ft, us-ft or degree; or horizontal,vertical.",
+        help="Overrule the files' units: m, cm, mm, ft, us-ft or degree; or PLAN,HEIGHT.",
     ),
 ]
 Up = Annotated[

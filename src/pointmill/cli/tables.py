@@ -10,12 +10,11 @@ from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
-from pointmill.detection.average_precision import OVERLAPS
-from pointmill.detection.metrics import BoxEvaluation
+from pointmill.detection.metrics import OVERLAPS, BoxEvaluation
 from pointmill.progress import counted, printable
 from pointmill.runtime.tensors import Tensor
+from pointmill.segmentation.evaluate import worst_first
 from pointmill.segmentation.metrics import Evaluation
-from pointmill.segmentation.worst_tiles import worst_first
 
 _MOST_FILES_LISTED = 20
 

@@ -9,8 +9,7 @@ from pointmill.compat.open3d import config as open3d
 from pointmill.compat.paddle3d import config as paddle3d
 from pointmill.compat.translation import Translation
 from pointmill.config.documents import read_layers
-from pointmill.config.experiment import Experiment
-from pointmill.config.stacking import Layer, TaskOf, stack
+from pointmill.config.experiment import Experiment, Layer, TaskOf, stack
 from pointmill.config.tree import Tree, assign, merge
 from pointmill.errors import PointmillError
 from pointmill.progress import log

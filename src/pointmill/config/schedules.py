@@ -13,7 +13,7 @@ Turn = Annotated[float, Field(gt=0, lt=1)]
 
 
 @dataclass(frozen=True)
-class Moment:
+class RunPosition:
     """The position of a step within a run, from which a schedule takes its value."""
 
     step: int
@@ -39,7 +39,7 @@ class WarmupCosine(Settings):
     learning_rate: PositiveFloat
     warmup: Turn = 0.04
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         if now.progress < self.warmup:
             return self.learning_rate * (0.1 + 0.9 * now.progress / self.warmup)
         return half_cosine(self.learning_rate, 0, (now.progress - self.warmup) / (1 - self.warmup))
@@ -52,11 +52,11 @@ class OneCycle(Settings):
     pct_start: Turn = 0.4
     moms: tuple[Share, Share] = (0.95, 0.85)
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         start = self.lr_max / self.div_factor
         return cycle(start, self.lr_max, 1e-4 * start, self.pct_start, now.progress)
 
-    def momentum(self, now: Moment) -> float:
+    def momentum(self, now: RunPosition) -> float:
         return cycle(*self.moms, self.moms[0], self.pct_start, now.progress)
 
 
@@ -67,7 +67,7 @@ class OneCycleWarmupDecayLr(Settings):
     lr_ratio_trough: NonNegativeFloat = 1e-4
     step_ratio_peak: Turn = 0.4
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         ratio = cycle(
             1, self.lr_ratio_peak, self.lr_ratio_trough, self.step_ratio_peak, now.progress
         )
@@ -80,7 +80,7 @@ class OneCycleDecayWarmupMomentum(Settings):
     momentum_trough: Share = 0.85
     step_ratio_peak: Turn = 0.4
 
-    def momentum(self, now: Moment) -> float:
+    def momentum(self, now: RunPosition) -> float:
         peak = self.momentum_peak
         return cycle(peak, self.momentum_trough, peak, self.step_ratio_peak, now.progress)
 
@@ -91,7 +91,7 @@ class StepDecay(Settings):
     step_size: PositiveInt
     gamma: Share = 0.1
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         return self.learning_rate * self.gamma ** (now.step // self.step_size)
 
 
@@ -101,7 +101,7 @@ class MultiStepDecay(Settings):
     milestones: list[NonNegativeInt]
     gamma: Share = 0.1
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         return self.learning_rate * self.gamma ** bisect_right(sorted(self.milestones), now.step)
 
 
@@ -110,7 +110,7 @@ class ExponentialDecay(Settings):
     learning_rate: PositiveFloat
     gamma: Share
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         return self.learning_rate * self.gamma ** _count(self.type, now)
 
 
@@ -120,7 +120,7 @@ class CosineAnnealingDecay(Settings):
     T_max: PositiveInt
     eta_min: NonNegativeFloat = 0
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         return half_cosine(self.learning_rate, self.eta_min, _count(self.type, now) / self.T_max)
 
 
@@ -133,7 +133,7 @@ class LinearWarmup(Settings):
     start_lr: NonNegativeFloat
     end_lr: NonNegativeFloat
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         if now.step < self.warmup_steps:
             return self.start_lr + (self.end_lr - self.start_lr) * now.step / self.warmup_steps
         if isinstance(self.learning_rate, float):
@@ -145,7 +145,7 @@ class LinearWarmup(Settings):
         )
 
 
-def _count(kind: str, now: Moment) -> int:
+def _count(kind: str, now: RunPosition) -> int:
     return now.epoch if kind.endswith("ByEpoch") else now.step
 
 

@@ -1,4 +1,4 @@
-"""The base class of typed settings, and validation errors that say where a mistake is."""
+"""What all typed settings share: limits on sizes, strictness, and clear messages."""
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +14,21 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from pointmill.errors import PointmillError
+
+# Upper limits on settings, so that a mistyped size is refused at once.
+
+MOST_WIDTH = 8192
+MOST_BLOCKS = 256
+MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GiB
+MOST_EPOCH_SAMPLES = 50_000_000
+
+Batch = Annotated[int, Field(ge=1, le=4096)]
+Width = Annotated[int, Field(ge=1, le=MOST_WIDTH)]
+Length = Annotated[int, Field(ge=1, le=10**12)]  # in steps or epochs
+Metres = Annotated[float, Field(ge=0, le=1000)]  # of a random shift
+
+
+# The base class of typed settings, and validation errors that say where a mistake is.
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -1,4 +1,4 @@
-"""The `training` section of a config: length, optimiser, schedule and validation."""
+"""The settings of training and of quantisation."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -14,16 +14,49 @@ from pydantic import (
 )
 
 from pointmill.config.data import Location
-from pointmill.config.limits import Length
 from pointmill.config.schedules import (
-    Moment,
     OneCycle,
     OneCycleDecayWarmupMomentum,
+    RunPosition,
     Schedule,
     Turn,
     WarmupCosine,
 )
-from pointmill.config.settings import Settings, Share
+from pointmill.config.settings import Length, Settings, Share
+
+# The settings of int8 quantisation.
+
+LayerKind = Literal["Linear", "Conv2D", "Conv2DTranspose"]
+
+
+class Rounding(Settings):
+    """How weights and activations are rounded to integers.
+
+    Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot overflow.
+    """
+
+    weight_bits: int = Field(default=7, ge=4, le=8)
+    per_channel: bool = True
+    symmetric: bool = False  # whether activations that can be negative reach as far each way
+    moving_rate: Share = 1.0  # the fraction of an activation's range that a step of training keeps
+
+
+class Quantization(Rounding):
+    """The settings of post-training quantisation (PTQ) and quantisation-aware training (QAT)."""
+
+    mode: Literal["ptq", "qat"] = "ptq"
+    layers: list[LayerKind] = Field(default=["Linear", "Conv2D", "Conv2DTranspose"], min_length=1)
+    batches: int = Field(default=8, ge=1, le=4096)  # to calibrate on
+    tolerance: NonNegativeFloat = 0.03  # of the discrepancy that the int8 layers add up to
+
+
+class Int8(Rounding):
+    """The rounding and the int8 layers of a quantised network, as its spec records them."""
+
+    layers: tuple[str, ...]
+
+
+# The `training` section of a config: length, optimiser, schedule and validation.
 
 LENGTHS = ("time", "steps", "epochs")  # the ways to say how long a run is
 
@@ -103,12 +136,12 @@ class Training(Settings):
             raise ValueError("give either learning_rate or a schedule with its own, not both")
         return self
 
-    def rate(self, now: Moment) -> float:
+    def rate(self, now: RunPosition) -> float:
         """The learning rate at this point of the run."""
         peak = self.learning_rate or (_FINE_TUNING_RATE if self.init else _PEAK_RATE)
         return (self.schedule or WarmupCosine(learning_rate=peak)).rate(now)
 
-    def momentum(self, now: Moment) -> float:
+    def momentum(self, now: RunPosition) -> float:
         beta1 = self.optimizer.beta1
         if isinstance(beta1, OneCycleDecayWarmupMomentum):
             return beta1.momentum(now)

@@ -17,8 +17,16 @@ from pydantic import (
 
 from pointmill.config.data import Data, listed
 from pointmill.config.experiment import Experiment, Wrappers
-from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Metres, Width
-from pointmill.config.settings import Settings, Share, validate, with_preset
+from pointmill.config.settings import (
+    MOST_BLOCKS,
+    MOST_WIDTH,
+    Metres,
+    Settings,
+    Share,
+    Width,
+    validate,
+    with_preset,
+)
 from pointmill.config.training import Training
 
 _LONGEST_PERIOD = 1024

@@ -9,13 +9,17 @@ from typing import Any, TypeVar
 from pointmill.config.data import crs_text
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries, split_folders
-from pointmill.detection.assumptions import require_plausible
 from pointmill.detection.config import box_classes
 from pointmill.detection.datasets.frames import Frame, frame_of
 from pointmill.detection.features import scan_of
 from pointmill.detection.inference import LEAST_SCORE
 from pointmill.detection.metrics import BoxEvaluation, FramePredictions
-from pointmill.detection.predictor import DetectionPredictor, OpenScan, log_assumptions
+from pointmill.detection.predictor import (
+    DetectionPredictor,
+    OpenScan,
+    log_scan_assumptions,
+    require_plausible,
+)
 from pointmill.detection.report import box_report_data
 from pointmill.detection.result import claim_result
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
@@ -130,7 +134,7 @@ def _detect(
 
     frames, unread = _for_each_frame(checked, range(len(dataset)), dataset.names, "Reading")
     outputs = {n: claim_result(frame, out, overwrite) for n, frame in frames.items() if out}
-    log_assumptions(scans)
+    log_scan_assumptions(scans)
     first = min(frames, default=0)
 
     def detect(index: int) -> FramePredictions:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, finite_points, numbers
+from pointmill.cloud import PointCloud, finite_points, scalar_field
 from pointmill.detection.spec import DetectionSpec
 from pointmill.geometry.pillars import Grid, make_pillars
 from pointmill.runtime.tensors import Arrays
@@ -23,11 +23,13 @@ def scan_of(cloud: PointCloud) -> np.ndarray:
     scan = np.zeros((len(cloud), 5), np.float32)
     scan[:, :3], scan[:, BRIGHTNESS] = cloud.xyz, UNKNOWN
     if "intensity" in cloud.fields:
-        intensity = np.nan_to_num(numbers(cloud, "intensity").astype(np.float32), posinf=0).clip(0)
+        intensity = np.nan_to_num(
+            scalar_field(cloud, "intensity").astype(np.float32), posinf=0
+        ).clip(0)
         if intensity.any():
             scan[:, BRIGHTNESS] = intensity / (intensity + intensity.mean())
     if "time_lag" in cloud.fields:
-        scan[:, LAG] = np.nan_to_num(numbers(cloud, "time_lag"))
+        scan[:, LAG] = np.nan_to_num(scalar_field(cloud, "time_lag"))
     return scan
 
 

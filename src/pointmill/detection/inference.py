@@ -5,13 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pointmill.boxes import Boxes
-from pointmill.detection.anchors import Anchors
-from pointmill.detection.box_coder import BoxCoder
-from pointmill.detection.centres import Centres
+from pointmill.detection.box_coder import Anchors, BoxCoder, Centres
 from pointmill.detection.features import MAPS, pillar_inputs
 from pointmill.detection.roi import CORRECTIONS, closeup_inputs, corrected
 from pointmill.detection.spec import DetectionSpec
-from pointmill.geometry.overlap import suppress
+from pointmill.geometry.overlap import nms
 from pointmill.geometry.pillars import Grid
 from pointmill.runtime.tensors import Arrays
 
@@ -73,7 +71,7 @@ class BoxInference:
 
     def _nms(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
         order, network = np.argsort(-scores, kind="stable"), self.spec.network
-        return np.asarray(order[suppress(values[order], network.nms_iou, network.most_boxes)])
+        return np.asarray(order[nms(values[order], network.nms_iou, network.most_boxes)])
 
 
 def _idle_inputs(spec: DetectionSpec) -> dict[str, np.ndarray]:

@@ -11,23 +11,62 @@ import numpy as np
 
 from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
-from pointmill.detection.assumptions import require_plausible
-from pointmill.detection.datasets.frames import open_scan, read_scan, whole
+from pointmill.detection.datasets.frames import open_scan, read_all, read_scan
 from pointmill.detection.features import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
 from pointmill.detection.result import DetectionResult
 from pointmill.detection.spec import DetectionSpec
-from pointmill.errors import ConfigError, InputError, PointmillError
+from pointmill.errors import AssumptionError, ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.boxes.kitti import Camera
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
-from pointmill.formats.source import Hints, Source, tell_assumptions
-from pointmill.predict.arrays import cloud_of
+from pointmill.formats.source import Hints, Source, log_assumptions
+from pointmill.predict.predictor import cloud_of
 from pointmill.predict.samples import Fail, Sample, SamplePredictor
 from pointmill.predict.targets import PathLike
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays, size_of
+
+# The check that a scan is in metres from its sensor, with z up.
+
+_FEWEST_POINTS, _POINTS_TRIED = 1000, 5000
+_FEW, _NEARLY_ALL = 0.6, 0.85  # fractions of the points within the model's heights
+_FAR_BELOW = 1.5  # metres under the model's range, which itself reaches under the ground
+
+
+def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: Hints, name: str) -> None:
+    """Refuse a scan that plainly contradicts what was assumed of its axes or units."""
+    if not len(scan):
+        return
+    is_settled = bool(hints.units or hints.up)
+    if not spec.within_range(scan).any():
+        cause = f"{name} has no point in the model's range, {list(spec.range)}."
+        if not is_settled:
+            raise AssumptionError(
+                f"{cause} A scan must have its sensor at the origin. If it is not in metres with "
+                "z up, give --units or --up."
+            )
+        log.warning("%s So it has no boxes.", cause)
+    if len(scan) < _FEWEST_POINTS:
+        return
+    xyz = scan[:: len(scan) // _POINTS_TRIED + 1, :3]
+    bottom, top = spec.range[2::3]
+    heights = np.hstack([xyz, -xyz])  # along each of the six axes
+    fractions = ((heights >= bottom) & (heights < top)).mean(axis=0)
+    if not hints.up and fractions[2] < _FEW and fractions.max() >= _NEARLY_ALL:
+        raise AssumptionError(
+            f"{name}: z does not seem to point up, since only {fractions[2]:.0%} of its points are "
+            f"at the model's heights, {bottom:g} to {top:g} m. Name the upward axis with --up."
+        )
+    if not is_settled and np.quantile(xyz[:, 2], 0.25) < bottom - _FAR_BELOW:
+        raise AssumptionError(
+            f"{name}: it does not seem to be in metres with z up, since much of it lies far below "
+            f"the model's heights, {bottom:g} to {top:g} m. Give --units or --up."
+        )
+
+
+# The predictor that finds boxes in scans.
 
 _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
 
@@ -84,10 +123,10 @@ class DetectionPredictor(SamplePredictor):
         given = settings.get("least", self._threshold)
         least = self.spec.network.score_threshold if given is None else given
         for_benchmark = partial(self._find_in_view, LEAST_SCORE if given is None else given)
-        log_assumptions([sample.content for sample in samples])
+        log_scan_assumptions([sample.content for sample in samples])
         for sample in samples:
             try:
-                scan = scan_of(cloud := whole(source := sample.content.source))
+                scan = scan_of(cloud := read_all(source := sample.content.source))
                 require_plausible(scan, self.spec, self._hints, str(sample.origin))
             except PointmillError as error:
                 if fail is None or sample.origin.path is None:
@@ -143,9 +182,9 @@ class OpenScan:
         return cls(str(path), source, source.assumptions())
 
 
-def log_assumptions(scans: Sequence[OpenScan]) -> None:
+def log_scan_assumptions(scans: Sequence[OpenScan]) -> None:
     """Log what is assumed of the scans and what they lack, once for each kind."""
-    tell_assumptions(assumption for scan in scans for assumption in scan.assumptions)
+    log_assumptions(assumption for scan in scans for assumption in scan.assumptions)
     if lacking := [scan.name for scan in scans if "intensity" not in scan.source.fields]:
         log.warning(
             _NO_INTENSITY, lacking[0] + (f" (like {len(lacking) - 1} more)" if lacking[1:] else "")

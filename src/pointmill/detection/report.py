@@ -8,17 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pointmill.boxes import Boxes
-from pointmill.detection.average_precision import OVERLAPS, Curves
 from pointmill.detection.birds_eye import birds_eye
 from pointmill.detection.datasets.frames import frame_of
 from pointmill.detection.features import scan_of
-from pointmill.detection.metrics import BoxEvaluation, FramePredictions, renamed
+from pointmill.detection.metrics import OVERLAPS, BoxEvaluation, Curves, FramePredictions, renamed
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
 from pointmill.geometry.overlap import paired_iou
-from pointmill.visualization.charts import Chart, Line
 from pointmill.visualization.colours import Colour, distinct_colour
-from pointmill.visualization.report import MOST_PICTURED
+from pointmill.visualization.report import MOST_PICTURED, Chart, Line
 
 _SIDE = 760  # pixels
 _MOST_CHARTS = 24

@@ -6,7 +6,7 @@ and to the right, which leaves a quarter as many cases to learn.
 
 import numpy as np
 
-from pointmill.boxes import turned, wrapped
+from pointmill.boxes import rotate_z, wrap_angle
 from pointmill.detection.box_coder import grown
 from pointmill.detection.spec import DetectionSpec
 from pointmill.geometry.jit import kernel
@@ -23,7 +23,7 @@ def closeup_inputs(
     scan: np.ndarray, values: np.ndarray, classes: np.ndarray, spec: DetectionSpec
 ) -> dict[str, np.ndarray]:
     """The second stage's inputs: the points around each rough box, and its size and view."""
-    sensor = turned(-values[:, :2], -values[:, 6])
+    sensor = rotate_z(-values[:, :2], -values[:, 6])
     points = np.zeros((len(values), _POINTS, CLOSEUP_FEATURES), np.float32)
     counts = np.zeros(len(values))
     _gather(scan, np.ascontiguousarray(values), _mirrors(values), _MARGIN, points, counts)
@@ -38,22 +38,22 @@ def closeup_inputs(
 def corrections_to(true: np.ndarray, rough: np.ndarray) -> np.ndarray:
     """The corrections that would turn the rough boxes into the true ones."""
     mirrors = _mirrors(rough)
-    shift = turned(true[:, :3] - rough[:, :3], -rough[:, 6])
-    turn = wrapped(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
+    shift = rotate_z(true[:, :3] - rough[:, :3], -rough[:, 6])
+    turn = wrap_angle(true[:, 6] - rough[:, 6], np.pi) * mirrors.prod(axis=1)
     size = np.log(true[:, 3:6] / rough[:, 3:6])
     return np.asarray(np.column_stack([shift * mirrors, size, turn]) / UNITS)
 
 
 def corrected(rough: np.ndarray, corrections: np.ndarray) -> np.ndarray:
     mirrors, steps = _mirrors(rough), corrections[:, :7] * UNITS
-    place = rough[:, :3] + turned(steps[:, :3] * mirrors, rough[:, 6])
-    yaw = wrapped(rough[:, 6] + steps[:, 6] * mirrors.prod(axis=1))
+    place = rough[:, :3] + rotate_z(steps[:, :3] * mirrors, rough[:, 6])
+    yaw = wrap_angle(rough[:, 6] + steps[:, 6] * mirrors.prod(axis=1))
     return np.column_stack([place, grown(rough[:, 3:6], steps[:, 3:6]), yaw])
 
 
 def _mirrors(values: np.ndarray) -> np.ndarray:
     """1 or -1 for each of a box's axes."""
-    mirrors = np.where(turned(values[:, :3], -values[:, 6]) < 0, -1.0, 1.0)
+    mirrors = np.where(rotate_z(values[:, :3], -values[:, 6]) < 0, -1.0, 1.0)
     mirrors[:, 2] = 1
     return mirrors
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, joined
+from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.conversion import convert
 from pointmill.formats.finding import KNOWN, is_cloud
 from pointmill.formats.memory import MemoryReader
-from pointmill.formats.original import Original
+from pointmill.formats.protocol import Original
 from pointmill.formats.source import Hints, Source
 from pointmill.formats.table import FORMATS, creator_for
 from pointmill.outputs import Output
@@ -42,7 +42,7 @@ def read(path: str | os.PathLike[str], *, columns: str | Sequence[str] | None = 
     """
     source = open_cloud(Path(path), Hints.of(columns=columns))
     reader = source.reader
-    cloud = joined(reader.chunks(reader.fields, allowed_cores()))
+    cloud = concatenate_clouds(reader.chunks(reader.fields, allowed_cores()))
     fields = {name: cloud.fields[name] for name in reader.fields}
     codes = fields.get("classification")
     if codes is not None and codes.dtype.kind == "f" and np.isin(codes, np.arange(256)).all():

@@ -11,7 +11,7 @@ import numpy as np
 
 from pointmill.cloud import FARTHEST, PointCloud, finite_points
 from pointmill.formats.protocol import Reader, Update, peek
-from pointmill.formats.schema import WHOLE_FIELDS, distinct
+from pointmill.formats.schema import WHOLE_FIELDS, unique_names
 from pointmill.outputs import Output
 from pointmill.progress import log
 
@@ -163,7 +163,9 @@ def _columns(cloud: PointCloud, any_name: bool) -> Columns:
         else:
             parts = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
             columns += [(f"{word}_{index}", part) for index, part in enumerate(parts)]
-    return dict(zip(distinct(name for name, _ in columns), (v for _, v in columns), strict=True))
+    return dict(
+        zip(unique_names(name for name, _ in columns), (v for _, v in columns), strict=True)
+    )
 
 
 def _has_decimals(columns: Columns, decimals: int) -> bool:

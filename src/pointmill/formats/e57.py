@@ -12,9 +12,8 @@ import numpy as np
 from pointmill import extras
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs, Units
-from pointmill.formats.original import Original
 from pointmill.formats.projection import parse_crs
-from pointmill.formats.protocol import DamageError, Reader, check_claims, chunk_points
+from pointmill.formats.protocol import DamageError, Original, Reader, check_claims, chunk_points
 
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ", "cartesianInvalidState")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation", "sphericalInvalidState")

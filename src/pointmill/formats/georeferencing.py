@@ -1,14 +1,81 @@
-"""Where a cloud's CRS comes from, and how it gets into a result."""
+"""A cloud's CRS and sidecar files: where they come from, and how they reach a result."""
 
+import filecmp
 import math
+import os
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pointmill.crs import DEGREE, Crs, Unit, Units
-from pointmill.errors import FormatError
-from pointmill.formats.projection import as_wkt1, local_wkt, with_vertical_unit
+from pointmill.decoding import read_text
+from pointmill.errors import FormatError, reading_path
+from pointmill.formats.projection import (
+    UNREADABLE,
+    as_wkt1,
+    local_wkt,
+    parse_crs,
+    with_vertical_unit,
+)
 from pointmill.formats.protocol import Reader
-from pointmill.formats.sidecars import PROJECTION, Sidecar, find_sidecar, read_projection
+from pointmill.outputs import Output
+
+# Sidecar files, which have a cloud's name: a `.prj` for its CRS, and a `.wdp` for waveforms.
+
+PROJECTION, WAVEFORMS = ".prj", ".wdp"
+
+_LONGEST_PROJECTION = 2**20  # bytes
+_CASES = str.lower, str.upper
+
+
+def find_sidecar(cloud: Path, *suffixes: str) -> Path | None:
+    """Find a cloud's sidecar, such as `tile.laz.prj`, `tile.prj` or `tile.PRJ` for `tile.laz`."""
+    stems = cloud.name, cloud.stem, cloud.stem.removesuffix(".copc")
+    names = (stem + case(suffix) for suffix in suffixes for stem in stems for case in _CASES)
+    return next((path for name in names if os.path.isfile(path := cloud.with_name(name))), None)  # noqa: PTH113
+
+
+def read_projection(path: Path) -> Crs:
+    try:
+        return parse_crs(read_text(path, _LONGEST_PROJECTION))
+    except FormatError:
+        return UNREADABLE
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    """A sidecar to write beside a result: a copy of a file, or some text."""
+
+    suffix: str
+    content: Path | str
+    shares_stem: bool = False  # with another cloud, which `tile.prj` would describe too
+
+    def claim(self, result: Output) -> Output | None:
+        """Claim the sidecar's path as an output. None if the same content is there already."""
+        usual, own = result.path.with_suffix(self.suffix), Path(f"{result.path}{self.suffix}")
+        with reading_path(usual):
+            present = next(filter(Path.is_file, (own, usual)), None)
+            if present and self._equals(present):
+                return None
+        return result.beside(own if self.shares_stem or present == own else usual)
+
+    def write(self, result: Output) -> None:
+        if (output := self.claim(result)) is None:
+            return
+        with output.open() as stream:
+            if isinstance(self.content, str):
+                stream.write(self.content.encode())
+            else:
+                with reading_path(self.content), self.content.open("rb") as original:
+                    shutil.copyfileobj(original, stream)
+
+    def _equals(self, path: Path) -> bool:
+        if isinstance(self.content, Path):
+            return filecmp.cmp(self.content, path, shallow=False)
+        return path.stat().st_size < _LONGEST_PROJECTION and read_text(path) == self.content
+
+
+# Where a cloud's CRS comes from, and how it gets into a result.
 
 
 @dataclass(frozen=True)

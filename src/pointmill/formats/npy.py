@@ -11,10 +11,15 @@ from numpy.lib.recfunctions import unstructured_to_structured
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
 from pointmill.formats.conversion import Table
-from pointmill.formats.original import Original
-from pointmill.formats.protocol import DamageError, Reader, Update, check_claims, chunk_points
-from pointmill.formats.records import count_values, updated
-from pointmill.formats.schema import Schema, distinct
+from pointmill.formats.protocol import (
+    DamageError,
+    Original,
+    Reader,
+    Update,
+    check_claims,
+    chunk_points,
+)
+from pointmill.formats.schema import Schema, count_values, unique_names, updated
 from pointmill.outputs import Output
 
 _WIDEST_UNNAMED = 16  # beyond this, with more columns than rows, it was saved transposed
@@ -75,7 +80,7 @@ class NpyFile(Reader):
         if width > 4 and not columns:
             self.assumptions = ["the columns after x, y and z go unused. Name them with --columns."]
         rest = ["intensity"] if width == 4 else [""] * (width - 3)
-        return distinct(columns or ["x", "y", "z", *rest])
+        return unique_names(columns or ["x", "y", "z", *rest])
 
     def _records(self) -> Iterator[np.ndarray]:
         step = chunk_points(self._dtype.itemsize)

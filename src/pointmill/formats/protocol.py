@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
+from pointmill.errors import FormatError, reading_path
 from pointmill.outputs import Output
-from pointmill.storage import stamp
+from pointmill.storage import file_stamp
 
 CHUNK_POINTS = 400_000  # eight usual LAZ chunks, which two, four or eight cores share evenly
 _CHUNK_BYTES = 32 * 2**20
@@ -65,7 +68,7 @@ class Reader(ABC):
 
     def identity(self) -> str:
         """A cache key that changes when the points do."""
-        return stamp(Path(self.name))
+        return file_stamp(Path(self.name))
 
     @abstractmethod
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
@@ -113,3 +116,39 @@ def peek(updates: Iterator[Update]) -> tuple[Update, Iterator[Update]]:
     """The first update, which shows the names and types of all, and then all of them."""
     first = next(updates)
     return first, chain([first], updates)
+
+
+# An input file, guarded against changes between the passes over it.
+
+
+class Original:
+    """An input file whose every pass sees the same bytes, or fails. It can be pickled."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self.path = path.absolute()
+        self.suffix = path.suffix.lower()
+        self._state = self._current_state()
+        self.size = self._state[0]
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Open the file. A `DamageError` in the block is reported under the file's name."""
+        if self._current_state() != self._state:
+            raise self.refusal("it changed while in use. Run again once it is whole.")
+        with reading_path(Path(self.name)):
+            stream = self.path.open("rb")
+        with stream:
+            try:
+                yield stream
+            except DamageError as error:
+                raise self.refusal(f"{error}. Copy or export the file again.") from error
+
+    def refusal(self, cause_and_remedy: str) -> FormatError:
+        """A `FormatError` that starts with the file's name."""
+        return FormatError(f"{self.name}: {cause_and_remedy}")
+
+    def _current_state(self) -> tuple[int, int, int]:
+        with reading_path(Path(self.name)):
+            status = self.path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -7,11 +7,9 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.decoding import open_text
-from pointmill.formats.original import Original
-from pointmill.formats.protocol import DamageError, Reader, check_claims
-from pointmill.formats.records import count_values
+from pointmill.formats.protocol import DamageError, Original, Reader, check_claims
 from pointmill.formats.rows import Dialect, Lines
-from pointmill.formats.schema import Schema
+from pointmill.formats.schema import Schema, count_values
 
 _COLUMNS = ("x", "y", "z", "intensity", "red", "green", "blue", "nx", "ny", "nz")
 _WIDTHS = (3, 4, 7, 10)

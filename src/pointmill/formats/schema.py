@@ -1,17 +1,21 @@
-"""Matching the column names that tools and people use to axes, LAS fields and units."""
+"""The columns of a table of points: what their names mean, and their binary records."""
 
+import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 
 from pointmill.cloud import CONFIDENCE, HEIGHT, PointCloud
 from pointmill.crs import DEGREE, Crs, Unit, Units, unit_named
 from pointmill.errors import FormatError
-from pointmill.formats.protocol import DamageError
+from pointmill.formats.protocol import DamageError, Update, chunk_counts
 
-# Each list is in order of preference, and in the form that `plain` gives.
+# Matching the column names that tools and people use to axes, LAS fields and units.
+
+# Each list is in order of preference, and in the form that `normalise_name` gives.
 _GEOGRAPHIC = [("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("lng", "lat")]
 _PLAN = [("x", "y"), ("easting", "northing"), ("east", "north"), ("e", "n"), *_GEOGRAPHIC]
 _HEIGHT = ["z", "elevation", "elev", "height", "altitude", "alt", "h"]
@@ -36,12 +40,12 @@ _BRACKETS = r"[(\[](.*)[)\]]\s*$"
 WHOLE_FIELDS = _FIELDS.keys() - {"gps_time"}  # those that LAS keeps as integers
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Normalise a name: no letter case, punctuation, bracketed unit or CloudCompare prefix."""
     return re.sub(rf"^scalar_|{_BRACKETS}|[\W_]", "", name.lower())
 
 
-def distinct(names: Iterable[str]) -> list[str]:
+def unique_names(names: Iterable[str]) -> list[str]:
     """Make names unique: an empty one becomes `column_4`, and a repeated one `name_2`."""
     unique: dict[str, None] = {}
     for number, given in enumerate(names, 1):
@@ -56,7 +60,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 def find_axes(names: Sequence[str]) -> tuple[str, str, str] | None:
     """The names that stand for x, y and z, if all three are there."""
-    stored = {plain(name): name for name in reversed(names)}
+    stored = {normalise_name(name): name for name in reversed(names)}
     plan = next((pair for pair in _PLAN if stored.keys() >= set(pair)), None)
     height = next((name for name in _HEIGHT if name in stored), None)
     return (stored[plan[0]], stored[plan[1]], stored[height]) if plan and height else None
@@ -64,7 +68,7 @@ def find_axes(names: Sequence[str]) -> tuple[str, str, str] | None:
 
 def is_known(name: str) -> bool:
     """Whether the name is a spelling of a LAS field."""
-    return any(plain(name) in spellings for spellings in _FIELDS.values())
+    return any(normalise_name(name) in spellings for spellings in _FIELDS.values())
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Schema:
         axes = find_axes(numeric)
         if axes is None:
             raise DamageError(f"it has no x, y and z, only {', '.join(names[:12]) or 'nothing'}")
-        stored = {plain(name): name for name in reversed(numeric)}
+        stored = {normalise_name(name): name for name in reversed(numeric)}
         renamed = {
             stored[spelling]: ours
             for ours, spellings in _FIELDS.items()
@@ -90,7 +94,7 @@ class Schema:
         renamed |= {f"scalar_{name}": name for name in (CONFIDENCE, HEIGHT) if name not in names}
         others = [name for name in names if name not in axes]
         ours = [renamed.get(n, f"original_{n}" if n in _FIELDS else n) for n in others]
-        return cls(axes, dict(zip(distinct(ours), others, strict=True)))
+        return cls(axes, dict(zip(unique_names(ours), others, strict=True)))
 
     def crs(self, remarks: Mapping[str, str] | None = None) -> Crs:
         """The units that names such as `longitude` or `Z (ft)` state, or a row under them."""
@@ -101,7 +105,7 @@ class Schema:
         )
 
     def unit_of(self, axis: str, remarks: Mapping[str, str]) -> Unit | None:
-        if any(plain(axis) in pair for pair in _GEOGRAPHIC):
+        if any(normalise_name(axis) in pair for pair in _GEOGRAPHIC):
             return DEGREE
         bracket = re.search(_BRACKETS, axis)
         return unit_named(bracket[1] if bracket else remarks.get(axis, ""))
@@ -127,3 +131,49 @@ class Schema:
                 f"{owner}: its field {name} is too narrow for the model's code {max(codes)}. "
                 "Write another format, or train with lower class codes."
             )
+
+
+# Reading and updating points that are stored as fixed-size binary records.
+
+
+def count_values(dtype: np.dtype) -> int:
+    """The number of values in one record, where a field may have several."""
+    return sum(math.prod(dtype[name].shape) for name in dtype.names or ())
+
+
+def check_room(room: int, count: int, dtype: np.dtype) -> None:
+    if room < count * dtype.itemsize:
+        held = max(room, 0) // dtype.itemsize
+        raise DamageError(f"it is cut short, with {held:,} of its {count:,} points")
+
+
+def read_records(stream: BinaryIO, dtype: np.dtype, count: int) -> Iterator[np.ndarray]:
+    for points in chunk_counts(count, dtype.itemsize):
+        data = stream.read(points * dtype.itemsize)
+        if len(data) < points * dtype.itemsize:
+            raise DamageError("it is cut short")
+        yield np.frombuffer(data, dtype)
+
+
+def added(update: Update, schema: Schema) -> dict[str, np.dtype]:
+    """The fields of an update that the file does not have yet."""
+    return {name: values.dtype for name, values in update.items() if name not in schema.fields}
+
+
+def updated(records: np.ndarray, update: Update, schema: Schema, order: str = "<") -> np.ndarray:
+    """A copy with the update's values. New fields go last, in that byte order."""
+    old = list(records.dtype.names or ())
+    new = [(name, order + dtype.str[1:]) for name, dtype in added(update, schema).items()]
+    result = np.empty(len(records), [*((name, records.dtype[name]) for name in old), *new])
+    result[old] = records
+    for name, values in update.items():
+        stored = schema.fields.get(name, name)
+        result[stored] = as_stored(values, result.dtype[stored])
+    return result
+
+
+def as_stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest values that a field can hold. An integer has no NaN, and gets 0 for it."""
+    if values.dtype.kind == "f" and dtype.kind in "iu":
+        values = np.nan_to_num(values).round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)

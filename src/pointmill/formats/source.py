@@ -12,7 +12,6 @@ from pointmill.cloud import PointCloud, class_codes, finite_points
 from pointmill.crs import DEGREE, Crs, Units, parse_up
 from pointmill.errors import AssumptionError, FormatError, LabelError, PointmillError
 from pointmill.formats.georeferencing import Georeference
-from pointmill.formats.measures import Measures, measure
 from pointmill.formats.projection import (
     GEOCENTRIC,
     ToMetres,
@@ -22,11 +21,68 @@ from pointmill.formats.projection import (
     to_degrees,
 )
 from pointmill.formats.protocol import Reader, Reading
-from pointmill.formats.schema import plain
+from pointmill.formats.schema import normalise_name
 from pointmill.formats.writing import ResultWriter
 from pointmill.outputs import Output
-from pointmill.progress import notice
-from pointmill.storage import stamp
+from pointmill.progress import log, notice
+from pointmill.storage import file_stamp
+
+# Point count, bounds and intensity range, measured for files whose header lacks them.
+
+_SLOW_SCAN = 5_000_000  # points
+_LEICA_DARKEST = -2048
+_WIDEST_DECIBELS = 100
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The point count, bounds and intensity range of a file."""
+
+    count: int
+    bounds: np.ndarray  # 2 x 3, as stored
+    darkest: float  # the least intensity, or 0 unless several values are negative
+    brightest: float
+
+    def positive(self, intensity: np.ndarray) -> np.ndarray:
+        """Intensity on a scale that starts above 0, from Leica's signed one or from decibels.
+
+        A lone negative value, such as -1 or -9999, marks a missing one, and stays.
+        """
+        if self.darkest == 0:
+            return intensity
+        values = intensity.astype(np.float32)
+        if max(-self.darkest, self.brightest) <= _WIDEST_DECIBELS:
+            return np.asarray(10 ** (values / 10))
+        return values + (1 - min(self.darkest, _LEICA_DARKEST))
+
+
+def measure(reader: Reader) -> Measures:
+    """Measure a file in one pass over its points."""
+    count, bounds = 0, np.full((2, 3), np.nan)
+    negatives, brightest = set[float](), 0.0
+    for cloud in reader.chunks(["intensity"], 1):
+        if count <= _SLOW_SCAN < count + len(cloud):
+            log.info("Measuring %s, whose header does not give its extent", reader.name)
+        count += len(cloud)
+        if len(xyz := cloud.xyz[finite_points(cloud.xyz)]):
+            bounds[0] = np.fmin(bounds[0], [axis.min() for axis in xyz.T])
+            bounds[1] = np.fmax(bounds[1], [axis.max() for axis in xyz.T])
+        intensity = cloud.fields.get("intensity")
+        if intensity is not None and intensity.dtype.kind in "if":
+            intensity = intensity[np.isfinite(intensity)]
+            brightest = max(brightest, float(intensity.max(initial=0)))
+            negatives.update(np.unique(intensity[intensity < 0])[:3].tolist())
+    return Measures(count, bounds, _darkest(sorted(negatives)), brightest)
+
+
+def _darkest(negatives: list[float]) -> float:
+    """The least of the sorted negative intensities, or 0 if they only mark missing values."""
+    if len(negatives) > 1 and negatives[0] < _LEICA_DARKEST <= negatives[1]:
+        negatives = negatives[1:]  # a marker such as -9999, beside a signed scale
+    return float(negatives[0]) if len(negatives) > 1 else 0.0
+
+
+# `Source`, a cloud of any format as the tasks see it: in metres, with z up and class codes.
 
 _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
 
@@ -114,11 +170,13 @@ class Source:
     def identity(self) -> str:
         """A cache key that changes when the points do, or their `.prj`."""
         prj = self.georeference.file
-        return self.reader.identity() + (f" {stamp(prj)}" if prj else "")
+        return self.reader.identity() + (f" {file_stamp(prj)}" if prj else "")
 
     def fields_named(self, name: str) -> list[str]:
         """The fields that are some spelling of `name`, as `GpsTime` is of `gps_time`."""
-        return [field for field in self.reader.fields if plain(field) == plain(name)]
+        return [
+            field for field in self.reader.fields if normalise_name(field) == normalise_name(name)
+        ]
 
     @property
     def count(self) -> int:
@@ -177,7 +235,7 @@ class Source:
         self._writer.check(output, codes)
 
     def assumptions(self) -> list[tuple[str, str]]:
-        """What had to be guessed, each with the cloud's name, for `tell_assumptions`."""
+        """What had to be guessed, each with the cloud's name, for `log_assumptions`."""
         guesses = list(self.reader.assumptions)
         if not (self.has_units or self.reader.in_memory):
             guesses.append(
@@ -226,7 +284,7 @@ class Source:
         return PointCloud(self.to_metres(cloud.xyz), fields)
 
 
-def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
+def log_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
     """Log one notice for each kind of assumption, however many files it concerns."""
     owners = defaultdict(list)
     for name, assumption in assumptions:
@@ -239,13 +297,13 @@ def tell_assumptions(assumptions: Iterable[tuple[str, str]]) -> None:
 def _label_field(reader: Reader, hints: Hints) -> str | None:
     if hints.label_field in reader.fields:
         return hints.label_field
-    fields = {plain(name): name for name in reversed(reader.fields)}
+    fields = {normalise_name(name): name for name in reversed(reader.fields)}
     if hints.label_field is None:
         if "classification" in reader.fields:
             return "classification"
         usual = _USUAL_LABELS if hints.labelled else ()
         return next((fields[name] for name in usual if name in fields), None)
-    wanted = plain(hints.label_field)
+    wanted = normalise_name(hints.label_field)
     if wanted in fields:
         return fields[wanted]
     if wanted == "class" and "classification" in fields:  # it was renamed on reading

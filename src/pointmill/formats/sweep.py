@@ -9,12 +9,10 @@ from pointmill.cloud import PointCloud
 from pointmill.crs import Crs, Units
 from pointmill.errors import FormatError
 from pointmill.formats import semantic_kitti
-from pointmill.formats.original import Original
-from pointmill.formats.protocol import DamageError, Reader, Update
-from pointmill.formats.records import read_records
-from pointmill.formats.schema import Schema, distinct
+from pointmill.formats.protocol import DamageError, Original, Reader, Update
+from pointmill.formats.schema import Schema, read_records, unique_names
 from pointmill.outputs import Output
-from pointmill.storage import stamp
+from pointmill.storage import file_stamp
 
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
@@ -41,7 +39,7 @@ class SweepFile(Reader):
             sample = np.frombuffer(data, "<f4", len(data) // 4)
             nuscenes = original.name.lower().endswith(".pcd.bin") or _has_rings(sample)
             names = tuple(columns or (_NUSCENES if nuscenes else _KITTI))
-            self._dtype = np.dtype([(name, "<f4") for name in distinct(names)])
+            self._dtype = np.dtype([(name, "<f4") for name in unique_names(names)])
             self._schema = Schema.of(self._dtype)
             self.count, spare = divmod(original.size, self._dtype.itemsize)
             if spare and columns:
@@ -60,7 +58,7 @@ class SweepFile(Reader):
         return Crs(units=Units())
 
     def identity(self) -> str:
-        return " ".join(stamp(file.path) for file in (self._original, self._labels) if file)
+        return " ".join(file_stamp(file.path) for file in (self._original, self._labels) if file)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
         start = 0

@@ -10,17 +10,13 @@ from pointmill.formats.e57 import E57File
 from pointmill.formats.las.create import create_las
 from pointmill.formats.las.file import LasFile
 from pointmill.formats.npy import NpyFile, create_npy
-from pointmill.formats.original import Original
-from pointmill.formats.pcd.create import create_pcd
-from pointmill.formats.pcd.file import PcdFile
-from pointmill.formats.ply.create import create_ply
-from pointmill.formats.ply.file import open_ply
-from pointmill.formats.protocol import Reader
+from pointmill.formats.pcd import PcdFile, create_pcd
+from pointmill.formats.ply import create_ply, open_ply
+from pointmill.formats.protocol import Original, Reader
 from pointmill.formats.ptx import PtxFile
 from pointmill.formats.semantic_kitti import submission_name
 from pointmill.formats.sweep import SweepFile
-from pointmill.formats.text.create import create_text
-from pointmill.formats.text.file import TextFile, holds_table
+from pointmill.formats.text.file import TextFile, create_text, holds_table
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,21 @@
 """Writing a classified cloud in the format that the output's suffix names, with its sidecars."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from pointmill.errors import FormatError
 from pointmill.formats.conversion import convert
-from pointmill.formats.georeferencing import Georeference
+from pointmill.formats.georeferencing import (
+    PROJECTION,
+    WAVEFORMS,
+    Georeference,
+    Sidecar,
+    find_sidecar,
+)
 from pointmill.formats.protocol import Reader, Update, Writer
 from pointmill.formats.semantic_kitti import LABEL_SUFFIX
-from pointmill.formats.sidecars import PROJECTION, WAVEFORMS, Sidecar, find_sidecar
 from pointmill.formats.table import FORMATS, creator_for, is_copc_name, result_name
 from pointmill.outputs import Output
 from pointmill.progress import log
@@ -71,6 +76,8 @@ class ResultWriter:
         rewritten = output.suffix in self.reader.rewrites
         holds_crs = "crs" in creator_for(output.path).holds
         sidecars = [self.georeference.sidecar(rewritten=rewritten, holds_crs=holds_crs)]
+        if sidecars[0] and _shares_stem(output):
+            sidecars = [replace(sidecars[0], shares_stem=True)]
         if rewritten and self._waveforms:
             sidecars.append(Sidecar(WAVEFORMS, self._waveforms))
         return list(filter(None, sidecars))
@@ -83,7 +90,13 @@ class ResultWriter:
 
 def _remove_stale_projection(output: Output) -> None:
     """Remove the `.prj` of an earlier result, unless another cloud of that name may need it."""
-    if (projection := output.path.with_suffix(PROJECTION)).is_file():
-        suffixes = (suffix for suffix in FORMATS if suffix != output.suffix)
-        if find_sidecar(projection, *suffixes) is None:
+    projections = [Path(f"{output}{PROJECTION}"), output.path.with_suffix(PROJECTION)]
+    for projection in filter(Path.is_file, projections):
+        if projection == projections[0] or not _shares_stem(output):
             output.remove_beside(projection)
+
+
+def _shares_stem(output: Output) -> bool:
+    """Whether its folder has a cloud of the same name in another format."""
+    suffixes = (suffix for suffix in FORMATS if suffix != output.suffix)
+    return find_sidecar(output.path, *suffixes) is not None

@@ -5,9 +5,182 @@ from functools import lru_cache
 
 import numpy as np
 
+from pointmill.geometry.jit import kernel
 from pointmill.geometry.squares import Square, around, group_by_square
 from pointmill.geometry.tiles import TileRuns, TileStore
-from pointmill.geometry.tin import Tin
+
+# A triangulated irregular network (TIN): a Delaunay surface, built by Lawson's flips.
+#
+# It is a kernel because Qhull takes ten times as long, which would be most of an evaluation.
+
+_TICKS = 1024  # per metre; with whole coordinates, which side of a line a point is on is exact
+_FAR = 2.0**24  # ticks to the three corners that enclose everything
+_ROUND_GROWTH = 8
+
+
+class Tin:
+    """A TIN through N x 3 points, which must lie within a few kilometres of each other."""
+
+    def __init__(self, xyz: np.ndarray) -> None:
+        self._origin = xyz[0, :2]
+        corners = np.array([[-_FAR, -_FAR], [_FAR, -_FAR], [0, _FAR]])
+        order = _insertion_order(xyz)
+        self._xy = np.vstack([corners, np.rint((xyz[order, :2] - self._origin) * _TICKS)])
+        self._z = np.append([np.nan] * 3, xyz[order, 2])
+        self._triangles, self._across = _triangulate(self._xy)
+
+    def heights(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The height at each position, and whether it is inside. Outside, it is the edge's."""
+        order = _serpentine_order(xy, np.zeros(len(xy)))
+        places = np.rint((xy[order, :2] - self._origin) * _TICKS)
+        z, inside = np.empty(len(xy)), np.empty(len(xy), bool)
+        z[order], inside[order] = _interpolate(
+            self._xy, self._z, self._triangles, self._across, places
+        )
+        return z, inside
+
+
+def _insertion_order(xyz: np.ndarray) -> np.ndarray:
+    """Order points in ever denser random rounds, which keeps flips few (Amenta et al., 2003)."""
+    draws = np.random.default_rng(0).random(len(xyz))
+    return _serpentine_order(xyz, np.floor(np.log(draws + 1e-9) / np.log(_ROUND_GROWTH)) + 1)
+
+
+def _serpentine_order(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Order points by round, up and down strips, so that each is near the last. Rounds end at 0."""
+    if not len(xy):
+        return np.empty(0, np.intp)
+    x, y = ((axis - axis.min()) / (np.ptp(axis) + 1e-6) for axis in (xy[:, 0], xy[:, 1]))
+    strips = np.ceil(np.sqrt(len(xy) * float(_ROUND_GROWTH) ** rounds) / 2)
+    strip = np.floor(x * strips)
+    return np.argsort(rounds + (strip + np.where(strip % 2, 1 - y, y)) / (strips + 1))
+
+
+@kernel
+def _side(xy: np.ndarray, a: int, b: int, x: float, y: float) -> float:
+    """The orientation test: positive if the position is left of the line from a to b."""
+    return float((xy[b, 0] - xy[a, 0]) * (y - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (x - xy[a, 0]))
+
+
+@kernel
+def _is_at(xy: np.ndarray, a: int, x: float, y: float) -> bool:
+    return bool(xy[a, 0] == x and xy[a, 1] == y)
+
+
+@kernel
+def _walk(
+    xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, t: int, x: float, y: float
+) -> int:
+    """Walk to the triangle that holds a position. A changing first edge rules out cycles."""
+    state = 1
+    while True:
+        state = (state * 75 + 74) % 65537
+        for turn in range(3):
+            k = (state + turn) % 3
+            a, b = triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3]
+            if across[t, k] >= 0 and _side(xy, a, b, x, y) < 0:
+                t = across[t, k]
+                break
+        else:
+            return t
+
+
+@kernel
+def _in_circle(xy: np.ndarray, a: int, b: int, c: int, p: int) -> bool:
+    ax, ay = xy[a, 0] - xy[p, 0], xy[a, 1] - xy[p, 1]
+    bx, by = xy[b, 0] - xy[p, 0], xy[b, 1] - xy[p, 1]
+    cx, cy = xy[c, 0] - xy[p, 0], xy[c, 1] - xy[p, 1]
+    total = (ax * ax + ay * ay) * (bx * cy - by * cx) + (bx * bx + by * by) * (cx * ay - cy * ax)
+    return bool(total + (cx * cx + cy * cy) * (ax * by - ay * bx) > 0)
+
+
+@kernel
+def _set(
+    triangles: np.ndarray,
+    across: np.ndarray,
+    t: int,
+    corners: tuple[int, int, int],
+    neighbours: tuple[int, int, int],
+    replaced: int,
+) -> None:
+    """Store triangle `t`, and point its first neighbour to it in place of `replaced`."""
+    triangles[t, 0], triangles[t, 1], triangles[t, 2] = corners
+    across[t, 0], across[t, 1], across[t, 2] = neighbours
+    for k in range(3 if neighbours[0] >= 0 else 0):
+        if across[neighbours[0], k] == replaced:
+            across[neighbours[0], k] = t
+
+
+@kernel
+def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The triangles' anticlockwise corners, and the triangle across from each corner.
+
+    Repeated positions are left out.
+    """
+    triangles = np.empty((2 * len(xy), 3), np.int32)
+    across = np.full(triangles.shape, -1, np.int32)
+    triangles[0] = np.arange(3)
+    pending, count, t = np.empty(len(xy) + 3, np.int64), 1, 0
+    for p in range(3, len(xy)):
+        x, y = xy[p, 0], xy[p, 1]
+        t = _walk(xy, triangles, across, t, x, y)
+        a = int(triangles[t, 0])
+        b = int(triangles[t, 1])
+        c = int(triangles[t, 2])
+        if _is_at(xy, a, x, y) or _is_at(xy, b, x, y) or _is_at(xy, c, x, y):
+            continue
+        u, v, count = count, count + 1, count + 2
+        beyond_b, beyond_c = int(across[t, 1]), int(across[t, 2])
+        _set(triangles, across, t, (p, b, c), (int(across[t, 0]), u, v), t)
+        _set(triangles, across, u, (p, c, a), (beyond_b, v, t), t)
+        _set(triangles, across, v, (p, a, b), (beyond_c, t, u), t)
+        pending[0], pending[1], pending[2], left = t, u, v, 3
+        while left:  # every pending triangle has p as its first corner
+            left -= 1
+            u = pending[left]
+            v = int(across[u, 0])
+            b = int(triangles[u, 1])
+            c = int(triangles[u, 2])
+            if v < 0:
+                continue
+            k = 0 if across[v, 0] == u else 1 if across[v, 1] == u else 2
+            q = int(triangles[v, k])
+            convex = _side(xy, b, q, x, y) > 0 and _side(xy, q, c, x, y) > 0
+            if not (convex and _in_circle(xy, q, c, b, p)):
+                continue
+            beyond_bq = int(across[v, (k + 1) % 3])
+            beyond_qc = int(across[v, (k + 2) % 3])
+            after, before = int(across[u, 1]), int(across[u, 2])
+            _set(triangles, across, u, (p, b, q), (beyond_bq, v, before), v)
+            _set(triangles, across, v, (p, q, c), (beyond_qc, after, u), v)
+            across[after, 2] = v
+            pending[left], pending[left + 1] = u, v
+            left += 2
+    return triangles[:count], across[:count]
+
+
+@kernel
+def _interpolate(
+    xy: np.ndarray, z: np.ndarray, triangles: np.ndarray, across: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    heights = np.empty(len(places))
+    inside = np.empty(len(places), np.bool_)
+    t = 0
+    for i in range(len(places)):
+        x, y = places[i, 0], places[i, 1]
+        t = _walk(xy, triangles, across, t, x, y)
+        total, weights, outside = 0.0, 0.0, 0.0
+        for k in range(3):
+            weight = _side(xy, triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3], x, y)
+            if triangles[t, k] < 3:
+                outside += weight
+            else:
+                total, weights = total + weight * z[triangles[t, k]], weights + weight
+        heights[i], inside[i] = total / weights, outside == 0
+    return heights, inside
+
+
+# A digital terrain model (DTM) from the ground points of a survey of any size.
 
 REACH = 200.0  # metres that a terrain model spans without ground points, at the least
 
@@ -16,7 +189,7 @@ _FINEST_COARSE = 3.2  # metres
 _MOST_POINTS = 500_000  # a fuller square is thinned, which bounds memory
 
 
-class Ground:
+class TerrainModel:
     """A TIN terrain model whose points are kept on disk. Add them all before asking for heights.
 
     Each square is triangulated with all the points in its margin. A few of those beyond carry the

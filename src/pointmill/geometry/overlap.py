@@ -19,12 +19,12 @@ def paired_iou(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return iou(area, slice(3, 5)), iou(volume, slice(3, 6))
 
 
-def footprint_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def bev_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The matrix of bird's-eye-view IoU between every row of `a` and every row of `b`."""
     return paired_iou(a.repeat(len(b), axis=0), np.tile(b, (len(a), 1)))[0].reshape(len(a), len(b))
 
 
-def suppress(values: np.ndarray, most_iou: float, most: int) -> np.ndarray:
+def nms(values: np.ndarray, most_iou: float, most: int) -> np.ndarray:
     """Non-maximum suppression: the first `most` rows that overlap no earlier kept footprint."""
     kept = np.empty(min(most, len(values)), np.int64)
     return kept[: _suppress(_rows(values), float(most_iou), kept)]

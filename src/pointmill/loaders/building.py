@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from pointmill.config.data import PHASES, DatasetEntry
 from pointmill.config.experiment import Experiment, Loading
-from pointmill.config.limits import MOST_EPOCH_SAMPLES
+from pointmill.config.settings import MOST_EPOCH_SAMPLES
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import (
     DatasetConfig,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pointmill.cache import cache_root
 from pointmill.errors import PointmillError, explaining_os_errors
-from pointmill.storage import atomic_folder, stamp
+from pointmill.storage import atomic_folder, file_stamp
 
 _FILES = ("points.bin", "runs.npy", "tallies.npy", "voxel.npy")
 _CHECKSUMS = "checksums.json"
@@ -66,7 +66,9 @@ def new_entry(entry: Path) -> Iterator[Path]:
 
 
 def _checksums(entry: Path) -> bytes:
-    return json.dumps({name: _crc(entry / name, stamp(entry / name)) for name in _FILES}).encode()
+    return json.dumps(
+        {name: _crc(entry / name, file_stamp(entry / name)) for name in _FILES}
+    ).encode()
 
 
 @lru_cache(4096)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pointmill.geometry.jit import kernel
-from pointmill.networks.rounded import from_nchw, is_rounded, moved, to_nchw
+from pointmill.networks.int8 import from_nchw, is_rounded, moved, to_nchw
 
 
 def gather_max(x: Tensor, table: Tensor) -> Tensor:

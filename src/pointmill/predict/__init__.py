@@ -12,7 +12,7 @@ PREDICTOR_REGISTRY = Registry(
     {
         "segmentation": "pointmill.segmentation.predictor:SegmentationPredictor",
         "detection": "pointmill.detection.predictor:DetectionPredictor",
-        IMAGES: "pointmill.compat.paddlex.images.predictor:ImagePredictor",
+        IMAGES: "pointmill.compat.paddlex.images:ImagePredictor",
         FORECASTS: "pointmill.compat.paddlex.series.predictor:ForecastPredictor",
     },
 )

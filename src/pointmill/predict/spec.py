@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
-from pointmill.config.quantization import Int8
 from pointmill.config.settings import Settings
+from pointmill.config.training import Int8
 from pointmill.errors import ModelError
 from pointmill.runtime.bundle import MANIFEST, Bundle, first_fault
 

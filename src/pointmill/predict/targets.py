@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pointmill.errors import PointmillError
 from pointmill.outputs import RECORDS
-from pointmill.storage import exclusive, remove_drafts, require_folder
+from pointmill.storage import file_lock, remove_drafts, require_folder
 
 PathLike = str | os.PathLike[str]
 
@@ -57,7 +57,7 @@ def reserving(out: PathLike, targets: Collection[Path]) -> Iterator[None]:
     require_folder(folder_of(out))
     lock = records / ("lock" if names_folder(out) else f"{Path(out).name}.lock")
     refusal = f"{out}: another pointmill is writing there. Wait for it, or write elsewhere."
-    with exclusive(lock, refusal):
+    with file_lock(lock, refusal):
         try:
             remove_drafts(*targets)
             yield

@@ -12,7 +12,7 @@ from pointmill import __version__
 from pointmill.errors import ModelError, reading_path
 from pointmill.runtime.limits import METADATA_BYTES, MIB, parse_json, read_bytes, read_npz
 from pointmill.runtime.tensors import Arrays, Tensor
-from pointmill.storage import atomic_file
+from pointmill.storage import atomic_file, checksum
 
 FORMAT_VERSION = 1
 MANIFEST, GRAPH, PROBE = "manifest.json", "model.onnx", "probe.npz"
@@ -150,7 +150,7 @@ def seal_bundle(
         probe_norm=norm,
         probe_copies=copies,
         probe_tolerance=tolerance,
-        sha256={name: _sha256(folder / name) for name in (GRAPH, PROBE, WEIGHTS)},
+        sha256={name: checksum(folder / name) for name in (GRAPH, PROBE, WEIGHTS)},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
@@ -199,10 +199,5 @@ def first_fault(error: ValidationError) -> str:
 def _check(path: Path, manifest: Manifest) -> None:
     if not path.is_file():
         raise ModelError(f"{path}: missing from the bundle. {RESTORE}")
-    if _sha256(path) != manifest.sha256.get(path.name):
+    if checksum(path) != manifest.sha256.get(path.name):
         raise ModelError(f"{path}: damaged (its checksum is wrong). {RESTORE}")
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

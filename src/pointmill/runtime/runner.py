@@ -16,8 +16,14 @@ from pointmill.runtime.engines.table import AUTO, engine_name
 from pointmill.runtime.probes import enlarged_probe
 from pointmill.runtime.session import Session, candidates_for, open_first, open_named
 from pointmill.runtime.tensors import Arrays, size_of
-from pointmill.runtime.timing_cache import TimingCache
-from pointmill.runtime.trials import CALLS_PER_TRIAL, Trial, fastest, reason_for, try_engines
+from pointmill.runtime.trials import (
+    CALLS_PER_TRIAL,
+    TimingCache,
+    Trial,
+    fastest,
+    reason_for,
+    try_engines,
+)
 
 _LIKELY_GAIN = 0.2  # of the default's time; a trial must cost less than this
 _TOO_SHORT = "it is the default, and the job is too short to repay"

@@ -11,7 +11,7 @@ import numpy as np
 from pointmill.errors import ModelError, PointmillError
 from pointmill.extras import install_command
 from pointmill.progress import log
-from pointmill.runtime import neo
+from pointmill.runtime import forms
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import RefusalError, Setup, require_trust
@@ -93,7 +93,7 @@ class Session:
         self.outputs = _named(outputs, "output")
         self._names = [tensor.name for tensor in self.outputs]
         nameless = not all(tensor.name for tensor in outputs)
-        if nameless and (names := neo.output_names(form.file.parent, len(outputs))):
+        if nameless and (names := forms.output_names(form.file.parent, len(outputs))):
             self._rename(names)
         if artifact.bundle:
             self.verify(*artifact.bundle.probe())

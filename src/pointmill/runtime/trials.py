@@ -1,15 +1,64 @@
-"""Trying engines on one input: whether they agree, and which is fastest."""
+"""Timing engines against each other, and the cache of those timings."""
 
+import hashlib
 import math
+import os
+import platform
+import re
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from pointmill.cache import cache_root, private_folder
 from pointmill.errors import PointmillError
+from pointmill.runtime.limits import MIB, read_bytes
 from pointmill.runtime.probes import difference, tolerance_for
 from pointmill.runtime.session import Candidate, OpeningError, Session
 from pointmill.runtime.tensors import Arrays, size_of
+from pointmill.storage import atomic_file
+
+# The kind of machine that timings are taken on.
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_INT8_FLAGS = {  # the best first
+    "amx_int8": "AMX",
+    "avx512_vnni": "AVX-512 VNNI",
+    "avx_vnni": "AVX-VNNI",
+    "avx512bw": "AVX-512 without VNNI",
+    "avx2": "AVX2 without VNNI",
+    "i8mm": "Arm's I8MM",
+    "asimddp": "Arm's dot product",
+}
+
+
+def integer_instructions() -> str:
+    """The name of the best instructions that this processor has for int8."""
+    flags = _first_core().split()
+    names = (name for flag, name in _INT8_FLAGS.items() if flag in flags)
+    return next(names, "unknown instructions")
+
+
+def machine_kind() -> list[object]:
+    """What identifies this kind of machine in the timing cache.
+
+    The host's name changes with every container, so it counts only where nothing else tells.
+    """
+    kind = re.findall(r"^(?:model|flags|Features|CPU part).*", _first_core(), re.MULTILINE)
+    gpus = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
+    models = [path.read_text().partition("\n")[0] for path in gpus]
+    return [platform.system(), platform.machine(), os.cpu_count(), kind or platform.node(), models]
+
+
+def _first_core() -> str:
+    return _CPU_INFO.read_text().partition("\n\n")[0] if _CPU_INFO.exists() else ""
+
+
+# Trying engines on one input: whether they agree, and which is fastest.
 
 _ROUNDS = 2
 _LEAST_CALLS = 2  # in a session's turn
@@ -133,3 +182,41 @@ def _await_rest() -> None:
         time.sleep(_PAUSE)
         if time.process_time() - used < _PAUSE / 5:
             return
+
+
+# Trials that are kept in the cache, so that engines are timed once.
+
+_TRIALS = TypeAdapter(list[Trial])
+
+
+class TimingCache:
+    """The trials of one model on this kind of machine. Without a cache folder it holds nothing."""
+
+    def __init__(self, *conditions: object) -> None:
+        key = hashlib.sha256(repr([machine_kind(), *conditions]).encode()).hexdigest()
+        self._name = f"{key[:32]}.json"
+
+    def load(self) -> list[Trial]:
+        """The cached trials, or none if the entry is damaged, so that engines are timed again."""
+        with suppress(OSError, ValueError):
+            if folder := _folder():
+                trials = _TRIALS.validate_json(read_bytes(folder / self._name, MIB))
+                if len(trials) > 1 and all(map(_is_sound, trials)) and not trials[0].fault:
+                    return trials
+        return []
+
+    def save(self, trials: list[Trial]) -> None:
+        if folder := _folder():
+            with suppress(PointmillError), atomic_file(folder / self._name) as stream:
+                stream.write(_TRIALS.dump_json(trials, indent=2))
+
+
+def _folder() -> Path | None:
+    try:
+        return private_folder(cache_root() / "engines")
+    except RuntimeError:  # a user with no home
+        return None
+
+
+def _is_sound(trial: Trial) -> bool:
+    return bool(trial.fault) or (0 < (trial.seconds or 0) < math.inf and trial.size > 0)

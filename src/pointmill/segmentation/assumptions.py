@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, finite_points, numbers
+from pointmill.cloud import PointCloud, finite_points, scalar_field
 from pointmill.crs import DEGREE
 from pointmill.errors import AssumptionError
 from pointmill.formats.source import Source
@@ -106,7 +106,7 @@ def _check_up(sample: PointCloud, source: Source) -> None:
     axis = 2 if is_map else upright_axis(sample.xyz)
     xyz, odds = np.roll(sample.xyz, 2 - axis, axis=1), 1.0
     if sample.fields.keys() >= {"return_number", "number_of_returns"}:
-        returns = numbers(sample, "return_number"), numbers(sample, "number_of_returns")
+        returns = scalar_field(sample, "return_number"), scalar_field(sample, "number_of_returns")
         odds = return_order_odds(xyz, *returns)
     if not 1 / _RETURN_ODDS < odds < _RETURN_ODDS:
         inverted = odds > 1

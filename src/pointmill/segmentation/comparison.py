@@ -13,7 +13,7 @@ from pointmill.config.classes import VEGETATION_LAYERS, Classes, classes_in
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, is_cloud
-from pointmill.formats.original import Original
+from pointmill.formats.protocol import Original
 from pointmill.formats.semantic_kitti import (
     LABEL_SUFFIX,
     label_result_of,
@@ -27,8 +27,7 @@ from pointmill.progress import log, meter
 from pointmill.segmentation.batch.job import FileReport, list_changes
 from pointmill.segmentation.batch.receipts import classes_behind
 from pointmill.segmentation.datasets.semantic_kitti import CLASSES as SEMANTIC_KITTI
-from pointmill.segmentation.metrics import count_pairs
-from pointmill.segmentation.terrain_error import TerrainComparison
+from pointmill.segmentation.metrics import TerrainComparison, count_pairs
 
 
 def compare_folder(

@@ -15,8 +15,15 @@ from pydantic import (
 from pointmill.config.classes import Classes
 from pointmill.config.data import Codes, Data, listed
 from pointmill.config.experiment import Experiment, Wrappers
-from pointmill.config.limits import MOST_BLOCKS, MOST_WIDTH, Metres, Width
-from pointmill.config.settings import Settings, Share, with_preset
+from pointmill.config.settings import (
+    MOST_BLOCKS,
+    MOST_WIDTH,
+    Metres,
+    Settings,
+    Share,
+    Width,
+    with_preset,
+)
 from pointmill.config.training import Training
 
 # For each network, its sizes by name. The first is the default.

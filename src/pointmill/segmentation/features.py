@@ -18,10 +18,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from pointmill.geometry.heights import local_heights
-from pointmill.geometry.kdtree import nearest_points
-from pointmill.geometry.neighbours import nearest_voxels
-from pointmill.geometry.shape import SHAPE_FEATURES, local_shape
-from pointmill.geometry.voxels import Voxels, average, children, coarsen, voxelize
+from pointmill.geometry.neighbours import nearest_points, nearest_voxels
+from pointmill.geometry.voxels import (
+    SHAPE_FEATURES,
+    Voxels,
+    average,
+    children,
+    coarsen,
+    local_shape,
+    voxelize,
+)
 from pointmill.runtime.bundle import Bundle
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec

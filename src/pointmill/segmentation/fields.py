@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, numbers
+from pointmill.cloud import PointCloud, scalar_field
 from pointmill.errors import PointmillError
 from pointmill.progress import log
 from pointmill.segmentation.config import InputFields
@@ -107,7 +107,7 @@ class FieldLayout:
         for name in self.available(cloud.fields):
             for column, source in enumerate(_FIELDS[name].sources, self.packed[name].start):
                 derive = _FROM_XYZ.get(source)
-                values = derive(cloud.xyz) if derive else numbers(cloud, source)
+                values = derive(cloud.xyz) if derive else scalar_field(cloud, source)
                 packed[:, column] = _FIELDS[name].pack(values)
         return packed
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Classes
 from pointmill.errors import PointmillError
-from pointmill.geometry.ground import Ground
+from pointmill.geometry.ground import TerrainModel
 from pointmill.geometry.squares import Square
-from pointmill.segmentation.keeping import KeptCodes
+from pointmill.segmentation.postprocessing import KeptCodes
 from pointmill.segmentation.tiling import TiledCloud
 from pointmill.spill import Spill
 from pointmill.threads import map_ahead
@@ -67,7 +67,7 @@ def measure_heights(
         xyz = cores.xyz.gather(runs := cores.runs[tile])
         heights.scatter(runs, xyz[:, 2] - ground.heights(tile, xyz)[0])
 
-    with closing(Ground(cloud.store.size)) as ground:
+    with closing(TerrainModel(cloud.store.size)) as ground:
         for runs in cores.pieces():
             codes, predicted = cores.values.gather(runs)[:, -1], class_indices(labels.gather(runs))
             is_ground = np.where(kept.stays[codes], kept.is_ground[codes], predicted == index)

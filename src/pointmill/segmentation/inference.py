@@ -21,15 +21,17 @@ from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import unfamiliar, vetted
 from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
-from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
+from pointmill.segmentation.metrics import TerrainComparison, TerrainError
 from pointmill.segmentation.postprocessing import (
     AddedFields,
     ChunkPrediction,
+    Keep,
+    KeptCodes,
+    close_ground,
     decode_chunk,
     gather_scores,
 )
 from pointmill.segmentation.spec import SegmentationSpec, spec_for
-from pointmill.segmentation.terrain_error import TerrainComparison, TerrainError
 from pointmill.segmentation.tiling import Halo, TiledCloud, fields_to_read
 from pointmill.spill import Spill, require_scratch
 from pointmill.storage import require_space

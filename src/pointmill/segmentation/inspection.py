@@ -10,9 +10,9 @@ from pointmill.datasets.file_stats import FileStats, collect_stats
 from pointmill.errors import LabelError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
-from pointmill.formats.source import Hints, Source, tell_assumptions
+from pointmill.formats.source import Hints, Source, log_assumptions
 from pointmill.progress import log, meter
-from pointmill.segmentation.datasets.splits import files_by_split
+from pointmill.segmentation.datasets.folder import files_by_split
 from pointmill.threads import allowed_cores
 
 Description = dict[str, Any]
@@ -22,7 +22,7 @@ def describe_cloud(path: Path, hints: Hints) -> Description:
     file = open_cloud(path, hints)
     with meter("Reading", file.count, "points") as bar:
         census = _count(file, bar.advance)
-    tell_assumptions(file.assumptions())
+    log_assumptions(file.assumptions())
     return {
         "kind": "cloud",
         "format": file.reader.format,

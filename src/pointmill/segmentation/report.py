@@ -8,14 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from pointmill.cloud import PointCloud, finite_points, joined, thinned
+from pointmill.cloud import PointCloud, concatenate_clouds, finite_points, subsample
 from pointmill.config.classes import IGNORED, code_name
 from pointmill.progress import meter
-from pointmill.segmentation.metrics import Scores
-from pointmill.segmentation.terrain_error import TerrainError
+from pointmill.segmentation.metrics import Scores, TerrainError
 from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, Colour, palette
-from pointmill.visualization.section import Cut, side_view
-from pointmill.visualization.top_view import Plan
+from pointmill.visualization.top_view import CrossSection, TopView, side_view
 
 _POINTS_DRAWN = 400_000
 _SIDE = 440  # pixels; with four tiles, this keeps even pictures of noise within the page's 5 MB
@@ -39,7 +37,7 @@ class Tile:
 class _Views:
     tile: Tile
     extent: np.ndarray
-    cut: Cut
+    cut: CrossSection
     above: dict[str, Image.Image]
     across: dict[str, Image.Image]
 
@@ -80,12 +78,12 @@ class PointReportData:
 
         From above, a sample of the points is enough. The section has all within its strip.
         """
-        cloud = joined(thinned(tile.chunks(), _POINTS_DRAWN / tile.count))
+        cloud = concatenate_clouds(subsample(tile.chunks(), _POINTS_DRAWN / tile.count))
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             return None
-        plan = Plan(cloud.xyz, _SIDE)
-        cut = Cut.through(cloud.xyz, wrong_points(cloud))
-        strip = joined(chunk[cut.holds(chunk.xyz)] for chunk in tile.chunks())
+        plan = TopView(cloud.xyz, _SIDE)
+        cut = CrossSection.through(cloud.xyz, wrong_points(cloud))
+        strip = concatenate_clouds(chunk[cut.holds(chunk.xyz)] for chunk in tile.chunks())
 
         above = {
             title: plan.draw(*colouring, cut.ends)

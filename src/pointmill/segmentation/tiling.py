@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, class_codes, finite_points, numbers
+from pointmill.cloud import PointCloud, class_codes, finite_points, scalar_field
 from pointmill.geometry.context import wide_context
 from pointmill.geometry.raster import CLUMP_GAP, Blocks, Raster, rasterize
 from pointmill.geometry.rectangles import within
@@ -57,7 +57,7 @@ def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packe
     codes = class_codes(cloud)
     usable = np.isin(np.arange(256), list(keep), invert=True)[codes]
     if "withheld" in cloud.fields:
-        usable &= numbers(cloud, "withheld") == 0
+        usable &= scalar_field(cloud, "withheld") == 0
     if isinstance(finite := finite_points(cloud.xyz), np.ndarray):
         usable, codes = usable & finite, codes * finite
     positions = np.flatnonzero(usable).astype(np.int32)

@@ -1,6 +1,5 @@
 """Putting a bundle into a folder, without losing anything of the user's."""
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from pydantic import ValidationError
 from pointmill.errors import OverwriteError, reading_path
 from pointmill.outputs import Output
 from pointmill.runtime.bundle import GRAPH, MANIFEST, PROBE, WEIGHTS, Manifest
-from pointmill.storage import require_folder
+from pointmill.storage import checksum, require_folder
 
 BUNDLE_FILES = (GRAPH, PROBE, WEIGHTS, MANIFEST)
 
@@ -33,12 +32,6 @@ def record_manifest(folder: Path) -> None:
         text = output.path.read_bytes()
         with output.open() as stream:
             stream.write(text)
-
-
-def checksum(path: Path) -> str:
-    """The SHA-256 of a file."""
-    with reading_path(path), path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _first_changed(folder: Path, present: list[Path]) -> Path | None:

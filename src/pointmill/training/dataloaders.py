@@ -22,7 +22,7 @@ from pointmill.loaders.cache_folder import prune_cache
 from pointmill.loaders.context import LoaderContext
 from pointmill.loaders.voxels import VoxelDatasetWrapper
 from pointmill.progress import log
-from pointmill.training.bundle_folder import checksum
+from pointmill.storage import checksum
 from pointmill.training.distributed import DistributedContext
 from pointmill.training.trainer import Phase
 

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from pointmill.config.quantization import Int8, Quantization, Rounding
-from pointmill.config.training import Summary
+from pointmill.config.training import Int8, Quantization, Rounding, Summary
 from pointmill.errors import PointmillError
 from pointmill.loaders.sampling import endless_batches
 from pointmill.networks.int8 import (
@@ -26,8 +25,7 @@ from pointmill.networks.int8 import (
 from pointmill.networks.network import TaskNetwork, tensors_of
 from pointmill.progress import log, meter
 from pointmill.training.distributed import DistributedContext
-from pointmill.training.module import TaskModule, Validation
-from pointmill.training.task import get_training
+from pointmill.training.task import TaskModule, Validation, get_training
 from pointmill.training.tensorboard import TensorBoardLogger
 
 Inputs = Mapping[str, Tensor]

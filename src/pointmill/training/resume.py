@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pointmill.config.experiment import Experiment
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import Experiment, experiment_of
 from pointmill.config.tree import Tree, leaves
 from pointmill.errors import ModelError, OverwriteError, PointmillError
 from pointmill.progress import log

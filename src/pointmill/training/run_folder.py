@@ -14,7 +14,7 @@ from pointmill.config.tree import Tree
 from pointmill.errors import OverwriteError, PointmillError, explaining_os_errors, reading_path
 from pointmill.outputs import RECORDS
 from pointmill.runtime.bundle import PROBE, Bundle
-from pointmill.storage import WRITE_REMEDY, atomic_file, exclusive, remove_drafts, require_folder
+from pointmill.storage import WRITE_REMEDY, atomic_file, file_lock, remove_drafts, require_folder
 from pointmill.training.bundle_folder import BUNDLE_FILES, require_replaceable
 from pointmill.visualization.report import REPORT
 
@@ -174,7 +174,7 @@ def run_lock(folder: Path) -> Iterator[None]:
         "or choose another --out."
     )
     try:
-        with exclusive(lock, refusal):
+        with file_lock(lock, refusal):
             token = _HELD.set(_HELD.get() | {place})
             try:
                 yield

@@ -10,9 +10,8 @@ from pointmill.runtime.bundle import add_metrics
 from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.probes import enlarged_probe
-from pointmill.runtime.processor import integer_instructions
 from pointmill.runtime.session import Session, candidates_for
-from pointmill.runtime.trials import time_sessions
+from pointmill.runtime.trials import integer_instructions, time_sessions
 from pointmill.threads import allowed_cores
 
 SIDES = ("float32", "int8")

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,69 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from pointmill.config.schedules import Moment, WarmupCosine
+from pointmill.config.schedules import RunPosition, WarmupCosine
 from pointmill.config.training import Training
 from pointmill.errors import AlreadyReportedError, PointmillError
 from pointmill.loaders.sampling import endless_batches
 from pointmill.progress import log, meter
-from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.distributed import DistributedContext
-from pointmill.training.module import TrainingModule, Validation
 from pointmill.training.optimizer import Optimizer
+from pointmill.training.task import TrainingModule, Validation
 from pointmill.training.tensorboard import TensorBoardLogger
+
+# How long a run lasts, and how far it has come.
+
+
+@dataclass
+class Progress:
+    """The loop's state, apart from the network and its optimiser. A checkpoint stores it."""
+
+    step: int = 0
+    share: float = 0.0  # the fraction of the run that is done
+    seconds: float = 0.0  # on the clock so far, reading included
+    best: float | None = None  # validation score
+    loss: float = 0.0  # smoothed
+    taken: dict[str, int] = field(default_factory=dict)  # batches, by phase
+    history: dict[str, list[list[float]]] = field(default_factory=dict)  # steps and values, by tag
+
+
+class Budget:
+    """The length of a run: steps, or seconds counted from `began` on the monotonic clock."""
+
+    def __init__(
+        self, steps: int | None, seconds: float | None, began: float, before: Progress
+    ) -> None:
+        self.steps, self._seconds, self._origin = steps, seconds or 0.0, began - before.seconds
+        self._first_fraction = before.share
+        self._first_time: float | None = None
+        if steps is not None:
+            self._first_fraction = min(before.step / steps, 1.0)
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._origin
+
+    def fraction_at_start(self) -> float:
+        return self._first_fraction
+
+    def fraction_after(self, step: int) -> float:
+        """The fraction of the run that is done after `step`.
+
+        A timed schedule starts after its first step, which may have had to compile kernels.
+        """
+        if self.steps is not None:
+            return step / self.steps
+        now = self.spent
+        self._first_time = first = now if self._first_time is None else self._first_time
+        if now >= self._seconds:
+            return 1.0
+        return self._first_fraction + (1 - self._first_fraction) * (now - first) / (
+            self._seconds - first
+        )
+
+
+# The training loop.
 
 # Late, because while the learning rate is high a small validation set would crown a lucky step.
 VALIDATE_AT = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0)
@@ -109,7 +161,7 @@ class Trainer:
             batches = self._batches(phases)
             while progress.share < 1 and not stopping:
                 (batch, epoch), before = next(batches), progress.share
-                moment = Moment(progress.step, progress.share, epoch)
+                moment = RunPosition(progress.step, progress.share, epoch)
                 loss = self._backward(network, batch)
                 loss, asked, progress.share, due = self._synchronize(loss, stop.is_set(), budget)
                 self._require_finite(loss)
@@ -193,7 +245,7 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
-        _set_norm_momentum(network, Moment(progress.step, progress.share))
+        _set_norm_momentum(network, RunPosition(progress.step, progress.share))
         with torch.autocast(device.type, torch.bfloat16, self._mixed_precision()):
             loss = self._module.loss(network, batch)
         network.zero_grad()
@@ -265,7 +317,7 @@ class Trainer:
                 replace(self._module.checkpoint(step, metrics), training=state).save(path)
 
 
-def _set_norm_momentum(network: nn.Module, moment: Moment) -> None:
+def _set_norm_momentum(network: nn.Module, moment: RunPosition) -> None:
     """Lower BatchNorm's momentum as training goes on.
 
     As the weights stop moving, BatchNorm can average over more of the small, uneven batches.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from pointmill.config.limits import MOST_WEIGHTS
+from pointmill.config.settings import MOST_WEIGHTS
 from pointmill.errors import ModelError, PointmillError
 from pointmill.networks.int8 import make_quantizable
 from pointmill.networks.network import TaskNetwork

@@ -10,19 +10,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from pointmill.config.experiment import DEFAULT_TIME, Experiment
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import DEFAULT_TIME, Experiment, experiment_of
 from pointmill.errors import PointmillError
 from pointmill.loaders.context import Ranks
 from pointmill.networks.network import TaskNetwork
 from pointmill.outputs import Output
 from pointmill.progress import counted, log
 from pointmill.training import export
-from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.dataloaders import RunData, open_data, permission_sources
 from pointmill.training.distributed import DistributedContext, distributed_context, torch_device
-from pointmill.training.module import TaskModule, TrainingModule, Validation
 from pointmill.training.quantization import QatDistillation
 from pointmill.training.resume import require_same_data, resume_point
 from pointmill.training.run_folder import (
@@ -37,8 +34,16 @@ from pointmill.training.run_folder import (
     run_lock,
     write_records,
 )
-from pointmill.training.task import get_training
-from pointmill.training.trainer import VALIDATE_AT, Outcome, OutputPaths, Phase, Trainer
+from pointmill.training.task import TaskModule, TrainingModule, Validation, get_training
+from pointmill.training.trainer import (
+    VALIDATE_AT,
+    Budget,
+    Outcome,
+    OutputPaths,
+    Phase,
+    Progress,
+    Trainer,
+)
 from pointmill.training.weights import load_network, restore_network
 from pointmill.visualization.report import Page
 

@@ -10,9 +10,9 @@ from pointmill.cloud import (
     NO_LABEL,
     PointCloud,
     class_codes,
+    concatenate_clouds,
     finite_points,
-    joined,
-    thinned,
+    subsample,
 )
 from pointmill.config.classes import IGNORED, VEGETATION, VEGETATION_LAYERS, Classes
 from pointmill.errors import PointmillError
@@ -99,4 +99,6 @@ def _read_fraction(file: Source, fields: list[str], fraction: float) -> PointClo
         return chunk
 
     with meter("Reading", file.count, "points") as bar:
-        return joined(thinned(map(counted, file.chunks(fields, allowed_cores())), fraction))
+        return concatenate_clouds(
+            subsample(map(counted, file.chunks(fields, allowed_cores())), fraction)
+        )

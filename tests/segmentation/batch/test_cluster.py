@@ -122,7 +122,8 @@ def test_a_dead_worker_fails_only_its_own_call_and_is_replaced(tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_busy_worker_ends_with_its_parent(ending, tmp_path):
     program = """
-import contextlib, os, pathlib, time
+import contextlib, os, pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
 from pointmill.predict.workers import WorkerPool
 with contextlib.closing(WorkerPool(1, pathlib.Path())) as pool:
     worker = pool.submit(os.getpid).result()

@@ -4,7 +4,7 @@ import pytest
 from pointmill.segmentation.config import NO_AUGMENTATION, Augmentation, InputFields
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.tiling import Patch
-from pointmill.segmentation.train.augment import deform, thin, vary_buildings, vary_fields
+from pointmill.segmentation.train.crops import deform, thin, vary_buildings, vary_fields
 
 LAYOUT, IS_BUILDING = FieldLayout(InputFields(returns="required")), np.arange(256) == 6
 

@@ -13,7 +13,7 @@ from pointmill.loaders.context import Ranks
 from pointmill.segmentation.datasets.simulated import Simulated
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import TiledCloud, fields_to_read
-from pointmill.segmentation.train import cache, prefetch
+from pointmill.segmentation.train import cache
 from pointmill.segmentation.train.crops import choose_windows
 from tests.processes import wait_for
 
@@ -98,8 +98,8 @@ def test_the_strips_of_a_split_share_out_every_point(tile, pool):
 
 def test_files_join_in_the_background_and_a_bad_one_is_passed_over(tile, caplog):
     paths = [tile] * 4
-    paths[prefetch.seeded_order(paths, 0)[1]] = tile.with_name("gone.laz")
-    files = prefetch.CachePrefetcher(paths, Hints(), SPEC, [], 0)
+    paths[cache.seeded_order(paths, 0)[1]] = tile.with_name("gone.laz")
+    files = cache.CachePrefetcher(paths, Hints(), SPEC, [], 0)
     files.prepare_until(lambda: True, Ranks())
     assert len(files.ready) == 1
     files.prepare_rest_in_background()

@@ -15,7 +15,7 @@ from pointmill.detection.features import scan_of
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.metrics import BoxEvaluation
 from pointmill.detection.result import claim_result
-from pointmill.detection.train.validation import predict_frames
+from pointmill.detection.train.module import predict_frames
 from pointmill.errors import PointmillError
 from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log, meter

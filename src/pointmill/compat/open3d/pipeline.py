@@ -16,7 +16,7 @@ import numpy as np
 
 from pointmill.compat.dialects import read_request
 from pointmill.config.data import HELD_OUT, DatasetEntry
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.config.training import LENGTHS
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
@@ -194,7 +194,7 @@ class TaskPipeline(BasePipeline):
     def _datasets(self) -> Iterator[Tree]:
         """Give the request, while a dataset that was given as an object is in the registry."""
         dataset = self.dataset
-        with DATASET_REGISTRY.lending(name := f"Given{type(dataset).__name__}", self._split_of):
+        with DATASET_REGISTRY.temporarily(name := f"Given{type(dataset).__name__}", self._split_of):
             if isinstance(dataset, str | os.PathLike):
                 dataset = {"dataset_path": os.fspath(dataset)}
             elif hasattr(dataset, "entry"):  # one of ours, which knows its other splits

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.config.classes import GROUND, VEGETATION
-from pointmill.datasets.simulated.random_fields import Rng, bumps, spread
 from pointmill.datasets.simulated.scenes import Scene, Tree
 from pointmill.datasets.simulated.solids import Solid
-from pointmill.datasets.simulated.terrain import Terrain
+from pointmill.datasets.simulated.terrain import Rng, Terrain, bumps, log_uniform
 
 _LOWEST_LEAF = 0.25  # surveyors call what is lower ground
 _FACE_POINTS = 6  # at most, in place of one, where the ground is a wall
@@ -38,10 +37,10 @@ class Sensor:
         return cls(
             strips=int(rng.integers(1, 3 if density < 2.5 else 4)),
             lean=rng.uniform(0.05, 0.55),
-            line_gap=spread(1, 3.5, rng),
-            jitter=spread(0.08, 1, rng),
-            range_noise=spread(0.02, 0.09, rng) if old else spread(0.006, 0.035, rng),
-            strip_error=spread(0.005, 0.07 if old else 0.025, rng),
+            line_gap=log_uniform(1, 3.5, rng),
+            jitter=log_uniform(0.08, 1, rng),
+            range_noise=log_uniform(0.02, 0.09, rng) if old else log_uniform(0.006, 0.035, rng),
+            strip_error=log_uniform(0.005, 0.07 if old else 0.025, rng),
             returns=int(rng.integers(1, 3) if old else rng.integers(3, 8)),
             dead_zone=rng.uniform(1.5, 4) if old else rng.uniform(0.5, 1.8),
             penetration=rng.uniform(0.3, 0.8),
@@ -82,13 +81,13 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     sensor, terrain = sensor or Sensor(), scene.terrain
     pulses = _Pulses(terrain, density, sensor, rng)
     count = len(pulses.x)
-    soil = bumps(terrain.axis, spread(4, 30, rng), rng)
+    soil = bumps(terrain.axis, log_uniform(4, 30, rng), rng)
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
     reflectance = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
     rock = terrain.at(terrain.rock, pulses.x, pulses.y)
     wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
-    reflectance *= np.where(wet, spread(0.05, 1, rng), spread(0.5, 2, rng) ** rock)
+    reflectance *= np.where(wet, log_uniform(0.05, 1, rng), log_uniform(0.5, 2, rng) ** rock)
     for solid in scene.solids:
         hit, height = _solid_hits(solid, terrain, pulses, rng)
         higher = height > rise[hit]
@@ -105,11 +104,11 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     pulse = np.append(np.arange(count), leaf[clear])
     rise = np.append(rise, height[clear])
     code = np.append(code, np.full(clear.sum(), VEGETATION))
-    reflectance = np.append(reflectance, rng.uniform(0.1, spread(0.3, 0.7, rng), clear.sum()))
+    reflectance = np.append(reflectance, rng.uniform(0.1, log_uniform(0.3, 0.7, rng), clear.sum()))
 
     kept = _detected(pulse, rise, sensor, rng)
     kept = kept[
-        ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < spread(0.02, 0.6, rng))
+        ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < log_uniform(0.02, 0.6, rng))
     ]
     pulse, rise = pulse[kept], rise[kept]
     number = _echo_index(pulse) + 1
@@ -207,7 +206,7 @@ def _crown_echoes(
 
 def _ledges(terrain: Terrain, pulses: _Pulses, rng: Rng) -> np.ndarray:
     """A shift in plan that depends on the height, and so folds a steep face into overhangs."""
-    period = spread(5, 40, rng)
+    period = log_uniform(5, 40, rng)
     phase, heading = (
         terrain.at(bumps(terrain.axis, 60, rng), pulses.x, pulses.y) for _ in range(2)
     )
@@ -241,3 +240,37 @@ def _detected(pulse: np.ndarray, rise: np.ndarray, sensor: Sensor, rng: Rng) -> 
 def _echo_index(pulse: np.ndarray) -> np.ndarray:
     """0 for the first echo of each pulse, 1 for the next, in an array sorted by pulse."""
     return np.arange(len(pulse)) - np.searchsorted(pulse, pulse)
+
+
+# Simulated noise points: birds and haze above a survey, and multipath echoes below it.
+
+_CELL = 5.0
+_DEPTHS, _HEIGHTS = (2, 150), (12, 400)  # beyond the lowest and the highest point of a cell
+_FLOCKS, _FLOCK_SIZE = 0.15, 4
+
+
+def with_strays(cloud: PointCloud, fraction: float, rng: Rng) -> PointCloud:
+    """Add `fraction` more points as noise, half of code 7 and half of 18, a few in clusters."""
+    xyz, ground = cloud.xyz, np.flatnonzero(cloud.fields["classification"] == GROUND)
+    if not len(ground):
+        return cloud
+    cell = np.unique(xyz[:, :2] // _CELL @ [1, 1j], return_inverse=True)[1]
+    lowest = np.full(cell.max() + 1, np.inf)
+    highest = np.full(cell.max() + 1, -np.inf)
+    np.minimum.at(lowest, cell, xyz[:, 2])
+    np.maximum.at(highest, cell, xyz[:, 2])
+
+    count = max(1, round(fraction * len(cloud) / 2))
+    seeds = np.append(rng.choice(ground, count), rng.integers(len(cloud), size=count))
+    depths, heights = (low * (high / low) ** rng.random(count) for low, high in (_DEPTHS, _HEIGHTS))
+    z = np.append(lowest[cell[seeds[:count]]] - depths, highest[cell[seeds[count:]]] + heights)
+    sizes = np.where(
+        rng.random(2 * count) < _FLOCKS, rng.integers(2, _FLOCK_SIZE + 1, 2 * count), 1
+    )
+    strays = cloud[np.repeat(seeds, sizes)]
+    moved = np.column_stack([strays.xyz[:, :2], np.repeat(z, sizes)])
+    moved += rng.normal(0, [0.7, 0.7, 0.2], moved.shape)
+    codes = np.repeat(np.repeat(np.array(NOISE_CODES, np.uint8), count), sizes)
+    added = {**strays.fields, "classification": codes}
+    fields = {name: np.concatenate([values, added[name]]) for name, values in cloud.fields.items()}
+    return PointCloud(np.vstack([xyz, moved]), fields, cloud.crs)

@@ -7,9 +7,16 @@ import numpy as np
 
 from pointmill.config.classes import OTHER
 from pointmill.datasets.simulated import solids
-from pointmill.datasets.simulated.random_fields import Rng, patches, spread
 from pointmill.datasets.simulated.solids import Solid
-from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain, shape_terrain
+from pointmill.datasets.simulated.terrain import (
+    Landform,
+    Plot,
+    Rng,
+    Terrain,
+    log_uniform,
+    patches,
+    shape_terrain,
+)
 
 Maker = Callable[[Plot, np.ndarray, Rng], Iterator[Solid]]
 
@@ -56,9 +63,11 @@ class Style:
     def draw(cls, rng: Rng) -> "Style":
         kind = rng.choice(len(_SETTLEMENTS), p=[0.3, 0.2, 0.22, 0.14, 0.14])
         relief = (
-            rng.uniform(0.05, 1) if kind == 0 else spread(0.015, 0.7 if kind < 3 else 0.25, rng)
+            rng.uniform(0.05, 1)
+            if kind == 0
+            else log_uniform(0.015, 0.7 if kind < 3 else 0.25, rng)
         )
-        busy = spread(0.5, 1.6, rng)
+        busy = log_uniform(0.5, 1.6, rng)
         green = rng.random() < (0.85 if kind else 0.7)
         return cls(
             Landform.draw(relief, rng),
@@ -67,10 +76,10 @@ class Style:
             power_lines=int(rng.random() < 0.2),
             fences=rng.uniform(0, 8) * min(kind, 2),
             woods=rng.uniform(0, 1 if kind < 2 else 0.3) * green * (rng.random() < 0.75),
-            wood_trees=spread(80, 450, rng),
-            lone_trees=spread(2, 60, rng) * green,
-            tree_height=spread(6, 28, rng),
-            shrubs=spread(3, 120, rng) * green,
+            wood_trees=log_uniform(80, 450, rng),
+            lone_trees=log_uniform(2, 60, rng) * green,
+            tree_height=log_uniform(6, 28, rng),
+            shrubs=log_uniform(3, 120, rng) * green,
             scrub=rng.uniform(0, 0.7 if kind < 2 else 0.25) * green * (rng.random() < 0.5),
         )
 
@@ -80,10 +89,10 @@ class Style:
         land = replace(
             Landform.draw(rng.uniform(0.1, 1.1), rng),
             rock=rng.uniform(0.5, 1) * (rng.random() < 0.8),
-            cliff=spread(3, 35, rng) * (rng.random() < 0.8),
+            cliff=log_uniform(3, 35, rng) * (rng.random() < 0.8),
             sea=rng.random() < 0.35,
         )
-        plants = spread(0.05, 1, rng)
+        plants = log_uniform(0.05, 1, rng)
         usual = cls.draw(rng)
         thinned = {name: getattr(usual, name) * plants for name in ("woods", "lone_trees", "scrub")}
         return replace(usual, land=land, built=_SETTLEMENTS[1], fences=0, **thinned)
@@ -124,8 +133,8 @@ def random_scene(
         site.add_road()
     for name, (make, lengths, widths) in _SIZES.items():
         for _ in range(rng.poisson(style.built.get(name, 0) * hectares)):
-            length = spread(*lengths, rng)
-            site.build(make, site.plot(length, min(spread(*widths, rng), length)))
+            length = log_uniform(*lengths, rng)
+            site.build(make, site.plot(length, min(log_uniform(*widths, rng), length)))
     for _ in range(rng.poisson(style.fences * hectares)):
         site.add_fence()
     for _ in range(style.power_lines):
@@ -136,7 +145,7 @@ def random_scene(
     site.plant(fertile * woods * style.wood_trees, style.tree_height)
     site.plant(fertile * style.lone_trees, style.tree_height * 0.8)
     site.plant((0.2 * ~site.taken + fertile * (0.8 + woods)) * style.shrubs, 1.8)
-    scrub = patches(axis, 35, style.scrub, rng) * fertile * spread(0.5, 3, rng)
+    scrub = patches(axis, 35, style.scrub, rng) * fertile * log_uniform(0.5, 3, rng)
     return Scene(site.terrain, site.solids, site.trees, scrub if style.scrub else None)
 
 
@@ -182,7 +191,7 @@ class _Site:
     def add_road(self) -> None:
         """Add a straight road, with cuttings, embankments and a bridge where it runs high."""
         rng, terrain = self._rng, self.terrain
-        road = self.plot(3 * terrain.size, spread(3.5, 22, rng))
+        road = self.plot(3 * terrain.size, log_uniform(3.5, 22, rng))
         along = np.arange(-road.length / 2, road.length / 2, 4.0)
         x = road.x + along * np.cos(road.heading)
         y = road.y + along * np.sin(road.heading)
@@ -195,9 +204,9 @@ class _Site:
         clearance = height + grade * along - ground
         if np.abs(clearance).max() > 25:
             return
-        stretches, bank = [road], spread(0.5, 1.3 if np.median(clearance) > 2 else 6, rng)
+        stretches, bank = [road], log_uniform(0.5, 1.3 if np.median(clearance) > 2 else 6, rng)
         if clearance.max() > 4 and rng.random() < 0.7:
-            middle, span = along[clearance.argmax()], spread(15, 80, rng)
+            middle, span = along[clearance.argmax()], log_uniform(15, 80, rng)
             deck, level = road.part(middle, 0, span + 1, road.width), height + grade * middle
             self.solids.append(Solid(deck, level, code=OTHER, floor=level - 1, grade=grade))
             stretches = [
@@ -213,7 +222,7 @@ class _Site:
 
     def add_fence(self) -> None:
         rng = self._rng
-        line = self.plot(spread(6, 40, rng), 0.3)
+        line = self.plot(log_uniform(6, 40, rng), 0.3)
         height = rng.uniform(0.9, 2.3)
         hedge = rng.random() < 0.5
         thickness, cover = rng.uniform(0.1, 0.4), rng.uniform(0.4, 1)
@@ -228,7 +237,7 @@ class _Site:
                 self.solids.append(Solid(part, top, code=OTHER, cover=cover))
 
     def add_power_line(self) -> None:
-        line, height = self.plot(0, 0), spread(7, 35, self._rng)
+        line, height = self.plot(0, 0), log_uniform(7, 35, self._rng)
         span = 6 * height
         poles = [line.part(n * span, 0, 0.5, 0.5) for n in range(-3, 4)]
         tops = [self.terrain.under(pole)[0] + height for pole in poles]
@@ -259,5 +268,5 @@ class _Site:
         yard = plot.part(0, 0, plot.length + rim, plot.width + rim)
         window, _, distance = terrain.around(plot, 30)
         before, others = terrain.z[window].copy(), self.taken[window] & (distance > 2)
-        terrain.level(yard, height, spread(0.7, 10, self._rng))
+        terrain.level(yard, height, log_uniform(0.7, 10, self._rng))
         terrain.z[window][others] = before[others]

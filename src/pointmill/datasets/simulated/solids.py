@@ -7,8 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pointmill.config.classes import BUILDING, OTHER
-from pointmill.datasets.simulated.random_fields import Rng, spread
-from pointmill.datasets.simulated.terrain import Plot
+from pointmill.datasets.simulated.terrain import Plot, Rng, log_uniform
 
 Roof = Literal["gable", "hip", "shed"]
 
@@ -52,7 +51,7 @@ def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     """A house with random annexes. On a slope its uphill eaves may nearly touch the ground."""
     storeys = rng.choice([1, 2, 3], p=[0.5, 0.38, 0.12])
     eaves = max(ground.mean() + storeys * rng.uniform(2.3, 3.1), ground.max() + 0.8)
-    pitch = spread(0.15, 1.2, rng) * (rng.random() < 0.8)
+    pitch = log_uniform(0.15, 1.2, rng) * (rng.random() < 0.8)
     roof: Roof = ("gable", "gable", "gable", "hip", "hip", "shed")[rng.integers(6)]
     main = Solid(
         plot, eaves, pitch / (3 if roof == "shed" else 1), roof, reflectance=_reflectance(rng)
@@ -83,10 +82,10 @@ def shed(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 
 def hall(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     """A hall with a flat or low roof or several ridges, and machinery and taller parts on top."""
-    eaves, reflectance = ground.max() + spread(3.5, 16, rng), _reflectance(rng)
+    eaves, reflectance = ground.max() + log_uniform(3.5, 16, rng), _reflectance(rng)
     bays = 1 if rng.random() < 0.6 else max(1, round(plot.width / rng.uniform(6, 25)))
     width = plot.width / bays
-    pitch = min(spread(0.03, 0.4, rng), 8 / width) * (bays > 1 or rng.random() < 0.45)
+    pitch = min(log_uniform(0.03, 0.4, rng), 8 / width) * (bays > 1 or rng.random() < 0.45)
     roof: Roof = "shed" if bays > 1 and rng.random() < 0.3 else "gable"
     for bay in range(bays):
         part = plot.part(0, (bay + 0.5) * width - plot.width / 2, plot.length, width)
@@ -95,7 +94,7 @@ def hall(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 
 
 def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    eaves = ground.max() + spread(12, 90, rng)
+    eaves = ground.max() + log_uniform(12, 90, rng)
     yield Solid(
         plot,
         eaves,
@@ -108,13 +107,13 @@ def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 
 def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     """A block of town houses, wall to wall around a yard."""
-    usual = ground.mean() + spread(6, 22, rng)
+    usual = ground.mean() + log_uniform(6, 22, rng)
     depth = rng.uniform(8, 14)
     pitched = rng.random()
     for turn in range(4):
         length, width = (plot.length, plot.width)[:: -1 if turn % 2 else 1]
         street = plot.part(0, 0, 0, 0, turn * np.pi / 2)
-        houses = max(1, int(length / spread(6, 30, rng)))
+        houses = max(1, int(length / log_uniform(6, 30, rng)))
         for number in range(houses * (rng.random() < 0.9)):
             along = (number + 0.5) * length / houses - length / 2
             part = street.part(along, (width - depth) / 2, length / houses, depth)
@@ -123,7 +122,9 @@ def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
             yield Solid(part, eaves, pitch, reflectance=_reflectance(rng))
             if rng.random() < 0.4:
                 rear = part.part(0, -depth / 2 - 2, part.length * rng.uniform(0.4, 1), 4.1)
-                yield Solid(rear, ground.max() + spread(2.5, 8, rng), reflectance=_reflectance(rng))
+                yield Solid(
+                    rear, ground.max() + log_uniform(2.5, 8, rng), reflectance=_reflectance(rng)
+                )
 
 
 def vehicle(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
@@ -138,10 +139,10 @@ def vehicle(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
 def _rooftop_structures(plot: Plot, roof: float, rng: Rng) -> Iterator[Solid]:
     for _ in range(rng.integers(2 + int(plot.radius / 4)) * (rng.random() < 0.7)):
         along, across = rng.uniform(-0.35, 0.35, 2) * [plot.length, plot.width]
-        length, width = (spread(1, 0.3 * side, rng) for side in (plot.length, plot.width))
+        length, width = (log_uniform(1, 0.3 * side, rng) for side in (plot.length, plot.width))
         part = plot.part(along, across, length, width)
-        yield Solid(part, roof + spread(0.5, 5, rng), reflectance=_reflectance(rng))
+        yield Solid(part, roof + log_uniform(0.5, 5, rng), reflectance=_reflectance(rng))
 
 
 def _reflectance(rng: Rng) -> float:
-    return spread(0.1, 0.8, rng)
+    return log_uniform(0.1, 0.8, rng)

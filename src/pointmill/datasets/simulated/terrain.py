@@ -5,7 +5,34 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from pointmill.datasets.simulated.random_fields import Rng, bumps, patches, spread
+# Random numbers and random fields.
+
+Rng = np.random.Generator
+
+
+def log_uniform(low: float, high: float, rng: Rng) -> float:
+    """A log-uniform random number between `low` and `high`."""
+    return float(low * (high / low) ** rng.random())
+
+
+def bumps(axis: np.ndarray, length: float, rng: Rng) -> np.ndarray:
+    """A smooth random field on a square, of unit variance, with bumps about `length` across."""
+    spacing = max(length / 2, axis[1] - axis[0])
+    knots = np.arange(axis[0] - 2 * spacing, axis[-1] + 3 * spacing, spacing)
+    weights = np.exp(-np.minimum(((axis[:, None] - knots) / spacing) ** 2, 30)).astype(np.float32)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    return np.asarray(weights @ rng.standard_normal((len(knots),) * 2, np.float32) @ weights.T)
+
+
+def patches(axis: np.ndarray, length: float, fraction: float, rng: Rng) -> np.ndarray:
+    """A random mask with soft edges: 1 on about `fraction` of the square, and 0 elsewhere."""
+    field = bumps(axis, length, rng) + 0.3 * bumps(axis, length / 4, rng)
+    return np.asarray(
+        np.clip((np.quantile(field[::4, ::4], fraction) - field) * 4 + fraction, 0, 1)
+    )
+
+
+# Simulated terrain: hills, rock, cliffs and terraces, and the earthworks that people add.
 
 _FINEST_CELL, _MOST_CELLS = 0.4, 500
 _BANK_REACH = 25.0  # how far the sides of an earthwork may run
@@ -28,8 +55,8 @@ class Landform:
         return cls(
             relief,
             rng.uniform(0.2, 1) * (odds[0] < 0.45),
-            spread(0.7, 14, rng) * (odds[1] < 0.4),
-            spread(2, 8 + 35 * relief, rng) * (odds[2] < 0.6),
+            log_uniform(0.7, 14, rng) * (odds[1] < 0.4),
+            log_uniform(2, 8 + 35 * relief, rng) * (odds[2] < 0.6),
             bool(odds[3] < 0.25),
         )
 
@@ -108,26 +135,26 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
     east, north = rng.normal(0, form.relief * 0.6, 2)
     z += east * axis[:, None] + north * axis
     for length, weight in ((160, 0.3), (60, 0.22), (22, 0.1), (8, 0.05)):
-        hills = bumps(axis, length * spread(0.7, 1.4, rng), rng)
+        hills = bumps(axis, length * log_uniform(0.7, 1.4, rng), rng)
         hills = (
             rng.choice([-1, 1]) * np.abs(hills) if rng.random() < 0.35 else hills
         )  # crests, gullies
         z += hills * length * weight * (form.relief + 0.01) * rng.random()
     if form.terraces:
         steps = (z + form.terraces * 0.4 * bumps(axis, 20 + 6 * form.terraces, rng)) / form.terraces
-        stepped = np.floor(steps) + np.clip((steps % 1 - 0.5) * spread(2, 25, rng) + 0.5, 0, 1)
+        stepped = np.floor(steps) + np.clip((steps % 1 - 0.5) * log_uniform(2, 25, rng) + 0.5, 0, 1)
         z += patches(axis, 120, rng.uniform(0.4, 1), rng) * (stepped * form.terraces - z)
     if form.cliff:
         z += _cliffs(axis, form.cliff, rng)
     if form.rock:
         terrain.rock = patches(axis, 50, form.rock, rng)
-        rugged = spread(0.03, 0.25, rng)
+        rugged = log_uniform(0.03, 0.25, rng)
         for length in (14, 5, 2):
             crags = np.abs(bumps(axis, length, rng)) * rng.choice([-1, 1])
             z += terrain.rock * (crags - crags.mean()) * length * rugged * rng.random()
-        for across in (spread(12, 50, rng), spread(3, 12, rng))[: rng.integers(3)]:
+        for across in (log_uniform(12, 50, rng), log_uniform(3, 12, rng))[: rng.integers(3)]:
             z += terrain.rock * _domes(axis, across, rng)
-    z += bumps(axis, 1.5, rng) * spread(0.003, 0.02 + 0.08 * form.relief, rng)
+    z += bumps(axis, 1.5, rng) * log_uniform(0.003, 0.02 + 0.08 * form.relief, rng)
     if form.sea:
         shore = np.quantile(z, rng.uniform(0.1, 0.45))
         terrain.water = z < shore
@@ -140,16 +167,16 @@ def _domes(axis: np.ndarray, length: float, rng: Rng) -> np.ndarray:
     inside = np.maximum(
         bumps(axis, length, rng) + 0.2 * bumps(axis, length / 4, rng) - rng.random(), 0
     )
-    return np.asarray(length * spread(0.08, 0.5, rng) * inside ** rng.uniform(0.15, 0.6))
+    return np.asarray(length * log_uniform(0.08, 0.5, rng) * inside ** rng.uniform(0.15, 0.6))
 
 
 def _cliffs(axis: np.ndarray, height: float, rng: Rng) -> np.ndarray:
     """A step along a winding line, with a rounded brow. It dies away here and there."""
-    length = spread(40, 160, rng)
+    length = log_uniform(40, 160, rng)
     inland = length / 2 * bumps(axis, length, rng)
     inland += bumps(axis, 12, rng) * rng.uniform(0, 3) - np.median(inland)
-    face = np.clip(inland / (height * spread(0.02, 0.7, rng)) + 0.5, 0, 1)
-    brow = np.tanh(np.maximum(inland, 0) / (height * spread(0.4, 2, rng)))
+    face = np.clip(inland / (height * log_uniform(0.02, 0.7, rng)) + 0.5, 0, 1)
+    brow = np.tanh(np.maximum(inland, 0) / (height * log_uniform(0.4, 2, rng)))
     rounded = rng.random() * 0.7
     scale = np.clip(1 + 0.5 * bumps(axis, length, rng), 0, 1.5)
     return np.asarray(height * scale * ((1 - rounded) * face + rounded * brow))

@@ -5,8 +5,7 @@ from scipy import ndimage
 
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import BUILDING, GROUND
-from pointmill.datasets.simulated.random_fields import Rng
-from pointmill.datasets.simulated.terrain import Landform, Terrain, shape_terrain
+from pointmill.datasets.simulated.terrain import Landform, Rng, Terrain, shape_terrain
 
 _YARD = 5.0  # metres around a building over which its level ground blends into the slope
 _DETAIL_HEIGHT = (

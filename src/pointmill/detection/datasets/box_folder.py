@@ -8,8 +8,7 @@ from pointmill.datasets.entries import DatasetConfig, root_of, split_folders
 from pointmill.detection.datasets.frames import Frame, read_scan, split_items
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, frame_name
-from pointmill.formats.boxes.lines import listed_frames
-from pointmill.formats.boxes.plain import read_boxes
+from pointmill.formats.boxes.plain import listed_frames, read_boxes
 
 
 class BoxFolder:

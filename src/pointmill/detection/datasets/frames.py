@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from pointmill.boxes import Box, Boxes
-from pointmill.cloud import PointCloud, joined
+from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import as_cloud
@@ -98,13 +98,13 @@ def open_scan(path: Path, hints: Hints) -> Source:
 
 
 def read_scan(path: Path, hints: Hints) -> PointCloud:
-    return whole(open_scan(path, hints))
+    return read_all(open_scan(path, hints))
 
 
-def whole(source: Source) -> PointCloud:
+def read_all(source: Source) -> PointCloud:
     """Read all points, with the fields that a detector uses."""
     names: list[str] = [name for name in ("intensity", "time_lag") if name in source.fields]
-    cloud = joined(source.chunks(names, 1))
+    cloud = concatenate_clouds(source.chunks(names, 1))
     return PointCloud(cloud.xyz, {name: cloud.fields[name] for name in names})
 
 

@@ -18,7 +18,7 @@ from pointmill.formats.boxes.kitti import (
     labelled_folder,
     scans_folder,
 )
-from pointmill.formats.boxes.lines import listed_frames
+from pointmill.formats.boxes.plain import listed_frames
 
 
 class _Options(Settings):

@@ -22,8 +22,8 @@ from pointmill.detection.datasets.frames import (
 )
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.folder import frame_name
-from pointmill.formats.boxes.lines import listed_frames
 from pointmill.formats.boxes.nuscenes import Sweep, open_tables, tables_in
+from pointmill.formats.boxes.plain import listed_frames
 from pointmill.geometry.overlap import box_of_points
 
 # The benchmark's ten classes, by the categories that they gather.

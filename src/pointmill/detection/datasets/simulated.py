@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
-from pointmill.boxes import Boxes, turned
+from pointmill.boxes import Boxes, rotate_z
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.settings import Settings, validate
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.detection.datasets.frames import Frame
-from pointmill.geometry.overlap import box_of_points, suppress
+from pointmill.geometry.overlap import box_of_points, nms
 
 _GROUND, _REACH, _FEWEST_POINTS = -1.7, 40, 8
 # Each kind's size, its number in a scene, and its parts as boxes within a unit box.
@@ -59,7 +59,7 @@ def simulate_drive(seed: int) -> tuple[PointCloud, Boxes]:
     distance = _GROUND / np.minimum(rays[:, 2], -1e-9)
     shade = np.full(len(rays), 0.2)
     for box, name in zip(things.values, things.names, strict=True):
-        own, eye = turned(rays, -box[6]), turned(-box[:3], -box[6])
+        own, eye = rotate_z(rays, -box[6]), rotate_z(-box[:3], -box[6])
         for part in np.array(_KINDS[name][2]) * np.tile(box[3:6], 2):
             hit = _entry(eye - part[:3], own, part[3:] / 2)
             shade[hit < distance] = rng.uniform(0.05, 0.9)
@@ -80,7 +80,7 @@ def _street(rng: np.random.Generator) -> Boxes:
     yaw = np.pi * rng.integers(2, size=len(names)) + rng.normal(0, 0.1, len(names))
     yaw = np.where(rng.random(len(names)) < 0.2, rng.uniform(-np.pi, np.pi, len(names)), yaw)
     things = Boxes.of(np.column_stack([x, y, _GROUND + size[:, 2] / 2, size, yaw]), names)
-    return things[suppress(things.values + np.array([0, 0, 0, 1, 1, 0, 0]), 0, len(things))]
+    return things[nms(things.values + np.array([0, 0, 0, 1, 1, 0, 0]), 0, len(things))]
 
 
 def _entry(eye: np.ndarray, rays: np.ndarray, half: np.ndarray) -> np.ndarray:

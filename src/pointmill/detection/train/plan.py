@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pointmill.config.data import PHASES, SPLITS
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.datasets.entries import dataset_entries, open_dataset, title
 from pointmill.detection.config import DetectionExperiment, Detector, class_numbers
 from pointmill.detection.datasets.frames import Frame, frame_of

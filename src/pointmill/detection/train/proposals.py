@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pointmill.boxes import turned
+from pointmill.boxes import rotate_z
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.roi import closeup_inputs
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import Rng, Scene
-from pointmill.geometry.overlap import footprint_iou
+from pointmill.geometry.overlap import bev_iou
 
 _JITTERED, _FALSE_POSITIVES = 16, 8  # for each sample
 _NEAR = 0.1  # IoU
@@ -34,7 +34,7 @@ def false_positives(
 ) -> Proposals:
     """The first of the first stage's own boxes that are on no object of their class."""
     alike = (classes[:, None] == scene.classes) | (scene.classes == IGNORED)
-    false = ~(footprint_iou(rough, scene.values) * alike > _NEAR).any(axis=1)
+    false = ~(bev_iou(rough, scene.values) * alike > _NEAR).any(axis=1)
     rough, classes = rough[false][:_FALSE_POSITIVES], classes[false][:_FALSE_POSITIVES]
     return _proposals(scene, rough, classes, rough, np.zeros(len(rough), bool), spec)
 
@@ -55,7 +55,7 @@ def _jitter(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
     """Add errors to true boxes. Sizes lean towards the usual one, as the first stage's do."""
     count, rough = len(true), true.copy()
     errors = rng.normal(size=(count, 7)) * rng.uniform(0.15, 1.4, (count, 1))
-    rough[:, :3] += turned(errors[:, :3] * (0.05 + 0.06 * true[:, 3:6]), true[:, 6])
+    rough[:, :3] += rotate_z(errors[:, :3] * (0.05 + 0.06 * true[:, 3:6]), true[:, 6])
     leaning = (usual[:, 3:6] / true[:, 3:6]) ** rng.random((count, 1))
     rough[:, 3:6] *= leaning * np.exp(errors[:, 3:6] * [0.08, 0.05, 0.06])
     rough[:, 6] += errors[:, 6] * np.where(rng.random(count) < 0.15, 0.5, 0.1)

@@ -15,8 +15,7 @@ from pointmill.detection.datasets.frames import frame_of
 from pointmill.detection.features import concatenate, pillar_inputs, scan_of
 from pointmill.detection.inference import CODINGS
 from pointmill.detection.spec import DetectionSpec
-from pointmill.detection.train.augment import Rng, Scene, vary_objects, vary_scene
-from pointmill.detection.train.gt_sampling import ObjectDatabase
+from pointmill.detection.train.augment import ObjectDatabase, Rng, Scene, vary_objects, vary_scene
 from pointmill.detection.train.plan import plan_detection
 from pointmill.detection.train.proposals import jittered_proposals
 from pointmill.geometry.pillars import Grid

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pointmill.boxes import Boxes, corners, wrapped
+from pointmill.boxes import Boxes, corners, wrap_angle
 from pointmill.errors import FormatError, reading_path
-from pointmill.formats.boxes.lines import numbers_in, read_lines
+from pointmill.formats.boxes.plain import numbers_in, read_lines
 
 LABELS, DONT_CARE = "label_2", "DontCare"
 SCORED = ("Car", "Pedestrian", "Cyclist")
@@ -146,7 +146,7 @@ class Camera:
         length, width, height, yaw = values[:, 3:].T
         heading = np.column_stack([np.cos(yaw), np.sin(yaw)]) @ rotation[:, :2].T
         rotation_y = np.arctan2(-heading[:, 2], heading[:, 0])
-        alpha = wrapped(rotation_y - np.arctan2(x, z))
+        alpha = wrap_angle(rotation_y - np.arctan2(x, z))
         pixels = self._project(corners(values))[0].clip(0, np.subtract(self.size, 1))
         low, high = pixels.min(axis=1), pixels.max(axis=1)
         unknown = np.full((len(boxes), 2), -1)  # truncation and occlusion

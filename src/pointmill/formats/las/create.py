@@ -10,10 +10,9 @@ from laspy.vlrs.known import WktCoordinateSystemVlr
 from pointmill.errors import FormatError
 from pointmill.formats.conversion import Range, Table
 from pointmill.formats.las import laz
-from pointmill.formats.las.extra import MOST_EXTRA_FIELDS
+from pointmill.formats.las.container import MOST_EXTRA_FIELDS
 from pointmill.formats.projection import as_wkt1
-from pointmill.formats.records import as_stored
-from pointmill.formats.schema import distinct
+from pointmill.formats.schema import as_stored, unique_names
 
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 9
 _LONGEST_NAME = 28  # leaves room, within 32 bytes, to tell equal ones apart
@@ -39,7 +38,7 @@ def create_las(stream: BinaryIO, table: Table) -> None:
     if len(others) > MOST_EXTRA_FIELDS:
         raise FormatError(f"{table.name}: LAS holds {MOST_EXTRA_FIELDS} extra fields. Write PLY.")
     taken = {*dimensions, *(header.point_format.dtype().names or ())}
-    extra = distinct((f"original_{n}" if n in taken else n)[:_LONGEST_NAME] for n in others)
+    extra = unique_names((f"original_{n}" if n in taken else n)[:_LONGEST_NAME] for n in others)
     places = dict(zip(standard + others, standard + extra, strict=True))
     header.add_extra_dims([laspy.ExtraBytesParams(places[n], table.dtype[n]) for n in others])
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.crs import Crs
-from pointmill.formats.las import laz, splice
-from pointmill.formats.las.container import EXTRA_BYTES, Container
-from pointmill.formats.las.extra import Widening
+from pointmill.formats.las import laz
+from pointmill.formats.las.container import EXTRA_BYTES, Container, Widening
 from pointmill.formats.las.georeference import (
     GEO_DOUBLES,
     GEO_KEYS,
@@ -22,9 +21,9 @@ from pointmill.formats.las.georeference import (
     crs_records,
     read_crs,
 )
-from pointmill.formats.original import Original
 from pointmill.formats.protocol import (
     DamageError,
+    Original,
     Reader,
     Reading,
     Update,
@@ -89,7 +88,7 @@ class LasFile(Reader):
         kept = Spill(np.uint8, columns.stop - columns.start)
 
         def chunks() -> Iterator[PointCloud]:
-            decoded = fields if columns == splice.CODED_FROM else None
+            decoded = fields if columns == laz.CODED_FROM else None
             for records in self._records(decoded, threads):
                 kept.append(records[:, columns])
                 yield self._cloud(records, fields)
@@ -121,7 +120,7 @@ class LasFile(Reader):
         """Refuse several scanner channels, whose waveform fields lazrs 0.8 would alter."""
         channels: set[int] = set()
         for block in blocks:
-            channels.update(np.unique(block[:, splice.CHANNEL_BYTE] & splice.CHANNEL_BITS).tolist())
+            channels.update(np.unique(block[:, laz.CHANNEL_BYTE] & laz.CHANNEL_BITS).tolist())
             if len(channels) > 1:
                 raise self._original.refusal(
                     "waveforms from several scanner channels would be altered by the LAZ codec. "
@@ -133,7 +132,7 @@ class LasFile(Reader):
         """The bytes of each record that writing needs and that would be slow to read again."""
         if self._laz is None:
             return slice(0, 0)
-        return splice.CODED_FROM if self._laz.layered else slice(0, self._size)
+        return laz.CODED_FROM if self._laz.layered else slice(0, self._size)
 
     def _chunk_counts(self) -> list[int]:
         """The points in each chunk. Layered files are cut between LAZ chunks, for splicing."""
@@ -187,16 +186,16 @@ class LasFile(Reader):
                     source, out, end, self._laz.description, widening, self._new_records
                 ):
                     source.seek(container.points_start)
-                    column = splice.CLASS_BYTE - splice.CODED_FROM.start
+                    column = laz.CLASS_BYTE - laz.CODED_FROM.start
                     blocks: Iterator[np.ndarray] = (
                         _with_classes(block, update, column, 0xFF)
                         for block, update in zip(remembered, updates, strict=True)
                     )
-                    splice.splice_classes(source, out, self._laz, point_format, blocks, threads)
+                    laz.splice_classes(source, out, self._laz, point_format, blocks, threads)
                 return
             whole = self._columns_kept() == slice(0, self._size)
             records = remembered if whole else self._records(None, threads)
-            column, mask = splice.CLASS_BYTE, 0xFF
+            column, mask = laz.CLASS_BYTE, 0xFF
             if point_format.id < 6:
                 column, mask = _OLD_CLASS_BYTE, _LARGEST_OLD_CODE
             blocks = (

@@ -1,35 +1,72 @@
-"""Reading a text table in blocks, and writing it back with only the class cells changed."""
+"""Clouds as delimited text: reading, rewriting and creating."""
 
+import csv
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import FARTHEST, PointCloud
 from pointmill.crs import METRE, Crs
 from pointmill.decoding import as_text, open_text
 from pointmill.errors import FormatError
-from pointmill.formats.original import Original
-from pointmill.formats.protocol import DamageError, Reader, Update, peek
-from pointmill.formats.quoting import QuoteError
-from pointmill.formats.records import added
-from pointmill.formats.rows import AmbiguousCellError, Block, CellError, Lines, RowError
-from pointmill.formats.schema import Schema, is_known
-from pointmill.formats.text.columns import LayoutError
-from pointmill.formats.text.irregular import padded, refuse_summary
+from pointmill.formats.conversion import Table
+from pointmill.formats.protocol import DamageError, Original, Reader, Update, peek
+from pointmill.formats.rows import (
+    AmbiguousCellError,
+    Block,
+    CellError,
+    Dialect,
+    Lines,
+    QuoteError,
+    RowError,
+    is_filler,
+    summary_label,
+)
+from pointmill.formats.schema import Schema, added, is_known
 from pointmill.formats.text.layout import (
     SAMPLE_LINES,
     Layout,
+    LayoutError,
     header_cells,
     is_count,
     looks_like_points,
 )
 from pointmill.outputs import Output
 from pointmill.progress import log
+
+# Rows of a text table that are unlike the others: short ones, and totals.
+
+_SUMMARY_ROWS = 5  # at the foot of a table
+
+
+def padded(block: Block, dialect: Dialect, short: range) -> Block:
+    """Pad with empty cells, up to `short.stop`, the rows whose number of cells is in `short`."""
+    if all(len(row.split(dialect.separator)) >= short.stop for row in block.rows):
+        return block
+    empty, lines = "" if dialect.separator else '""', []
+    for line in block.lines:
+        if not is_filler(line) and (width := len(dialect.cells(line))) in short:
+            for _ in range(width, short.stop):
+                line = dialect.extend(line, empty)
+        lines.append(line)
+    return replace(block, lines=lines, rows=[line for line in lines if not is_filler(line)])
+
+
+def refuse_summary(block: Block, dialect: Dialect) -> None:
+    """Refuse a row of totals, which would pass for a point if its label is beside x, y and z."""
+    for row in range(len(block.rows))[-_SUMMARY_ROWS:]:
+        if label := summary_label(dialect.cells(block.rows[row])):
+            line = block.line_of(row)
+            raise RowError(f"line {line} has {label!r}, so it seems to sum up the other rows")
+
+
+# Reading a text table in blocks, and writing it back with only the class cells changed.
 
 _HEIGHT_UNIT = (
     "only its heights have a unit, so x and y are taken to share it. If not, give --units."
@@ -184,3 +221,40 @@ def _open_lines(original: Original) -> Iterator[Lines]:
             ) from error
         except DamageError as error:
             raise original.refusal(f"{error}. Save it as plain text.") from error
+
+
+# Writing new text files, with a header and every digit that the numbers need.
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_ROWS_AT_ONCE = 20_000  # as Python objects, which are large
+
+
+def create_text(stream: BinaryIO, table: Table) -> None:
+    out, names = as_text(stream, "utf-8"), table.dtype.names or ()
+    writer = csv.writer(out, delimiter=_SEPARATORS.get(table.suffix, " "), lineterminator="\n")
+    writer.writerow(map(_escape_formula, names))
+    floats = (name for name in table.ranges if table.dtype[name].kind == "f")
+    whole = {name for name in floats if table.ranges[name].within(-(2**53), 2**53)}
+    for records in table.chunks:
+        for start in range(0, len(records), _ROWS_AT_ONCE):
+            rows = records[start : start + _ROWS_AT_ONCE]
+            columns = [_cells(rows[name], table.decimals) for name in names[:3]]
+            columns += [_cells(rows[n].astype("i8") if n in whole else rows[n]) for n in names[3:]]
+            writer.writerows(zip(*columns, strict=True))
+    out.detach()
+
+
+def _cells(values: np.ndarray, decimals: int | None = None) -> list[object]:
+    if values.dtype.kind == "O":
+        return [_escape_formula(str(value)) for value in values]
+    if decimals is not None:  # drops the noise of a LAS file's scale and offset
+        with np.errstate(over="ignore"):
+            values = np.where(
+                np.abs(values) < FARTHEST, values.astype("f8").round(decimals), values
+            )
+    return list(values.tolist())
+
+
+def _escape_formula(text: str) -> str:
+    """Escape what a spreadsheet would run as a formula. Empty is `NA`, to show among spaces."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text or "NA"

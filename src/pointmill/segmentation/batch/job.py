@@ -12,8 +12,8 @@ from pointmill.predict.batch_report import Outcome
 from pointmill.progress import collecting_warnings
 from pointmill.segmentation.batch.neighbours import BatchFile
 from pointmill.segmentation.inference import Advance, TiledInference, run_and_write
+from pointmill.segmentation.metrics import TerrainError
 from pointmill.segmentation.postprocessing import ChunkPrediction
-from pointmill.segmentation.terrain_error import TerrainError
 from pointmill.segmentation.tiling import Halo
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import FARTHEST, PointCloud, finite_points, numbers
+from pointmill.cloud import FARTHEST, PointCloud, finite_points, scalar_field
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.geometry.rectangles import touching_pairs
@@ -98,9 +98,9 @@ class Flight:
                 for cell, low in zip((cells.squares @ [1, 1j]).tolist(), own, strict=True):
                     lows[cell] = min(low, lows.get(cell, low))
             if "point_source_id" in chunk.fields:
-                lines.update(np.unique(numbers(chunk, "point_source_id")).tolist())
+                lines.update(np.unique(scalar_field(chunk, "point_source_id")).tolist())
             if "gps_time" in chunk.fields:
-                times = numbers(chunk, "gps_time")
+                times = scalar_field(chunk, "gps_time")
                 if len(times := times[np.isfinite(times) & (times != 0)]):
                     ends += [float(times.min()), float(times.max())]
         return cls(frozenset(lines - {0}), (min(ends), max(ends)) if ends else None, created, lows)

@@ -21,8 +21,8 @@ from pointmill.progress import log
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.neighbours import BatchFile
 from pointmill.segmentation.classifier import Classifier
-from pointmill.segmentation.terrain_error import TerrainError
-from pointmill.storage import atomic_file, stamp
+from pointmill.segmentation.metrics import TerrainError
+from pointmill.storage import atomic_file, file_stamp
 
 _LONGEST = 4 * 2**20  # bytes
 _Code = Annotated[int, Field(ge=0, le=255)]
@@ -63,7 +63,9 @@ class Receipt:
             classifier.model.device,
             repr(replace(classifier.options, engine="", device=None, threads=None)),
             batch_file.file.identity(),
-            sorted(map(stamp, [*batch_file.neighbours, *(line.path for line in batch_file.lines)])),
+            sorted(
+                map(file_stamp, [*batch_file.neighbours, *(line.path for line in batch_file.lines)])
+            ),
         ]
         digest = hashlib.sha256(json.dumps(causes).encode()).hexdigest()
         return cls(
@@ -75,7 +77,7 @@ class Receipt:
         saved = _read(self.path)
         if not (saved and saved.causes == self.causes and self.target.exists()):
             return None
-        if saved.output != stamp(self.target):
+        if saved.output != file_stamp(self.target):
             return None
         counts = saved.model_dump(mode="json", include={"points", "changes", "kept"})
         counts |= {"terrain": saved.terrain, "warnings": saved.warnings}
@@ -86,7 +88,7 @@ class Receipt:
             saved = {name: getattr(report, name, None) for name in _Saved.model_fields}
             saved |= {"causes": self.causes, "classes": self.classes.as_dict()}
             saved |= {
-                "output": stamp(self.target),
+                "output": file_stamp(self.target),
                 "terrain": report.terrain and vars(report.terrain),
             }
             with atomic_file(self.path, no_more_open_than=[self.target], sync=False) as stream:

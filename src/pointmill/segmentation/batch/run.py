@@ -1,8 +1,10 @@
 """Running a batch: check every file, skip what is done, run the rest, and report on each."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +13,68 @@ from pointmill import extras
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
-from pointmill.formats.source import Source, tell_assumptions
+from pointmill.formats.source import Source, log_assumptions
 from pointmill.formats.table import result_name
 from pointmill.outputs import Output
 from pointmill.predict.targets import PathLike, folder_of, names_folder, plan_targets, reserving
-from pointmill.progress import collecting_warnings, log, meter
-from pointmill.segmentation.batch.job import FileReport, Job
+from pointmill.progress import Meter, collecting_warnings, log, meter
+from pointmill.segmentation.batch.halos import HaloCache
+from pointmill.segmentation.batch.job import FileReport, Job, run_job
 from pointmill.segmentation.batch.neighbours import BatchFile, find_neighbours
 from pointmill.segmentation.batch.receipts import Receipt
 from pointmill.segmentation.batch.report import BatchReport
-from pointmill.segmentation.batch.threads import run_on_threads
 from pointmill.segmentation.classifier import Classifier
+from pointmill.threads import interrupting
+
+# A batch on the threads of this process.
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def run_on_threads(
+    classifier: Classifier, jobs: list[Job], batch_files: dict[Path, BatchFile], bar: Meter
+) -> Generator[FileReport, None, None]:
+    """Run the jobs, and yield the report of each as it ends. Closing the generator stops them.
+
+    Two files are open at a time, so that one is read or written while the other's tiles run.
+    Both draw on the classifier's one pool of threads.
+    """
+    classifier.expect(sum(job.input.file.count for job in jobs))
+    stop = threading.Event()
+
+    def run(job: Job) -> FileReport:
+        counted = []
+
+        def advance(points: float) -> None:
+            if stop.is_set():
+                raise _StoppedError
+            counted.append(points)
+            bar.advance(points)
+
+        report = run_job(classifier, job, halo_cache.halos_for(job.input.path, advance), advance)
+        bar.skip(job.input.file.count - sum(counted))
+        return report
+
+    with closing(
+        HaloCache(classifier, batch_files, [job.input.path for job in jobs])
+    ) as halo_cache:
+        files = ThreadPoolExecutor(min(2, classifier.threads), "pointmill-file")
+        try:
+            for future in as_completed([files.submit(run, job) for job in jobs]):
+                yield future.result()
+        except KeyboardInterrupt:
+            stop.set()
+            with interrupting():
+                files.shutdown(cancel_futures=True)
+            raise
+        finally:
+            stop.set()
+            files.shutdown(cancel_futures=True)
+
+
+# Running a batch: check every file, skip what is done, run the rest, and report on each.
 
 
 def run_batch(
@@ -75,7 +128,7 @@ class _Batch:
                     self._warnings[path] += [f"{n}: {text}" for n, text in file.assumptions()]
                     files.append(file)
                 bar.advance(1)
-        tell_assumptions(assumption for file in files for assumption in file.assumptions())
+        log_assumptions(assumption for file in files for assumption in file.assumptions())
         return files
 
     def plan_jobs(self, batch_files: dict[Path, BatchFile], overwrite: bool) -> list[Job]:

@@ -12,7 +12,10 @@ from pointmill.datasets.entries import DatasetConfig, root_of, split_folders
 from pointmill.datasets.samples import Part
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import clouds_in, find_clouds
+from pointmill.formats.semantic_kitti import sequences_in
 from pointmill.formats.source import Source
+from pointmill.progress import log
+from pointmill.segmentation.datasets.semantic_kitti import SEQUENCES, scans_in_sequences
 
 _FEWEST_FOR_WHOLE_FILES = 5
 
@@ -84,3 +87,22 @@ def easternmost(files: list[Source], class_points: Mapping[int, np.ndarray]) -> 
             taken, points = more, points + count
             held.append(index)
     return held if points >= wanted / 3 else []
+
+
+# The splits of a dataset on disk, by its layout alone.
+
+
+def files_by_split(root: Path) -> dict[str, list[Path]]:
+    """The files of each split; empty for a folder with no splits."""
+    if sequences_in(root):
+        splits = {name: scans_in_sequences(root, numbers) for name, numbers in SEQUENCES.items()}
+        return {name: paths for name, paths in splits.items() if paths}
+    return {name: clouds_in(folder) for name, folder in split_folders(root).items()}
+
+
+def evaluation_files(root: Path) -> list[Path]:
+    """The files given or, of a dataset with splits, those of `val`."""
+    if (paths := files_by_split(root).get("val")) and not clouds_in(root):
+        log.info("Scoring the validation split, %s", paths[0].parent)
+        return paths
+    return find_clouds([root])

@@ -18,11 +18,9 @@ from pointmill.crs import Crs, Units
 from pointmill.datasets import simulated
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import Part
-from pointmill.datasets.simulated.random_fields import Rng, spread
-from pointmill.datasets.simulated.scanner import Sensor, scan
+from pointmill.datasets.simulated.scanner import Sensor, scan, with_strays
 from pointmill.datasets.simulated.scenes import Style, random_scene
-from pointmill.datasets.simulated.strays import with_strays
-from pointmill.datasets.simulated.terrain import Landform
+from pointmill.datasets.simulated.terrain import Landform, Rng, log_uniform
 from pointmill.datasets.simulated.transplant import transplant
 from pointmill.errors import LabelError, PointmillError
 from pointmill.formats.memory import MemoryReader
@@ -80,7 +78,7 @@ class Simulated:
         return _generated(f"simulated scene {index}", recipe, self._scene)
 
     def _scene(self, rng: Rng) -> PointCloud:
-        density = spread(*self._options.density, rng)
+        density = log_uniform(*self._options.density, rng)
         style = Style.rugged(rng) if self._options.rugged else Style.draw(rng)
         scene = random_scene(min(np.sqrt(_PULSES / density), _WIDEST_SCENE), rng, style)
         sensor = Sensor.draw(density, rng)
@@ -141,7 +139,7 @@ class Varied:
         if options.density:
             area = 25 * len(np.unique(cloud.xyz[:, :2] // 5 @ [1, 1j]))
             cloud = cloud[
-                rng.random(len(cloud)) < spread(*options.density, rng) * area / len(cloud)
+                rng.random(len(cloud)) < log_uniform(*options.density, rng) * area / len(cloud)
             ]
         if len(cloud) > _MOST_POINTS:
             distance = np.abs(cloud.xyz[:, :2] - cloud.xyz[rng.integers(len(cloud)), :2]).max(

@@ -1,15 +1,112 @@
-"""Where crops are cut: at random for training, and as fixed windows for validation."""
+"""Training crops: where they are cut, and how they are augmented."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pointmill.geometry.squares import Square
-from pointmill.segmentation.config import SegmentationTraining
+from pointmill.segmentation.config import Augmentation, SegmentationTraining
+from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Patch
-from pointmill.segmentation.train.augment import nearest, thin
 from pointmill.segmentation.train.cache import CachedFile
+
+# Augmentation: random changes to a crop that leave its labels true.
+#
+# An argument `buildings` marks those of the 256 codes that mean a building.
+
+_LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
+_FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as in return 1 of 1
+
+
+def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
+    """Keep that many of the points, in random order."""
+    return _pick(patch, rng.choice(len(patch.xyz), points, replace=False))
+
+
+def nearest(patch: Patch, points: int) -> Patch:
+    """Keep the points that are nearest to the origin, in plan."""
+    return _pick(patch, np.argsort(np.hypot(patch.xyz[:, 0], patch.xyz[:, 1]))[:points])
+
+
+def vary_buildings(
+    patch: Patch, buildings: np.ndarray, settings: Augmentation, rng: np.random.Generator
+) -> Patch:
+    """Make sheds of tall buildings, and roughen roofs: a few tiles show too few kinds of either."""
+    building = buildings[patch.codes]
+    if not building.any():
+        return patch
+    xyz = patch.xyz.copy()
+    heights = patch.heights.copy()
+    buried = np.zeros_like(building)
+    if rng.random() < settings.low_buildings:
+        above = heights[min(1, len(heights) - 1)]  # a window wider than a house, yet not a hill
+        drop = max(np.median(above[building]) - _LOWEST_ROOF, 0) * np.sqrt(rng.random())
+        buried = building & (above < drop + _CLEARANCE) & (drop > 0)
+        xyz[building, 2] -= drop
+        own = heights[:, building]
+        heights[:, building] = np.maximum(own - drop, np.minimum(own, 0))
+    if rng.random() < settings.rough_buildings:
+        xyz[building, 2] += rng.normal(0, rng.uniform(0, _ROUGHEST_ROOF), building.sum())
+    return _pick(replace(patch, xyz=xyz, heights=heights), np.flatnonzero(~buried))
+
+
+def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+    """Turn, mirror, stretch, tilt and shake the crop."""
+    angle = rng.uniform(0, 2 * np.pi) * settings.rotate
+    mirror = rng.choice([-1, 1]) ** settings.mirror
+    across, up = 1 + settings.scale * rng.uniform(-1, 1, 2)
+    cos, sin = across * np.cos(angle), across * np.sin(angle)
+    east, north, height = np.ascontiguousarray(patch.xyz.T)
+    x = float(cos * mirror) * east - float(sin) * north
+    y = float(sin * mirror) * east + float(cos) * north
+    z = float(up) * height
+
+    gradient = settings.tilt * rng.random() ** 2  # most crops stay close to their own terrain
+    uphill = rng.uniform(0, 2 * np.pi)
+    z += float(gradient * np.cos(uphill)) * x + float(gradient * np.sin(uphill)) * y
+    xyz = np.column_stack([x, y, z])
+    if settings.jitter:
+        xyz += settings.jitter * rng.standard_normal(xyz.shape, np.float32)
+    return replace(patch, xyz=xyz, heights=patch.heights * float(up))
+
+
+def vary_fields(
+    patch: Patch,
+    buildings: np.ndarray,
+    layout: FieldLayout,
+    settings: Augmentation,
+    rng: np.random.Generator,
+) -> Patch:
+    """Change the brightness as another sensor would, and drop optional fields."""
+    fields = patch.fields.copy()
+    if "intensity" in layout.features:
+        brightness, known = fields[layout.features["intensity"]]
+        brightness *= float(np.exp(rng.normal(0, settings.brightness / 2)))
+        brightness += known * float(rng.normal(0, settings.brightness))
+        roofs = known * buildings[patch.codes]
+        brightness += roofs * float(rng.normal(0, settings.building_brightness))
+        if settings.mixed_sensors and rng.random() < settings.mixed_sensors:
+            other = rng.random(len(known)) < (fraction := rng.random())
+            brightness += known * (other - fraction) * rng.uniform(-6, 6)
+            np.clip(brightness, -3, 3, out=brightness)
+    bare = rng.random() < settings.field_dropout / 2  # files often lack all of them together
+    for name, use in layout.uses.items():
+        if use == "optional" and (rng.random() < settings.field_dropout / 2 or bare):
+            rows = fields[layout.features[name]]
+            rows[:-1] = 0
+            rows[-1] *= rng.random() < _FILLED_IN
+    return replace(patch, fields=fields)
+
+
+def _pick(patch: Patch, points: np.ndarray) -> Patch:
+    fields = patch.fields.take(points, axis=1)
+    heights = patch.heights.take(points, axis=1)
+    return Patch(patch.xyz.take(points, axis=0), fields, heights, patch.codes[points], len(points))
+
+
+# Where crops are cut: at random for training, and as fixed windows for validation.
 
 WINDOW_CELLS = 6
 

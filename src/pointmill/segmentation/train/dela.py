@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from pointmill.networks.gather import gather_max
+from pointmill.networks.int8 import Sum, rows_of
 from pointmill.networks.layers import normed
-from pointmill.networks.rounded import Sum, rows_of
 from pointmill.segmentation.features import feature_widths
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.train.layers import PointHead, Segmenter, added

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
+from pointmill.networks.int8 import rows_of
 from pointmill.networks.layers import normed
 from pointmill.networks.network import TaskNetwork
-from pointmill.networks.rounded import rows_of
 from pointmill.segmentation.features import OUTPUT, feature_widths
 from pointmill.segmentation.spec import SegmentationSpec
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from pointmill.config.classes import Classes, classes_in, label_codes
 from pointmill.config.data import PHASES, SPLITS, DatasetEntry
-from pointmill.config.stacking import experiment_of
+from pointmill.config.experiment import experiment_of
 from pointmill.datasets.entries import dataset_entries, open_dataset
 from pointmill.datasets.file_stats import FileStats, collect_stats
 from pointmill.datasets.samples import has_las_codes
 from pointmill.errors import PointmillError
-from pointmill.formats.source import Source, tell_assumptions
+from pointmill.formats.source import Source, log_assumptions
 from pointmill.loaders.defaults import complete_request
 from pointmill.loaders.sampling import seeded_order
 from pointmill.progress import log, meter
@@ -27,7 +27,7 @@ from pointmill.segmentation.config import (
 )
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import voxel_size_for
-from pointmill.segmentation.train.prefetch import sample_of
+from pointmill.segmentation.train.cache import sample_of
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ def _sample_dataset(
             f"{entry.path or entry.name}: the training files have no field of labels. If one of "
             f"these is it, name it with --label-field: {', '.join(fields) or 'there are none'}."
         )
-    tell_assumptions(assumptions)
+    log_assumptions(assumptions)
     return _SampledDataset(entry, dataset, file_stats, las)
 
 

@@ -19,11 +19,16 @@ from pointmill.segmentation.features import concatenate, network_inputs
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Patch
-from pointmill.segmentation.train.augment import deform, vary_buildings, vary_fields
-from pointmill.segmentation.train.cache import CELL_VOXELS
-from pointmill.segmentation.train.crops import WINDOW_CELLS, CropSampler, choose_windows
+from pointmill.segmentation.train.cache import CELL_VOXELS, CachePrefetcher
+from pointmill.segmentation.train.crops import (
+    WINDOW_CELLS,
+    CropSampler,
+    choose_windows,
+    deform,
+    vary_buildings,
+    vary_fields,
+)
 from pointmill.segmentation.train.plan import make_plan
-from pointmill.segmentation.train.prefetch import CachePrefetcher
 
 Sample = dict[str, Any]
 

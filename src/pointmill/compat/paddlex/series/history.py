@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pointmill.compat.paddlex.series.spec import SeriesSpec
+from pointmill.compat.paddlex.series.forecasts import SeriesSpec
 from pointmill.compat.paddlex.series.tables import Table, table_of
 from pointmill.compat.paddlex.series.times import Step, gaps, parse_times, step_for
 from pointmill.errors import InputError

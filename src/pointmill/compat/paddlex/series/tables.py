@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pointmill.compat.paddlex.series.spec import Info
+from pointmill.compat.paddlex.series.forecasts import Info
 from pointmill.decoding import find_undecoded, read_text
 from pointmill.errors import InputError
 from pointmill.formats.numbers import AmbiguousNumberError, is_number, parse_columns

@@ -1,1 +1,0 @@
-"""Image classification from a PaddleX folder."""

@@ -1,1 +1,0 @@
-"""PLY, in ASCII and both byte orders. The vertices are the points; other elements are copied."""
