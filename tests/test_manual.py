@@ -43,9 +43,8 @@ def hurried(monkeypatch):
 
     def write_bundle(checkpoint, network, out, export=export.write_bundle):
         if checkpoint.spec.get("sensor") == "spinning" and out.parent.name == "kitti":
-            export(
-                checkpoint, network, out
-            )  # it is scored next, and no stored bundle has its classes
+            # It is scored next, and no stored bundle has its classes.
+            export(checkpoint, network, out)
         else:
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 

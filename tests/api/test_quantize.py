@@ -158,6 +158,6 @@ def test_a_loss_and_a_slowdown_are_warned_of(small, run, tmp_path, monkeypatch, 
     content["metrics"]["validation"]["scores"] = {"float32": 90, "int8": 88}
     manifest.write_text(json.dumps(content))
     monkeypatch.setattr("pointmill.training.tradeoff.time_sessions", lambda *_: [1, 2])
-    pointmill.predict.tradeoff.record_tradeoff(run.model_dir, manifest.parent)
+    record_tradeoff(run.model_dir, manifest.parent)
     assert "int8 costs 2.0 points" in caplog.text
     assert "int8 is no faster" in caplog.text

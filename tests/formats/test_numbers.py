@@ -4,8 +4,8 @@ import pytest
 
 import pointmill
 from pointmill import PointmillError
-from pointmill.compat.paddlex.series.forecasts import SeriesSpec
 from pointmill.compat.paddlex.series.history import read_history
+from pointmill.compat.paddlex.series.spec import SeriesSpec
 from pointmill.formats.boxes.plain import read_boxes
 
 SPEC = SeriesSpec(size={"in_chunk_len": 2}, info_params={"target_cols": "x,y"})

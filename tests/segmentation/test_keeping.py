@@ -8,7 +8,7 @@ import pointmill
 from pointmill.config.classes import Classes, classes_in
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import write
-from pointmill.segmentation.postprocessing import Keep, KeptCodes
+from pointmill.segmentation.keeping import Keep, KeptCodes
 from tests.clouds import codes_in, labels, with_fields
 
 PRODUCERS = [8, 9, 12, 14, 17, 64]

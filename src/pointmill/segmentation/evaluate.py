@@ -32,8 +32,9 @@ from pointmill.segmentation.comparison import (
 )
 from pointmill.segmentation.datasets.folder import evaluation_files
 from pointmill.segmentation.inference import Options
+from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.metrics import Evaluation, Scores
-from pointmill.segmentation.postprocessing import Keep, with_field
+from pointmill.segmentation.postprocessing import with_field
 from pointmill.segmentation.report import PointReportData, Tile
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.spill import Spill

@@ -11,7 +11,7 @@ from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Clas
 from pointmill.errors import PointmillError
 from pointmill.geometry.ground import TerrainModel
 from pointmill.geometry.squares import Square
-from pointmill.segmentation.postprocessing import KeptCodes
+from pointmill.segmentation.keeping import KeptCodes
 from pointmill.segmentation.tiling import TiledCloud
 from pointmill.spill import Spill
 from pointmill.threads import map_ahead

@@ -21,13 +21,11 @@ from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import unfamiliar, vetted
 from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
 from pointmill.segmentation.metrics import TerrainComparison, TerrainError
 from pointmill.segmentation.postprocessing import (
     AddedFields,
     ChunkPrediction,
-    Keep,
-    KeptCodes,
-    close_ground,
     decode_chunk,
     gather_scores,
 )

@@ -31,7 +31,8 @@ from pointmill.segmentation.batch.run import run_batch
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.heights import vegetation_limits
 from pointmill.segmentation.inference import Advance, Classification, Options, run_and_write
-from pointmill.segmentation.postprocessing import ChunkPrediction, Keep, gather_scores, with_field
+from pointmill.segmentation.keeping import Keep
+from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores, with_field
 from pointmill.segmentation.tiling import Halo
 from pointmill.spill import Spill
 from pointmill.visualization.top_view import top_view

@@ -25,8 +25,9 @@ from pointmill.segmentation.batch.halos import HaloCache
 from pointmill.segmentation.batch.job import FileReport, Job, run_job
 from pointmill.segmentation.batch.neighbours import find_neighbours
 from pointmill.segmentation.inference import Classification, Options, TiledInference
+from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.metrics import Evaluation, Scores
-from pointmill.segmentation.postprocessing import ChunkPrediction, Keep
+from pointmill.segmentation.postprocessing import ChunkPrediction
 from pointmill.segmentation.train.cache import prepare, sample_of
 from pointmill.training.distributed import DistributedContext
 from pointmill.training.task import single_threaded_operators

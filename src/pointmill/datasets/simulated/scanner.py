@@ -6,8 +6,7 @@ import numpy as np
 
 from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.config.classes import GROUND, VEGETATION
-from pointmill.datasets.simulated.scenes import Scene, Tree
-from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.scenes import Scene, Solid, Tree
 from pointmill.datasets.simulated.terrain import Rng, Terrain, bumps, log_uniform
 
 _LOWEST_LEAF = 0.25  # surveyors call what is lower ground

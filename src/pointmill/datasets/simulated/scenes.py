@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from pointmill.config.classes import OTHER
-from pointmill.datasets.simulated import solids
-from pointmill.datasets.simulated.solids import Solid
+from pointmill.config.classes import BUILDING, OTHER
 from pointmill.datasets.simulated.terrain import (
     Landform,
     Plot,
@@ -18,17 +17,160 @@ from pointmill.datasets.simulated.terrain import (
     shape_terrain,
 )
 
+# Buildings and vehicles as convex solids. Each maker takes a plot and its ground heights.
+
+Roof = Literal["gable", "hip", "shed"]
+
+_FOUNDATION = -1e4
+# Which way each face of a roof falls, along the plot and across it.
+_FALLS: dict[Roof, list[complex]] = {"gable": [1j, -1j], "hip": [1j, -1j, 1, -1], "shed": [1j]}
+
+
+@dataclass(frozen=True)
+class Solid:
+    """A convex solid with vertical walls, a floor and a roof."""
+
+    plot: Plot
+    eaves: float  # a height, as is `floor`
+    pitch: float = 0.0  # gradient of the roof
+    roof: Roof = "gable"
+    code: int = BUILDING
+    reflectance: float = 0.4
+    floor: float = _FOUNDATION
+    grade: float = 0.0  # gradient of both floor and roof along the plot
+    cover: float = 1.0  # the fraction of pulses that it stops
+
+    @property
+    def top(self) -> float:
+        return self.eaves + self.pitch * self.plot.width + abs(self.grade) * self.plot.length / 2
+
+    def faces(self) -> np.ndarray:
+        """The half-spaces a x + b y + c z <= d as rows, with x and y from the plot's centre."""
+        plot, turn = self.plot, np.exp(1j * self.plot.heading)
+        half = {1: plot.length / 2, -1: plot.length / 2, 1j: plot.width / 2, -1j: plot.width / 2}
+        rows = [(side, 0, distance) for side, distance in half.items()]
+        rows += [
+            (self.pitch * fall - self.grade, 1, self.eaves + self.pitch * half[fall])
+            for fall in _FALLS[self.roof]
+        ]
+        rows.append((self.grade, -1, -self.floor))
+        return np.array([((n * turn).real, (n * turn).imag, c, d) for n, c, d in rows])
+
+
+def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    """A house with random annexes. On a slope its uphill eaves may nearly touch the ground."""
+    storeys = rng.choice([1, 2, 3], p=[0.5, 0.38, 0.12])
+    eaves = max(ground.mean() + storeys * rng.uniform(2.3, 3.1), ground.max() + 0.8)
+    pitch = log_uniform(0.15, 1.2, rng) * (rng.random() < 0.8)
+    roof: Roof = ("gable", "gable", "gable", "hip", "hip", "shed")[rng.integers(6)]
+    main = Solid(
+        plot, eaves, pitch / (3 if roof == "shed" else 1), roof, reflectance=_reflectance(rng)
+    )
+    yield main
+    length, width = plot.length, plot.width
+    if rng.random() < 0.45:  # a wing
+        place = rng.uniform(-0.3, 0.3) * length, rng.choice([-0.45, 0.45]) * width
+        wing = plot.part(
+            *place, width * rng.uniform(0.9, 1.3), width * rng.uniform(0.5, 0.9), np.pi / 2
+        )
+        yield replace(main, plot=wing, eaves=max(eaves - rng.uniform(0, 2), ground.max() + 1))
+    if rng.random() < 0.4:  # a garage
+        garage = plot.part(length / 2 + 1.5, 0, rng.uniform(3, 6), width * rng.uniform(0.5, 1))
+        yield Solid(
+            garage, ground.max() + rng.uniform(2, 3), 0.1, "shed", reflectance=_reflectance(rng)
+        )
+    for _ in range(rng.integers(3)):  # dormers and chimneys
+        along, across = rng.uniform(-0.3, 0.3, 2) * [length, width]
+        rise = main.pitch * (width / 2 - abs(across)) + rng.uniform(0.4, 1.2)
+        yield Solid(plot.part(along, across, *rng.uniform(0.6, 2.5, 2)), eaves + rise)
+
+
+def shed(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    eaves = ground.mean() + rng.uniform(2, 3)
+    yield Solid(plot, eaves, rng.uniform(0, 0.5), reflectance=_reflectance(rng))
+
+
+def hall(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    """A hall with a flat or low roof or several ridges, and machinery and taller parts on top."""
+    eaves, reflectance = ground.max() + log_uniform(3.5, 16, rng), _reflectance(rng)
+    bays = 1 if rng.random() < 0.6 else max(1, round(plot.width / rng.uniform(6, 25)))
+    width = plot.width / bays
+    pitch = min(log_uniform(0.03, 0.4, rng), 8 / width) * (bays > 1 or rng.random() < 0.45)
+    roof: Roof = "shed" if bays > 1 and rng.random() < 0.3 else "gable"
+    for bay in range(bays):
+        part = plot.part(0, (bay + 0.5) * width - plot.width / 2, plot.length, width)
+        yield Solid(part, eaves, pitch, roof, reflectance=reflectance)
+    yield from _rooftop_structures(plot, eaves + pitch * width / 2, rng)
+
+
+def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    eaves = ground.max() + log_uniform(12, 90, rng)
+    yield Solid(
+        plot,
+        eaves,
+        rng.uniform(0.3, 2) * (rng.random() < 0.2),
+        "hip",
+        reflectance=_reflectance(rng),
+    )
+    yield from _rooftop_structures(plot, eaves, rng)
+
+
+def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    """A block of town houses, wall to wall around a yard."""
+    usual = ground.mean() + log_uniform(6, 22, rng)
+    depth = rng.uniform(8, 14)
+    pitched = rng.random()
+    for turn in range(4):
+        length, width = (plot.length, plot.width)[:: -1 if turn % 2 else 1]
+        street = plot.part(0, 0, 0, 0, turn * np.pi / 2)
+        houses = max(1, int(length / log_uniform(6, 30, rng)))
+        for number in range(houses * (rng.random() < 0.9)):
+            along = (number + 0.5) * length / houses - length / 2
+            part = street.part(along, (width - depth) / 2, length / houses, depth)
+            eaves = max(usual + rng.normal(0, 1.5), ground.max() + 2.5)
+            pitch = rng.uniform(0.3, 1.1) * (rng.random() < pitched)
+            yield Solid(part, eaves, pitch, reflectance=_reflectance(rng))
+            if rng.random() < 0.4:
+                rear = part.part(0, -depth / 2 - 2, part.length * rng.uniform(0.4, 1), 4.1)
+                yield Solid(
+                    rear, ground.max() + log_uniform(2.5, 8, rng), reflectance=_reflectance(rng)
+                )
+
+
+def vehicle(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    base, lorry = float(ground.mean()), plot.length > 5.2
+    body = Solid(plot, base + rng.uniform(0.75, 1), code=OTHER, reflectance=_reflectance(rng))
+    yield replace(body, eaves=base + rng.uniform(2, 3.6) if lorry else body.eaves, floor=base + 0.3)
+    if not lorry:
+        cabin = plot.part(-0.3, 0, plot.length * rng.uniform(0.45, 0.65), plot.width * 0.85)
+        yield replace(body, plot=cabin, eaves=base + rng.uniform(1.3, 1.7), pitch=0.15, roof="hip")
+
+
+def _rooftop_structures(plot: Plot, roof: float, rng: Rng) -> Iterator[Solid]:
+    for _ in range(rng.integers(2 + int(plot.radius / 4)) * (rng.random() < 0.7)):
+        along, across = rng.uniform(-0.35, 0.35, 2) * [plot.length, plot.width]
+        length, width = (log_uniform(1, 0.3 * side, rng) for side in (plot.length, plot.width))
+        part = plot.part(along, across, length, width)
+        yield Solid(part, roof + log_uniform(0.5, 5, rng), reflectance=_reflectance(rng))
+
+
+def _reflectance(rng: Rng) -> float:
+    return log_uniform(0.1, 0.8, rng)
+
+
+# Simulated scenes: terrain, with roads, buildings and plants placed on it.
+
 Maker = Callable[[Plot, np.ndarray, Rng], Iterator[Solid]]
 
 # In order of placing: the range of lengths, and of widths.
 _SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
-    "halls": (solids.hall, (25, 170), (14, 120)),
-    "blocks": (solids.block, (35, 90), (28, 60)),
-    "towers": (solids.tower, (14, 60), (11, 24)),
-    "houses": (solids.house, (8, 22), (6, 12)),
-    "sheds": (solids.shed, (3, 8), (2.5, 5)),
-    "lorries": (solids.vehicle, (5.3, 14), (2, 2.5)),
-    "cars": (solids.vehicle, (3.7, 5), (1.7, 1.9)),
+    "halls": (hall, (25, 170), (14, 120)),
+    "blocks": (block, (35, 90), (28, 60)),
+    "towers": (tower, (14, 60), (11, 24)),
+    "houses": (house, (8, 22), (6, 12)),
+    "sheds": (shed, (3, 8), (2.5, 5)),
+    "lorries": (vehicle, (5.3, 14), (2, 2.5)),
+    "cars": (vehicle, (3.7, 5), (1.7, 1.9)),
 }
 _VILLAGE = {"halls": 0.2, "houses": 12, "cars": 30}
 _SETTLEMENTS: list[dict[str, float]] = [
@@ -179,7 +321,7 @@ class _Site:
         return True
 
     def build(self, make: Maker, plot: Plot) -> None:
-        rng, terrain, parked = self._rng, self.terrain, make is solids.vehicle
+        rng, terrain, parked = self._rng, self.terrain, make is vehicle
         ground = terrain.under(plot)
         steep = np.ptp(ground) > (0.8 if parked else 14)
         if steep or not self.take(plot, 0.4 if parked else 2.5, parked):

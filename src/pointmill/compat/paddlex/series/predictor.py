@@ -11,15 +11,9 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 from pydantic import ValidationError
 
-from pointmill.compat.paddlex.series.forecasts import (
-    Scaler,
-    SeriesSpec,
-    forecast_of,
-    network_inputs,
-)
-from pointmill.compat.paddlex.series.history import History, read_history
-from pointmill.compat.paddlex.series.tables import SUFFIXES
-from pointmill.compat.paddlex.series.times import parse_frequency
+from pointmill.compat.paddlex.series.forecasts import Scaler, forecast_of, network_inputs
+from pointmill.compat.paddlex.series.history import SUFFIXES, History, parse_frequency, read_history
+from pointmill.compat.paddlex.series.spec import SeriesSpec
 from pointmill.compat.paddlex.stacking import StackingPredictor
 from pointmill.errors import ConfigError, InputError
 from pointmill.outputs import Output
