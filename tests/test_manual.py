@@ -69,7 +69,10 @@ def test_every_example_runs(page, cli, hurried, request, tmp_path, monkeypatch):
             exec(compile(step, page.name, "exec"), dict(given))
         else:
             furnish(re.sub(r"--out \S+", "", " ".join(step)), request)
-            status, _, said = cli(*step)
+            full_size = any(
+                word.startswith("centerpoint") for word in step
+            )  # a step takes a minute
+            status, _, said = cli(*step, *["training.crop=10"] * full_size)
             assert status == 0, (step, said)
 
 

@@ -16,6 +16,7 @@ from pointmill.runtime import Model
 from pointmill.runtime.bundle import Bundle
 from pointmill.runtime.engines.onnxruntime import OnnxRuntime
 from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.tradeoff import record_tradeoff
 from pointmill.training.weights import load_network
 
 QUICK = {"quantization.batches": 2, "dataloader.batchsize": 3}
@@ -114,8 +115,10 @@ def test_training_resumes_exactly(detector, tmp_path):
 
 @pytest.mark.parametrize("network", ["RandLANet", "PointPillars"])
 def test_paddle3ds_file_drives_the_other_networks(
-    network, shared, small_survey, drives, cli, tmp_path
+    network, shared, small_survey, drives, cli, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("pointmill.training.worker.write_report", lambda *_: None)
+    monkeypatch.setattr("pointmill.training.tradeoff.time_sessions", lambda *_: [2, 1])
     settings = {"network.name": network, "dataloader.batchsize": 1}
     settings |= {"network.widths": [8]} if network == "RandLANet" else {"training.crop": 10}
     data = small_survey if network == "RandLANet" else drives

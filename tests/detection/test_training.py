@@ -95,7 +95,10 @@ def test_the_pipeline_takes_samples_and_shows_boxes(tmp_path):
     ("name", "overrides"),
     [
         ("pointpillars_xyres16_kitti_car", ["batch_size=1", "data.path={}"]),
-        ("centerpoint_pillars_016voxel_kitti", ["batch_size=1", "data.path={}"]),
+        (
+            "centerpoint_pillars_016voxel_kitti",
+            ["batch_size=1", "data.path={}", "training.crop=20"],
+        ),
         ("pointpillars_kitti", ["pipeline.batch_size=1", "dataset.dataset_path={}"]),
     ],
 )

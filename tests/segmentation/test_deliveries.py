@@ -14,7 +14,7 @@ from tests.clouds import random_las
 
 def test_no_plain_file_is_named_as_copc(cli, shared, tmp_path):
     source = shared / "data/formats/las/laspy_simple.copc.laz"
-    assert cli("predict", "aerial", source, "--out", tmp_path / "out")[0] == 0
+    assert cli("predict", "aerial", source, "--out", tmp_path / "out", "--tile-size", 1000)[0] == 0
     assert [path.name for path in tmp_path.glob("out/[!.]*")] == ["laspy_simple_copc.laz"]
     assert pointmill.evaluate(tmp_path / "out", source).points
     status, _, message = cli("predict", "aerial", source, "--out", tmp_path / "a.COPC.laz")
