@@ -21,6 +21,7 @@ from benchmarks.measure import (
     tool,
 )
 from benchmarks.stability import print_stability
+from benchmarks.surveys import SURVEYS, compare_on_surveys
 
 AHN, ISPRS = SHARED / "data/ahn", SHARED / "data/isprs"
 
@@ -38,6 +39,14 @@ def classify(model: str, reference: Path, out: Path, bare: bool = False) -> Path
         las.write(path)
     measure(POINTMILL, "predict", model, cleared, "--out", out / "classified")
     return out / "classified"
+
+
+def validation(model: str, out: Path) -> None:
+    compare_on_surveys(model, SURVEYS / "val", out / "surveys-val")
+
+
+def test(model: str, out: Path) -> None:
+    compare_on_surveys(model, SURVEYS / "test", out / "surveys-test")
 
 
 def classes(model: str, out: Path) -> None:
@@ -109,7 +118,7 @@ def tuning(model: str, out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="aerial")
-    run_parts(parser, [classes, ground, noise, stability, tuning], "runs/model")
+    run_parts(parser, [validation, test, classes, ground, noise, stability, tuning], "runs/model")
 
 
 if __name__ == "__main__":
