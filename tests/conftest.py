@@ -12,7 +12,8 @@ import pointmill
 from pointmill.cli import main
 from pointmill.datasets.simulated import simulate
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Solid, random_scene
+from pointmill.datasets.simulated.scenes import random_scene
+from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write

@@ -5,8 +5,10 @@ from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.file_stats import collect_stats
 from pointmill.datasets.simulated import simulate
-from pointmill.datasets.simulated.scanner import scan, with_strays
-from pointmill.datasets.simulated.scenes import Scene, Solid, random_scene
+from pointmill.datasets.simulated.scanner import scan
+from pointmill.datasets.simulated.scenes import Scene, random_scene
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.strays import with_strays
 from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain
 from pointmill.datasets.simulated.transplant import transplant
 from pointmill.formats.memory import MemoryReader

@@ -4,7 +4,8 @@ import pytest
 import pointmill
 from pointmill import PointCloud, PointmillError, Predictor
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene, Solid
+from pointmill.datasets.simulated.scenes import Scene
+from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write
 from tests.clouds import codes_in, labels, moved, random_las, with_fields, with_points

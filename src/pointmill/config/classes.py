@@ -14,6 +14,7 @@ from pointmill.errors import PointmillError
 IGNORED = -1
 UNLABELLED_CODES = (0, 1, NO_LABEL)
 NEVER_CLASSIFIED, OTHER, GROUND, VEGETATION, BUILDING, OVERLAP = 0, 1, 2, 5, 6, 12
+WATER, WIRE, BRIDGE = 9, 14, 17
 VEGETATION_LAYERS = (3, 4, VEGETATION)
 
 ClassesLike = Mapping[str, int | Sequence[int]]
@@ -124,6 +125,12 @@ class Classes:
         named = [index for index, name in enumerate(self.names) if name.casefold() == "ground"]
         coded = [index for index, codes in enumerate(self.codes) if codes[:1] == (GROUND,)]
         return next(iter(named or (coded if self.follows_las else [])), None)
+
+    @property
+    def terrain(self) -> list[int]:
+        """The indices of the classes that a terrain model is made of: ground, and LAS's water."""
+        water = int(self.index_of_code[WATER]) if self.follows_las else IGNORED
+        return [index for index in (self.ground, water) if index is not None and index != IGNORED]
 
     @property
     def low_noise(self) -> int | None:

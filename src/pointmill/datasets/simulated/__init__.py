@@ -3,8 +3,9 @@
 import numpy as np
 
 from pointmill.cloud import PointCloud
-from pointmill.datasets.simulated.scanner import scan, with_strays
+from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import random_scene
+from pointmill.datasets.simulated.strays import with_strays
 
 
 def simulate(size: float = 100, density: float = 12, seed: int = 0) -> PointCloud:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import NOISE_CODES, PointCloud
-from pointmill.config.classes import GROUND, VEGETATION
-from pointmill.datasets.simulated.scenes import Scene, Solid, Tree
-from pointmill.datasets.simulated.terrain import Rng, Terrain, bumps, log_uniform
+from pointmill.cloud import PointCloud
+from pointmill.config.classes import GROUND, VEGETATION, WATER, WIRE
+from pointmill.datasets.simulated.scenes import Scene, Tree
+from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.terrain import SOIL, Rng, Terrain, bumps, log_uniform
 
 _LOWEST_LEAF = 0.25  # surveyors call what is lower ground
 _FACE_POINTS = 6  # at most, in place of one, where the ground is a wall
@@ -83,12 +84,17 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     soil = bumps(terrain.axis, log_uniform(4, 30, rng), rng)
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
-    reflectance = 0.35 * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
+    reflectance = SOIL * np.exp(rng.uniform(0.1, 0.4) * terrain.at(soil, pulses.x, pulses.y))
+    reflectance *= terrain.at(terrain.shade, pulses.x, pulses.y)
     rock = terrain.at(terrain.rock, pulses.x, pulses.y)
     wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
     reflectance *= np.where(wet, log_uniform(0.05, 1, rng), log_uniform(0.5, 2, rng) ** rock)
+    code[wet], wires = WATER, []
     for solid in scene.solids:
         hit, height = _solid_hits(solid, terrain, pulses, rng)
+        if solid.code == WIRE:  # too thin to stop a pulse
+            wires.append((hit, height, np.full(len(hit), solid.reflectance)))
+            continue
         higher = height > rise[hit]
         hit = hit[higher]
         rise[hit], code[hit], reflectance[hit] = height[higher], solid.code, solid.reflectance
@@ -105,10 +111,23 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     code = np.append(code, np.full(clear.sum(), VEGETATION))
     reflectance = np.append(reflectance, rng.uniform(0.1, log_uniform(0.3, 0.7, rng), clear.sum()))
 
+    if wires:
+        hit, height, shine = map(np.concatenate, zip(*wires, strict=True))
+        clear = height > rise[hit]
+        pulse, rise = np.append(pulse, hit[clear]), np.append(rise, height[clear])
+        code, reflectance = (
+            np.append(code, [WIRE] * clear.sum()),
+            np.append(reflectance, shine[clear]),
+        )
+
     kept = _detected(pulse, rise, sensor, rng)
-    kept = kept[
-        ~wet[pulse[kept]] | (rise[kept] > 0) | (rng.random(len(kept)) < log_uniform(0.02, 0.6, rng))
-    ]
+    draws, returned = rng.random(len(kept)), np.full(len(kept), log_uniform(0.01, 1, rng))
+    if wet.any():  # water sends pulses back in patches, and has waves
+        x, y = pulses.x[pulse[kept]], pulses.y[pulse[kept]]
+        glint, waves = (terrain.at(bumps(terrain.axis, n, rng), x, y) for n in (60, 3))
+        returned *= np.exp(rng.uniform(0, 2.5) * glint)
+        rise[kept] += (code[kept] == WATER) * waves * log_uniform(0.003, 0.1, rng)
+    kept = kept[(code[kept] != WATER) | (draws < returned)]
     pulse, rise = pulse[kept], rise[kept]
     number = _echo_index(pulse) + 1
     total = np.bincount(pulse, minlength=count)[pulse]
@@ -239,37 +258,3 @@ def _detected(pulse: np.ndarray, rise: np.ndarray, sensor: Sensor, rng: Rng) -> 
 def _echo_index(pulse: np.ndarray) -> np.ndarray:
     """0 for the first echo of each pulse, 1 for the next, in an array sorted by pulse."""
     return np.arange(len(pulse)) - np.searchsorted(pulse, pulse)
-
-
-# Simulated noise points: birds and haze above a survey, and multipath echoes below it.
-
-_CELL = 5.0
-_DEPTHS, _HEIGHTS = (2, 150), (12, 400)  # beyond the lowest and the highest point of a cell
-_FLOCKS, _FLOCK_SIZE = 0.15, 4
-
-
-def with_strays(cloud: PointCloud, fraction: float, rng: Rng) -> PointCloud:
-    """Add `fraction` more points as noise, half of code 7 and half of 18, a few in clusters."""
-    xyz, ground = cloud.xyz, np.flatnonzero(cloud.fields["classification"] == GROUND)
-    if not len(ground):
-        return cloud
-    cell = np.unique(xyz[:, :2] // _CELL @ [1, 1j], return_inverse=True)[1]
-    lowest = np.full(cell.max() + 1, np.inf)
-    highest = np.full(cell.max() + 1, -np.inf)
-    np.minimum.at(lowest, cell, xyz[:, 2])
-    np.maximum.at(highest, cell, xyz[:, 2])
-
-    count = max(1, round(fraction * len(cloud) / 2))
-    seeds = np.append(rng.choice(ground, count), rng.integers(len(cloud), size=count))
-    depths, heights = (low * (high / low) ** rng.random(count) for low, high in (_DEPTHS, _HEIGHTS))
-    z = np.append(lowest[cell[seeds[:count]]] - depths, highest[cell[seeds[count:]]] + heights)
-    sizes = np.where(
-        rng.random(2 * count) < _FLOCKS, rng.integers(2, _FLOCK_SIZE + 1, 2 * count), 1
-    )
-    strays = cloud[np.repeat(seeds, sizes)]
-    moved = np.column_stack([strays.xyz[:, :2], np.repeat(z, sizes)])
-    moved += rng.normal(0, [0.7, 0.7, 0.2], moved.shape)
-    codes = np.repeat(np.repeat(np.array(NOISE_CODES, np.uint8), count), sizes)
-    added = {**strays.fields, "classification": codes}
-    fields = {name: np.concatenate([values, added[name]]) for name, values in cloud.fields.items()}
-    return PointCloud(np.vstack([xyz, moved]), fields, cloud.crs)

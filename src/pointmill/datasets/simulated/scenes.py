@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 
-from pointmill.config.classes import BUILDING, OTHER
+from pointmill.config.classes import OTHER
+from pointmill.datasets.simulated import solids
+from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import (
+    SOIL,
     Landform,
     Plot,
     Rng,
@@ -17,168 +19,33 @@ from pointmill.datasets.simulated.terrain import (
     shape_terrain,
 )
 
-# Buildings and vehicles as convex solids. Each maker takes a plot and its ground heights.
-
-Roof = Literal["gable", "hip", "shed"]
-
-_FOUNDATION = -1e4
-# Which way each face of a roof falls, along the plot and across it.
-_FALLS: dict[Roof, list[complex]] = {"gable": [1j, -1j], "hip": [1j, -1j, 1, -1], "shed": [1j]}
-
-
-@dataclass(frozen=True)
-class Solid:
-    """A convex solid with vertical walls, a floor and a roof."""
-
-    plot: Plot
-    eaves: float  # a height, as is `floor`
-    pitch: float = 0.0  # gradient of the roof
-    roof: Roof = "gable"
-    code: int = BUILDING
-    reflectance: float = 0.4
-    floor: float = _FOUNDATION
-    grade: float = 0.0  # gradient of both floor and roof along the plot
-    cover: float = 1.0  # the fraction of pulses that it stops
-
-    @property
-    def top(self) -> float:
-        return self.eaves + self.pitch * self.plot.width + abs(self.grade) * self.plot.length / 2
-
-    def faces(self) -> np.ndarray:
-        """The half-spaces a x + b y + c z <= d as rows, with x and y from the plot's centre."""
-        plot, turn = self.plot, np.exp(1j * self.plot.heading)
-        half = {1: plot.length / 2, -1: plot.length / 2, 1j: plot.width / 2, -1j: plot.width / 2}
-        rows = [(side, 0, distance) for side, distance in half.items()]
-        rows += [
-            (self.pitch * fall - self.grade, 1, self.eaves + self.pitch * half[fall])
-            for fall in _FALLS[self.roof]
-        ]
-        rows.append((self.grade, -1, -self.floor))
-        return np.array([((n * turn).real, (n * turn).imag, c, d) for n, c, d in rows])
-
-
-def house(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """A house with random annexes. On a slope its uphill eaves may nearly touch the ground."""
-    storeys = rng.choice([1, 2, 3], p=[0.5, 0.38, 0.12])
-    eaves = max(ground.mean() + storeys * rng.uniform(2.3, 3.1), ground.max() + 0.8)
-    pitch = log_uniform(0.15, 1.2, rng) * (rng.random() < 0.8)
-    roof: Roof = ("gable", "gable", "gable", "hip", "hip", "shed")[rng.integers(6)]
-    main = Solid(
-        plot, eaves, pitch / (3 if roof == "shed" else 1), roof, reflectance=_reflectance(rng)
-    )
-    yield main
-    length, width = plot.length, plot.width
-    if rng.random() < 0.45:  # a wing
-        place = rng.uniform(-0.3, 0.3) * length, rng.choice([-0.45, 0.45]) * width
-        wing = plot.part(
-            *place, width * rng.uniform(0.9, 1.3), width * rng.uniform(0.5, 0.9), np.pi / 2
-        )
-        yield replace(main, plot=wing, eaves=max(eaves - rng.uniform(0, 2), ground.max() + 1))
-    if rng.random() < 0.4:  # a garage
-        garage = plot.part(length / 2 + 1.5, 0, rng.uniform(3, 6), width * rng.uniform(0.5, 1))
-        yield Solid(
-            garage, ground.max() + rng.uniform(2, 3), 0.1, "shed", reflectance=_reflectance(rng)
-        )
-    for _ in range(rng.integers(3)):  # dormers and chimneys
-        along, across = rng.uniform(-0.3, 0.3, 2) * [length, width]
-        rise = main.pitch * (width / 2 - abs(across)) + rng.uniform(0.4, 1.2)
-        yield Solid(plot.part(along, across, *rng.uniform(0.6, 2.5, 2)), eaves + rise)
-
-
-def shed(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    eaves = ground.mean() + rng.uniform(2, 3)
-    yield Solid(plot, eaves, rng.uniform(0, 0.5), reflectance=_reflectance(rng))
-
-
-def hall(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """A hall with a flat or low roof or several ridges, and machinery and taller parts on top."""
-    eaves, reflectance = ground.max() + log_uniform(3.5, 16, rng), _reflectance(rng)
-    bays = 1 if rng.random() < 0.6 else max(1, round(plot.width / rng.uniform(6, 25)))
-    width = plot.width / bays
-    pitch = min(log_uniform(0.03, 0.4, rng), 8 / width) * (bays > 1 or rng.random() < 0.45)
-    roof: Roof = "shed" if bays > 1 and rng.random() < 0.3 else "gable"
-    for bay in range(bays):
-        part = plot.part(0, (bay + 0.5) * width - plot.width / 2, plot.length, width)
-        yield Solid(part, eaves, pitch, roof, reflectance=reflectance)
-    yield from _rooftop_structures(plot, eaves + pitch * width / 2, rng)
-
-
-def tower(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    eaves = ground.max() + log_uniform(12, 90, rng)
-    yield Solid(
-        plot,
-        eaves,
-        rng.uniform(0.3, 2) * (rng.random() < 0.2),
-        "hip",
-        reflectance=_reflectance(rng),
-    )
-    yield from _rooftop_structures(plot, eaves, rng)
-
-
-def block(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    """A block of town houses, wall to wall around a yard."""
-    usual = ground.mean() + log_uniform(6, 22, rng)
-    depth = rng.uniform(8, 14)
-    pitched = rng.random()
-    for turn in range(4):
-        length, width = (plot.length, plot.width)[:: -1 if turn % 2 else 1]
-        street = plot.part(0, 0, 0, 0, turn * np.pi / 2)
-        houses = max(1, int(length / log_uniform(6, 30, rng)))
-        for number in range(houses * (rng.random() < 0.9)):
-            along = (number + 0.5) * length / houses - length / 2
-            part = street.part(along, (width - depth) / 2, length / houses, depth)
-            eaves = max(usual + rng.normal(0, 1.5), ground.max() + 2.5)
-            pitch = rng.uniform(0.3, 1.1) * (rng.random() < pitched)
-            yield Solid(part, eaves, pitch, reflectance=_reflectance(rng))
-            if rng.random() < 0.4:
-                rear = part.part(0, -depth / 2 - 2, part.length * rng.uniform(0.4, 1), 4.1)
-                yield Solid(
-                    rear, ground.max() + log_uniform(2.5, 8, rng), reflectance=_reflectance(rng)
-                )
-
-
-def vehicle(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
-    base, lorry = float(ground.mean()), plot.length > 5.2
-    body = Solid(plot, base + rng.uniform(0.75, 1), code=OTHER, reflectance=_reflectance(rng))
-    yield replace(body, eaves=base + rng.uniform(2, 3.6) if lorry else body.eaves, floor=base + 0.3)
-    if not lorry:
-        cabin = plot.part(-0.3, 0, plot.length * rng.uniform(0.45, 0.65), plot.width * 0.85)
-        yield replace(body, plot=cabin, eaves=base + rng.uniform(1.3, 1.7), pitch=0.15, roof="hip")
-
-
-def _rooftop_structures(plot: Plot, roof: float, rng: Rng) -> Iterator[Solid]:
-    for _ in range(rng.integers(2 + int(plot.radius / 4)) * (rng.random() < 0.7)):
-        along, across = rng.uniform(-0.35, 0.35, 2) * [plot.length, plot.width]
-        length, width = (log_uniform(1, 0.3 * side, rng) for side in (plot.length, plot.width))
-        part = plot.part(along, across, length, width)
-        yield Solid(part, roof + log_uniform(0.5, 5, rng), reflectance=_reflectance(rng))
-
-
-def _reflectance(rng: Rng) -> float:
-    return log_uniform(0.1, 0.8, rng)
-
-
-# Simulated scenes: terrain, with roads, buildings and plants placed on it.
-
 Maker = Callable[[Plot, np.ndarray, Rng], Iterator[Solid]]
 
 # In order of placing: the range of lengths, and of widths.
 _SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
-    "halls": (hall, (25, 170), (14, 120)),
-    "blocks": (block, (35, 90), (28, 60)),
-    "towers": (tower, (14, 60), (11, 24)),
-    "houses": (house, (8, 22), (6, 12)),
-    "sheds": (shed, (3, 8), (2.5, 5)),
-    "lorries": (vehicle, (5.3, 14), (2, 2.5)),
-    "cars": (vehicle, (3.7, 5), (1.7, 1.9)),
+    "courtyards": (solids.courtyard, (22, 200), (20, 160)),
+    "halls": (solids.hall, (25, 170), (14, 120)),
+    "car_parks": (solids.car_park, (25, 120), (20, 70)),
+    "blocks": (solids.block, (35, 90), (28, 60)),
+    "quarters": (solids.quarter, (18, 70), (14, 40)),
+    "towers": (solids.tower, (14, 60), (11, 24)),
+    "houses": (solids.house, (8, 22), (6, 12)),
+    "barns": (solids.barn, (6, 45), (4, 20)),
+    "sheds": (solids.shed, (3, 8), (2.5, 5)),
+    "lorries": (solids.vehicle, (5.3, 14), (2, 2.5)),
+    "cars": (solids.vehicle, (3.7, 5), (1.7, 1.9)),
 }
+_MOST_COVER = 0.85  # of a scene, by one roof; with no ground in sight, it might be a field
 _VILLAGE = {"halls": 0.2, "houses": 12, "cars": 30}
 _SETTLEMENTS: list[dict[str, float]] = [
     {},
-    {"houses": 1, "sheds": 1, "halls": 0.1, "cars": 1},
-    {"houses": 16, "sheds": 8, "cars": 25, "halls": 0.1, "lorries": 1},
-    {"blocks": 4, "towers": 1, "halls": 0.3, "houses": 15, "sheds": 8, "cars": 50, "lorries": 3},
-    {"halls": 2.5, "towers": 0.4, "houses": 2, "cars": 40, "lorries": 10},
+    {"houses": 1, "sheds": 1, "barns": 0.5, "halls": 0.1, "cars": 1},
+    {"houses": 16, "sheds": 8, "barns": 1, "cars": 25, "halls": 0.1, "lorries": 1},
+    {"quarters": 14, "houses": 25, "sheds": 15, "barns": 2, "halls": 0.1, "cars": 30},
+    {"blocks": 4, "courtyards": 0.4, "towers": 1, "halls": 0.3, "houses": 15, "sheds": 8}
+    | {"car_parks": 0.2, "cars": 50, "lorries": 3},
+    {"halls": 2.5, "courtyards": 0.15, "car_parks": 0.3, "barns": 1, "towers": 0.4, "houses": 2}
+    | {"cars": 40, "lorries": 10},
 ]
 
 
@@ -191,7 +58,8 @@ class Style:
 
     land: Landform = field(default_factory=Landform)
     built: dict[str, float] = field(default_factory=_VILLAGE.copy)
-    roads: int = 0  # in all, as are the power lines
+    giants: int = 0  # halls hundreds of metres wide, in all, as are roads and power lines
+    roads: int = 0
     power_lines: int = 0
     fences: float = 0  # and hedges
     woods: float = 0.15  # the fraction of the area
@@ -203,13 +71,14 @@ class Style:
 
     @classmethod
     def draw(cls, rng: Rng) -> "Style":
-        kind = rng.choice(len(_SETTLEMENTS), p=[0.3, 0.2, 0.22, 0.14, 0.14])
+        kind = rng.choice(len(_SETTLEMENTS), p=[0.2, 0.18, 0.2, 0.14, 0.14, 0.14])
         relief = (
             rng.uniform(0.05, 1)
             if kind == 0
-            else log_uniform(0.015, 0.7 if kind < 3 else 0.25, rng)
+            else log_uniform(0.004, (0.7, 0.7, 0.4, 0.2, 0.2)[kind - 1], rng)
         )
         busy = log_uniform(0.5, 1.6, rng)
+        tree_height = log_uniform(6, 28 if kind else 55, rng)
         green = rng.random() < (0.85 if kind else 0.7)
         return cls(
             Landform.draw(relief, rng),
@@ -218,12 +87,35 @@ class Style:
             power_lines=int(rng.random() < 0.2),
             fences=rng.uniform(0, 8) * min(kind, 2),
             woods=rng.uniform(0, 1 if kind < 2 else 0.3) * green * (rng.random() < 0.75),
-            wood_trees=log_uniform(80, 450, rng),
+            wood_trees=log_uniform(80, 450, rng) * min(20 / tree_height, 1),
             lone_trees=log_uniform(2, 60, rng) * green,
-            tree_height=log_uniform(6, 28, rng),
+            tree_height=tree_height,
             shrubs=log_uniform(3, 120, rng) * green,
             scrub=rng.uniform(0, 0.7 if kind < 2 else 0.25) * green * (rng.random() < 0.5),
         )
+
+    @classmethod
+    def town(cls, rng: Rng) -> "Style":
+        """Draw a style that is densely built."""
+        land = replace(Landform.draw(log_uniform(0.005, 0.3, rng), rng), rock=0, cliff=0, sea=False)
+        usual, busy = cls.draw(rng), log_uniform(1, 3, rng)
+        built = {name: n * busy for name, n in _SETTLEMENTS[rng.choice([2, 3, 3, 4])].items()}
+        woods, fences = usual.woods / 3, rng.uniform(0, 25)
+        return replace(usual, land=land, built=built, woods=woods, fences=fences, tree_height=12)
+
+    @classmethod
+    def waterside(cls, rng: Rng) -> "Style":
+        """Draw a style of low land along a river, a lake or the sea, with roads to cross it."""
+        river = log_uniform(5, 90, rng) * (rng.random() < 0.7)
+        land = Landform(log_uniform(0.003, 0.25, rng), sea=not river, river=river)
+        return replace(cls.draw(rng), land=land, roads=int(rng.integers(1, 5)))
+
+    @classmethod
+    def industrial(cls, rng: Rng) -> "Style":
+        """Draw a style with a roof that is wider than any tile."""
+        usual, land = cls.draw(rng), Landform(log_uniform(0.002, 0.04, rng))
+        built = {name: count * rng.random() for name, count in _SETTLEMENTS[-1].items()}
+        return replace(usual, land=land, built=built, giants=1, woods=usual.woods / 4)
 
     @classmethod
     def rugged(cls, rng: Rng) -> "Style":
@@ -271,6 +163,8 @@ def random_scene(
         site.terrain.level(solid.plot, 0, 0.2)
         site.take(solid.plot, 2)
         site.solids.append(solid)
+    for _ in range(style.giants):
+        site.add_giant()
     for _ in range(style.roads):
         site.add_road()
     for name, (make, lengths, widths) in _SIZES.items():
@@ -300,6 +194,7 @@ class _Site:
         self._grain = rng.uniform(0, np.pi)
         self.taken = terrain.water.copy()
         self._roads = np.zeros_like(terrain.water)
+        self._giants = np.zeros_like(terrain.water)
         self.solids: list[Solid] = []
         self.trees: list[Tree] = []
 
@@ -321,46 +216,81 @@ class _Site:
         return True
 
     def build(self, make: Maker, plot: Plot) -> None:
-        rng, terrain, parked = self._rng, self.terrain, make is vehicle
+        rng, terrain, parked = self._rng, self.terrain, make is solids.vehicle
         ground = terrain.under(plot)
         steep = np.ptp(ground) > (0.8 if parked else 14)
         if steep or not self.take(plot, 0.4 if parked else 2.5, parked):
             return
-        if not parked and (np.ptp(ground) > 4 or rng.random() < 0.5):
+        if make is solids.quarter:  # its houses follow the slope
+            terrain.even_out(plot)
+        elif not parked and (np.ptp(ground) > 4 or rng.random() < 0.5):
             self._level_yard(plot, ground[0])
         self.solids += make(plot, terrain.under(plot), rng)
 
-    def add_road(self) -> None:
-        """Add a straight road, with cuttings, embankments and a bridge where it runs high."""
+    def add_giant(self) -> None:
+        """Add a hall that covers much of the scene, and that its edge may cut."""
         rng, terrain = self._rng, self.terrain
-        road = self.plot(3 * terrain.size, log_uniform(3.5, 22, rng))
-        along = np.arange(-road.length / 2, road.length / 2, 4.0)
+        while True:
+            length = terrain.size * rng.uniform(0.4, 1.1)
+            plot = self.plot(length, length * rng.uniform(0.6, 1))
+            if rng.random() < 0.5:
+                plot = replace(plot, x=terrain.size / 2, y=terrain.size / 2)
+            window, _, distance = terrain.around(plot, 0)
+            if (distance == 0).sum() < _MOST_COVER * terrain.z.size:
+                break
+        terrain.level(plot, float(terrain.z[window][distance == 0].mean()), 0.5)
+        self.take(plot, 0)
+        self._giants[window] |= distance < 4
+        self.solids += solids.hall(plot, terrain.under(plot)[:1], rng)
+
+    def add_road(self) -> None:
+        """Add a straight road with cuttings and embankments, bridged over water and hollows."""
+        rng, terrain = self._rng, self.terrain
+        road = self.plot(3 * terrain.size, log_uniform(3, 26, rng))
+        along = np.arange(-road.length / 2, road.length / 2, 2.0)
         x = road.x + along * np.cos(road.heading)
         y = road.y + along * np.sin(road.heading)
         inside = (np.minimum(x, y) > -10) & (np.maximum(x, y) < terrain.size + 10)
-        if inside.sum() < 3:
+        window, _, distance = terrain.around(road, 0)
+        if inside.sum() < 6 or self._giants[window][distance < 25].any():
             return
         along, ground = along[inside], terrain.height(x[inside], y[inside])
+        wet = terrain.at(terrain.water.astype(np.float32), x[inside], y[inside]) > 0.5
         grade = float(np.clip(np.polyfit(along, ground, 1)[0], -0.12, 0.12))
-        height = float(np.median(ground - grade * along)) + rng.choice([0, 0, 1.5, 4, 7, -4])
+        height = float(np.median(ground - grade * along)) + rng.choice([0, 0, 0, 1.5, 5, 8, -4])
+        if wet.any():
+            height = max(height, (ground - grade * along)[wet].max() + rng.uniform(1.2, 3))
         clearance = height + grade * along - ground
         if np.abs(clearance).max() > 25:
             return
         stretches, bank = [road], log_uniform(0.5, 1.3 if np.median(clearance) > 2 else 6, rng)
-        if clearance.max() > 4 and rng.random() < 0.7:
-            middle, span = along[clearance.argmax()], log_uniform(15, 80, rng)
+        shade = log_uniform(0.3, 1.3, rng)
+        middle, span = along[clearance.argmax()], log_uniform(15, 300, rng)
+        if wet.any():
+            middle, span = along[wet][[0, -1]].mean(), np.ptp(along[wet]) + rng.uniform(3, 14)
+        elif (low := np.abs(along - middle)[clearance < 2.5]).size:
+            span = min(span, 2 * low.min() + 2)
+        if wet.any() or (clearance.max() > 4 and rng.random() < 0.7):
             deck, level = road.part(middle, 0, span + 1, road.width), height + grade * middle
-            self.solids.append(Solid(deck, level, code=OTHER, floor=level - 1, grade=grade))
+            self.solids += solids.bridge(deck, level, grade, SOIL * shade, rng)
+            reach = min(np.abs(clearance).max() / bank, 20) * rng.uniform(0, 0.5)
             stretches = [
                 road.part(middle + side * (span + road.length) / 2, 0, road.length, road.width)
                 for side in (-1, 1)
             ]
+            gap = road.part(middle, 0, max(span - 2 * reach, span / 2), terrain.size)
+            spared, _, away = terrain.around(gap, 0)
+        else:
+            spared, away = window, np.ones(distance.shape)
+        before = terrain.z.copy()
         for part in stretches:
             shift = ((part.x - road.x + 1j * (part.y - road.y)) * np.exp(-1j * road.heading)).real
             terrain.level(part, height + grade * shift, bank, grade)
-        window, _, distance = terrain.around(road, 0)
+        terrain.z[spared][away == 0] = before[spared][away == 0]
+        terrain.water &= terrain.z == before
+        terrain.shade[window][(distance == 0) & ~terrain.water[window]] = shade
         self.taken[window] |= distance == 0
-        self._roads[window] |= distance == 0
+        self._roads[window] |= (distance == 0) & ~terrain.water[window]
 
     def add_fence(self) -> None:
         rng = self._rng
@@ -379,18 +309,27 @@ class _Site:
                 self.solids.append(Solid(part, top, code=OTHER, cover=cover))
 
     def add_power_line(self) -> None:
-        line, height = self.plot(0, 0), log_uniform(7, 35, self._rng)
-        span = 6 * height
-        poles = [line.part(n * span, 0, 0.5, 0.5) for n in range(-3, 4)]
-        tops = [self.terrain.under(pole)[0] + height for pole in poles]
-        for pole, top, following in zip(poles, tops, tops[1:], strict=False):
-            self.solids.append(Solid(pole, top, code=OTHER))
-            level, grade = (top + following) / 2, (following - top) / span
-            for across in (-0.12 * height, 0, 0.12 * height):
-                wire = pole.part(span / 2, across, span, 0.2)
-                self.solids.append(
-                    Solid(wire, level, code=OTHER, floor=level - 0.1, grade=grade, cover=0.6)
-                )
+        """Add a line of poles or pylons, with conductors on one to three tiers."""
+        rng, terrain = self._rng, self.terrain
+        line, height = self.plot(0, 0), log_uniform(7, 45, rng)
+        span, tiers = rng.uniform(4, 8) * height, 1 + int(rng.integers(3) * (height > 14))
+        arm, gauge = rng.uniform(0.06, 0.25) * height, log_uniform(0.06, 0.3, rng)
+        offsets, sag = np.linspace(-arm, arm, rng.integers(2, 5)), rng.uniform(0.05, 0.3) * height
+        first = rng.uniform(-4, -3)
+        places = [line.part((first + n) * span, 0, 0.02 * height, 0.02 * height) for n in range(8)]
+        places = [
+            p for p in places if abs(p.x - line.x + 1j * (p.y - line.y)) < terrain.size + span
+        ]
+        tops = [terrain.under(place)[0] + height for place in places]
+        for pole, top, following in zip(places, tops, tops[1:], strict=False):
+            lattice = replace(pole, length=0.08 * height, width=0.08 * height)
+            self.solids.append(Solid(lattice if tiers > 1 else pole, top, code=OTHER, cover=0.6))
+            for drop in 0.14 * height * np.arange(tiers):
+                beam, level = pole.part(0, 0, pole.length, 2 * arm), top - drop
+                self.solids.append(Solid(beam, level + 0.3, code=OTHER, floor=level, cover=0.6))
+                for across in offsets:
+                    way = pole.part(span / 2, across, span, gauge)
+                    self.solids += solids.wire(way, (level, following - drop), sag, rng)
 
     def plant(self, per_hectare: np.ndarray, usual_height: float) -> None:
         rng, cell = self._rng, self.terrain.cell

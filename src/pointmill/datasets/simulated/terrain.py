@@ -35,6 +35,7 @@ def patches(axis: np.ndarray, length: float, fraction: float, rng: Rng) -> np.nd
 # Simulated terrain: hills, rock, cliffs and terraces, and the earthworks that people add.
 
 _FINEST_CELL, _MOST_CELLS = 0.4, 500
+SOIL = 0.35  # the usual reflectance of the ground
 _BANK_REACH = 25.0  # how far the sides of an earthwork may run
 
 
@@ -47,6 +48,7 @@ class Landform:
     terraces: float = 0  # the height of each step
     cliff: float = 0  # its height
     sea: bool = False
+    river: float = 0  # its width
 
     @classmethod
     def draw(cls, relief: float, rng: Rng) -> "Landform":
@@ -92,6 +94,7 @@ class Terrain:
         self.z = np.zeros((len(self.axis),) * 2, np.float32)
         self.rock = np.zeros_like(self.z)  # from 0 to 1
         self.water = np.zeros_like(self.z, bool)
+        self.shade = np.ones_like(self.z)  # by which paving multiplies the reflectance
 
     def at(self, grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Interpolate a grid of the terrain's shape bilinearly at these positions."""
@@ -119,6 +122,16 @@ class Terrain:
         ends = [(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)]
         spots = [plot.part(a * plot.length / 2, b * plot.width / 2, 0, 0) for a, b in ends]
         return self.height(*np.array([(spot.x, spot.y) for spot in spots]).T)
+
+    def even_out(self, plot: Plot) -> None:
+        """Cut the ground under a plot down to the twisted plane through its corners."""
+        window, along, distance = self.around(plot, 0)
+        turned = (self.axis[window[1]] - plot.y) * np.cos(plot.heading)
+        across = turned - (self.axis[window[0], None] - plot.x) * np.sin(plot.heading)
+        u, v = 0.5 + along / plot.length, 0.5 + across / plot.width
+        a, b, c, d = self.under(plot)[1:]
+        plane = (1 - u) * ((1 - v) * a + v * b) + u * ((1 - v) * c + v * d)
+        self.z[window] = np.minimum(self.z[window], plane + 2 * distance)
 
     def level(self, plot: Plot, height: float, bank: float, grade: float = 0) -> None:
         """Cut and fill, with sides of gradient `bank`. `grade` is the gradient along the plot."""
@@ -159,7 +172,33 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
         shore = np.quantile(z, rng.uniform(0.1, 0.45))
         terrain.water = z < shore
         z[terrain.water] = shore
+        z += ~terrain.water * _bank(z - shore, rng)
+    if form.river:
+        _carve_river(terrain, form.river, rng)
     return terrain
+
+
+def _bank(above: np.ndarray, rng: Rng) -> np.ndarray:
+    """What the land gains beside the water: next to nothing on a beach, or metres at a quay."""
+    rise = log_uniform(0.2, 3, rng)
+    return np.asarray(
+        rise * np.tanh(above / (np.quantile(above, 0.8) * log_uniform(0.003, 0.3, rng) + 1e-6))
+    )
+
+
+def _carve_river(terrain: Terrain, width: float, rng: Rng) -> None:
+    """Cut a level river or a straight canal across the terrain."""
+    axis, heading = terrain.axis - terrain.size * rng.uniform(0.3, 0.7), rng.uniform(0, np.pi)
+    across = axis[:, None] * np.cos(heading) + axis * np.sin(heading)
+    if winding := rng.random() < 0.6:
+        across = across + width * 0.8 * bumps(axis, 40 + 4 * width, rng) + bumps(axis, 12, rng)
+    inland = np.abs(across) - min(width, terrain.size / 2) / 2
+    if not (wet := inland < 0).any():
+        return
+    level = terrain.z[inland < 20].min() - log_uniform(0.2, 3, rng)
+    bank = log_uniform(0.15, 2, rng) if winding else log_uniform(0.4, 20, rng)
+    np.minimum(terrain.z, level + bank * inland.clip(0), out=terrain.z)
+    terrain.water |= wet
 
 
 def _domes(axis: np.ndarray, length: float, rng: Rng) -> np.ndarray:

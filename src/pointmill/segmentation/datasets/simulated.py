@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -18,38 +18,54 @@ from pointmill.crs import Crs, Units
 from pointmill.datasets import simulated
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import Part
-from pointmill.datasets.simulated.scanner import Sensor, scan, with_strays
+from pointmill.datasets.simulated.photogrammetry import photogrammetric
+from pointmill.datasets.simulated.scanner import Sensor, scan
 from pointmill.datasets.simulated.scenes import Style, random_scene
+from pointmill.datasets.simulated.strays import with_strays
 from pointmill.datasets.simulated.terrain import Landform, Rng, log_uniform
 from pointmill.datasets.simulated.transplant import transplant
 from pointmill.errors import LabelError, PointmillError
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.protocol import Reader
 from pointmill.formats.source import Hints, Source
+from pointmill.geometry.squares import group_by_square
 from pointmill.segmentation.config import SegmentationData
 from pointmill.segmentation.datasets.folder import Folder
 
 _FIELDS = ("intensity", "return_number", "number_of_returns", "classification")
 _PULSES, _WIDEST_SCENE = 110_000, 450
-_MOST_POINTS = 250_000  # that a copy of a real file keeps
+_MATCHED_POINTS, _MATCHED_DENSITY = 130_000, (8, 70)  # of simulated photogrammetry
+_STYLES = {
+    "mixed": Style.draw,
+    "town": Style.town,
+    "waterside": Style.waterside,
+    "industrial": Style.industrial,
+}
 
+_Factor = Annotated[float, Field(ge=0.1, le=10)]
 _Density = Annotated[float, Field(ge=0.001, le=1000)]
 
 
 class _Simulation(Settings):
     scenes: int = Field(default=50, ge=1, le=100_000)
     density: tuple[_Density, _Density] = (0.15, 30)  # pulses per square metre
-    rugged: bool = False
+    style: Literal["mixed", "town", "waterside", "industrial"] = "mixed"
+    rugged: bool = False  # in place of the style
+    size: float | None = Field(default=None, ge=20, le=1000)  # metres; by default, by the density
+    photogrammetry: bool = False
     plan_error: float | None = Field(default=None, gt=0, le=100)  # the most, in metres
     strays: Share = 0.004  # the most noise, as a fraction of the points
 
 
 class _Variation(Settings):
+    files: tuple[str, ...] = ("*",)  # patterns for the names of those to copy
     copies: int = Field(default=1, ge=1, le=10_000)
     density: tuple[PositiveFloat, PositiveFloat] | None = None  # to thin to
-    relief: float = Field(
-        default=0, ge=0, le=100
-    )  # the steepest usual gradient of the terrain that is added
+    points: int = Field(default=250_000, ge=1000, le=10**7)  # the most that a copy keeps
+    relief: float = Field(default=0, ge=0, le=100)  # the steepest usual gradient that is added
+    turn: bool = False
+    stretch: tuple[_Factor, _Factor] | None = None  # of widths
+    photogrammetry: bool = False
     strays: Share = 0.004
 
 
@@ -79,46 +95,54 @@ class Simulated:
 
     def _scene(self, rng: Rng) -> PointCloud:
         density = log_uniform(*self._options.density, rng)
-        style = Style.rugged(rng) if self._options.rugged else Style.draw(rng)
-        scene = random_scene(min(np.sqrt(_PULSES / density), _WIDEST_SCENE), rng, style)
+        style = Style.rugged(rng) if self._options.rugged else _STYLES[self._options.style](rng)
+        size = self._options.size or min(np.sqrt(_PULSES / density), _WIDEST_SCENE)
+        scene = random_scene(size, rng, style)
         sensor = Sensor.draw(density, rng)
         if most := self._options.plan_error:
             sensor = replace(sensor, plan_error=most * rng.uniform(0.2, 1))
         cloud = scan(scene, density, rng, sensor)
+        if self._options.photogrammetry:
+            cloud = _matched(cloud, rng)
         return _noisy(cloud, self._options.strays, rng)
 
 
 class Varied:
-    """Copies of a folder's files: thinned, moved onto other terrain, and with noise added."""
+    """Copies of a folder's files: thinned, moved onto other terrain, or as photogrammetry."""
 
     def __init__(self, cfg: Any, split: str) -> None:
         config = DatasetConfig.of(cfg)
         self._options = validate(_Variation, config.entry.options)
         plain = replace(config, entry=config.entry.model_copy(update={"options": {}}))
-        self._files = Folder(plain, split)
-        self.paths = self._files.paths
+        self._files, patterns = Folder(plain, split), self._options.files
+        every = self._files.paths
+        self._numbers = [n for n, path in enumerate(every) if any(map(path.match, patterns))]
+        self.paths = [every[number] for number in self._numbers]
+        if every and not self.paths:
+            raise PointmillError(f"{every[0].parent}: no file is named {' or '.join(patterns)}.")
         self._las = _follows_las(config)
 
     def __len__(self) -> int:
-        return len(self._files) * self._options.copies
+        return len(self.paths) * self._options.copies
 
     def __getitem__(self, index: int) -> Part:
-        copy, number = divmod(range(len(self))[index], len(self._files))
-        part = self._files[number]
+        number, copy = divmod(range(len(self))[index], self._options.copies)
+        part = self._files[self._numbers[number]]
         if (part.start, part.stop) != (0, 1):
             raise PointmillError(
                 f"{part.file.path.parent}: Varied needs a train/ and a val/ folder."
             )
-        adds_las = self._options.strays or self._options.relief
+        adds_las = self._options.strays or self._options.relief or self._options.photogrammetry
         if self._las is False and adds_las:
             raise PointmillError(
                 f"{part.file.path.parent}: Varied adds noise and terrain by LAS codes, and the "
-                "classes have others. Set its options strays and relief to 0."
+                "classes have others. Set its options strays and relief to 0, and leave out "
+                "photogrammetry."
             )
         if self._las is None and part.file.label_field and not part.file.has_las_codes:
             raise PointmillError(f"{part.file.name}: its codes are its own. Name data.classes.")
         recipe = [
-            self._options.model_dump(exclude={"copies"}),
+            self._options.model_dump(exclude={"copies", "files"}),
             part.file.path.name,
             part.file.count,
             copy,
@@ -131,28 +155,70 @@ class Varied:
     def _vary(self, file: Source, rng: Rng) -> PointCloud:
         if not (file.label_field and file.count):
             raise LabelError(f"{file.name}: it has no labelled points. Take it out of the folder.")
-        options, chunks = self._options, list(file.chunks([*_FIELDS, "withheld"], 1))
-        columns = {n: np.concatenate([c.fields[n] for c in chunks]) for n in chunks[0].fields}
-        cloud = PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), columns)
-        cloud = cloud[columns.get("withheld", np.zeros(len(cloud))) == 0]
-        cloud = cloud[finite_points(cloud.xyz)]
+        options, cloud = (
+            self._options,
+            _read_whole(_SameFile(file.identity(), repr(file.hints), file)),
+        )
+        if not len(cloud):
+            return cloud
+        factor = log_uniform(*options.stretch, rng) if options.stretch else 1.0
         if options.density:
-            area = 25 * len(np.unique(cloud.xyz[:, :2] // 5 @ [1, 1j]))
-            cloud = cloud[
-                rng.random(len(cloud)) < log_uniform(*options.density, rng) * area / len(cloud)
-            ]
-        if len(cloud) > _MOST_POINTS:
-            distance = np.abs(cloud.xyz[:, :2] - cloud.xyz[rng.integers(len(cloud)), :2]).max(
-                axis=1
-            )
-            cloud = cloud[distance <= np.partition(distance, _MOST_POINTS)[_MOST_POINTS]]
+            wanted = log_uniform(*options.density, rng) * factor**2 * _area(cloud)
+            cloud = cloud[rng.random(len(cloud)) < wanted / len(cloud)]
+        cloud = _window(cloud, options.points, rng)
+        if options.photogrammetry:
+            cloud = _matched(cloud, rng)
         if options.relief:
             built = (
                 np.mean(cloud.fields["classification"] == BUILDING) > 0.15
             )  # towns avoid mountains
             relief = options.relief * rng.uniform(0.05, 1) * (0.35 if built else 1)
             cloud = transplant(cloud, replace(Landform.draw(relief, rng), sea=False), rng)
+        if options.turn or options.stretch:
+            turn = factor * np.exp(2j * np.pi * rng.random() * options.turn)
+            plan = (cloud.xyz[:, :2] - cloud.xyz[0, :2]) @ [turn, 1j * turn]
+            cloud = PointCloud(
+                np.column_stack([plan.real, plan.imag, cloud.xyz[:, 2]]), cloud.fields
+            )
         return _noisy(cloud, options.strays, rng)
+
+
+@dataclass(frozen=True)
+class _SameFile:
+    """A file as the key of a cache."""
+
+    identity: str
+    hints: str
+    file: Source = field(compare=False)
+
+
+@lru_cache(1)  # the copies of a file come one after another
+def _read_whole(key: _SameFile) -> PointCloud:
+    chunks = list(key.file.chunks([*_FIELDS, "withheld"], 1))
+    columns = {n: np.concatenate([c.fields[n] for c in chunks]) for n in chunks[0].fields}
+    cloud = PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), columns)
+    cloud = cloud[columns.get("withheld", np.zeros(len(cloud))) == 0]
+    return cloud[finite_points(cloud.xyz)]
+
+
+def _area(cloud: PointCloud) -> float:
+    return 25.0 * len(group_by_square(cloud.xyz, 5.0).counts)
+
+
+def _window(cloud: PointCloud, points: int, rng: Rng) -> PointCloud:
+    """A square around a random point, with about so many points."""
+    if len(cloud) <= points:
+        return cloud
+    x, y = np.abs(cloud.xyz[:, :2] - cloud.xyz[rng.integers(len(cloud)), :2]).T
+    distance = np.maximum(x, y)
+    return cloud[distance <= np.partition(distance, points)[points]]
+
+
+def _matched(cloud: PointCloud, rng: Rng) -> PointCloud:
+    """Simulated photogrammetry of as much of the cloud as gives the usual number of points."""
+    density = log_uniform(*_MATCHED_DENSITY, rng)
+    points = int(len(cloud) * _MATCHED_POINTS / density / _area(cloud))
+    return photogrammetric(_window(cloud, points, rng), density, rng)
 
 
 class _GeneratedReader(Reader):
