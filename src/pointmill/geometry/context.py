@@ -6,10 +6,12 @@ the window, and follows an even slope exactly. Further heights are measured from
 less their `steps.drops`, which passes under roofs of any width and follows hills too.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pointmill.geometry.jit import kernel
-from pointmill.geometry.raster import BLOCK, COUNT, LOW, SUM, Raster
+from pointmill.geometry.raster import BLOCK, EXTREMES, Raster, lowest
 
 # Step-edge features: how far a cell stands above its surroundings by sudden steps alone.
 #
@@ -107,43 +109,64 @@ def _deepest(steps: np.ndarray, directions: np.ndarray, reach: int, trim: int) -
 _PIT_RADIUS = 2  # cells
 _PIT_DEPTH = 1.0  # in cell sizes
 _PIT_SUPPORT = 2  # neighbours
+_STRAY_RADIUS = 2  # cells
+_STRAY_GAP = 0.4  # in cell sizes
+_STRAY_SUPPORT = 3  # points
+
+
+@dataclass(frozen=True)
+class WideContext:
+    """Grids over one window of a raster. A height that is unknown is infinite."""
+
+    cells: np.ndarray  # X x Y of `raster.CELL`
+    floor: np.ndarray  # the lowest point of each cell that is no noise
+    top: np.ndarray  # the highest
+    surfaces: np.ndarray  # S x X x Y: one for each window, then one for each of `STEP_RANKS`
+    brightness: np.ndarray  # the mean within the widest window, or 0
 
 
 def context_reach(cell: float, windows: tuple[float, ...], step_reach: float = 0) -> float:
     """The distance beyond which nothing changes what `wide_context` gives for a point."""
-    return (_reach(cell, windows, step_reach) + _PIT_RADIUS + 2 + 2 * BLOCK) * cell
+    return (_reach(cell, windows, step_reach) + _PIT_RADIUS + _STRAY_RADIUS + 2 + 2 * BLOCK) * cell
 
 
 def wide_context(
-    raster: Raster, xyz: np.ndarray, windows: tuple[float, ...], step_reach: float = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of heights, and the mean brightness within the widest window of each point.
+    raster: Raster,
+    first: np.ndarray,
+    last: np.ndarray,
+    windows: tuple[float, ...],
+    step_reach: float = 0,
+    *,
+    skip_strays: bool = False,
+) -> WideContext:
+    """The context of the cells from `first` to `last`, both included.
 
-    There is a row for each window and then, with a `step_reach`, one for each of `STEP_RANKS`.
-    `xyz` is float64 and covers one tile. Where the raster knows nothing, both are 0.
+    Without a `step_reach`, there are surfaces for the windows alone. With `skip_strays`, a cell's
+    floor and top are the outermost of its points that have others near by at their height.
     """
     radii = [_radius(window, raster.cell) for window in windows]
     border = _reach(raster.cell, windows, step_reach)
-    reach = border + _PIT_RADIUS
-    x, y = xyz[:, 0], xyz[:, 1]
-    first = np.floor(np.array([x.min(), y.min()]) / raster.cell).astype(np.int64) - 1
-    last = np.floor(np.array([x.max(), y.max()]) / raster.cell).astype(np.int64) + 1
+    reach = border + _PIT_RADIUS + _STRAY_RADIUS
     cells = raster.window(first - reach, last + reach)
-    lows = _without_pits(cells[LOW], _PIT_DEPTH * raster.cell)
-
-    layers = [_opening(_trim(lows, border - 2 * radius), radius) for radius in radii]
-    if walk := int(step_reach / raster.cell):
-        lowest = _trim(lows, border)
-        lowest = np.where(np.isinf(lowest), layers[0], lowest)
-        layers += list(
-            lowest - drops(np.ascontiguousarray(_trim(lows, border - walk - STEP_BORDER)), walk)
+    if skip_strays:
+        ends = cells["extremes"][:, :, 0], _trim(cells, reach - _STRAY_RADIUS)["extremes"][:, :, 1]
+        lows, negated = (_supported(end.copy(), _STRAY_GAP * raster.cell) for end in ends)
+    else:
+        lows, negated = (
+            _trim(lowest(cells), _STRAY_RADIUS),
+            _trim(cells, reach)["extremes"][..., 1, 0],
         )
-    total, count = (
-        _box_sum(_trim(cells[layer], reach - max(radii)), max(radii)) for layer in (SUM, COUNT)
-    )
-    layers.append(total / np.maximum(count, 1))
-    features = _sample(np.stack(layers, axis=-1), xyz, first, raster.cell)
-    return features[:-1], features[-1]
+    lows = _without_pits(lows.astype(np.float64), _PIT_DEPTH * raster.cell)
+    floor = _trim(lows, border)
+
+    surfaces = [_opening(_trim(lows, border - 2 * radius), radius) for radius in radii]
+    if walk := int(step_reach / raster.cell):
+        down = drops(np.ascontiguousarray(_trim(lows, border - walk - STEP_BORDER)), walk)
+        surfaces += list(np.where(np.isinf(floor), surfaces[0], floor) - down)
+    near = _trim(cells, reach - max(radii))
+    total, count = (_box_sum(near[name], max(radii)) for name in ("brightness", "lit"))
+    brightness = total / np.maximum(count, 1)
+    return WideContext(_trim(cells, reach), floor, -negated, np.array(surfaces), brightness)
 
 
 def _reach(cell: float, windows: tuple[float, ...], step_reach: float) -> int:
@@ -208,18 +231,23 @@ def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
 
 
 @kernel
-def _sample(layers: np.ndarray, xyz: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
-    """Interpolate the layers bilinearly. All but the last become heights above them."""
-    surfaces = layers.shape[2] - 1
-    samples = np.empty((surfaces + 1, len(xyz)), np.float32)
-    for i in range(len(xyz)):
-        u, v = xyz[i, 0] / cell - first[0] - 0.5, xyz[i, 1] / cell - first[1] - 0.5
-        x, y = int(u), int(v)
-        u, v = u - x, v - y
-        for layer in range(surfaces + 1):
-            value = (1 - u) * ((1 - v) * layers[x, y, layer] + v * layers[x, y + 1, layer])
-            value += u * ((1 - v) * layers[x + 1, y, layer] + v * layers[x + 1, y + 1, layer])
-            if layer < surfaces:
-                value = xyz[i, 2] - value if np.isfinite(value) else 0.0
-            samples[layer, i] = value
-    return samples
+def _supported(extremes: np.ndarray, gap: float) -> np.ndarray:
+    """Each cell's first extreme that has others within `gap`, trimmed by the stray radius."""
+    side = 2 * _STRAY_RADIUS + 1
+    chosen = np.full((len(extremes) - side + 1, extremes.shape[1] - side + 1), np.inf)
+    for x in range(chosen.shape[0]):
+        for y in range(chosen.shape[1]):
+            for rank in range(EXTREMES):
+                z, support = extremes[x + _STRAY_RADIUS, y + _STRAY_RADIUS, rank], -1
+                if z == np.inf:
+                    break
+                for i in range(side):
+                    for j in range(side):
+                        for other in range(EXTREMES):
+                            support += abs(extremes[x + i, y + j, other] - z) < gap
+                    if support >= _STRAY_SUPPORT:
+                        break
+                if support >= _STRAY_SUPPORT:
+                    chosen[x, y] = z
+                    break
+    return chosen

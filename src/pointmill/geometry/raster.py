@@ -1,6 +1,7 @@
 """A coarse, sparse raster of a whole survey: the wide context that tile margins do not give."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -36,12 +37,28 @@ def _under_gap(z: np.ndarray, gap: float) -> np.ndarray:
 # A coarse, sparse raster of a whole survey: the wide context that tile margins do not give.
 
 BLOCK = 16  # cells along the side of a block, the unit in which memory is taken
-_MOST_LONE_BLOCKS = 20_000  # of nearly one point each, which would cost 6 kB a point
+_MOST_LONE_BLOCKS = 20_000  # of nearly one point each, which would cost 12 kB a point
 CLUMP_GAP = 3  # in cell sizes
 
-# Per cell: its lowest z, then the sum and the number of its non-zero brightness values.
-LOW, SUM, COUNT = range(3)
-_EMPTY = np.array([np.inf, 0, 0])[:, None, None]
+EXTREMES = 3  # kept at each end of a cell, so that a stray or two hide neither floor nor top
+CELL = np.dtype(
+    [
+        ("extremes", "f4", (2, EXTREMES)),  # the least z, and the least -z, in rising order
+        ("brightness", "f8"),  # summed over the `lit` points, which are those that have one
+        ("lit", "i4"),
+        ("points", "i4"),
+        ("echoes", "i4"),  # points that a later return of their pulse follows
+    ],
+    align=True,
+)
+_SUMS = ("brightness", "lit", "points", "echoes")
+_EMPTY = np.zeros((BLOCK, BLOCK), CELL)
+_EMPTY["extremes"] = np.inf
+
+
+def lowest(cells: np.ndarray) -> np.ndarray:
+    """The z of each cell's lowest point, or inf."""
+    return cells["extremes"][..., 0, 0]
 
 
 @dataclass(frozen=True)
@@ -49,19 +66,29 @@ class Blocks:
     """The occupied blocks of a raster, or of a part of one."""
 
     squares: np.ndarray  # B x 2 block coordinates
-    cells: np.ndarray  # B x 3 x BLOCK x BLOCK
+    cells: np.ndarray  # B x BLOCK x BLOCK of `CELL`
 
 
-def rasterize(xyz: np.ndarray, brightness: np.ndarray, cell: float) -> Blocks:
-    """Rasterise N x 3 float64 points into blocks. `brightness` is N uint16, 0 for unknown."""
+def rasterize(xyz: np.ndarray, brightness: np.ndarray, echoes: np.ndarray, cell: float) -> Blocks:
+    """Rasterise N x 3 float64 points into blocks.
+
+    `brightness` is N uint16, 0 for unknown. `echoes` marks the points that are not last returns.
+    """
     groups = group_by_square(xyz, cell * BLOCK)
     if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 3):
         raise PointmillError(
             f"The points lie {cell * BLOCK:g} m or more apart, too far to classify. Give their "
             "true --units, or check that the file is not damaged."
         )
-    cells = np.tile(_EMPTY, (len(groups.counts), 1, BLOCK, BLOCK))
-    _splat(xyz, brightness, cell, groups.squares, groups.counts, groups.order, cells)
+    extremes = np.full((len(groups.counts), BLOCK, BLOCK, 2, EXTREMES), np.inf, np.float32)
+    sums = np.zeros((*extremes.shape[:3], len(_SUMS)), np.int64)
+    _splat(
+        xyz, brightness, echoes, cell, groups.squares, groups.counts, groups.order, extremes, sums
+    )
+    cells = np.zeros(extremes.shape[:3], CELL)
+    cells["extremes"] = extremes
+    for column, name in enumerate(_SUMS):
+        cells[name] = sums[..., column]
     return Blocks(groups.squares, cells)
 
 
@@ -73,6 +100,9 @@ class Raster:
         self._blocks: dict[Square, np.ndarray] = {}
         self._clumps: dict[Square, np.ndarray] = {}
 
+    def __contains__(self, block: Square) -> bool:
+        return block in self._blocks
+
     def merge(self, blocks: Blocks) -> None:
         self._clumps.clear()
         for (x, y), cells in zip(blocks.squares.tolist(), blocks.cells, strict=True):
@@ -83,31 +113,34 @@ class Raster:
 
     def blocks(self) -> Blocks:
         squares = np.array(list(self._blocks), np.int64).reshape(-1, 2)
-        return Blocks(squares, np.array(list(self._blocks.values())).reshape(-1, 3, BLOCK, BLOCK))
+        return Blocks(
+            squares, np.array(list(self._blocks.values()), CELL).reshape(-1, BLOCK, BLOCK)
+        )
 
     def area(self) -> float:
         """The area covered, in squares of 4 x 4 cells so that a sparse survey has no holes."""
-        lows = (cells[LOW].reshape(BLOCK // 4, 4, -1, 4) for cells in self._blocks.values())
+        lows = (lowest(cells).reshape(BLOCK // 4, 4, -1, 4) for cells in self._blocks.values())
         return (
             sum(int(np.isfinite(low).any(axis=(1, 3)).sum()) for low in lows) * (4 * self.cell) ** 2
         )
 
     def window(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-        """A dense 3 x X x Y copy of the cells from `first` to `last`, both included.
+        """A dense X x Y copy of the cells from `first` to `last`, both included.
 
-        A cell whose lowest point belongs to a clump of low noise is given no lowest point.
+        A cell whose lowest point belongs to a clump of low noise is given no lowest points.
         """
         (x0, y0) = (first // BLOCK).tolist()
         (x1, y1) = (last // BLOCK + 1).tolist()
-        dense = np.empty((3, x1 - x0, BLOCK, y1 - y0, BLOCK))
-        for x in range(x0, x1):
-            for y in range(y0, y1):
-                dense[:, x - x0, :, y - y0] = self._blocks.get((x, y), _EMPTY)
-                if (x, y) in self._blocks:
-                    dense[LOW, x - x0, :, y - y0][self._clump(x, y)] = np.inf
+        dense = np.empty((x1 - x0, BLOCK, y1 - y0, BLOCK), CELL)
+        raw = f"V{CELL.itemsize}"  # NumPy copies this whole, and a record field by field
+        dense.view(raw)[:] = _EMPTY.view(raw)[0, 0]
+        for x, y in product(range(x0, x1), range(y0, y1)):
+            if (x, y) in self._blocks:
+                block = dense[x - x0, :, y - y0]
+                block.view(raw)[:] = self._blocks[x, y].view(raw)
+                block["extremes"][self._clump(x, y), 0] = np.inf
         (left, front), (width, depth) = first % BLOCK, last - first + 1
-        dense = dense.reshape(3, (x1 - x0) * BLOCK, -1)
-        return np.ascontiguousarray(dense[:, left : left + width, front : front + depth])
+        return dense.reshape((x1 - x0) * BLOCK, -1)[left : left + width, front : front + depth]
 
     def in_clumps(self, xyz: np.ndarray) -> np.ndarray:
         """Whether each of these few points is in a cell with a clump of low noise."""
@@ -118,8 +151,8 @@ class Raster:
     def _clump(self, x: int, y: int) -> np.ndarray:
         if (x, y) not in self._clumps:
             lows = np.full((3, BLOCK, 3, BLOCK), np.inf)
-            for east, north in around((x, y), 1):
-                lows[east - x + 1, :, north - y + 1] = self._blocks.get((east, north), _EMPTY)[LOW]
+            for near in around((x, y), 1):
+                lows[near[0] - x + 1, :, near[1] - y + 1] = lowest(self._blocks.get(near, _EMPTY))
             sunken = sunken_cells(lows.reshape(3 * BLOCK, -1), CLUMP_GAP * self.cell)
             self._clumps[x, y] = sunken[BLOCK:-BLOCK, BLOCK:-BLOCK].copy()
         return self._clumps[x, y]
@@ -129,23 +162,33 @@ class Raster:
 def _splat(
     xyz: np.ndarray,
     brightness: np.ndarray,
+    echoes: np.ndarray,
     size: float,
     squares: np.ndarray,
     counts: np.ndarray,
     order: np.ndarray,
-    cells: np.ndarray,
+    extremes: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     start = 0
     for block in range(len(counts)):
         for i in order[start : start + counts[block]]:
             x = int(np.floor(xyz[i, 0] / size)) - squares[block, 0] * BLOCK
             y = int(np.floor(xyz[i, 1] / size)) - squares[block, 1] * BLOCK
-            cells[block, LOW, x, y] = min(cells[block, LOW, x, y], xyz[i, 2])
-            cells[block, SUM, x, y] += brightness[i]
-            cells[block, COUNT, x, y] += brightness[i] > 0
+            for end in range(2):
+                z = np.float32(-xyz[i, 2] if end else xyz[i, 2])
+                for rank in range(EXTREMES):
+                    held = extremes[block, x, y, end, rank]
+                    extremes[block, x, y, end, rank], z = min(held, z), max(held, z)
+            sums[block, x, y, 0] += brightness[i]
+            sums[block, x, y, 1] += brightness[i] > 0
+            sums[block, x, y, 2] += 1
+            sums[block, x, y, 3] += echoes[i]
         start += counts[block]
 
 
 def _merge(known: np.ndarray, cells: np.ndarray) -> None:
-    np.minimum(known[LOW], cells[LOW], out=known[LOW])
-    known[SUM:] += cells[SUM:]
+    both = np.concatenate([known["extremes"], cells["extremes"]], axis=-1)
+    known["extremes"] = np.sort(both)[..., :EXTREMES]
+    for name in _SUMS:
+        known[name] += cells[name]

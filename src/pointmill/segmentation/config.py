@@ -112,6 +112,7 @@ SENSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 SENSOR_PRESETS = {("spinning", "DeLA"): "deep"}  # fine voxels need another level to see a bus whole
 
 
+ContextNetwork = Literal["context-1"]
 FieldUse = Literal["optional", "required", "unused"]
 
 
@@ -145,6 +146,14 @@ class SegmentationData(Data):
     voxel_size: Annotated[float, Field(ge=0.01, le=20)] | None = None  # metres; from the density
     scales: int = Field(default=1, ge=1, le=4)  # voxel sizes, each twice the last
     fields: InputFields = InputFields()
+    context_network: ContextNetwork | None = None
+    keep: Codes = Field(default_factory=list)  # codes that `predict` keeps, though it writes them
+
+    @model_validator(mode="after")
+    def _context_from_the_air(self) -> Self:
+        if self.context_network and self.sensor != "aerial":
+            raise ValueError("a context_network goes with the sensor aerial alone")
+        return self
 
 
 class Augmentation(Settings):
@@ -161,6 +170,9 @@ class Augmentation(Settings):
     field_dropout: Share = 0.2  # the chance that a crop loses an optional field
     low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
     rough_buildings: Share = 0.2  # the chance that they get range noise
+    bare_roofs: Share = 0.0  # the chance that they lose their walls
+    strip_offsets: Share = 0.0  # the chance that a crop is two strips, a few decimetres apart
+    wrong_context: Share = 0.3  # the chance that the context network is made to err in a crop
     building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
 
 

@@ -47,7 +47,7 @@ _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9],
 def feature_widths(spec: SegmentationSpec) -> tuple[int, list[int]]:
     """The number of columns in `points`, and in each level's `features`."""
     points = FieldLayout(spec.fields).width + spec.context_heights + _LOCAL_FEATURES
-    points += spec.scales > 1
+    points += (spec.scales > 1) + spec.context_odds + bool(spec.context_network)
     coarser = 0 if spec.network.subsampling else len(spec.network.widths) - 1
     return points, [points + SHAPE_FEATURES] + [SHAPE_FEATURES] * coarser
 
@@ -128,7 +128,8 @@ def _level_indexed(name: str) -> int | None:
 def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.ndarray:
     """The features of each point.
 
-    Lengths are squashed into -1 to 1, each with the scale at which it reaches a half.
+    Lengths are squashed into -1 to 1, each with the scale at which it reaches a half. What a
+    context network adds comes first, so that the rest keep their places from the end.
     """
     size, surface = spec.voxel_size, np.searchsorted(spec.context_windows[:-1], _STEADY_WINDOW)
     coarse, middle, fine, gradient, depth = local_heights(
@@ -136,7 +137,7 @@ def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.
     )
     rise = patch.xyz[:, 2] - voxels.centroids[:, 2][voxels.owner]
     lengths = [
-        *((height, 3.0) for height in patch.heights),
+        *((height, 3.0) for height in patch.heights[: -1 if spec.context_network else None]),
         (coarse, 4 * size),
         (coarse, 0.5 * size),
         (middle, 2 * size),
@@ -148,9 +149,13 @@ def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.
     ]
     if spec.scales > 1:
         lengths.append((np.full_like(rise, np.log2(size)), 2.0))
-    rows = np.empty((len(patch.fields) + len(lengths), len(patch.xyz)), np.float32)
-    rows[: len(patch.fields)] = patch.fields
-    for row, (length, half) in zip(rows[len(patch.fields) :], lengths, strict=True):
+    learnt = [(logit, 2.0) for logit in patch.odds]
+    if spec.context_network:
+        learnt += [(patch.heights[-1], 3.0), (patch.heights[-1], 0.5)]
+    start, stop = len(learnt), len(learnt) + len(patch.fields)
+    rows = np.empty((stop + len(lengths), len(patch.xyz)), np.float32)
+    rows[start:stop] = patch.fields
+    for row, (length, half) in zip([*rows[:start], *rows[stop:]], learnt + lengths, strict=True):
         np.abs(length, out=row)
         row += half
         np.divide(length, row, out=row)

@@ -31,14 +31,15 @@ def _pack_count(values: np.ndarray) -> np.ndarray:
     return np.fmin(np.fmax(values, 0), 100).astype(np.uint16)
 
 
-def _doublings(packed: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def doublings(packed: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """How often a packed logarithm doubles its reference, from -3 to 3."""
     return np.clip((packed.astype(np.float32) - reference) / _STEPS_PER_DOUBLING, -3, 3)
 
 
 def _intensity(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
     """Intensity relative to the surroundings, since scales differ a hundredfold by survey."""
     known = packed[:, 0] > 0
-    return [_doublings(packed[:, 0], usual) * known, known]
+    return [doublings(packed[:, 0], usual) * known, known]
 
 
 def _returns(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
@@ -48,7 +49,7 @@ def _returns(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
 
 def _color(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
     red, green, blue = packed.T
-    return [4 * _doublings(red, green), 4 * _doublings(blue, green), green > 0]
+    return [4 * doublings(red, green), 4 * doublings(blue, green), green > 0]
 
 
 def _viewpoint(packed: np.ndarray, usual: np.ndarray) -> list[np.ndarray]:
@@ -116,6 +117,13 @@ class FieldLayout:
         if "intensity" not in self.uses:
             return np.zeros(len(packed), np.uint16)
         return np.ascontiguousarray(packed[:, self.packed["intensity"].start])
+
+    def echoes(self, packed: np.ndarray) -> np.ndarray:
+        """Whether a later return follows each point, as far as the model is to know."""
+        if "returns" not in self.uses:
+            return np.zeros(len(packed), bool)
+        number, total = packed[:, self.packed["returns"]].T
+        return np.asarray((number > 0) & (number < total))
 
     def unpack(self, packed: np.ndarray, usual_brightness: np.ndarray) -> np.ndarray:
         """Turn packed values into `width` x N features."""

@@ -61,7 +61,7 @@ def measure_heights(
 
     Both it and the class indices in `labels` go by slot. `tick` may raise to stop the work.
     """
-    cores, index = cloud.store.cores, cloud.spec.scheme.ground
+    cores, terrain = cloud.store.cores, cloud.spec.scheme.terrain
 
     def measure(tile: Square) -> None:
         xyz = cores.xyz.gather(runs := cores.runs[tile])
@@ -70,7 +70,9 @@ def measure_heights(
     with closing(TerrainModel(cloud.store.size)) as ground:
         for runs in cores.pieces():
             codes, predicted = cores.values.gather(runs)[:, -1], class_indices(labels.gather(runs))
-            is_ground = np.where(kept.stays[codes], kept.is_ground[codes], predicted == index)
+            is_ground = np.where(
+                kept.stays[codes], kept.is_ground[codes], np.isin(predicted, terrain)
+            )
             ground.add(cores.xyz.gather(runs)[is_ground])
         ground.squares()
         with closing(map_ahead(pool, measure, cloud.tiles(), _TILES_AHEAD)) as done:

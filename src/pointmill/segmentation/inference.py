@@ -79,7 +79,7 @@ class TiledInference:
         self.options, self.threads = options, thread_count(options.threads)
         self.spec, self._run = spec, run
         self.layout = FieldLayout(self.spec.fields)
-        self.kept = KeptCodes.of(options.keep, spec.scheme)
+        self.kept = KeptCodes.of(options.keep, spec.scheme, spec.keep)
         spec.tile_size(options.tile_size)  # refuses one that does not suit
         if options.height or options.vegetation_limits:
             heights.require_classes(spec.scheme, bool(options.vegetation_limits))
@@ -141,6 +141,8 @@ class TiledInference:
             self._warn_of_input(source, cloud)
             for halo in halos:
                 cloud.add_halo(halo)
+            for _ in cloud.map_context(self.pool, self.threads):
+                advance(0)
             advance((source.count - len(cloud.positions)) * (1 - _READING_FRACTION))
 
             work = partial(self._classify_tile, cloud, results, scores, advance)

@@ -49,8 +49,9 @@ class KeptCodes:
     closed_ground: tuple[int, ...]  # if a file has one of these, no other point becomes ground
 
     @classmethod
-    def of(cls, keep: Keep, classes: Classes) -> "KeptCodes":
-        codes = {*keep.codes, *(usual_codes(classes) if keep.usual else ())}
+    def of(cls, keep: Keep, classes: Classes, deferred: Iterable[int] = ()) -> "KeptCodes":
+        """`deferred` are codes that the model writes, yet trusts a file's producer with."""
+        codes = {*keep.codes, *((*usual_codes(classes), *deferred) if keep.usual else ())}
         stays = np.isin(np.arange(256), list(codes))
         own = () if classes.ground is None else classes.codes[classes.ground][:1]
         terrain = [*own, *(_ON_TERRAIN if classes.follows_las else ())]
@@ -60,7 +61,7 @@ class KeptCodes:
 
 
 def usual_codes(classes: Classes) -> set[int]:
-    """The codes kept by default: noise, and those that the model cannot write, such as water.
+    """The codes kept by default: noise, and those that the model cannot write, such as rails.
 
     A model of another scheme cannot tell what a file's codes mean, and keeps none.
     """

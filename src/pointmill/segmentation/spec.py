@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from pointmill.config.classes import Classes
+from pointmill.config.data import Codes
 from pointmill.datasets.file_stats import density_up_to
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
@@ -15,13 +16,16 @@ from pointmill.geometry.context import STEP_RANKS
 from pointmill.predict.spec import Spec
 from pointmill.segmentation.config import (
     DEFAULT_NETWORK,
+    ContextNetwork,
     InputFields,
     Network,
     SegmentationExperiment,
 )
+from pointmill.segmentation.context_network import CELL_SIZE, ODDS
 
 _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
 _MOST_CONTEXT_CELLS = 512  # across a window, or along the reach of the steps
+_WINDOWS, _STEP_REACH = (13, 33, 83, 200), 150
 # A scan is four tiles that meet at the sensor, and its ground is seen only near by.
 _SPINNING = {
     "tile_voxels": 512,
@@ -44,7 +48,7 @@ class SegmentationSpec(Spec):
 
     TASK = "segmentation"
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2  # 2 adds `context_network` and `keep`
     units: Literal["metre"] = "metre"
     classes: dict[str, list[int]] = Field(min_length=1)
     fields: InputFields = InputFields()
@@ -56,15 +60,18 @@ class SegmentationSpec(Spec):
     tile_voxels: int = Field(default=128, ge=_LEAST_TILE_VOXELS, le=_MOST_TILE_VOXELS)
     margin_voxels: int = Field(default=4, ge=0, le=128)
     context_cell: float = Field(ge=0.25, le=100)
-    context_windows: tuple[PositiveFloat, ...] = Field(
-        (13, 33, 83, 200), min_length=1, max_length=16
-    )
-    step_reach: NonNegativeFloat = 150
+    context_windows: tuple[PositiveFloat, ...] = Field(_WINDOWS, min_length=1, max_length=16)
+    step_reach: NonNegativeFloat = _STEP_REACH
+    context_network: ContextNetwork | None = None
+    keep: Codes = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _context_fits(self) -> Self:
         if max(*self.context_windows, self.step_reach) > _MOST_CONTEXT_CELLS * self.context_cell:
             raise ValueError(f"its context reaches beyond the limit of {_MOST_CONTEXT_CELLS} cells")
+        grids = self.context_cell, self.context_windows, self.step_reach
+        if self.context_network and grids != (CELL_SIZE, _WINDOWS, _STEP_REACH):
+            raise ValueError("its context is not the one that its context network reads")
         return self
 
     @classmethod
@@ -72,7 +79,8 @@ class SegmentationSpec(Spec):
         """The spec of an experiment, which planning has given classes, density and voxel size."""
         data = experiment.data
         shared = data.model_dump(include=set(cls.model_fields) - {"units"})
-        aerial = {"context_cell": 2.5 if shared["voxel_size"] <= 1.25 else 5.0}
+        fine = data.context_network or shared["voxel_size"] <= CELL_SIZE / 2
+        aerial = {"context_cell": CELL_SIZE if fine else 2 * CELL_SIZE}
         own = _SPINNING if data.sensor == "spinning" else aerial
         return cls.model_validate({**shared, **own, "network": experiment.network})
 
@@ -98,7 +106,12 @@ class SegmentationSpec(Spec):
 
     @property
     def context_heights(self) -> int:
-        return len(self.context_windows) + len(STEP_RANKS) * bool(self.step_reach)
+        steps = len(STEP_RANKS) * bool(self.step_reach)
+        return len(self.context_windows) + steps + bool(self.context_network)
+
+    @property
+    def context_odds(self) -> int:
+        return len(ODDS) * bool(self.context_network)
 
     @property
     def densities(self) -> tuple[float, float]:

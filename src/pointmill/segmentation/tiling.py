@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import PointCloud, class_codes, finite_points, scalar_field
-from pointmill.geometry.context import wide_context
-from pointmill.geometry.raster import CLUMP_GAP, Blocks, Raster, rasterize
+from pointmill.geometry.raster import BLOCK, CLUMP_GAP, Blocks, Raster, rasterize
 from pointmill.geometry.rectangles import within
-from pointmill.geometry.squares import Square
+from pointmill.geometry.squares import Square, group_by_square
 from pointmill.geometry.tiles import Sorted, TileStore
+from pointmill.segmentation.context_maps import ContextMaps
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.spill import Spill
@@ -32,7 +32,8 @@ class Patch:
 
     xyz: np.ndarray  # N x 3 float32
     fields: np.ndarray  # F x N float32, as `FieldLayout` arranges them
-    heights: np.ndarray  # W x N float32, as `wide_context` gives them
+    heights: np.ndarray  # W x N float32, as in `PointContext`
+    odds: np.ndarray  # K x N float32, likewise
     codes: np.ndarray  # N uint8 class codes that the points came with
     core: int
 
@@ -45,6 +46,10 @@ class Packed:
     values: np.ndarray  # N x V uint16: the packed fields, then the class code
     positions: np.ndarray  # N indices into the chunk
     codes: np.ndarray  # for every point of the chunk; 0 where a coordinate is not finite
+
+    def blocks(self, layout: FieldLayout, cell: float) -> Blocks:
+        """The points as blocks of a raster."""
+        return rasterize(self.xyz, layout.brightness(self.values), layout.echoes(self.values), cell)
 
 
 def fields_to_read(spec: SegmentationSpec) -> list[str]:
@@ -95,6 +100,8 @@ class TiledCloud:
         self.spec, self.layout = spec, FieldLayout(spec.fields)
         self.store = TileStore(tile_size, margin, len(self.layout.sources) + 1)
         self.raster = Raster(spec.context_cell)
+        self._context = ContextMaps(spec, self.raster)
+        self._blocks: set[Square] = set()  # of the raster, with points of the tiles or margins
         self.chunks: list[Chunk] = []
         self.codes = Spill(np.uint8)  # per point of the source
         self.positions = Spill(np.int32)  # per slot: the point's index in its chunk
@@ -115,12 +122,11 @@ class TiledCloud:
         def sort(cloud: PointCloud) -> tuple[Packed, Sorted, Sorted, Blocks]:
             packed = pack(cloud, self.layout, keep)
             xyz, values = packed.xyz, packed.values
-            blocks = rasterize(xyz, self.layout.brightness(values), self.raster.cell)
             return (
                 packed,
                 self.store.sort_cores(xyz, values),
                 self.store.sort_margins(xyz, values),
-                blocks,
+                packed.blocks(self.layout, self.raster.cell),
             )
 
         for packed, cores, margins, blocks in map_in_waves(pool, sort, chunks, threads):
@@ -130,6 +136,7 @@ class TiledCloud:
             self.store.cores.add(cores)
             self.store.margins.add(margins)
             self.raster.merge(blocks)
+            self._blocks.update(map(tuple, blocks.squares.tolist()))
             self.code_counts += np.bincount(packed.values[:, -1], minlength=256)
             self.sample = np.vstack([self.sample, packed.xyz[:: self._stride]])
             if len(self.sample) > _MOST_SAMPLED:
@@ -147,6 +154,8 @@ class TiledCloud:
         """Take an adjacent file's points as context."""
         self.store.margins.add(self.store.sort_margins(halo.xyz, halo.values, borrowed=True))
         self.raster.merge(halo.blocks)
+        reached = group_by_square(halo.xyz, BLOCK * self.raster.cell).squares
+        self._blocks.update(map(tuple, reached.tolist()))
         self.halo_points += len(halo.xyz)
 
     def add_overlap(
@@ -155,10 +164,14 @@ class TiledCloud:
         """Take another flight line's points in the 2 x 2 `box` as context, chunk by chunk."""
         for cloud in chunks:
             packed = pack(cloud, self.layout, keep)
-            blocks = rasterize(packed.xyz, self.layout.brightness(packed.values), self.raster.cell)
+            blocks = packed.blocks(self.layout, self.raster.cell)
             near = within(packed.xyz, box, self.store.margin)
             self.add_halo(Halo(packed.xyz[near], packed.values[near], blocks))
             yield
+
+    def map_context(self, pool: Executor, threads: int) -> Iterator[None]:
+        """Work out the wide context, once all is loaded and before any `patch`, step by step."""
+        return self._context.compute(sorted(self._blocks), pool, threads)
 
     def tiles(self) -> list[Square]:
         """The tiles, in order of their first point.
@@ -178,17 +191,18 @@ class TiledCloud:
         cores = self.store.cores.read(tile, part, parts)
         margins = self.store.margins.read(tile, part, parts)
         xyz, values = (np.concatenate(pair) for pair in zip(cores, margins, strict=True))
-        heights, brightness = wide_context(
-            self.raster, xyz, self.spec.context_windows, self.spec.step_reach
-        )
+        context = self._context.sample(xyz)
         level = np.median(xyz[::64, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
         origin = np.array([*((np.array(tile) + 0.5) * self.store.size), level])
         origin[:2] -= origin[:2] % self.spec.coarsest_voxel
         local = np.empty(xyz.shape, np.float32)
         for axis in range(3):
             np.subtract(xyz[:, axis], origin[axis], out=local[:, axis], casting="same_kind")
-        fields = self.layout.unpack(values, brightness)
-        return Patch(local, fields, heights, values[:, -1].astype(np.uint8), len(cores[0])), origin
+        fields, codes = (
+            self.layout.unpack(values, context.brightness),
+            values[:, -1].astype(np.uint8),
+        )
+        return Patch(local, fields, context.heights, context.odds, codes, len(cores[0])), origin
 
     def clumped(self, patch: Patch, origin: np.ndarray) -> np.ndarray:
         """The core points in clumps of low noise, which from close by look just like ground."""
@@ -198,5 +212,6 @@ class TiledCloud:
 
     def close(self) -> None:
         self.store.close()
+        self._context.close()
         self.codes.close()
         self.positions.close()

@@ -25,7 +25,7 @@ def patch():
     xyz[:, 2] = np.r_[np.zeros(300), np.linspace(0.5, 10, 100), np.full(200, 10)]
     fields = np.ones((LAYOUT.width, 600), np.float32)
     fields[0] = np.arange(600)
-    return Patch(xyz, fields, np.tile(xyz[:, 2], (4, 1)), codes, 600)
+    return Patch(xyz, fields, np.tile(xyz[:, 2], (4, 1)), np.empty((0, len(xyz))), codes, 600)
 
 
 def test_with_all_turned_off_nothing_changes(patch):

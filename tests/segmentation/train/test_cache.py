@@ -50,6 +50,7 @@ def entries():
 def test_training_sees_what_prediction_sees(tile, pool):
     tiled = TiledCloud(SPEC, 200, margin=0)
     sum(tiled.load(open_cloud(tile).chunks(fields_to_read(SPEC), 1), (), pool, 1))
+    list(tiled.map_context(pool, 1))
     direct, cached = tiled.patch((0, 0))[0], prepare(Part(open_cloud(tile)), pool).read((0, 0), 11)
 
     def table(patch):

@@ -13,11 +13,11 @@ import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.errors import PointmillError, explaining_os_errors
-from pointmill.geometry.context import context_reach
-from pointmill.geometry.raster import BLOCK, Blocks, Raster, rasterize
+from pointmill.geometry.raster import BLOCK, Blocks, Raster
 from pointmill.geometry.rectangles import within
 from pointmill.segmentation.assumptions import vetted
 from pointmill.segmentation.batch.neighbours import BatchFile
+from pointmill.segmentation.context_maps import reach_of
 from pointmill.segmentation.inference import Advance, TiledInference
 from pointmill.segmentation.tiling import Halo, fields_to_read, pack
 from pointmill.spill import SCRATCH_REMEDY
@@ -35,7 +35,7 @@ def read_halos(
         packed = pack(cloud, layout, classifier.kept.hidden)
         xyz, values = packed.xyz, packed.values
         borders = [within(xyz, box, spec.widest_margin) & ~within(xyz, box, -1e-3) for box in boxes]
-        blocks = rasterize(xyz, layout.brightness(values), spec.context_cell)
+        blocks = packed.blocks(layout, spec.context_cell)
         return blocks, [(xyz[border], values[border]) for border in borders]
 
     raster, picked = Raster(spec.context_cell), []
@@ -51,8 +51,7 @@ def read_halos(
         return {}
 
     blocks, side = raster.blocks(), BLOCK * spec.context_cell
-    reach = context_reach(spec.context_cell, spec.context_windows, spec.step_reach)
-    reach += spec.widest_margin + side / 2
+    reach = reach_of(spec) + spec.widest_margin + side / 2
     halos = {}
     for (path, box), border in zip(
         batch_file.neighbours.items(), zip(*picked, strict=True), strict=True

@@ -30,7 +30,7 @@ from pointmill.threads import map_ahead
 
 CELL_VOXELS = 16  # along the side of a cell, the unit in which crops are read
 
-_VERSION = 7  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 8  # of what is stored, including every step from a file to a `Patch`
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 
 # A run is the points of one cell. A tally is the number of them that have one code.
@@ -40,7 +40,7 @@ _TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")]
 
 def _record(spec: SegmentationSpec) -> np.dtype:
     """The type of a stored point. x and y count from the corner of its cell."""
-    features = FieldLayout(spec.fields).width + spec.context_heights
+    features = FieldLayout(spec.fields).width + spec.context_heights + spec.context_odds
     return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
 
 
@@ -102,8 +102,10 @@ class CachedFile:
             xyz[:, axis] += np.repeat(corners.astype(np.float32), runs["count"][picked])
         xyz[:, 2] -= np.median(xyz[::16, 2]) // self.spec.coarsest_voxel * self.spec.coarsest_voxel
         features = records["features"].T.astype(np.float32, order="C")
-        fields, heights = np.split(features, [-self.spec.context_heights])
-        return Patch(xyz, fields, heights, records["code"].copy(), int(runs["count"][core].sum()))
+        ends = np.cumsum([FieldLayout(self.spec.fields).width, self.spec.context_heights])
+        fields, heights, odds = np.split(features, ends)
+        scored = int(runs["count"][core].sum())
+        return Patch(xyz, fields, heights, odds, records["code"].copy(), scored)
 
 
 def prepare(
@@ -119,7 +121,7 @@ def prepare(
     `advance` is called with fractions that add up to 1.
     """
     file = part.file
-    settings = spec.model_dump(exclude={"classes", "density", "network", "margin_voxels"})
+    settings = spec.model_dump(exclude={"classes", "keep", "density", "network", "margin_voxels"})
     key = json.dumps([_VERSION, file.identity(), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if is_intact(folder):
@@ -136,6 +138,8 @@ def prepare(
         for points in tiled.load(chunks, skip, pool, threads):
             advance(points / max(file.count, 1))
         tiled.require_fields(file.name)
+        for _ in tiled.map_context(pool, threads):
+            advance(0)
         with new_entry(folder) as draft:
             _store(tiled, draft, pool, threads, lambda: advance(0))
     return CachedFile(folder, spec, part)
@@ -153,7 +157,7 @@ def _store(
         records = np.empty(len(xyz), record)
         xyz[:, :2] -= np.floor(xyz[:, :2] / size) * size
         records["xyz"], records["code"] = xyz, patch.codes
-        records["features"] = np.vstack([patch.fields, patch.heights.clip(-6e4, 6e4)]).T
+        records["features"] = np.vstack([patch.fields, patch.heights.clip(-6e4, 6e4), patch.odds]).T
         records = records.take(cells.order)
         cell = np.repeat(np.arange(len(cells.counts)), cells.counts)
         pairs, counts = np.unique(cell << 8 | records["code"], return_counts=True)

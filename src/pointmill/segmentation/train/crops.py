@@ -17,6 +17,8 @@ from pointmill.segmentation.train.cache import CachedFile
 # An argument `buildings` marks those of the 256 codes that mean a building.
 
 _LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
+_WALL_CELL, _WALL_DEPTH, _WIDEST_OFFSET, _WIDEST_MISTAKE = 1.0, 1.2, 0.3, 16.0  # metres
+_MISTAKES = (0.45, 0.15, 0.1, 0.3)  # the chance of each of `context_network.ODDS`
 _FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as in return 1 of 1
 
 
@@ -33,7 +35,7 @@ def nearest(patch: Patch, points: int) -> Patch:
 def vary_buildings(
     patch: Patch, buildings: np.ndarray, settings: Augmentation, rng: np.random.Generator
 ) -> Patch:
-    """Make sheds of tall buildings, and roughen roofs: a few tiles show too few kinds of either."""
+    """Make sheds of tall buildings, roughen roofs and take walls away: tiles show too few kinds."""
     building = buildings[patch.codes]
     if not building.any():
         return patch
@@ -49,7 +51,49 @@ def vary_buildings(
         heights[:, building] = np.maximum(own - drop, np.minimum(own, 0))
     if rng.random() < settings.rough_buildings:
         xyz[building, 2] += rng.normal(0, rng.uniform(0, _ROUGHEST_ROOF), building.sum())
+    if settings.bare_roofs and rng.random() < settings.bare_roofs:
+        buried[building] |= _on_walls(xyz[building])
+    buried &= not buried.all()
     return _pick(replace(patch, xyz=xyz, heights=heights), np.flatnonzero(~buried))
+
+
+def _on_walls(xyz: np.ndarray) -> np.ndarray:
+    """Which of a crop's building points lie well under the highest one near by."""
+    x, y = ((axis - axis.min()) // _WALL_CELL for axis in xyz.T[:2])
+    cell = (x * (y.max() + 1) + y).astype(np.intp)
+    top = np.full(cell.max() + 1, -np.inf, np.float32)
+    np.maximum.at(top, cell, xyz[:, 2])
+    return np.asarray(xyz[:, 2] < top[cell] - _WALL_DEPTH)
+
+
+def offset_strips(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+    """Move some of the points together, as a flight strip that was badly adjusted."""
+    if not settings.strip_offsets or rng.random() >= settings.strip_offsets:
+        return patch
+    moved = rng.random(len(patch.xyz)) < rng.uniform(0.25, 0.75)
+    shift = np.append(rng.normal(0, 0.15, 2), rng.uniform(0.05, _WIDEST_OFFSET)).astype(np.float32)
+    return replace(
+        patch, xyz=patch.xyz + moved[:, None] * shift, heights=patch.heights + moved * shift[2]
+    )
+
+
+def mislead(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
+    """Give one round area the odds and the terrain that a mistaken context network would.
+
+    That network is seldom wrong on the tiles that it learnt from, and would be trusted blindly.
+    """
+    if not len(patch.odds) or rng.random() >= settings.wrong_context:
+        return patch
+    x, y = (patch.xyz[:, :2] - patch.xyz[rng.integers(len(patch.xyz)), :2]).T
+    radius = _WIDEST_MISTAKE * rng.uniform(0.15, 1)
+    inside = np.clip((radius - np.hypot(x, y)) / 2.5, 0, 1)
+    wrong = rng.normal(-4, 1.5, len(patch.odds))
+    wrong[rng.choice(len(wrong), p=_MISTAKES)] = rng.uniform(-0.5, 3)
+    heights = patch.heights.copy()
+    if wrong[0] > -0.5:  # taken for terrain, which then rises to the narrowest opening
+        heights[-1] += inside * (heights[0] - heights[-1])
+    odds = patch.odds + inside * (wrong.astype(np.float32)[:, None] - patch.odds)
+    return replace(patch, heights=heights, odds=odds)
 
 
 def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
@@ -101,9 +145,11 @@ def vary_fields(
 
 
 def _pick(patch: Patch, points: np.ndarray) -> Patch:
-    fields = patch.fields.take(points, axis=1)
-    heights = patch.heights.take(points, axis=1)
-    return Patch(patch.xyz.take(points, axis=0), fields, heights, patch.codes[points], len(points))
+    fields, heights, odds = (
+        rows.take(points, 1) for rows in (patch.fields, patch.heights, patch.odds)
+    )
+    xyz = patch.xyz.take(points, axis=0)
+    return Patch(xyz, fields, heights, odds, patch.codes[points], len(points))
 
 
 # Where crops are cut: at random for training, and as fixed windows for validation.

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+from torch.nn import functional
 
 from pointmill.config.classes import IGNORED
 from pointmill.datasets.simulated import simulate
@@ -46,21 +47,27 @@ def _init_network(
 
 def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
     """The settings that weights are tied to, as defaults for a run that starts from them."""
-    data = spec.model_dump(mode="json", include={"sensor", "voxel_size", "scales", "fields"})
+    tied = {"sensor", "voxel_size", "scales", "fields", "context_network"}
+    data = spec.model_dump(mode="json", include=tied)
     return {"data": data, "network": spec.network.model_dump(mode="json")}
 
 
 def _transfer(source: TaskNetwork, target: TaskNetwork) -> None:
-    """Copy all weights. A class takes those of the class with its name, or else its LAS code."""
+    """Copy all weights. A class takes those of the class with its name, or else its LAS code.
+
+    The target may have other numbers of blocks, and may add a context network.
+    """
     old, new = source.spec, target.spec
     weights, fresh = source.state_dict(), target.state_dict()
     used = [{name for name, use in spec.fields if use != "unused"} for spec in (old, new)]
-    tied = [(spec.network, spec.sensor, spec.scales > 1) for spec in (old, new)]
-    if tied[0] != tied[1] or used[0] != used[1]:
+    tied = [(s.network.model_dump(exclude={"blocks"}), s.sensor, s.scales > 1) for s in (old, new)]
+    context_differs = old.context_network not in (None, new.context_network)
+    if tied[0] != tied[1] or used[0] != used[1] or context_differs:
         raise PointmillError(
             f"The model to start from is a {old.network.name} of widths {list(old.network.widths)} "
             f"for {old.sensor} scans, with {', '.join(sorted(used[0])) or 'no fields'}. Leave "
-            "network, data.sensor, data.scales and data.fields as it has them, or leave out --init."
+            "network, data.sensor, data.scales, data.fields and data.context_network as it has "
+            "them, or leave out --init."
         )
     names = [name.casefold() for name in old.classes]
     both_las = old.scheme.follows_las and new.scheme.follows_las
@@ -73,7 +80,10 @@ def _transfer(source: TaskNetwork, target: TaskNetwork) -> None:
             continue
         for key in _CLASS_LAYER:
             fresh[key][row] = weights[key][known]
-    target.load_state_dict(weights | {key: fresh[key].clone() for key in _CLASS_LAYER})
+    for key in (fresh.keys() & weights.keys()) - set(_CLASS_LAYER):
+        added = fresh[key].shape[-1] - weights[key].shape[-1] if fresh[key].ndim else 0
+        fresh[key] = functional.pad(weights[key], (added, 0)) if added else weights[key]
+    target.load_state_dict(fresh)
     if unseen:
         log.info("New to the model that training starts from: %s", ", ".join(unseen))
 
@@ -87,6 +97,7 @@ def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:
     cloud = simulate(size, pulses / size**2)
     with closing(TiledCloud(spec, 2 * size, margin=0)) as tiled, ThreadPoolExecutor(1) as pool:
         sum(tiled.load(iter([cloud]), (), pool, 1))
+        list(tiled.map_context(pool, 1))
         return network_inputs(tiled.patch((0, 0))[0], spec)
 
 

@@ -25,6 +25,8 @@ from pointmill.segmentation.train.crops import (
     CropSampler,
     choose_windows,
     deform,
+    mislead,
+    offset_strips,
     vary_buildings,
     vary_fields,
 )
@@ -87,6 +89,8 @@ class SegmentationWrapper:
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
         patch, spec = self._crops.draw(rng)
         patch = vary_buildings(patch, self._buildings, settings.augmentation, rng)
+        patch = offset_strips(patch, settings.augmentation, rng)
+        patch = mislead(patch, settings.augmentation, rng)
         patch = deform(patch, settings.augmentation, rng)
         patch = vary_fields(patch, self._buildings, self._layout, settings.augmentation, rng)
         patch = replace(patch, core=min(patch.core, settings.scored_points))
