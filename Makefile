@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-install lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing model
+.PHONY: demo browser test test-install lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing context-network model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -62,11 +62,23 @@ bench-quantization: $(READY)
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
-# Trains the built-in model, or goes on with it, and puts it in the package.
+# These train what is in the package, or go on with it. A released context network must keep its
+# name and its weights, so a new one needs a new name, and the built-in model then needs training.
+IN_DATA := cd $(SHARED)/data && $(CURDIR)/$(BIN)/python -m
+RUNS := $(CURDIR)/runs
+MODELS := src/pointmill/models
+
+context-network: $(READY)
+	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context
+	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context \
+		training.init=$(RUNS)/context/weights.pt training.steps=9000 training.seed=1 training.learning_rate=0.006
+
 model: $(READY)
-	cd $(SHARED)/data && $(CURDIR)/$(BIN)/pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
-		--processes 2 --resume --out $(CURDIR)/runs/builtin-aerial
-	$(BIN)/pointmill export runs/builtin-aerial --checkpoint last.pt --out src/pointmill/models/aerial
+	mkdir -p $(RUNS)/0.1.0 && git archive 375fc3a:$(MODELS)/aerial | tar -x -C $(RUNS)/0.1.0
+	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
+		--init $(RUNS)/0.1.0 --processes 2 --resume --out $(RUNS)/builtin-aerial
+	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(MODELS)/aerial
+	$(IN_DATA) pointmill.segmentation.train.feet $(RUNS)/builtin-aerial/config.yaml $(CURDIR)/$(MODELS)/feet.npz
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

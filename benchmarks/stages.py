@@ -18,7 +18,8 @@ from pointmill.segmentation.inference import Options
 _STAGES = {
     "Decode LAZ": [("file.py", "chunks")],
     "Sort into tiles and raster": [("tiling.py", "load"), ("file.py", "chunks")],
-    "Fetch tiles, wide context": [("tiling.py", "patch")],
+    "Wide context": [("context_maps.py", "_region")],
+    "Fetch tiles": [("tiling.py", "patch")],
     "Local heights and point features": [("features.py", "_point_features")],
     "Neighbours": [("neighbours.py", "nearest_voxels")],
     "Voxels and shape": [
@@ -26,7 +27,7 @@ _STAGES = {
         ("features.py", "_point_features"),
         ("neighbours.py", "nearest_voxels"),
     ],
-    "Network": [("session.py", "run")],
+    "Network": [("runner.py", "run")],
     "Encode and write": [("file.py", "_write"), ("inference.py", "_predictions")],
 }
 

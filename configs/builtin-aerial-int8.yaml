@@ -1,13 +1,9 @@
 # The built-in model in int8, fitted to the original on its own data. Run this in that data's folder:
 #   pointmill quantize aerial --config THIS_FILE --out RUN
 _base_: builtin-aerial.yaml
-data:
-  warmup: []
-  pretrain: []
 training:
   steps: 500
   learning_rate: 0.0001
-  consistency: 0
 quantization:
   mode: qat
   tolerance: 0.005

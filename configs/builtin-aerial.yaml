@@ -6,71 +6,105 @@ data:
     vegetation: [5, 3, 4]
     building: [6]
     other: [1]
+    water: [9]
+    wire: [14, 13]
+    bridge: [17]
     low_noise: [7]
     high_noise: [18]
   density: 25
   voxel_size: 0.625
   scales: 3
-  warmup:
-    # Water counts as ground, and bridges and masts as other.
+  context_network: context-1
+  keep: [9, 13, 14, 17]  # a producer draws these by hand, and finds more of them
+  train:
     - &france
       name: Varied
       path: aerial/
-      classes: {ground: [2, 9], vegetation: [3, 4, 5], building: [6], other: [1, 17, 64], low_noise: [7], high_noise: [18]}
-      weight: 14
-    - &france_moved {<<: *france, options: {copies: 4, relief: 0.9}, weight: 2.5}
-    - &france_thinned {<<: *france, options: {copies: 8, relief: 0.7, density: [0.15, 6]}, weight: 0.7}
+      classes: {ground: [2], vegetation: [3, 4, 5], building: [6], other: [1, 64], water: [9], bridge: [17], low_noise: [7], high_noise: [18]}
+      options: {copies: 2, turn: true, points: 600000}
+      weight: 6
+    - {<<: *france, options: {copies: 3, turn: true, relief: 0.8, density: [0.15, 25], strays: 0.02}, weight: 0.89}
+    # From above, grass is the surface.
+    - &matched
+      name: Varied
+      path: aerial/
+      classes: {ground: [2, 3], vegetation: [3, 4, 5], building: [6], other: [1, 64], water: [9], bridge: [17], low_noise: [7], high_noise: [18]}
+      options: {copies: 3, relief: 0.15, turn: true, photogrammetry: true, strays: 0.0005}
+      weight: 0.78
     # Here 1 is trees as well as cars.
     - &netherlands
       name: Varied
       path: ahn/
-      classes: {ground: [2, 9], vegetation: [1], building: [6], other: [1, 26], low_noise: [7], high_noise: [18]}
-      weight: 4
-    - &netherlands_thinned {<<: *netherlands, options: {copies: 6, relief: 0.6, density: [0.15, 6]}, weight: 0.8}
+      classes: {ground: [2], vegetation: [1], building: [6], other: [1], water: [9], wire: [1], bridge: [26], low_noise: [7], high_noise: [18]}
+      options: {copies: 2, turn: true, points: 650000}
+      weight: 2.4
+    - {<<: *netherlands, options: {copies: 2, turn: true, density: [0.15, 3]}, weight: 0.59}
+    - {<<: *netherlands, options: {files: [delft*], copies: 6, turn: true, photogrammetry: true, strays: 0.0005}, weight: 0.62}
+    # Codes from 100 on stand for several classes.
+    - &surveys
+      name: Varied
+      path: surveys/
+      classes:
+        ground: [2, 100]
+        vegetation: [5, 100, 101, 102]
+        building: [6, 102]
+        other: [1, 100, 101, 102]
+        water: [9]
+        wire: [14, 101, 102]
+        bridge: [17, 102]
+        low_noise: [7]
+        high_noise: [18]
+      options: {files: [auckland*], copies: 2, turn: true, points: 800000}
+      weight: 3.8
+    - {<<: *surveys, options: {files: [slovenia*], copies: 2, turn: true, points: 500000}, weight: 5}
+    - {<<: *surveys, options: {files: [corridors*], copies: 3, turn: true, density: [3, 60], points: 700000}, weight: 4.2}
+    - {<<: *surveys, options: {files: [autzen*, espoo*, florida*], copies: 2, turn: true, points: 550000}, weight: 5}
+    - {<<: *surveys, options: {files: ["auckland_[efpsu]*", slovenia*], copies: 2, turn: true, relief: 0.7, density: [0.2, 10]}, weight: 1.4}
+    - {<<: *surveys, options: {files: [slovenia*], copies: 4, turn: true, photogrammetry: true, strays: 0.0005}, weight: 0.62}
+    # Narrowed, houses become huts and towers.
+    - {<<: *surveys, options: {files: ["auckland_[efpsu]*", slovenia*], copies: 1, turn: true, stretch: [0.4, 0.7], density: [3, 30]}, weight: 1.4}
+    - {<<: *france, options: {files: ["*campus*", "*montpellier*"], copies: 2, turn: true, stretch: [0.4, 0.7], density: [6, 30]}, weight: 1.1}
+    # These producers left water just above the ground, or in it.
+    - &lowland
+      name: Varied
+      path: surveys/
+      classes: {ground: [2, 100], vegetation: [100, 102], building: [102], other: [100, 102], water: [100], wire: [102], bridge: [17, 102], low_noise: [7], high_noise: [18]}
+      options: {files: [kentucky*, kranenburg*], copies: 2, turn: true, points: 450000}
+      weight: 3.1
     # Here much of the ground was left in low vegetation.
-    - &new_zealand
+    - &steep
       name: Varied
       path: steep/
       classes: {ground: [2, 3], vegetation: [3, 4, 5], low_noise: [7], high_noise: [18]}
-      options: {copies: 2}
-      weight: 6
-    - &new_zealand_thinned {<<: *new_zealand, options: {copies: 6, density: [0.15, 4]}, weight: 1.5}
-    - &dense {name: Simulated, options: {scenes: 110, density: [2.5, 30]}}
-    - &sparse {name: Simulated, options: {scenes: 130, density: [0.13, 2.5]}, weight: 1.2}
-    - {name: Simulated, options: {scenes: 70, density: [3, 30], rugged: true}, weight: 1.2}
-    - &sparse_rock {name: Simulated, options: {scenes: 40, density: [0.13, 2.5], rugged: true}, weight: 1.2}
-  # The same, with rougher rock. Only `train` has the penalty on unsteady labels, which is slow.
-  pretrain: &later
-    - *france
-    - *france_moved
-    - *france_thinned
-    - *netherlands
-    - *netherlands_thinned
-    - *new_zealand
-    - *new_zealand_thinned
-    - *dense
-    - *sparse
-    - *sparse_rock
-    - {name: Simulated, options: {scenes: 60, density: [5, 30], rugged: true, plan_error: 0.16}, weight: 2.5}
-  train: *later
+      options: {copies: 8, turn: true, density: [0.4, 60]}
+      weight: 2.2
+    - {name: Simulated, options: {scenes: 60, density: [2.5, 30], strays: 0.01}, weight: 0.42}
+    - {name: Simulated, options: {scenes: 80, density: [0.13, 2.5]}, weight: 0.62}
+    - {name: Simulated, options: {scenes: 70, density: [1, 25], style: town}, weight: 0.57}
+    - {name: Simulated, options: {scenes: 70, density: [0.8, 15], style: waterside}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 30, density: [1, 20], style: industrial}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 8, density: [1.2, 5], size: 340, style: industrial}, weight: 1.2}
+    - {name: Simulated, options: {scenes: 50, density: [0.5, 15], style: plain, strays: 0.0005}, weight: 0.4}
+    - {name: Simulated, options: {scenes: 12, density: [1, 6], size: 300, style: plain, strays: 0.0005}, weight: 0.58}
+    - {name: Simulated, options: {scenes: 50, density: [0.2, 25], rugged: true, plan_error: 0.1}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 50, density: [5, 30], rugged: true, plan_error: 0.16}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 80, density: [10, 16], size: 80, style: town, photogrammetry: true, strays: 0.0005}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 25, density: [10, 16], size: 80, photogrammetry: true, strays: 0.0005}, weight: 0.48}
   val:
-    - *france
-    - {<<: *france, options: {copies: 4, relief: 0.7, density: [0.15, 6]}}
-    - {name: Simulated, options: {scenes: 4}}
+    - {<<: *surveys, name: Folder, options: {}}
 dataloader:
   batchsize: 5
-  num_workers: 1
 network:
   widths: [32, 64, 96, 128]
+  blocks: [1, 1, 2, 3]
   head_width: 48
 training:
-  steps: 7000
+  steps: 11500
   crop_cells: 3
-  scored_points: 6000
-  phases: {warmup: 0.74499, pretrain: 0.17501}
-  learning_rate: 0.008
-  consistency: 1.5
+  scored_points: 5000
+  learning_rate: 0.007
+  consistency: 0
   crops_per_file: 10
-  class_balance: 0.6
-  class_weights: [1, 1, 1, 0.4, 0.6, 0.6]
-  augmentation: {thinning: 0.2, tilt: 0.15, field_dropout: 0.35, mixed_sensors: 0.15, low_buildings: 0.25}
+  class_balance: 0.55
+  class_weights: [1, 1, 1.2, 0.4, 0.6, 0.8, 0.8, 0.5, 0.5]
+  augmentation: {thinning: 0.25, tilt: 0.15, field_dropout: 0.3, mixed_sensors: 0.1, low_buildings: 0.2, bare_roofs: 0.2, strip_offsets: 0.1}

@@ -1,4 +1,4 @@
-# The context network. `make context-network` trains it, in the folder of the reference data.
+# The context network. `make context-network` trains it twice over, in the folder of the reference data.
 # Here a dataset's weight is its share of the crops.
 format_version: 1
 data:
@@ -58,6 +58,11 @@ data:
     - {name: Simulated, options: {scenes: 80, density: [0.3, 12], rugged: true}, weight: 3.5}
     - {name: Simulated, options: {scenes: 110, density: [10, 16], size: 80, style: town, photogrammetry: true, strays: 0.0005}, weight: 3}
     - {name: Simulated, options: {scenes: 50, density: [10, 16], size: 80, photogrammetry: true, strays: 0.0005}, weight: 1.5}
+    - {name: Simulated, options: {scenes: 160, density: [0.8, 10], style: plain, strays: 0.0005}, weight: 6}
+    - {name: Simulated, options: {scenes: 40, density: [0.3, 1], size: 520, style: plain, strays: 0.0005}, weight: 3}
+    - {name: Simulated, options: {scenes: 110, density: [5, 30], rugged: true, plan_error: 0.16}, weight: 5}
+    - {name: Simulated, options: {scenes: 70, density: [3, 14], size: 230, style: plain, strays: 0.0005}, weight: 7}
+    - {name: Simulated, options: {scenes: 24, density: [4, 12], size: 230, style: industrial}, weight: 2}
 dataloader:
   batchsize: 7
 training:

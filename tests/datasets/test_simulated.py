@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 
+from pointmill import PointmillError
 from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.file_stats import collect_stats
 from pointmill.datasets.simulated import simulate
+from pointmill.datasets.simulated.photogrammetry import photogrammetric
 from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import Scene, random_scene
-from pointmill.datasets.simulated.solids import Solid
+from pointmill.datasets.simulated.scenes import Tree as Plant
+from pointmill.datasets.simulated.solids import Solid, wire
 from pointmill.datasets.simulated.strays import with_strays
 from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain
 from pointmill.datasets.simulated.transplant import transplant
@@ -76,3 +79,47 @@ def test_a_transplanted_roof_stays_level():
     z, codes = transplant(cloud, Landform(0.6), rng).xyz[:, 2], cloud.fields["classification"]
     assert np.ptp(z[codes == 2]) > 10
     assert z[cloud.xyz[:, 2] > 5.95].std() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("style", "codes"), [("waterside", {9, 17}), ("town", {6}), ("industrial", {6}), ("plain", {2})]
+)
+def test_each_style_has_what_it_is_for(style, codes):
+    options = {"style": style, "density": [1, 1], "size": 120}
+    clouds = [points_of("Simulated", index=index, options=options)[1] for index in range(4)]
+    assert codes <= set(np.concatenate([cloud.fields["classification"] for cloud in clouds]))
+    assert all((cloud.fields["classification"] == 2).any() for cloud in clouds)
+
+
+def test_a_wire_sags_and_lets_the_pulse_go_on():
+    rng = np.random.default_rng(0)
+    scene = Scene(Terrain(100), list(wire(Plot(50, 50, 80, 0.3), (20, 20), 5, rng)))
+    cloud = scan(scene, 10, rng)
+    hit = cloud[cloud.fields["classification"] == 14]
+    x, _, z = hit.xyz.T
+    assert np.abs(z - 15 - 5 * ((x - 50) / 40) ** 2).max() < 0.8
+    assert np.mean(hit.fields["number_of_returns"] == 2) > 0.5
+
+
+def test_photogrammetry_has_one_surface_and_no_ground_under_a_crown():
+    rng = np.random.default_rng(0)
+    scene = Scene(Terrain(40), [Solid(Plot(10, 20, 10, 10), 6)], [Plant(30, 20, 6, 15, False, 0.9)])
+    lidar = scan(scene, 25, rng)
+    cloud = photogrammetric(lidar, 30, rng)
+    for points, under in ((lidar, True), (cloud, False)):
+        crown = np.hypot(*(points.xyz[:, :2] - [30, 20]).T) < 2.5
+        assert (points.fields["classification"][crown] == 2).any() == under
+    codes = cloud.fields["classification"]
+    assert np.median(cloud.xyz[codes == 6, 2]) == pytest.approx(6, abs=0.5)
+    assert np.abs(cloud.xyz[codes == 2, 2]).max() < 1.8
+    assert cloud.fields["number_of_returns"].max() <= 1
+
+
+def test_varied_picks_files_and_stretches_them(small_survey):
+    options = {"files": ["b*"], "stretch": [2, 2], "strays": 0}
+    _, cloud = points_of("Varied", path=small_survey, options=options)
+    assert np.ptp(cloud.xyz[:, 0]) == pytest.approx(120, abs=1)
+    with pytest.raises(IndexError):
+        points_of("Varied", index=1, path=small_survey, options=options)
+    with pytest.raises(PointmillError, match="no file is named z"):
+        points_of("Varied", path=small_survey, options={"files": ["z*"]})

@@ -191,3 +191,23 @@ def test_warnings_come_before_the_work_and_are_in_the_json(
             w in " ".join(report["warnings"]) for w in ("no CRS", "no intensity", "east.laz.zip")
         )
     assert "no intensity" in seen[0]
+
+
+def test_heights_in_feet_that_are_not_stated(cli, score, cases, tmp_path):
+    path = cases / "z_feet_unsaid.laz"
+    assert "--units m,ft" in refusal(cli, path, tmp_path)
+    assert score(path, "--units", "m,us-ft") < 3
+    assert score(path, "--units", "m") > 5  # any value ends the doubt
+
+
+def test_feet_with_no_crs(cli, score, clean, tmp_path):
+    write(path := tmp_path / "a.laz", PointCloud(clean.xyz / 0.3048, clean.fields))
+    assert "--units ft" in refusal(cli, path, tmp_path)
+    assert score(path, "--units", "ft") < 3
+
+
+@pytest.mark.parametrize(("code", "status"), [("EPSG:2154", 2), ("EPSG:2154+5720", 0)])
+def test_only_a_stated_height_unit_is_believed(cli, clean, tmp_path, code, status):
+    crs = Crs(wkt=pyproj.CRS(code).to_wkt())
+    write(tmp_path / "a.laz", PointCloud(clean.xyz / [1, 1, 0.3048], clean.fields, crs))
+    assert cli("predict", "aerial", tmp_path / "a.laz", "--out", tmp_path / "b.laz")[0] == status

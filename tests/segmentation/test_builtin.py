@@ -17,7 +17,7 @@ from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write
 from pointmill.runtime.bundle import BUILT_IN
-from tests.clouds import with_fields, with_points
+from tests.clouds import labels, miou, with_fields, with_points
 from tests.processes import python
 
 HOUSE = "data/aerial/val/0931_6449_house.laz"
@@ -42,7 +42,7 @@ def on_a_slope(density, size=200):
 
 
 def test_it_is_small_and_a_folder_of_its_name_does_not_hide_it(cli, town, tmp_path, monkeypatch):
-    assert sum(path.stat().st_size for path in (BUILT_IN / "aerial").iterdir()) < 10e6
+    assert sum(path.stat().st_size for path in BUILT_IN.rglob("*")) < 10e6
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "aerial/a.laz", town[:5000])
     assert cli("predict", "aerial", "aerial", "--out", "out/")[0] == 0
@@ -165,3 +165,11 @@ def test_fine_tuning_starts_from_what_it_knows(small_survey, tmp_path, caplog):
     pointmill.train(small_survey, out=tmp_path, init="aerial", classes=classes, steps=2)
     assert float(caplog.text.split("validation mIoU ")[-1].split()[0]) > 80
     assert "init: aerial" in (tmp_path / "config.yaml").read_text()
+
+
+def test_scattered_noise_moves_no_class_and_is_no_ground(aerial, cases):
+    truth = pointmill.read(cases / "truth.laz")
+    codes, noisy = truth.fields["classification"], pointmill.read(cases / "scattered_noise_500.laz")
+    found, clean = labels(aerial, noisy), labels(aerial, cases / "clean.laz")
+    assert miou(found[: len(codes)], codes) > miou(clean, codes) - 3
+    assert noisy.xyz[np.isin(found, [2, 9]), 2].min() > truth.xyz[:, 2].min() - 1

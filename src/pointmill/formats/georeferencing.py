@@ -139,9 +139,15 @@ class Georeference:
                 f"{other.file or '--crs'} says the {crs.units.horizontal.name}. "
                 "Correct one of them."
             )
-        if self.crs.vertical_is_implied or _is_same_unit(stated.vertical, crs.units.vertical):
+        if self.crs.vertical_is_implied:
             return other
         units = Units(crs.units.horizontal, stated.vertical)
+        same, crs = (
+            _is_same_unit(stated.vertical, crs.units.vertical),
+            replace(crs, vertical_is_implied=False),
+        )
+        if same:
+            return replace(other, crs=crs)
         wkt = crs.wkt and with_vertical_unit(crs.wkt, stated.vertical, crs.up)
         return replace(other, crs=replace(crs, units=units, wkt=wkt), amended=True)
 

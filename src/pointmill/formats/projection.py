@@ -51,7 +51,8 @@ def parse_crs(text: str) -> Crs:
         return UNREADABLE if text.strip("\0 \r\n'\"") else Crs()
     horizontal, vertical = axis_units(system)
     units = Units.of(horizontal, vertical) if horizontal else None
-    return Crs(system.name, system.to_wkt(), units, up_axis(system), _distorting(system))
+    parts = system.name, system.to_wkt(), units, up_axis(system), _distorting(system)
+    return Crs(*parts, vertical_is_implied=not vertical)
 
 
 def require_crs(given: object) -> Crs:

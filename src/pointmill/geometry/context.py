@@ -188,12 +188,12 @@ def _opening(lows: np.ndarray, radius: int) -> np.ndarray:
 
     Squares centred off the data are left out, since they would make its edge look level.
     """
-    eroded = _box_minimum(lows, radius)
+    eroded = box_minimum(lows, radius)
     eroded[np.isinf(_trim(lows, radius))] = -np.inf
-    return -_box_minimum(-eroded, radius)
+    return -box_minimum(-eroded, radius)
 
 
-def _box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
+def box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
     """A square minimum filter, trimmed by the radius. Each step doubles the width covered."""
     for _ in "xy":
         covered = 1

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from pointmill.geometry.context import WideContext
+from pointmill.geometry.context import WideContext, box_minimum
 from pointmill.geometry.inpainting import inpaint
 from pointmill.geometry.raster import lowest
 from pointmill.runtime.bundle import BUILT_IN
@@ -30,6 +30,8 @@ def cell_grids(context: WideContext) -> np.ndarray:
     """What the network is told of each cell, in a form that may be turned and mirrored.
 
     The top and the surfaces are heights over and under the floor, which is NaN where it is unknown.
+    The last surface is the lowest floor within `BORDER`. It passes under a roof that runs off the
+    edge of the data, as no opening does.
     """
     cells, floor = context.cells, np.where(np.isfinite(context.floor), context.floor, np.nan)
     points, lit = cells["points"], cells["lit"] > 0
@@ -37,7 +39,11 @@ def cell_grids(context: WideContext) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         thickness = cells["extremes"][..., 0, -1] - lowest(cells)
     rows = [points, cells["echoes"] / np.maximum(points, 1), lit, brightness * lit, thickness]
-    return np.array([*rows, floor, context.top - floor, *(floor - context.surfaces)], np.float32)
+    surfaces = [
+        *context.surfaces,
+        box_minimum(np.pad(context.floor, BORDER, constant_values=np.inf), BORDER),
+    ]
+    return np.array([*rows, floor, context.top - floor, *(floor - surfaces)], np.float32)
 
 
 def context_inputs(grids: np.ndarray) -> np.ndarray:

@@ -1,10 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from pointmill.segmentation.config import NO_AUGMENTATION, Augmentation, InputFields
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.tiling import Patch
-from pointmill.segmentation.train.crops import deform, thin, vary_buildings, vary_fields
+from pointmill.segmentation.train.crops import (
+    deform,
+    mislead,
+    offset_strips,
+    thin,
+    vary_buildings,
+    vary_fields,
+)
 
 LAYOUT, IS_BUILDING = FieldLayout(InputFields(returns="required")), np.arange(256) == 6
 
@@ -86,3 +95,28 @@ def test_only_optional_fields_are_dropped(patch):
         assert fields[LAYOUT.features["returns"]].all()
         dropped.append(not fields[0].any())
     assert 0.3 < np.mean(dropped) < 0.6
+
+
+def test_bare_roofs_lose_their_walls_alone(patch):
+    patch.xyz[300:400, :2] = patch.xyz[400:500, :2]
+    bare = vary_buildings(patch, IS_BUILDING, only(bare_roofs=1), np.random.default_rng(0))
+    assert (bare.codes == 2).sum() == 300
+    assert (bare.xyz[:, 2] == 10).sum() == 201
+    assert bare.xyz[bare.codes == 6, 2].min() > 8.7
+
+
+def test_a_strip_moves_as_one_and_takes_its_heights_along(patch):
+    for rng in rngs():
+        moved = offset_strips(patch, only(strip_offsets=1), rng)
+        shifts = np.unique((moved.xyz - patch.xyz).round(3) + 0, axis=0)
+        assert 0.04 < np.ptp(shifts[:, 2]) < 0.31
+        np.testing.assert_allclose(moved.heights[0], moved.xyz[:, 2], atol=1e-5)
+
+
+def test_a_misled_context_is_wrong_in_one_place(patch):
+    patch = replace(patch, odds=np.full((4, 600), 9, np.float32))
+    for rng in rngs():
+        misled = mislead(patch, only(wrong_context=1), rng)
+        changed = (misled.odds != 9).any(axis=0)
+        assert 0 < np.ptp(patch.xyz[changed, 0]) < 32
+        np.testing.assert_array_equal(misled.codes, patch.codes)

@@ -4,11 +4,12 @@ import numpy as np
 from scipy import ndimage
 
 from pointmill.cloud import NOISE_CODES, PointCloud
-from pointmill.config.classes import NEVER_CLASSIFIED, WIRE
-from pointmill.datasets.simulated.terrain import Rng, bumps, log_uniform
+from pointmill.config.classes import BUILDING, GROUND, NEVER_CLASSIFIED, WATER, WIRE
+from pointmill.datasets.simulated.terrain import Rng, bumps, log_uniform, patches
 
 _FINEST_CELL, _WIDEST_HOLE = 0.25, 2.0  # metres
-_DOUBTFUL, _BURIED = 0.25, 0.45  # metres by which smoothing lifts a point off what it was
+_DOUBTFUL, _BURIED = 0.55, 0.9  # metres by which smoothing lifts a point off what it was
+_LOW_GROWTH = 0.4  # metres
 _MOST_ON_WALLS = 6  # points in place of one
 
 
@@ -17,6 +18,7 @@ def photogrammetric(cloud: PointCloud, density: float, rng: Rng) -> PointCloud:
 
     Gaps in crowns and narrow alleys close, edges turn round, wires vanish, and there are no second
     returns. Where smoothing has buried the ground, a point belongs to the object that buries it.
+    Low growth merges with the ground, which is left lumpy.
     """
     cloud = cloud[~np.isin(cloud.fields["classification"], [*NOISE_CODES, WIRE])]
     origin = cloud.xyz.min(axis=0)
@@ -40,8 +42,15 @@ def photogrammetric(cloud: PointCloud, density: float, rng: Rng) -> PointCloud:
     )
     codes = cloud.fields["classification"][source]
     codes[(surface - seen > _DOUBTFUL) & (source == top)] = NEVER_CLASSIFIED
+    bare = cloud.fields["classification"][top] == GROUND
+    if bare.any():
+        nearest = ndimage.distance_transform_edt(~bare, return_indices=True)[1]
+        low = np.abs(surface - seen[*nearest]) < _LOW_GROWTH
+        codes[low & ~np.isin(codes, [WATER, BUILDING])] = GROUND
+    lumpy = patches(axis, 15, rng.uniform(0.1, 0.8), rng) * np.where(codes == BUILDING, 0.3, 1)
     for length in (1.5, 4):
-        surface += bumps(axis, length, rng) * log_uniform(0.005, 0.04 * length, rng)
+        spread = log_uniform(0.005, 0.03 * length, rng) + lumpy * rng.uniform(0, 0.09 * length)
+        surface += bumps(axis, length, rng) * spread
     surface += bumps(axis, 0.8, rng) * log_uniform(0.02, 0.25, rng) * leafy
 
     steepness = np.hypot(1, np.hypot(*np.gradient(surface, cell))) ** rng.uniform(-1.5, 1.2)

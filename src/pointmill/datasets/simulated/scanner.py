@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import PointCloud
-from pointmill.config.classes import GROUND, VEGETATION, WATER, WIRE
+from pointmill.config.classes import GROUND, OTHER, VEGETATION, WATER, WIRE
 from pointmill.datasets.simulated.scenes import Scene, Tree
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import SOIL, Rng, Terrain, bumps, log_uniform
 
 _LOWEST_LEAF = 0.25  # surveyors call what is lower ground
+_WALL = 2.5  # a gradient
 _FACE_POINTS = 6  # at most, in place of one, where the ground is a wall
 
 
@@ -69,7 +70,7 @@ class _Pulses:
         self.error = rng.normal(0, sensor.strip_error, len(strips))[strip]
         self.ground = terrain.height(self.x, self.y)
         slope = terrain.at(np.hypot(*np.gradient(terrain.z, terrain.cell)), self.x, self.y)
-        self.steepness = np.clip(slope / 2, 0.2, 1) ** 2
+        self.steepness, self.on_wall = np.clip(slope / 2, 0.2, 1) ** 2, slope > _WALL
 
     def near(self, x: float, y: float, radius: float) -> np.ndarray:
         start, stop = np.searchsorted(self.x, [x - radius, x + radius])
@@ -89,6 +90,7 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     rock = terrain.at(terrain.rock, pulses.x, pulses.y)
     wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
     reflectance *= np.where(wet, log_uniform(0.05, 1, rng), log_uniform(0.5, 2, rng) ** rock)
+    code[pulses.on_wall & (rock < 0.1)] = OTHER  # a terrain model has the top and the foot alone
     code[wet], wires = WATER, []
     for solid in scene.solids:
         hit, height = _solid_hits(solid, terrain, pulses, rng)
@@ -121,11 +123,11 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         )
 
     kept = _detected(pulse, rise, sensor, rng)
-    draws, returned = rng.random(len(kept)), np.full(len(kept), log_uniform(0.01, 1, rng))
+    draws, returned = rng.random(len(kept)), np.full(len(kept), log_uniform(0.01, 0.8, rng))
     if wet.any():  # water sends pulses back in patches, and has waves
         x, y = pulses.x[pulse[kept]], pulses.y[pulse[kept]]
         glint, waves = (terrain.at(bumps(terrain.axis, n, rng), x, y) for n in (60, 3))
-        returned *= np.exp(rng.uniform(0, 2.5) * glint)
+        returned *= np.exp(rng.uniform(0.3, 2.5) * glint)
         rise[kept] += (code[kept] == WATER) * waves * log_uniform(0.003, 0.1, rng)
     kept = kept[(code[kept] != WATER) | (draws < returned)]
     pulse, rise = pulse[kept], rise[kept]

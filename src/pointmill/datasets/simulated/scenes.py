@@ -31,21 +31,22 @@ _SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
     "towers": (solids.tower, (14, 60), (11, 24)),
     "houses": (solids.house, (8, 22), (6, 12)),
     "barns": (solids.barn, (6, 45), (4, 20)),
+    "kiosks": (solids.kiosk, (3.5, 9), (3.5, 9)),
     "sheds": (solids.shed, (3, 8), (2.5, 5)),
     "lorries": (solids.vehicle, (5.3, 14), (2, 2.5)),
     "cars": (solids.vehicle, (3.7, 5), (1.7, 1.9)),
 }
-_MOST_COVER = 0.85  # of a scene, by one roof; with no ground in sight, it might be a field
+_MOST_COVER = 0.88  # of a scene, by one roof; with no ground in sight, it might be a field
 _VILLAGE = {"halls": 0.2, "houses": 12, "cars": 30}
 _SETTLEMENTS: list[dict[str, float]] = [
     {},
     {"houses": 1, "sheds": 1, "barns": 0.5, "halls": 0.1, "cars": 1},
-    {"houses": 16, "sheds": 8, "barns": 1, "cars": 25, "halls": 0.1, "lorries": 1},
-    {"quarters": 14, "houses": 25, "sheds": 15, "barns": 2, "halls": 0.1, "cars": 30},
+    {"houses": 16, "sheds": 8, "barns": 1, "kiosks": 2, "cars": 25, "halls": 0.1, "lorries": 1},
+    {"quarters": 14, "houses": 25, "sheds": 15, "barns": 2, "kiosks": 3, "halls": 0.1, "cars": 30},
     {"blocks": 4, "courtyards": 0.4, "towers": 1, "halls": 0.3, "houses": 15, "sheds": 8}
-    | {"car_parks": 0.2, "cars": 50, "lorries": 3},
+    | {"car_parks": 0.2, "kiosks": 4, "cars": 50, "lorries": 3},
     {"halls": 2.5, "courtyards": 0.15, "car_parks": 0.3, "barns": 1, "towers": 0.4, "houses": 2}
-    | {"cars": 40, "lorries": 10},
+    | {"kiosks": 4, "cars": 40, "lorries": 10},
 ]
 
 
@@ -116,6 +117,19 @@ class Style:
         usual, land = cls.draw(rng), Landform(log_uniform(0.002, 0.04, rng))
         built = {name: count * rng.random() for name, count in _SETTLEMENTS[-1].items()}
         return replace(usual, land=land, built=built, giants=1, woods=usual.woods / 4)
+
+    @classmethod
+    def plain(cls, rng: Rng) -> "Style":
+        """Draw a style of paved or levelled land with little on it, which looks much like water."""
+        usual, busy = cls.draw(rng), rng.random() ** 3
+        return cls(
+            Landform(log_uniform(0.001, 0.05, rng) * (rng.random() < 0.4), plane=True),
+            {name: count * busy for name, count in (usual.built | {"courtyards": 2}).items()},
+            giants=int(rng.random() < 0.7),
+            woods=0,
+            lone_trees=usual.lone_trees * busy,
+            shrubs=0,
+        )
 
     @classmethod
     def rugged(cls, rng: Rng) -> "Style":
@@ -230,18 +244,21 @@ class _Site:
     def add_giant(self) -> None:
         """Add a hall that covers much of the scene, and that its edge may cut."""
         rng, terrain = self._rng, self.terrain
+        placing, heading = rng.integers(3), self._grain * (rng.random() < 0.6)
         while True:
-            length = terrain.size * rng.uniform(0.4, 1.1)
-            plot = self.plot(length, length * rng.uniform(0.6, 1))
-            if rng.random() < 0.5:
-                plot = replace(plot, x=terrain.size / 2, y=terrain.size / 2)
+            length = terrain.size * log_uniform(0.4, 1.2, rng) * (3 if placing == 2 else 1)
+            spread = (0.02, 0.5, 2)[placing]  # in the middle, over a corner, or along a whole side
+            x, y = terrain.size * (0.5 + spread * rng.uniform(-1, 1, 2))
+            plot = Plot(x, y, length, length * rng.uniform(0.6, 1), heading)
             window, _, distance = terrain.around(plot, 0)
-            if (distance == 0).sum() < _MOST_COVER * terrain.z.size:
+            if 0.1 < (distance == 0).sum() / terrain.z.size < _MOST_COVER:
                 break
         terrain.level(plot, float(terrain.z[window][distance == 0].mean()), 0.5)
         self.take(plot, 0)
         self._giants[window] |= distance < 4
-        self.solids += solids.hall(plot, terrain.under(plot)[:1], rng)
+        hall = list(solids.hall(plot, terrain.under(plot)[:1], rng))
+        bare = replace(hall[0], plot=plot, pitch=0)
+        self.solids += hall if rng.random() < 0.6 else [bare]
 
     def add_road(self) -> None:
         """Add a straight road with cuttings and embankments, bridged over water and hollows."""

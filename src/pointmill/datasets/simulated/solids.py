@@ -136,6 +136,18 @@ def barn(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     yield Solid(plot, eaves, pitch, reflectance=_reflectance(rng), floor=eaves - 0.1)
 
 
+def kiosk(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
+    """A hut with a pointed roof, an open shelter, or a slim tower or tank that may be on legs."""
+    plot, tall = replace(plot, width=plot.length * rng.uniform(0.8, 1)), rng.random() < 0.35
+    eaves = ground.max() + (log_uniform(5, 28, rng) if tall else rng.uniform(2, 3.2))
+    pitch = rng.uniform(0.15, 1.1) * (rng.random() < (0.4 if tall else 0.8))
+    floor = eaves - (rng.uniform(2, 4) if tall else 0.1) if rng.random() < 0.5 else _FOUNDATION
+    hut = Solid(plot, eaves, pitch, "hip", reflectance=_reflectance(rng), floor=floor)
+    yield hut
+    if rng.random() < 0.5:  # eight corners look round
+        yield replace(hut, plot=plot.part(0, 0, plot.length, plot.width, np.pi / 4))
+
+
 def car_park(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     """A flat roof with cars on it."""
     roof = ground.max() + log_uniform(3, 20, rng)

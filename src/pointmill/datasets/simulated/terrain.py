@@ -49,6 +49,7 @@ class Landform:
     cliff: float = 0  # its height
     sea: bool = False
     river: float = 0  # its width
+    plane: bool = False  # as an airfield is, with nothing but its gradient
 
     @classmethod
     def draw(cls, relief: float, rng: Rng) -> "Landform":
@@ -147,6 +148,8 @@ def shape_terrain(size: float, form: Landform, rng: Rng) -> Terrain:
     axis, z = terrain.axis, terrain.z
     east, north = rng.normal(0, form.relief * 0.6, 2)
     z += east * axis[:, None] + north * axis
+    if form.plane:
+        return terrain
     for length, weight in ((160, 0.3), (60, 0.22), (22, 0.1), (8, 0.05)):
         hills = bumps(axis, length * log_uniform(0.7, 1.4, rng), rng)
         hills = (

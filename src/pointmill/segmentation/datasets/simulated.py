@@ -40,6 +40,7 @@ _STYLES = {
     "town": Style.town,
     "waterside": Style.waterside,
     "industrial": Style.industrial,
+    "plain": Style.plain,
 }
 
 _Factor = Annotated[float, Field(ge=0.1, le=10)]
@@ -49,7 +50,7 @@ _Density = Annotated[float, Field(ge=0.001, le=1000)]
 class _Simulation(Settings):
     scenes: int = Field(default=50, ge=1, le=100_000)
     density: tuple[_Density, _Density] = (0.15, 30)  # pulses per square metre
-    style: Literal["mixed", "town", "waterside", "industrial"] = "mixed"
+    style: Literal["mixed", "town", "waterside", "industrial", "plain"] = "mixed"
     rugged: bool = False  # in place of the style
     size: float | None = Field(default=None, ge=20, le=1000)  # metres; by default, by the density
     photogrammetry: bool = False
@@ -99,6 +100,8 @@ class Simulated:
         size = self._options.size or min(np.sqrt(_PULSES / density), _WIDEST_SCENE)
         scene = random_scene(size, rng, style)
         sensor = Sensor.draw(density, rng)
+        if style.land.plane:  # down to the exact surfaces of a drawing
+            sensor = replace(sensor, range_noise=sensor.range_noise * rng.random(), strip_error=0)
         if most := self._options.plan_error:
             sensor = replace(sensor, plan_error=most * rng.uniform(0.2, 1))
         cloud = scan(scene, density, rng, sensor)

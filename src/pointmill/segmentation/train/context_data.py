@@ -35,7 +35,9 @@ def labelled_raster(cloud: PointCloud, members: np.ndarray, spec: SegmentationSp
     targets = _targets(cell, packed.xyz[:, 2], packed.codes, floor, members, spec.scheme)
     grids = net.cell_grids(context)
     grids[net.FLOOR] -= np.median(packed.xyz[:, 2])
-    return np.concatenate([grids, np.reshape(targets, (-1, *grids.shape[1:]))], dtype=np.float32)
+    maps = np.reshape(targets, (-1, *grids.shape[1:]))
+    unseen = (maps[0] == 0) & (maps[-1] == 1) & (grids[-1] < 1)  # roof, with no ground in sight
+    return np.concatenate([grids, np.where(unseen, np.nan, maps)], dtype=np.float32)
 
 
 def _targets(

@@ -1,6 +1,6 @@
 """The layers of the context network, and its training.
 
-python -m pointmill.segmentation.train.context_unet CONFIG FOLDER
+python -m pointmill.segmentation.train.context_unet CONFIG FOLDER [KEY=VALUE ...]
 """
 
 import sys
@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from pointmill.cloud import PointCloud
 from pointmill.config.data import DatasetEntry
-from pointmill.config.documents import read_layers
+from pointmill.config.documents import parse_overrides, read_layers
 from pointmill.config.experiment import experiment_of
 from pointmill.config.schedules import RunPosition
 from pointmill.datasets.entries import dataset_entries, open_dataset
@@ -33,7 +33,7 @@ from pointmill.segmentation.train.context_data import SIDE, labelled_raster, ran
 from pointmill.threads import thread_count
 from pointmill.training.optimizer import Optimizer
 
-_INPUTS, _WIDTHS = 21, (16, 32, 48, 64, 96)
+_INPUTS, _WIDTHS = 22, (16, 32, 48, 64, 96)
 _FIRST_MASKED = 2  # finer levels reach less than a block
 _LOSS_WEIGHTS = (1.0, 1.0, 2.0, 1.0)  # for each of `ODDS`
 _SMALL = 0.6 * SIDE  # four rasters narrower than this share a crop
@@ -165,6 +165,8 @@ def train_context(experiment: SegmentationExperiment, folder: Path) -> None:
     chances /= chances.sum()
     torch.manual_seed(settings.seed)
     network = ContextUNet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if settings.init:
+        network.load_state_dict(torch.load(settings.init, weights_only=True))
     optimizer, rng = Optimizer(network, settings.optimizer), np.random.default_rng(settings.seed)
     steps, losses = settings.steps or 1, []
     for step in range(steps):
@@ -191,5 +193,5 @@ def write_context_graph(network: ContextUNet, path: Path) -> None:
 
 
 if __name__ == "__main__":
-    config, out = map(Path, sys.argv[1:])
-    train_context(experiment_of(*(layer for _, layer in read_layers(config))), out)
+    layers = (layer for _, layer in read_layers(Path(sys.argv[1])))
+    train_context(experiment_of(*layers, **parse_overrides(sys.argv[3:])), Path(sys.argv[2]))
