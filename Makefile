@@ -72,11 +72,14 @@ context-network: $(READY)
 	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context
 	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context \
 		training.init=$(RUNS)/context/weights.pt training.steps=9000 training.seed=1 training.learning_rate=0.006
+	@echo "The network is $(RUNS)/context/context.onnx. To use it, copy it into $(MODELS)."
 
 model: $(READY)
 	mkdir -p $(RUNS)/0.1.0 && git archive 375fc3a:$(MODELS)/aerial | tar -x -C $(RUNS)/0.1.0
 	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
-		--init $(RUNS)/0.1.0 --processes 2 --resume --out $(RUNS)/builtin-aerial
+		--init $(RUNS)/0.1.0 --processes 2 --resume --out $(RUNS)/builtin-first
+	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial-finish.yaml \
+		--init $(RUNS)/builtin-first/checkpoints/last.pt --processes 2 --resume --out $(RUNS)/builtin-aerial
 	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(MODELS)/aerial
 	$(IN_DATA) pointmill.segmentation.train.feet $(RUNS)/builtin-aerial/config.yaml $(CURDIR)/$(MODELS)/feet.npz
 

@@ -20,6 +20,7 @@ from benchmarks.measure import (
     run_parts,
     tool,
 )
+from benchmarks.multiply_adds import multiply_adds
 from benchmarks.stability import print_stability
 from benchmarks.surveys import SURVEYS, compare_on_surveys
 
@@ -93,6 +94,22 @@ def noise(model: str, out: Path) -> None:
         )
 
 
+def towns(model: str, out: Path) -> None:
+    """Terrain among canals and tall roofs. These tiles are among the training data."""
+    (reference := out / "towns/reference").mkdir(parents=True)
+    for path in AHN.glob("train/amsterdam_25gn1_*"):
+        shutil.copyfile(path, reference / path.name)
+    print(
+        f"\ntowns\n{tool('score_ground.py', reference, classify(model, reference, out / 'towns'))}"
+    )
+
+
+def cost(model: str, out: Path) -> None:
+    print_header("Tile", "Multiply-adds for each point")
+    for path in [*sorted((AERIAL / "test").glob("*.laz")), SURVEYS / "train/espoo_otaniemi.laz"]:
+        print_row(path.stem, f"{multiply_adds(Path(model), path):,.0f}")
+
+
 def stability(model: str, out: Path) -> None:
     cleared = copy_tiles(AERIAL / "test", out / "stability/cleared", None, clear=True)
     print_stability(Path(model), sorted(cleared.iterdir()))
@@ -118,7 +135,11 @@ def tuning(model: str, out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="aerial")
-    run_parts(parser, [validation, test, classes, ground, noise, stability, tuning], "runs/model")
+    run_parts(
+        parser,
+        [validation, test, classes, ground, towns, noise, cost, stability, tuning],
+        "runs/model",
+    )
 
 
 if __name__ == "__main__":

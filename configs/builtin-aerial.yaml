@@ -1,4 +1,4 @@
-# The built-in model. `make model` trains it, in the folder of the reference data.
+# The built-in model. `make model` trains it in two stages, in the folder of the reference data.
 format_version: 1
 data:
   classes:
@@ -16,6 +16,8 @@ data:
   scales: 3
   context_network: context-1
   keep: [9, 13, 14, 17]  # a producer draws these by hand, and finds more of them
+  class_bias: {building: 0.5, other: -0.5, water: -2, wire: -1, bridge: -2}  # chosen on `val`
+  check_feet: true
   train:
     - &france
       name: Varied
@@ -99,7 +101,7 @@ network:
   blocks: [1, 1, 2, 3]
   head_width: 48
 training:
-  steps: 11500
+  steps: 14500
   crop_cells: 3
   scored_points: 5000
   learning_rate: 0.007

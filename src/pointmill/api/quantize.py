@@ -20,7 +20,14 @@ from pointmill.training.launcher import launch_training, launcher_lock
 from pointmill.training.run_folder import CONFIG, MODEL, Run, TrainRequest, run_lock
 from pointmill.training.tradeoff import record_tradeoff
 
-_DATA_KEYS = ("classes", "ignored", "range", "density")  # that a spec may have
+_DATA_KEYS = (
+    "classes",
+    "ignored",
+    "range",
+    "density",
+    "keep",
+    "class_bias",
+)  # that a spec may have
 _OPTIMIZER = {"type": "Adam", "weight_decay": 0, INHERITED: False}
 _DEFAULTS = {
     "data": {"warmup": [], "pretrain": []},

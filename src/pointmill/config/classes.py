@@ -129,8 +129,11 @@ class Classes:
     @property
     def terrain(self) -> list[int]:
         """The indices of the classes that a terrain model is made of: ground, and LAS's water."""
-        water = int(self.index_of_code[WATER]) if self.follows_las else IGNORED
-        return [index for index in (self.ground, water) if index is not None and index != IGNORED]
+        pairs = enumerate(zip(self.names, self.written, strict=True))
+        water = [
+            index for index, (name, code) in pairs if code == WATER and "water" in name.casefold()
+        ]
+        return [] if self.ground is None else [self.ground, *water]
 
     @property
     def low_noise(self) -> int | None:

@@ -37,7 +37,7 @@ def _under_gap(z: np.ndarray, gap: float) -> np.ndarray:
 # A coarse, sparse raster of a whole survey: the wide context that tile margins do not give.
 
 BLOCK = 16  # cells along the side of a block, the unit in which memory is taken
-_MOST_LONE_BLOCKS = 20_000  # of nearly one point each, which would cost 12 kB a point
+_MOST_LONE_BLOCKS = 20_000  # of a few points each, though a block costs 12 kB
 CLUMP_GAP = 3  # in cell sizes
 
 EXTREMES = 3  # kept at each end of a cell, so that a stray or two hide neither floor nor top
@@ -75,20 +75,18 @@ def rasterize(xyz: np.ndarray, brightness: np.ndarray, echoes: np.ndarray, cell:
     `brightness` is N uint16, 0 for unknown. `echoes` marks the points that are not last returns.
     """
     groups = group_by_square(xyz, cell * BLOCK)
-    if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 3):
+    if len(groups.counts) > max(_MOST_LONE_BLOCKS, len(xyz) / 6):
         raise PointmillError(
             f"The points lie {cell * BLOCK:g} m or more apart, too far to classify. Give their "
             "true --units, or check that the file is not damaged."
         )
-    extremes = np.full((len(groups.counts), BLOCK, BLOCK, 2, EXTREMES), np.inf, np.float32)
-    sums = np.zeros((*extremes.shape[:3], len(_SUMS)), np.int64)
+    cells = np.zeros((len(groups.counts), BLOCK, BLOCK), CELL)
+    cells["extremes"] = np.inf
+    tallies = cells["lit"], cells["points"], cells["echoes"]
+    grouping = groups.squares, groups.counts, groups.order
     _splat(
-        xyz, brightness, echoes, cell, groups.squares, groups.counts, groups.order, extremes, sums
+        xyz, brightness, echoes, cell, *grouping, cells["extremes"], cells["brightness"], *tallies
     )
-    cells = np.zeros(extremes.shape[:3], CELL)
-    cells["extremes"] = extremes
-    for column, name in enumerate(_SUMS):
-        cells[name] = sums[..., column]
     return Blocks(groups.squares, cells)
 
 
@@ -168,7 +166,10 @@ def _splat(
     counts: np.ndarray,
     order: np.ndarray,
     extremes: np.ndarray,
-    sums: np.ndarray,
+    total: np.ndarray,
+    lit: np.ndarray,
+    points: np.ndarray,
+    followed: np.ndarray,
 ) -> None:
     start = 0
     for block in range(len(counts)):
@@ -180,10 +181,10 @@ def _splat(
                 for rank in range(EXTREMES):
                     held = extremes[block, x, y, end, rank]
                     extremes[block, x, y, end, rank], z = min(held, z), max(held, z)
-            sums[block, x, y, 0] += brightness[i]
-            sums[block, x, y, 1] += brightness[i] > 0
-            sums[block, x, y, 2] += 1
-            sums[block, x, y, 3] += echoes[i]
+            total[block, x, y] += brightness[i]
+            lit[block, x, y] += brightness[i] > 0
+            points[block, x, y] += 1
+            followed[block, x, y] += echoes[i]
         start += counts[block]
 
 

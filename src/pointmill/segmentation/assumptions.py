@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from pointmill.cloud import PointCloud, finite_points, scalar_field
-from pointmill.crs import DEGREE
+from pointmill.crs import DEGREE, METRE
 from pointmill.errors import AssumptionError
 from pointmill.formats.source import Source
 from pointmill.geometry.orientation import (
@@ -21,6 +21,7 @@ from pointmill.geometry.orientation import (
 )
 from pointmill.geometry.squares import group_by_square
 from pointmill.progress import counted
+from pointmill.segmentation.feet import odds_of_feet
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import TiledCloud
 
@@ -28,16 +29,23 @@ _FEWEST_FOR_DEGREES, _FEWEST_POINTS, _MOST_POINTS = 100, 2_000, 60_000  # to jud
 _SPARSEST = 0.02  # points per square metre
 _SMALLEST_SURVEY = 20.0  # metres
 _RETURN_ODDS, _SHAPE_ODDS = 3.0, 5.0  # that a survey is upside down, at which it is stopped
+_Z_IN_FEET, _ALL_IN_FEET = 3.0, 2.5  # log odds; no training or validation tile in metres reaches 1
 _CROWDED = 0.08  # the fraction of cells that holds half the points; from the air it is over 0.15
 _COARSEST_STEP = 5.0  # metres between the positions that a file can store
 
 
 def vetted(
-    chunks: Iterator[PointCloud], source: Source, spec: SegmentationSpec, *, training: bool = False
+    chunks: Iterator[PointCloud],
+    source: Source,
+    spec: SegmentationSpec,
+    *,
+    training: bool = False,
+    as_halo: bool = False,
 ) -> Iterator[PointCloud]:
     """The same chunks of `source`, once the first has given no cause to stop.
 
-    In `training`, the density in `spec` comes from this very data, and proves nothing.
+    In `training`, the density in `spec` comes from this very data, and proves nothing. A file
+    that is read `as_halo` is spared the check for feet, which it gets in its own turn.
     """
     source.require_known_units()
     first = next(chunks)
@@ -50,8 +58,11 @@ def vetted(
             sparsest = max(min(spec.densities[0] / 4, _SPARSEST), spec.density / 5000)
             _check_spacing(sample, sides, source, _SPARSEST if training else sparsest)
             is_survey = spec.sensor == "aerial" and spec.scheme.ground is not None
-            if is_survey and not source.hints.up and np.median(sides) >= _SMALLEST_SURVEY:
+            is_survey &= bool(np.median(sides) >= _SMALLEST_SURVEY)
+            if is_survey and not source.hints.up:
                 _check_up(sample, source)
+            if is_survey and spec.check_feet and not as_halo:
+                _check_feet(cloud.xyz, source)
     return chain([first], chunks)
 
 
@@ -124,6 +135,28 @@ def _check_up(sample: PointCloud, source: Source) -> None:
         f"{source.name}: it seems to lie {'upside down' if axis == 2 else 'on its side'}. "
         f"If {up} points up, give --up {up}. If z does, give --up z."
     )
+
+
+def _check_feet(xyz: np.ndarray, source: Source) -> None:
+    """Refuse a cloud whose buildings are plainly too tall or too large for the metres assumed."""
+    crs = source.crs
+    says_heights = source.hints.units or (crs.units and not crs.vertical_is_implied)
+    if says_heights or source.units.vertical != METRE:
+        return
+    z_alone, everything = odds_of_feet(xyz)
+    if not source.has_units and (z_alone > _Z_IN_FEET or everything > _ALL_IN_FEET):
+        raise AssumptionError(
+            f"{source.name}: it states no CRS, and as metres its buildings would be too large. If "
+            "it is in feet, give --units ft or --units us-ft. If only its heights are, give "
+            "--units m,ft. If it is in metres, give --units m."
+        )
+    if z_alone > _Z_IN_FEET:
+        plan = "degree" if source.units.horizontal == DEGREE else "m"
+        raise AssumptionError(
+            f"{source.name}: it states no unit for heights, and as metres its buildings would be "
+            f"too tall. If they are feet, give --units {plan},ft or --units {plan},us-ft. If they "
+            f"are metres, give --units {plan},m."
+        )
 
 
 def unfamiliar(cloud: TiledCloud) -> str | None:

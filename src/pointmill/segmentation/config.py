@@ -115,6 +115,7 @@ SENSOR_DEFAULTS: dict[str, dict[str, Any]] = {
 SENSOR_PRESETS = {("spinning", "DeLA"): "deep"}  # fine voxels need another level to see a bus whole
 
 
+Bias = Annotated[float, Field(ge=-100, le=100)]
 ContextNetwork = Literal["context-1"]
 FieldUse = Literal["optional", "required", "unused"]
 
@@ -151,9 +152,13 @@ class SegmentationData(Data):
     fields: InputFields = InputFields()
     context_network: ContextNetwork | None = None
     keep: Codes = Field(default_factory=list)  # codes that `predict` keeps, though it writes them
+    class_bias: dict[str, Bias] = Field(default_factory=dict)  # added to logits in prediction
+    check_feet: bool = False  # whether to stop a survey that seems to be in feet
 
     @model_validator(mode="after")
-    def _context_from_the_air(self) -> Self:
+    def _parts_agree(self) -> Self:
+        if unknown := self.class_bias.keys() - (self.classes or {}).keys():
+            raise ValueError(f"class_bias has {min(unknown)}, which is not in classes")
         if self.context_network and self.sensor != "aerial":
             raise ValueError("a context_network goes with the sensor aerial alone")
         return self

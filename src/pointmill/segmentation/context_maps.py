@@ -23,6 +23,7 @@ from pointmill.spill import Spill
 from pointmill.threads import map_ahead
 
 _REGION = 24  # blocks along a side
+_MOST_AT_ONCE = 4  # regions, each of which may take 150 MB
 _SIDE = BLOCK + 2  # of a stored block, which has a rim for interpolation
 
 
@@ -30,9 +31,11 @@ _SIDE = BLOCK + 2  # of a stored block, which has a rim for interpolation
 class PointContext:
     """The wide context at N points."""
 
-    heights: np.ndarray  # over each of `WideContext.surfaces`, then over any network's terrain
-    odds: np.ndarray  # a row for each of `ODDS`, or none without a context network
-    brightness: np.ndarray
+    heights: (
+        np.ndarray
+    )  # W x N: over each of `WideContext.surfaces`, then over any network's terrain
+    odds: np.ndarray  # K x N logits: a row for each of `ODDS`, or none without a context network
+    brightness: np.ndarray  # N: the mean around each point
 
 
 def reach_of(spec: SegmentationSpec) -> float:
@@ -54,7 +57,8 @@ class ContextMaps:
         regions = defaultdict(list)
         for x, y in blocks:
             regions[x // _REGION, y // _REGION].append((x, y))
-        with closing(map_ahead(pool, self._region, regions.values(), threads)) as mapped:
+        ahead = min(threads, _MOST_AT_ONCE)
+        with closing(map_ahead(pool, self._region, regions.values(), ahead)) as mapped:
             for own, maps in zip(regions.values(), mapped, strict=True):
                 self._rows |= {b: row for row, b in enumerate(own, self._maps.append(maps))}
                 yield
@@ -68,7 +72,7 @@ class ContextMaps:
         first = np.floor(np.array([x.min(), y.min()]) / size).astype(np.int64)
         last = np.floor(np.array([x.max(), y.max()]) / size).astype(np.int64)
         table = np.array([self._rows.get(block, -1) for block in _between(first, last)])
-        rows, table = np.unique(table.clip(0), return_inverse=True)
+        rows, table = np.unique(table.clip(0), return_inverse=True)  # no point lies in a -1
         maps = self._maps.gather(np.column_stack([rows, np.ones_like(rows)]))
         table, heights = table.reshape(last - first + 1), self._spec.context_heights
         values = _sample(maps, table, first, self._raster.cell, xyz, heights)

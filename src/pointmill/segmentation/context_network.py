@@ -1,8 +1,8 @@
-"""The context network: a small U-Net that reads a survey's raster as one reads a map.
+"""The context network: a small U-Net that classifies the cells of a survey's raster.
 
 Whether a flat surface is a roof, a deck, a lake or a field is decided by its outline, which may lie
-far outside a tile. For each cell, this network gives the odds of each. It is a fixed part of the
-preprocessing, like the hand-made features: a spec names it, and a released one never changes.
+far outside a tile. For each cell, this network gives the log odds of each. It is a fixed part of
+the preprocessing, like the hand-made features: a spec names it, and a released one never changes.
 """
 
 from collections.abc import Callable
@@ -17,17 +17,17 @@ from pointmill.runtime.bundle import BUILT_IN
 from pointmill.runtime.model import Model
 from pointmill.segmentation.fields import doublings
 
-# Its outputs, as logits: that a cell's floor is ground or water, and that it has each of the rest.
+# Its logits: that a cell's floor is ground or water, and that the cell has water, bridge, building.
 ODDS = ("terrain", "water", "bridge", "building")
 CELL_SIZE = 2.5  # metres
 BORDER = 64  # cells around those that it is asked about
 
-# The rows of `cell_grids`. Those from `THICKNESS` on are lengths.
+# The channels of `cell_grids`. Those from `THICKNESS` on are lengths.
 POINTS, ECHOES, LIT, BRIGHTNESS, THICKNESS, FLOOR, TOP, SURFACES = range(8)
 
 
 def cell_grids(context: WideContext) -> np.ndarray:
-    """What the network is told of each cell, in a form that may be turned and mirrored.
+    """The input channels of each cell before any gradient, so that they can be turned and flipped.
 
     The top and the surfaces are heights over and under the floor, which is NaN where it is unknown.
     The last surface is the lowest floor within `BORDER`. It passes under a roof that runs off the
@@ -71,7 +71,7 @@ def context_inputs(grids: np.ndarray) -> np.ndarray:
 
 @cache
 def open_context_network(name: str) -> Callable[[WideContext], np.ndarray]:
-    """A function from a window, of whole blocks, to a grid for each of `ODDS`."""
+    """Load the named network, as a function from a window of whole blocks to its logits."""
     model = Model(BUILT_IN / f"{name}.onnx", "onnxruntime", "cpu", threads=1)
     return lambda context: model.run({"cells": context_inputs(cell_grids(context))[None]})["odds"][
         0

@@ -23,6 +23,7 @@ from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
 from pointmill.segmentation.metrics import TerrainComparison, TerrainError
+from pointmill.segmentation.one_surface import make_one_surface
 from pointmill.segmentation.postprocessing import (
     AddedFields,
     ChunkPrediction,
@@ -191,6 +192,10 @@ class TiledInference:
         for part in range(parts):
             patch, origin = cloud.patch(tile, part, parts)
             logits = self._run(network_inputs(patch, cloud.spec))[OUTPUT]
+            for name, bias in self.spec.class_bias.items():
+                logits[:, self.spec.scheme.names.index(name)] += bias
+            if self.spec.context_network and (terrain := self.spec.scheme.terrain):
+                make_one_surface(logits, patch, terrain)
             if (noise := self.spec.scheme.low_noise) is not None:
                 logits[cloud.clumped(patch, origin), noise] = _CERTAIN
             if cloud.code_counts[list(self.kept.closed_ground)].any():

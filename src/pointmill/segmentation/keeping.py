@@ -50,7 +50,7 @@ class KeptCodes:
 
     @classmethod
     def of(cls, keep: Keep, classes: Classes, deferred: Iterable[int] = ()) -> "KeptCodes":
-        """`deferred` are codes that the model writes, yet trusts a file's producer with."""
+        """Work out the tables. `deferred` codes are kept by default, though the model has them."""
         codes = {*keep.codes, *((*usual_codes(classes), *deferred) if keep.usual else ())}
         stays = np.isin(np.arange(256), list(codes))
         own = () if classes.ground is None else classes.codes[classes.ground][:1]

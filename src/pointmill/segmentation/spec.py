@@ -1,11 +1,11 @@
 """The numbers that drive preprocessing. A bundle stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer, model_validator
 
 from pointmill.config.classes import Classes
 from pointmill.config.data import Codes
@@ -16,6 +16,7 @@ from pointmill.geometry.context import STEP_RANKS
 from pointmill.predict.spec import Spec
 from pointmill.segmentation.config import (
     DEFAULT_NETWORK,
+    Bias,
     ContextNetwork,
     InputFields,
     Network,
@@ -25,6 +26,7 @@ from pointmill.segmentation.context_network import CELL_SIZE, ODDS
 
 _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
 _MOST_CONTEXT_CELLS = 512  # across a window, or along the reach of the steps
+_NEW_IN_VERSION_2 = ("context_network", "keep", "class_bias", "check_feet")
 _WINDOWS, _STEP_REACH = (13, 33, 83, 200), 150
 # A scan is four tiles that meet at the sensor, and its ground is seen only near by.
 _SPINNING = {
@@ -48,7 +50,7 @@ class SegmentationSpec(Spec):
 
     TASK = "segmentation"
 
-    format_version: Literal[1, 2] = 2  # 2 adds `context_network` and `keep`
+    format_version: Literal[1, 2] = 2
     units: Literal["metre"] = "metre"
     classes: dict[str, list[int]] = Field(min_length=1)
     fields: InputFields = InputFields()
@@ -64,6 +66,13 @@ class SegmentationSpec(Spec):
     step_reach: NonNegativeFloat = _STEP_REACH
     context_network: ContextNetwork | None = None
     keep: Codes = Field(default_factory=list)
+    class_bias: dict[str, Bias] = Field(default_factory=dict)
+    check_feet: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_its_version(self, serialize: Callable[[Any], dict[str, Any]]) -> Any:
+        later = _NEW_IN_VERSION_2 if self.format_version == 1 else ()
+        return {key: value for key, value in serialize(self).items() if key not in later}
 
     @model_validator(mode="after")
     def _context_fits(self) -> Self:
@@ -72,6 +81,8 @@ class SegmentationSpec(Spec):
         grids = self.context_cell, self.context_windows, self.step_reach
         if self.context_network and grids != (CELL_SIZE, _WINDOWS, _STEP_REACH):
             raise ValueError("its context is not the one that its context network reads")
+        if not self.class_bias.keys() <= self.classes.keys():
+            raise ValueError("it has a bias for a class that it lacks")
         return self
 
     @classmethod

@@ -20,6 +20,7 @@ from pointmill.threads import map_in_waves
 PATCH_POINTS = 800_000  # a fuller tile is taken in interleaved parts, which bounds memory
 
 _SAMPLE_STRIDE, _MOST_SAMPLED = 31, 200_000
+_MAP_BYTES = 10  # of context for each point, at one point per square metre
 _TICKS = 1024  # per metre; rounding to them removes the float noise that a shift brings
 
 
@@ -112,7 +113,7 @@ class TiledCloud:
 
     def scratch_bytes(self, points: int) -> int:
         copies = (1 + 2 * self.store.margin / self.store.size) ** 2
-        return int(points * (copies * (24 + 2 * len(self.layout.sources) + 2) + 5))
+        return int(points * (copies * (24 + 2 * len(self.layout.sources) + 2) + 5 + _MAP_BYTES))
 
     def load(
         self, chunks: Iterator[PointCloud], keep: Collection[int], pool: Executor, threads: int

@@ -152,9 +152,15 @@ def _decide_start(
     if pretrained and asked.quantization and classes != [*pretrained.spec.classes]:
         raise PointmillError("Quantisation keeps a model's classes. Leave out data.classes.")
     network = task.init_network(experiment, pretrained)
+    if pretrained and asked.quantization and _shapes(network) != _shapes(pretrained):
+        raise PointmillError("Quantisation keeps a model's network. Leave out its settings.")
     size = sum(parameter.numel() for parameter in network.parameters())
     log.info("%s with %s weights", network.spec.network.name, f"{size:,}")
     return _Start(experiment, network)
+
+
+def _shapes(network: TaskNetwork) -> list[tuple[int, ...]]:
+    return [weights.shape for weights in network.parameters()]
 
 
 def _require_fit(asked: Experiment, pretrained: TaskNetwork | None) -> None:

@@ -176,9 +176,8 @@ def quarter(plot: Plot, ground: np.ndarray, rng: Rng) -> Iterator[Solid]:
     for along in np.arange(side - plot.length, plot.length - side, 2 * side) / 2:
         for across in np.arange(side - plot.width, plot.width - side, 2 * side) / 2:
             if rng.random() < 0.9:
-                part = plot.part(
-                    along, across, *side * rng.uniform(0.75, 1.25, 2), rng.normal(0, 0.05)
-                )
+                length, width = side * rng.uniform(0.75, 1.25, 2)
+                part = plot.part(along, across, length, width, rng.normal(0, 0.05))
                 weights = (1 + corners * [2 * along / plot.length, 2 * across / plot.width]).prod(1)
                 eaves = weights @ ground[1:] / 4 + rng.uniform(2.6, tallest)
                 pitch = log_uniform(0.1, 0.7, rng) * (rng.random() < pitched)

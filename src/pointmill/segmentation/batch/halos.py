@@ -41,7 +41,10 @@ def read_halos(
     raster, picked = Raster(spec.context_cell), []
     try:
         chunks = vetted(
-            batch_file.file.chunks(fields_to_read(spec), threads), batch_file.file, spec
+            batch_file.file.chunks(fields_to_read(spec), threads),
+            batch_file.file,
+            spec,
+            as_halo=True,
         )
         for blocks, borders in map_in_waves(classifier.pool, pick, chunks, threads):
             raster.merge(blocks)

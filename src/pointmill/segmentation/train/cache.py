@@ -121,7 +121,17 @@ def prepare(
     `advance` is called with fractions that add up to 1.
     """
     file = part.file
-    settings = spec.model_dump(exclude={"classes", "keep", "density", "network", "margin_voxels"})
+    settings = spec.model_dump(
+        exclude={
+            "classes",
+            "keep",
+            "class_bias",
+            "check_feet",
+            "density",
+            "network",
+            "margin_voxels",
+        }
+    )
     key = json.dumps([_VERSION, file.identity(), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if is_intact(folder):

@@ -32,7 +32,7 @@ def labelled_raster(cloud: PointCloud, members: np.ndarray, spec: SegmentationSp
     )
     cell = np.ravel_multi_index(tuple((cells - first).T), context.floor.shape)
     floor = context.floor.ravel()
-    targets = _targets(cell, packed.xyz[:, 2], packed.codes, floor, members, spec.scheme)
+    targets = _targets(cell, packed.xyz[:, 2], packed.values[:, -1], floor, members, spec.scheme)
     grids = net.cell_grids(context)
     grids[net.FLOOR] -= np.median(packed.xyz[:, 2])
     maps = np.reshape(targets, (-1, *grids.shape[1:]))
@@ -51,7 +51,7 @@ def _targets(
     ground, water, bridge, building = members.T[
         scheme.index_of_code[[GROUND, WATER, BRIDGE, BUILDING]]
     ]
-    labelled, certain = members.any(axis=1), members.sum(axis=1) == 1
+    labelled, certain = members.sum(axis=1) > 0, members.sum(axis=1) == 1
     low = np.abs(z - floor[cell]) < _ON_FLOOR
 
     def count(by_code: np.ndarray, chosen: np.ndarray | bool = True) -> np.ndarray:

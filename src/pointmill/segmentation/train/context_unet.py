@@ -129,7 +129,7 @@ def prepare(
                 np.savez(path, *(raster for some in made for raster in some))
                 print(f"Prepared {len(indices)} rasters in {path}", flush=True)
             own = list(np.load(path).values())
-            sizes = np.sqrt([min(np.count_nonzero(raster[0]), SIDE**2) for raster in own])
+            sizes = np.sqrt(np.minimum([np.count_nonzero(raster[0]) for raster in own], SIDE**2))
             rasters += own
             chances += list(entry.weight * sizes / sizes.sum())
     return rasters, np.divide(chances, sum(chances))

@@ -18,7 +18,8 @@ from pointmill.segmentation.train.cache import CachedFile
 
 _LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
 _WALL_CELL, _WALL_DEPTH, _WIDEST_OFFSET, _WIDEST_MISTAKE = 1.0, 1.2, 0.3, 16.0  # metres
-_MISTAKES = (0.45, 0.15, 0.1, 0.3)  # the chance of each of `context_network.ODDS`
+# For each of `context_network.ODDS`: the chance of that mistake, and its greatest logit.
+_MISTAKES, _CONVICTIONS = (0.3, 0.12, 0.08, 0.5), (3, 5, 3, 8)
 _FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as in return 1 of 1
 
 
@@ -35,7 +36,7 @@ def nearest(patch: Patch, points: int) -> Patch:
 def vary_buildings(
     patch: Patch, buildings: np.ndarray, settings: Augmentation, rng: np.random.Generator
 ) -> Patch:
-    """Make sheds of tall buildings, roughen roofs and take walls away: tiles show too few kinds."""
+    """Make sheds of tall buildings, roughen their roofs, and take their walls away."""
     building = buildings[patch.codes]
     if not building.any():
         return patch
@@ -88,7 +89,8 @@ def mislead(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> P
     radius = _WIDEST_MISTAKE * rng.uniform(0.15, 1)
     inside = np.clip((radius - np.hypot(x, y)) / 2.5, 0, 1)
     wrong = rng.normal(-4, 1.5, len(patch.odds))
-    wrong[rng.choice(len(wrong), p=_MISTAKES)] = rng.uniform(-0.5, 3)
+    mistake = rng.choice(len(wrong), p=_MISTAKES)
+    wrong[mistake] = rng.uniform(-0.5, _CONVICTIONS[mistake])
     heights = patch.heights.copy()
     if wrong[0] > -0.5:  # taken for terrain, which then rises to the narrowest opening
         heights[-1] += inside * (heights[0] - heights[-1])

@@ -47,8 +47,8 @@ def _init_network(
 
 def _settings_of(spec: SegmentationSpec) -> dict[str, Any]:
     """The settings that weights are tied to, as defaults for a run that starts from them."""
-    tied = {"sensor", "voxel_size", "scales", "fields", "context_network"}
-    data = spec.model_dump(mode="json", include=tied)
+    tied = {"sensor", "voxel_size", "scales", "fields", "context_network", "check_feet"}
+    data = {"context_network": None, **spec.model_dump(mode="json", include=tied)}
     return {"data": data, "network": spec.network.model_dump(mode="json")}
 
 
@@ -84,6 +84,8 @@ def _transfer(source: TaskNetwork, target: TaskNetwork) -> None:
         added = fresh[key].shape[-1] - weights[key].shape[-1] if fresh[key].ndim else 0
         fresh[key] = functional.pad(weights[key], (added, 0)) if added else weights[key]
     target.load_state_dict(fresh)
+    if old.network.blocks != new.network.blocks:
+        log.info("The model to start from has other blocks, so some are dropped or start afresh.")
     if unseen:
         log.info("New to the model that training starts from: %s", ", ".join(unseen))
 
