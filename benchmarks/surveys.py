@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import groupby, repeat
+from multiprocessing import get_context
 from pathlib import Path
 
 import laspy
@@ -59,7 +60,7 @@ def smrf(cleared: Path, out: Path) -> Path | None:
 def print_surveys(reference: Path, classified: Path, peer: Path | None, pictures: Path) -> None:
     paths = sorted(reference.glob("*.laz"))
     surveys = {name: list(own) for name, own in groupby(paths, lambda p: p.name.split("_")[0])}
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         rows = list(pool.map(scorer.survey_scores, surveys.values(), repeat(classified)))
         if peer:
             theirs = pool.map(scorer.survey_scores, surveys.values(), repeat(peer))

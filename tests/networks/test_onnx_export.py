@@ -35,10 +35,9 @@ def trained(bundle):
 def random_inputs(count, spec):
     rng = np.random.default_rng(count)
     xyz = (rng.uniform(-1, 1, (count, 3)) * [count**0.33, count**0.33, 2]).astype(np.float32)
-    fields, heights = (rng.random((rows, count), np.float32) for rows in (5, spec.context_heights))
-    return network_inputs(
-        Patch(xyz, fields, heights, heights[:0], np.zeros(count, np.uint8), count), spec
-    )
+    sizes = 5, spec.context_heights, spec.context_odds
+    fields, heights, odds = (rng.random((rows, count), np.float32) for rows in sizes)
+    return network_inputs(Patch(xyz, fields, heights, odds, np.zeros(count, np.uint8), count), spec)
 
 
 @pytest.mark.parametrize("count", [1, 17, 4_097, 100_000])

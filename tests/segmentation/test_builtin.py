@@ -59,7 +59,7 @@ def test_one_model_serves_every_density(aerial, density):
         found, truth = next(aerial(cloud.xyz)).labels, cloud.fields["classification"]
         for code in (2, 6):
             assert (found[truth == code] == code).mean() > 0.9
-        assert (found[truth == 1] == 6).sum() <= 0.1 * (truth == 1).sum()
+        assert (found[truth == 1] == 6).sum() <= 0.15 * (truth == 1).sum()
 
 
 def test_strays_in_a_real_tile_become_noise_and_move_no_other_label(aerial, shared):

@@ -58,11 +58,10 @@ def vetted(
             sparsest = max(min(spec.densities[0] / 4, _SPARSEST), spec.density / 5000)
             _check_spacing(sample, sides, source, _SPARSEST if training else sparsest)
             is_survey = spec.sensor == "aerial" and spec.scheme.ground is not None
-            is_survey &= bool(np.median(sides) >= _SMALLEST_SURVEY)
-            if is_survey and not source.hints.up:
+            if is_survey and not source.hints.up and np.median(sides) >= _SMALLEST_SURVEY:
                 _check_up(sample, source)
-            if is_survey and spec.check_feet and not as_halo:
-                _check_feet(cloud.xyz, source)
+                if spec.check_feet and not as_halo:  # a cloud on its side would look like feet
+                    _check_feet(cloud.xyz, source)
     return chain([first], chunks)
 
 
