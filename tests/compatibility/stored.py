@@ -30,7 +30,12 @@ _SURVEYS = [{"name": "Simulated", "options": {"scenes": 1, "density": [1, 1]}}]
 _DRIVES = [{"name": "SimulatedDrives", "options": {"scenes": 3}}]
 _CONFIGS = {
     "segmentation": {
-        "data": {"train": _SURVEYS, "val": _SURVEYS, "classes": CLASSES},
+        "data": {
+            "train": _SURVEYS,
+            "val": _SURVEYS,
+            "classes": CLASSES,
+            "context_network": "context-1",
+        },
         "network": {"widths": [8, 8], "blocks": [1, 1], "head_width": 8},
         "dataloader": {"batchsize": 2},
     },

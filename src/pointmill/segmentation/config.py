@@ -83,10 +83,7 @@ DEFAULT_NETWORK = Network.model_validate({})
 
 
 SENSOR_DEFAULTS: dict[str, dict[str, Any]] = {
-    "aerial": {
-        "data": {"context_network": "context-1"},
-        "training": {"augmentation": {"bare_roofs": 0.2, "strip_offsets": 0.1}},
-    },
+    "aerial": {},
     # A scan is in its sensor's frame, so height and range mean something and must stay true.
     "spinning": {
         "data": {
