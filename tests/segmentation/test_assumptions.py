@@ -15,6 +15,7 @@ from pointmill.crs import Crs
 from pointmill.formats import open_cloud, write
 from pointmill.segmentation.assumptions import vetted
 from pointmill.segmentation.features import network_inputs
+from pointmill.segmentation.feet import odds_of_feet
 from pointmill.segmentation.tiling import fields_to_read
 from tests.clouds import labels, miou, with_fields
 
@@ -211,3 +212,10 @@ def test_only_a_stated_height_unit_is_believed(cli, clean, tmp_path, code, statu
     crs = Crs(wkt=pyproj.CRS(code).to_wkt())
     write(tmp_path / "a.laz", PointCloud(clean.xyz / [1, 1, 0.3048], clean.fields, crs))
     assert cli("predict", "aerial", tmp_path / "a.laz", "--out", tmp_path / "b.laz")[0] == status
+
+
+def test_a_bare_hall_is_not_taken_for_feet(aerial):
+    xy = np.random.default_rng(0).uniform(0, 400, (48_000, 2))
+    xyz = np.column_stack([xy, 30 * (np.abs(xy - 200).max(axis=1) < 150)])
+    assert odds_of_feet(xyz) == (-np.inf, -np.inf)
+    assert len(labels(aerial, xyz)) == len(xyz)

@@ -24,11 +24,17 @@ EPSILON = 0.01  # added to a mean before its logarithm, so that a few roofs in a
 _POINTS, _HALF_WIDTH, _WIDEST = 30_000, 70.0, 400.0  # of the sample; widths in metres
 _CELL, _WINDOWS, _NEIGHBOURS = 2.5, (8, 20, 50), 9
 _MOST_VOXELS = 6_000
+_THICKNESS, _HEIGHT = 0, 8  # columns of `voxel_features`
+_LEAST_CLUTTER = 0.1  # of the voxels; bare planes and boxes give no sense of scale
 
 
 def odds_of_feet(xyz: np.ndarray) -> tuple[float, float]:
     """The log odds, against metres, that z alone is in feet, and that all three axes are."""
-    metres, z_alone, everything = _forward(voxel_features(xyz[middle_sample(xyz)]), _weights())
+    features = voxel_features(xyz[middle_sample(xyz)])
+    clutter = (features[:, _THICKNESS] > 0.45) & (features[:, _HEIGHT] > 0.4)  # rough and raised
+    if clutter.mean() < _LEAST_CLUTTER:
+        return -np.inf, -np.inf
+    metres, z_alone, everything = _forward(features, _weights())
     return z_alone - metres, everything - metres
 
 
