@@ -31,9 +31,7 @@ _SIDE = BLOCK + 2  # of a stored block, which has a rim for interpolation
 class PointContext:
     """The wide context at N points."""
 
-    heights: (
-        np.ndarray
-    )  # W x N: over each of `WideContext.surfaces`, then over any network's terrain
+    heights: np.ndarray  # W x N: over each of `WideContext.surfaces`, then over any terrain
     odds: np.ndarray  # K x N logits: a row for each of `ODDS`, or none without a context network
     brightness: np.ndarray  # N: the mean around each point
 

@@ -62,7 +62,7 @@ def measure_heights(
     Both it and the class indices in `labels` go by slot. `tick` may raise to stop the work.
     """
     cores, terrain = cloud.store.cores, cloud.spec.scheme.terrain
-    if cloud.code_counts[list(kept.closed_ground)].any():
+    if kept.closes_ground(cloud.code_counts):
         terrain = []  # the file's own is the only one
 
     def measure(tile: Square) -> None:

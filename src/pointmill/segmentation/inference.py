@@ -198,7 +198,7 @@ class TiledInference:
                 make_one_surface(logits, patch, terrain)
             if (noise := self.spec.scheme.low_noise) is not None:
                 logits[cloud.clumped(patch, origin), noise] = _CERTAIN
-            if cloud.code_counts[list(self.kept.closed_ground)].any():
+            if self.kept.closes_ground(cloud.code_counts):
                 close_ground(logits, self.spec.scheme)
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_FRACTION))

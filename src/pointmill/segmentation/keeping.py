@@ -59,6 +59,10 @@ class KeptCodes:
         closed = tuple(code for code in own if stays[code])
         return cls(hidden, stays, stays & np.isin(np.arange(256), terrain), closed)
 
+    def closes_ground(self, code_counts: np.ndarray) -> bool:
+        """Whether a file with these counts has kept ground, which is then its only ground."""
+        return bool(code_counts[list(self.closed_ground)].any())
+
 
 def usual_codes(classes: Classes) -> set[int]:
     """The codes kept by default: noise, and those that the model cannot write, such as rails.

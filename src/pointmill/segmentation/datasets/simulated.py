@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from pointmill.cloud import PointCloud, finite_points
+from pointmill.cloud import PointCloud, concatenate_clouds, finite_points
 from pointmill.config.classes import BUILDING, Classes
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.settings import Settings, Share, validate
@@ -197,10 +197,8 @@ class _SameFile:
 
 @lru_cache(1)  # the copies of a file come one after another
 def _read_whole(key: _SameFile) -> PointCloud:
-    chunks = list(key.file.chunks([*_FIELDS, "withheld"], 1))
-    columns = {n: np.concatenate([c.fields[n] for c in chunks]) for n in chunks[0].fields}
-    cloud = PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), columns)
-    cloud = cloud[columns.get("withheld", np.zeros(len(cloud))) == 0]
+    cloud = concatenate_clouds(key.file.chunks([*_FIELDS, "withheld"], 1))
+    cloud = cloud[cloud.fields.get("withheld", np.zeros(len(cloud))) == 0]
     return cloud[finite_points(cloud.xyz)]
 
 

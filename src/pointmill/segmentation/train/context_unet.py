@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import concatenate_clouds
 from pointmill.config.data import DatasetEntry
 from pointmill.config.documents import parse_overrides, read_layers
 from pointmill.config.experiment import experiment_of
@@ -104,9 +104,7 @@ def _rasters(
     )
     rasters = []
     for index in indices:
-        chunks = list(dataset[index].file.chunks(fields_to_read(spec), 1))
-        fields = {n: np.concatenate([c.fields[n] for c in chunks]) for n in chunks[0].fields}
-        cloud = PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), fields)
+        cloud = concatenate_clouds(dataset[index].file.chunks(fields_to_read(spec), 1))
         rasters.append(labelled_raster(cloud, spec.scheme.members(entry.classes), spec))
     return rasters
 
