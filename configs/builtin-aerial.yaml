@@ -26,6 +26,7 @@ data:
       options: {copies: 2, turn: true, points: 600000}
       weight: 6
     - {<<: *france, options: {copies: 3, turn: true, relief: 0.8, density: [0.15, 25], strays: 0.02}, weight: 0.89}
+    - {<<: *france, options: {copies: 3, turn: true, relief: 1.2, density: [0.15, 2], strays: 0.003}, weight: 0.5}
     # From above, grass is the surface.
     - &matched
       name: Varied
@@ -88,9 +89,13 @@ data:
     - {name: Simulated, options: {scenes: 8, density: [1.2, 5], size: 340, style: industrial}, weight: 1.2}
     - {name: Simulated, options: {scenes: 50, density: [0.5, 15], style: plain, strays: 0.0005}, weight: 0.4}
     - {name: Simulated, options: {scenes: 12, density: [1, 6], size: 300, style: plain, strays: 0.0005}, weight: 0.58}
+    - {name: Simulated, options: {scenes: 70, density: [3, 30], style: park}, weight: 0.7}
+    - {name: Simulated, options: {scenes: 120, density: [8, 30], size: 50, rugged: true, plan_error: 0.16}, weight: 0.25}
+    - {name: Simulated, options: {scenes: 35, density: [3, 20], style: forest}, weight: 0.7}
+    - {name: Simulated, options: {scenes: 70, density: [0.13, 2], style: quarried}, weight: 0.6}
     - {name: Simulated, options: {scenes: 50, density: [0.2, 25], rugged: true, plan_error: 0.1}, weight: 0.5}
-    - {name: Simulated, options: {scenes: 50, density: [5, 30], rugged: true, plan_error: 0.16}, weight: 0.5}
-    - {name: Simulated, options: {scenes: 80, density: [10, 16], size: 80, style: town, photogrammetry: true, strays: 0.0005}, weight: 0.5}
+    - {name: Simulated, options: {scenes: 80, density: [5, 30], rugged: true, plan_error: 0.16}, weight: 0.4}
+    - {name: Simulated, options: {scenes: 110, density: [10, 16], size: 80, style: town, photogrammetry: true, strays: 0.0005}, weight: 0.4}
     - {name: Simulated, options: {scenes: 25, density: [10, 16], size: 80, photogrammetry: true, strays: 0.0005}, weight: 0.48}
   val:
     - {<<: *surveys, name: Folder, options: {}}
@@ -101,12 +106,12 @@ network:
   blocks: [1, 1, 2, 3]
   head_width: 48
 training:
-  steps: 14500
+  steps: 9000
   crop_cells: 3
   scored_points: 5000
   learning_rate: 0.007
   consistency: 0
   crops_per_file: 10
   class_balance: 0.55
-  class_weights: [1, 1, 1.2, 0.4, 0.6, 0.8, 0.8, 0.5, 0.5]
-  augmentation: {thinning: 0.25, tilt: 0.15, field_dropout: 0.3, mixed_sensors: 0.1, low_buildings: 0.2, bare_roofs: 0.2, strip_offsets: 0.1}
+  class_weights: [1, 1, 1.4, 0.4, 0.6, 0.8, 0.8, 0.5, 0.5]
+  augmentation: {thinning: 0.25, tilt: 0.15, field_dropout: 0.3, mixed_sensors: 0.1, low_buildings: 0.2, bare_roofs: 0.2, strip_offsets: 0.1, wrong_context: 0.5}

@@ -4,12 +4,12 @@ import numpy as np
 from scipy import ndimage
 
 from pointmill.cloud import NOISE_CODES, PointCloud
-from pointmill.config.classes import BUILDING, GROUND, NEVER_CLASSIFIED, WATER, WIRE
+from pointmill.config.classes import BRIDGE, BUILDING, GROUND, NEVER_CLASSIFIED, WATER, WIRE
 from pointmill.datasets.simulated.terrain import Rng, bumps, log_uniform, patches
 
 _FINEST_CELL, _WIDEST_HOLE = 0.25, 2.0  # metres
-_DOUBTFUL, _BURIED = 0.55, 0.9  # metres by which smoothing lifts a point off what it was
-_LOW_GROWTH = 0.4  # metres
+_DOUBTFUL, _BURIED = 0.7, 1.1  # metres by which smoothing lifts a point off what it was
+_LOW_GROWTH, _SHRUBS = 0.5, 0.9  # metres; what lies between may pass for ground or not
 _MOST_ON_WALLS = 6  # points in place of one
 
 
@@ -45,11 +45,12 @@ def photogrammetric(cloud: PointCloud, density: float, rng: Rng) -> PointCloud:
     bare = cloud.fields["classification"][top] == GROUND
     if bare.any():
         nearest = ndimage.distance_transform_edt(~bare, return_indices=True)[1]
-        low = np.abs(surface - seen[*nearest]) < _LOW_GROWTH
-        codes[low & ~np.isin(codes, [WATER, BUILDING])] = GROUND
+        rise, loose = np.abs(surface - seen[*nearest]), ~np.isin(codes, [WATER, BUILDING, BRIDGE])
+        codes[loose & (rise < _SHRUBS)] = NEVER_CLASSIFIED
+        codes[loose & ((rise < _LOW_GROWTH) | (bare & (rise < _DOUBTFUL)))] = GROUND
     lumpy = patches(axis, 15, rng.uniform(0.1, 0.8), rng) * np.where(codes == BUILDING, 0.3, 1)
     for length in (1.5, 4):
-        spread = log_uniform(0.005, 0.03 * length, rng) + lumpy * rng.uniform(0, 0.09 * length)
+        spread = log_uniform(0.005, 0.03 * length, rng) + lumpy * rng.uniform(0, 0.11 * length)
         surface += bumps(axis, length, rng) * spread
     surface += bumps(axis, 0.8, rng) * log_uniform(0.02, 0.25, rng) * leafy
 

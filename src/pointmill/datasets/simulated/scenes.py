@@ -132,6 +132,46 @@ class Style:
         )
 
     @classmethod
+    def forest(cls, rng: Rng) -> "Style":
+        """Draw a style of closed forest over thick undergrowth, where little ground is seen."""
+        height = log_uniform(10, 50, rng)
+        return cls(
+            replace(Landform.draw(rng.uniform(0.05, 0.9), rng), terraces=0, sea=False),
+            {},
+            woods=rng.uniform(0.8, 1),
+            wood_trees=log_uniform(200, 500, rng) * min(20 / height, 1),
+            tree_height=height,
+            shrubs=log_uniform(80, 700, rng),
+            scrub=rng.uniform(0.2, 0.9),
+        )
+
+    @classmethod
+    def park(cls, rng: Rng) -> "Style":
+        """Draw a style of huts, shelters and slim towers that stand among trees."""
+        built = {"kiosks": 30, "sheds": 12, "barns": 3, "houses": 4, "halls": 0.2, "cars": 15}
+        return cls(
+            Landform(log_uniform(0.01, 0.25, rng)),
+            {name: count * log_uniform(0.5, 1.5, rng) for name, count in built.items()},
+            fences=rng.uniform(0, 10),
+            woods=rng.uniform(0, 0.4),
+            lone_trees=log_uniform(30, 200, rng),
+            tree_height=log_uniform(4, 18, rng),
+            shrubs=log_uniform(20, 200, rng),
+        )
+
+    @classmethod
+    def quarried(cls, rng: Rng) -> "Style":
+        """Draw a style of benches, cuttings and embankments, with buildings between them."""
+        land = Landform(
+            log_uniform(0.08, 0.6, rng),
+            rock=rng.uniform(0.3, 1) * (rng.random() < 0.5),
+            terraces=log_uniform(1.5, 18, rng) * (rng.random() < 0.8),
+            cliff=log_uniform(3, 25, rng) * (rng.random() < 0.6),
+        )
+        usual = cls.draw(rng)
+        return replace(usual, land=land, roads=int(rng.integers(5)), woods=usual.woods / 2)
+
+    @classmethod
     def rugged(cls, rng: Rng) -> "Style":
         """Draw a style of crags, quarries and coasts, where little grows and few live."""
         land = replace(

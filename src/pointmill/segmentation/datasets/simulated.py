@@ -35,14 +35,8 @@ from pointmill.segmentation.datasets.folder import Folder
 _FIELDS = ("intensity", "return_number", "number_of_returns", "classification")
 _PULSES, _WIDEST_SCENE = 110_000, 450
 _MATCHED_POINTS, _MATCHED_DENSITY = 130_000, (8, 70)  # of simulated photogrammetry
-_STYLES = {
-    "mixed": Style.draw,
-    "town": Style.town,
-    "waterside": Style.waterside,
-    "industrial": Style.industrial,
-    "plain": Style.plain,
-}
 
+_Style = Literal["mixed", "town", "park", "waterside", "industrial", "plain", "forest", "quarried"]
 _Factor = Annotated[float, Field(ge=0.1, le=10)]
 _Density = Annotated[float, Field(ge=0.001, le=1000)]
 
@@ -50,7 +44,7 @@ _Density = Annotated[float, Field(ge=0.001, le=1000)]
 class _Simulation(Settings):
     scenes: int = Field(default=50, ge=1, le=100_000)
     density: tuple[_Density, _Density] = (0.15, 30)  # pulses per square metre
-    style: Literal["mixed", "town", "waterside", "industrial", "plain"] = "mixed"
+    style: _Style = "mixed"
     rugged: bool = False  # in place of the style
     size: float | None = Field(default=None, ge=20, le=1000)  # metres; by default, by the density
     photogrammetry: bool = False
@@ -96,7 +90,8 @@ class Simulated:
 
     def _scene(self, rng: Rng) -> PointCloud:
         density = log_uniform(*self._options.density, rng)
-        style = Style.rugged(rng) if self._options.rugged else _STYLES[self._options.style](rng)
+        name = "rugged" if self._options.rugged else self._options.style
+        style = Style.draw(rng) if name == "mixed" else getattr(Style, name)(rng)
         size = self._options.size or min(np.sqrt(_PULSES / density), _WIDEST_SCENE)
         scene = random_scene(size, rng, style)
         sensor = Sensor.draw(density, rng)

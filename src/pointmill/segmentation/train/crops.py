@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,26 @@ from pointmill.segmentation.train.cache import CachedFile
 # An argument `buildings` marks those of the 256 codes that mean a building.
 
 _LOWEST_ROOF, _CLEARANCE, _ROUGHEST_ROOF = 2.0, 0.3, 0.1  # metres
-_WALL_CELL, _WALL_DEPTH, _WIDEST_OFFSET, _WIDEST_MISTAKE = 1.0, 1.2, 0.3, 16.0  # metres
-# For each of `context_network.ODDS`: the chance of that mistake, and its greatest logit.
-_MISTAKES, _CONVICTIONS = (0.3, 0.12, 0.08, 0.5), (3, 5, 3, 8)
+_WALL_CELL, _WALL_DEPTH, _WIDEST_OFFSET = 1.0, 1.2, 0.3  # metres
 _FILLED_IN = 0.3  # the chance that a lost field has a constant in its place, as in return 1 of 1
+
+
+class _Mistake(NamedTuple):
+    """One way in which a context network errs."""
+
+    chance: float
+    widest: float  # radius, in metres
+    logits: tuple[tuple[float, float], ...]  # the range of each of `context_network.ODDS`
+
+
+_NO = (-8, -2)
+_MISTAKES = (
+    _Mistake(0.2, 16, ((-0.5, 4), _NO, _NO, (-5, 0))),  # a roof or a crown is taken for terrain
+    _Mistake(0.08, 24, ((0, 6), (-0.5, 5), _NO, _NO)),  # a field, for water
+    _Mistake(0.07, 16, ((-5, 0), _NO, (-0.5, 3), (-5, 0))),
+    _Mistake(0.3, 16, ((-7, 1), _NO, _NO, (-0.5, 7))),  # a yard or a tree, for a building
+    _Mistake(0.35, 45, ((-4, 0), _NO, _NO, (-6, 2))),  # a crag or a hut, for a crown
+)
 
 
 def thin(patch: Patch, points: int, rng: np.random.Generator) -> Patch:
@@ -82,20 +99,22 @@ def mislead(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> P
     """Give one round area the odds and the terrain that a mistaken context network would.
 
     That network is seldom wrong on the tiles that it learnt from, and would be trusted blindly.
+    Where it finds terrain that is not there, its terrain rises to the narrowest opening. Where it
+    misses terrain, as on a crag, its own passes underneath, as the wider surfaces do.
     """
     if not len(patch.odds) or rng.random() >= settings.wrong_context:
         return patch
+    mistake = _MISTAKES[rng.choice(len(_MISTAKES), p=[m.chance for m in _MISTAKES])]
     x, y = (patch.xyz[:, :2] - patch.xyz[rng.integers(len(patch.xyz)), :2]).T
-    radius = _WIDEST_MISTAKE * rng.uniform(0.15, 1)
-    inside = np.clip((radius - np.hypot(x, y)) / 2.5, 0, 1)
-    wrong = rng.normal(-4, 1.5, len(patch.odds))
-    mistake = rng.choice(len(wrong), p=_MISTAKES)
-    wrong[mistake] = rng.uniform(-0.5, _CONVICTIONS[mistake])
-    heights = patch.heights.copy()
-    if wrong[0] > -0.5:  # taken for terrain, which then rises to the narrowest opening
-        heights[-1] += inside * (heights[0] - heights[-1])
-    odds = patch.odds + inside * (wrong.astype(np.float32)[:, None] - patch.odds)
-    return replace(patch, heights=heights, odds=odds)
+    inside = np.clip((mistake.widest * rng.uniform(0.15, 1) - np.hypot(x, y)) / 2.5, 0, 1)
+    wrong = rng.uniform(*np.transpose(mistake.logits)).astype(np.float32)
+    heights, terrain = patch.heights.copy(), patch.heights[-1]
+    if wrong[0] > -0.5:
+        heights[-1] += inside * np.minimum(heights[0] - terrain, 0)
+    else:
+        under = heights[rng.integers(len(heights) - 1)]
+        heights[-1] += inside * np.maximum(under - terrain, 0) * rng.uniform(0.5, 1)
+    return replace(patch, heights=heights, odds=patch.odds + inside * (wrong[:, None] - patch.odds))
 
 
 def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
