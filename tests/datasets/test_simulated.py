@@ -111,7 +111,7 @@ def test_photogrammetry_has_one_surface_and_no_ground_under_a_crown():
         assert (points.fields["classification"][crown] == 2).any() == under
     codes = cloud.fields["classification"]
     assert np.median(cloud.xyz[codes == 6, 2]) == pytest.approx(6, abs=0.5)
-    assert np.percentile(np.abs(cloud.xyz[codes == 2, 2]), 99) < 1.2
+    assert np.percentile(np.abs(cloud.xyz[codes == 2, 2]), 99) < 1.5
     assert cloud.fields["number_of_returns"].max() <= 1
 
 

@@ -115,8 +115,10 @@ def test_a_strip_moves_as_one_and_takes_its_heights_along(patch):
 
 def test_a_misled_context_is_wrong_in_one_place(patch):
     patch = replace(patch, odds=np.full((4, 600), 9, np.float32))
+    patch.xyz[-1, 0] += 100
     for rng in rngs():
         misled = mislead(patch, only(wrong_context=1), rng)
         changed = (misled.odds != 9).any(axis=0)
-        assert 0 < np.ptp(patch.xyz[changed, 0]) < 32
+        assert changed.any()
+        assert not changed[-1]  # a point far away
         np.testing.assert_array_equal(misled.codes, patch.codes)
