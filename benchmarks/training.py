@@ -1,9 +1,11 @@
-"""The training system: short runs, RandLA-Net, two processes, SemanticKITTI, and memory."""
+"""The training system: short runs, RandLA-Net, two processes, SemanticKITTI, memory and load."""
 
 import argparse
 import json
 import shutil
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from benchmarks.measure import (
     print_row,
     run_parts,
 )
+from pointmill.training.checkpoint import Checkpoint
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 KITTI = SHARED / "data/semantickitti"
@@ -105,9 +108,24 @@ def memory(out: Path) -> None:
         shutil.rmtree(data.parent)
 
 
+def busy(out: Path) -> None:
+    """Steps in one minute, beside processes that each keep a core busy."""
+    print_header("Busy processes", "Steps")
+    for count in (0, 1, 4):
+        others = [
+            subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)
+        ]
+        try:
+            train("aerial.yaml", AERIAL, run := out / f"busy-{count}", "--time", "1m")
+        finally:
+            for other in others:
+                other.kill()
+        print_row(count, Checkpoint.load(run / "checkpoints/last.pt").training["progress"]["step"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    run_parts(parser, [aerial, semantickitti, memory], "runs/training")
+    run_parts(parser, [aerial, semantickitti, memory, busy], "runs/training")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from pointmill.loaders.sampling import endless_batches
 from pointmill.progress import log, meter
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.distributed import DistributedContext
+from pointmill.training.fair_share import fair_share
 from pointmill.training.optimizer import Optimizer
 from pointmill.training.task import TrainingModule, Validation
 from pointmill.training.tensorboard import TensorBoardLogger
@@ -156,6 +157,7 @@ class Trainer:
             ) as logger,
             meter("Training", 1.0, start=progress.share) as bar,
             stop_requests() as stop,
+            fair_share(adapt=budget.steps is None) as share_cores,
             torch.random.fork_rng([dist.device] if dist.device.type == "cuda" else []),
         ):
             batches = self._batches(phases)
@@ -170,6 +172,7 @@ class Trainer:
                 )
                 progress.step, progress.seconds = progress.step + 1, budget.spent
                 progress.loss += (loss - progress.loss) / min(progress.step, 50)
+                share_cores()
 
                 stopping = progress.share < 1 and (bool(asked) or progress.step == settings.stop_at)
                 bar.reach(
