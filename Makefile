@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-install lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing context-network model
+.PHONY: demo browser test test-install test-gpu lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing context-network model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -19,6 +19,12 @@ test: $(READY) browser
 # Builds a wheel and installs it, and the repository's HEAD, into fresh environments.
 test-install: $(READY)
 	$(BIN)/pytest -m install
+
+# Needs an NVIDIA GPU. It puts onnxruntime's CUDA build into .venv.
+test-gpu: $(READY)
+	nvidia-smi --list-gpus
+	$(BIN)/pip show --quiet onnxruntime-gpu || $(BIN)/pip install --force-reinstall --no-deps onnxruntime-gpu
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -75,9 +81,9 @@ context-network: $(READY)
 	@echo "The network is $(RUNS)/context/context.onnx. To use it, copy it into $(MODELS)."
 
 model: $(READY)
-	mkdir -p $(RUNS)/0.1.0 && git archive 375fc3a:$(MODELS)/aerial | tar -x -C $(RUNS)/0.1.0
+	mkdir -p $(RUNS)/start && git archive a8e12b0:$(MODELS)/aerial | tar -x -C $(RUNS)/start
 	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
-		--init $(RUNS)/0.1.0 --processes 2 --resume --out $(RUNS)/builtin-first
+		--init $(RUNS)/start --processes 2 --resume --out $(RUNS)/builtin-first
 	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial-finish.yaml \
 		--init $(RUNS)/builtin-first/checkpoints/last.pt --processes 2 --resume --out $(RUNS)/builtin-aerial
 	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(MODELS)/aerial

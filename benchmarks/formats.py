@@ -49,6 +49,8 @@ def write_every_format(folder: Path, points: int) -> dict[str, Path]:
     for title, (name, head) in texts.items():
         content = f"{head.format(points, axes)}\n".encode() + (folder / "rows").read_bytes()
         paths.setdefault(title, folder / name).write_bytes(content)
+    table = b"x y z intensity\n" + (folder / "rows").read_bytes()
+    paths.setdefault("CSV", folder / "a.csv").write_bytes(table.replace(b" ", b","))
     return paths
 
 

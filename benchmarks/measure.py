@@ -22,6 +22,8 @@ AERIAL = SHARED / "data/aerial"
 CLASSES = ["--class", "ground=2", "--class", "vegetation=5,3,4", "--class", "building=6"]
 POINTMILL = Path(sys.executable).with_name("pointmill")
 
+_LISTING_SECONDS = 0.5  # between searches for child processes, which take time from the command
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -36,11 +38,13 @@ def measure(*command: object, **environment: object) -> Measured:
     with tempfile.TemporaryFile("w+") as stdout:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen([str(word) for word in command], stdout=stdout, env=env)
+        family, listed = [process], started
         while process.poll() is None:
             with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(min(0.1, 0.005 + (time.perf_counter() - started) / 100))
+                if time.perf_counter() > listed + _LISTING_SECONDS:
+                    family, listed = [process, *process.children(True)], time.perf_counter()
+                peak = max(peak, sum(m.memory_info().rss for m in family if m.is_running()))
+            time.sleep(min(0.05, 0.005 + (time.perf_counter() - started) / 100))
         seconds = time.perf_counter() - started
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)

@@ -56,6 +56,7 @@ def timings(runs: dict[str, Path], sample: Path, job: Callable[[Path], float]) -
 
     def once(run: Path) -> list[float]:
         engines = json.loads(measure(POINTMILL, "bench", run, sample, "--json").stdout)["engines"]
+        engines = [engine for engine in engines if engine["engine"] != "fused"]  # it has no int8
         return [*(1e3 * e["seconds"] if e["agrees"] else np.nan for e in engines), job(run)]
 
     return np.median([[once(run) for run in runs.values()] for _ in range(_ROUNDS)], axis=0)

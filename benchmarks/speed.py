@@ -1,14 +1,21 @@
 """Time and memory from file to file, beside laspy's read and write and beside Open3D-ML."""
 
 import argparse
+import compileall
+import io
 import re
 import statistics
+import subprocess
+import sys
+import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import laspy
 import numpy as np
 
+import pointmill
 from benchmarks.measure import (
     AERIAL,
     PEERS,
@@ -23,6 +30,9 @@ from benchmarks.measure import (
 from benchmarks.stages import print_stages
 
 VILLAGE, FOREST = AERIAL / "test/0563_6449_village.laz", AERIAL / "test/0737_6385_forest.laz"
+_TILES = {"Village": VILLAGE, "Forest": FOREST}
+
+Programs = dict[str, list[object]]  # the commands to compare, by name
 
 
 def make_mosaic(path: Path, tile: Path, points: float, round_trip: bool) -> float | None:
@@ -41,10 +51,23 @@ def shuffle(source: Path, target: Path) -> None:
             writer.write_points(las.points[points])
 
 
-def predict(model: Path, path: Path) -> Measured:
-    measured = measure(POINTMILL, "predict", model, path, "--out", out := path.with_stem("out"))
+def predict(
+    model: Path, path: Path, program: Sequence[object] = (POINTMILL,), **environment: object
+) -> Measured:
+    out = path.with_stem("out")
+    measured = measure(*program, "predict", model, path, "--out", out, **environment)
     out.unlink()
     return measured
+
+
+def released(commit: str, folder: Path) -> list[object]:
+    """The command that runs an earlier commit, on today's libraries."""
+    archive = subprocess.check_output(["git", "archive", f"{commit}:src"])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as members:
+        members.extractall(source := folder / commit, filter="data")
+    compileall.compile_dir(source, quiet=1)
+    script = f"import sys; sys.path.insert(0, {str(source)!r}); import pointmill.cli as c; c.main()"
+    return [sys.executable, "-c", script]
 
 
 def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]) -> None:
@@ -58,6 +81,28 @@ def report(name: str, path: Path, runs: list[Measured], round_trips: list[float]
     print_row(
         name, f"{points / 1e6:.1f} M", f"{seconds:.1f} s", *beside, rate, f"{peak / 1e6:.0f} MB"
     )
+
+
+def time_mosaics(model: Path, programs: Programs, folder: Path, repeats: int) -> None:
+    for title, tile in _TILES.items():
+        floors, runs, path = [], {name: [] for name in programs}, folder / "mosaic.laz"
+        for _ in range(repeats):
+            floors.append(make_mosaic(path, tile, 1e7, round_trip=True))
+            for name, program in programs.items():
+                runs[name].append(predict(model, path, program))
+        for name in programs:
+            report(f"{title} mosaic, {name}", path, runs[name], floors)
+
+
+def time_large_mosaics(model: Path, folder: Path, shuffled: bool) -> None:
+    """Each starts with no timings of engines, so that `auto` must try them."""
+    path = folder / "large.laz"
+    for title, tile in reversed(_TILES.items()):
+        make_mosaic(path, tile, 1e8, round_trip=False)
+        report(f"{title} mosaic", path, [predict(model, path, POINTMILL_CACHE=folder / title)], [])
+    if shuffled:
+        shuffle(path, path := folder / "shuffled.laz")
+        report("The same, shuffled", path, [predict(model, path)], [])
 
 
 def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
@@ -77,43 +122,59 @@ def compare_with_peer(python: Path, model: Path, folder: Path) -> None:
     print(f"\nOpen3D-ML without its start-up: {rate} points/s")
 
 
-def time_start_up(folder: Path) -> None:
-    helps = statistics.median(measure(POINTMILL, "--help").seconds for _ in range(5))
-    empty_caches = {"NUMBA_CACHE_DIR": folder / "numba", "POINTMILL_CACHE": folder / "cache"}
-    demo = measure(POINTMILL, "demo", "--out", folder / "demo", **empty_caches)
-    print(f"\n--help: {helps:.2f} s; first demo, compiling every kernel: {demo.seconds:.0f} s")
+def time_start_up(model: Path, programs: Programs, folder: Path, repeats: int) -> None:
+    """On the 30,000 points in the middle of the village. Each repeat starts with empty caches."""
+    las = laspy.read(VILLAGE)
+    distance = np.maximum(*(np.abs(axis - np.median(axis)) for axis in las.xyz.T[:2]))
+    las.points = las.points[np.sort(np.argsort(distance)[:30_000])]
+    las.classification[:] = 1
+    las.write(path := folder / "small.laz")
+    runs = {"First run": [], "First with `--height`": ["--height"], "Later runs": []}
+    seconds = {(title, name): [] for title in runs for name in programs}
+    for repeat in range(repeats):
+        for title in [*runs, *["Later runs"] * 4]:
+            for name, program in programs.items():
+                own = folder / f"{name}-{repeat}"
+                caches = {"NUMBA_CACHE_DIR": own / "numba", "POINTMILL_CACHE": own / "cache"}
+                arguments = [model, path, "--out", out := folder / "out.laz", *runs[title]]
+                seconds[title, name].append(
+                    measure(*program, "predict", *arguments, **caches).seconds
+                )
+                out.unlink()
+    print_header("30,000 points", *programs)
+    for title in runs:
+        print_row(title, *(f"{statistics.median(seconds[title, n]):.2f} s" for n in programs))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, default=Path("aerial"))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--large", action="store_true", help="add 100 M points; needs 12 GB of RAM")
+    parser.add_argument(
+        "--beside", metavar="COMMIT", help="also time this commit; 0.1.0 is 375fc3a"
+    )
+    parser.add_argument("--large", action="store_true", help="add 100 M points")
+    parser.add_argument("--shuffled", action="store_true", help="and shuffle them, in 12 GB of RAM")
     parser.add_argument("--peer", type=Path, metavar="PYTHON", help="an interpreter with Open3D-ML")
     args = parser.parse_args()
 
     print_machine()
+    compileall.compile_dir(Path(pointmill.__file__).parent, quiet=1)  # as pip does
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        mosaics = {"Village": folder / "village.laz", "Forest": folder / "forest.laz"}
-        measure(POINTMILL, "predict", args.model, FOREST, "--out", folder / "compiled.laz")
+        folder, programs = Path(name), {"now": [POINTMILL]}
+        if args.beside:
+            programs[args.beside] = released(args.beside, folder)
+        make_mosaic(warm_up := folder / "warm-up.laz", FOREST, 4e6, round_trip=False)
+        for program in programs.values():
+            predict(args.model, warm_up, program)
         print_header("File", "Points", "Time", "Round trip", "Ratio", "Points/s", "Peak memory")
-        for (title, path), tile in zip(mosaics.items(), (VILLAGE, FOREST), strict=True):
-            floors, runs = [], []
-            for _ in range(args.repeats):
-                floors.append(make_mosaic(path, tile, 1e7, round_trip=True))
-                runs.append(predict(args.model, path))
-            report(f"{title} mosaic", path, runs, floors)
-        if args.large:
-            large, shuffled = folder / "large.laz", folder / "shuffled.laz"
-            make_mosaic(large, VILLAGE, 1e8, round_trip=False)
-            report("Village mosaic", large, [predict(args.model, large)], [])
-            shuffle(large, shuffled)
-            report("The same, shuffled", shuffled, [predict(args.model, shuffled)], [])
+        time_mosaics(args.model, programs, folder, args.repeats)
+        if args.large or args.shuffled:
+            time_large_mosaics(args.model, folder, args.shuffled)
         if args.peer:
             compare_with_peer(args.peer, args.model, folder)
-        print_stages(args.model, FOREST, {"Village": VILLAGE, "Forest": FOREST})
-        time_start_up(folder)
+        print_stages(args.model, FOREST, _TILES)
+        time_start_up(args.model, programs, folder, args.repeats)
 
 
 if __name__ == "__main__":

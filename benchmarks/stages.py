@@ -63,10 +63,15 @@ def _profile(classifier: Classifier, path: Path) -> dict[str, float]:
 
 
 def print_stages(model: Path, warm_up: Path, files: dict[str, Path]) -> None:
-    classifier = Classifier(Artifact.open(model), Options("onnxruntime", "cpu", threads=1))
-    classifier.pool = _Inline()
-    _profile(classifier, warm_up)
-    columns = [_profile(classifier, path) for path in files.values()]
+    columns = {}
+    for engine in ("fused", "onnxruntime"):
+        classifier = Classifier(Artifact.open(model), Options(engine, "cpu", threads=1))
+        classifier.pool = _Inline()
+        _profile(classifier, warm_up)
+        columns[engine] = [_profile(classifier, path) for path in files.values()]
     print_header("Stage, in ns per point", *files)
-    for name in columns[0]:
-        print_row(name, *(f"{column[name]:.0f}" for column in columns))
+    for name in columns["fused"][0]:
+        print_row(name, *(f"{column[name]:.0f}" for column in columns["fused"]))
+    print_row(
+        "The network on onnxruntime", *(f"{c['Network']:.0f}" for c in columns["onnxruntime"])
+    )

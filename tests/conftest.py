@@ -15,14 +15,11 @@ from pointmill.datasets.simulated.scanner import scan
 from pointmill.datasets.simulated.scenes import random_scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot
-from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
-from pointmill.formats.boxes.plain import as_table
-from pointmill.outputs import Output
-from pointmill.predict.saving import write_table
 from pointmill.training.run_folder import Run
 from tests import models
 from tests.clouds import CLASSES, moved
+from tests.drives import write_drives
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_GCE_CHECK="true")
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests share the cores, and a spinning thread holds one
@@ -165,15 +162,7 @@ def small_survey(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def drives(made_once):
-    """A user's own folder of simulated scans, each with a table of boxes beside it."""
     return made_once("drives", write_drives)
-
-
-def write_drives(root):
-    for seed, split in enumerate(["train"] * 16 + ["val"] * 4):
-        cloud, boxes = simulate_drive(seed)
-        write(root / split / f"{seed:02}.pcd", cloud)
-        write_table(Output.unrecorded(root / split / f"{seed:02}.csv"), as_table(boxes))
 
 
 @pytest.fixture(scope="session")
@@ -199,6 +188,7 @@ def cli(monkeypatch, capsys, caplog):
         caplog.clear()
         monkeypatch.setattr(sys, "argv", ["pointmill", *map(str, arguments)])
         monkeypatch.setattr("pointmill.cli._treat_termination_as_interrupt", lambda: None)
+        monkeypatch.setattr("pointmill.cli.memory.return_freed_arrays", lambda: None)
         with pytest.raises(SystemExit) as ending:
             main()
         printed = capsys.readouterr()

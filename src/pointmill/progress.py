@@ -77,6 +77,34 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
+class _WorkClock:
+    """A clock that stands still during work that is done only once, such as compiling."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders, self._stopped_at, self._lost = 0, 0.0, 0.0
+
+    def now(self) -> float:
+        with self._lock:
+            return (self._stopped_at if self._holders else time.monotonic()) - self._lost
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        with self._lock:
+            self._stopped_at = self._stopped_at if self._holders else time.monotonic()
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                self._lost += 0 if self._holders else time.monotonic() - self._stopped_at
+
+
+_clock = _WorkClock()
+work_time, setting_up = _clock.now, _clock.stopped
+
+
 class Meter:
     """A progress counter: a bar on a terminal, and an occasional line in a log."""
 
@@ -84,7 +112,7 @@ class Meter:
         self._bar, self._title, self._unit = bar, title, unit
         self._task = bar.add_task(title, total=1.0, status="")
         self._total, self._start, self._done = total, start, start
-        self._started = self._last_line = time.monotonic()
+        self._started = self._last_line = work_time()
         self._lock = threading.Lock()
 
     def advance(self, amount: float) -> None:
@@ -104,7 +132,7 @@ class Meter:
             self._show(note)
 
     def _show(self, note: str) -> None:
-        now = time.monotonic()
+        now = work_time()
         if self._done <= self._start or self._total <= 0 or now <= self._started:
             return
         fraction = min(self._done / self._total, 1.0)

@@ -52,7 +52,7 @@ class Registry:
         return sorted({*self._built_in, *self._registered, *self._installed()})
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names()
+        return name in self._built_in or name in self.names()
 
     @contextmanager
     def temporarily(self, name: str, factory: Factory) -> Iterator[None]:

@@ -3,13 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pointmill.geometry.neighbours import nearest_voxels
-from pointmill.geometry.voxels import average, children, coarsen, local_shape, voxelize
+from pointmill.geometry.voxels import coarsen, local_shape, voxelize
 
 
 @st.composite
 def clouds(draw):
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
-    spread = [draw(st.sampled_from([0.01, 1, 4])) for _ in "xyz"]
+    spread = [draw(st.sampled_from([0.01, 1, 4])) for _ in "xy"]
+    spread.append(draw(st.sampled_from([0.01, 1, 4, 30])))  # taller than a column's word of bits
     return (rng.normal(size=(draw(st.integers(1, 500)), 3)) * spread).astype(np.float32)
 
 
@@ -21,16 +22,15 @@ def test_voxels_match_sorting_the_cells(xyz, size):
     np.testing.assert_array_equal(voxels.owner, owner)
     means = [xyz[owner == voxel].mean(axis=0) for voxel in range(len(cells))]
     np.testing.assert_allclose(voxels.centroids, means, atol=1e-4)
-    np.testing.assert_allclose(average(xyz, voxels), means, atol=1e-4)
 
 
 @given(clouds())
 def test_coarsening_equals_voxelizing_at_twice_the_size(xyz):
     fine = voxelize(xyz, 0.5)
-    coarse, direct = coarsen(fine), voxelize(xyz, 1.0)
+    (coarse, children), direct = coarsen(fine), voxelize(xyz, 1.0)
     np.testing.assert_array_equal(coarse.cells, direct.cells)
     np.testing.assert_allclose(coarse.moments, direct.moments, atol=1e-9)
-    for voxel, row in enumerate(children(coarse)):
+    for voxel, row in enumerate(children):
         assert set(row) == set(np.flatnonzero(coarse.owner == voxel))
 
 

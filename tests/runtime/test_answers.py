@@ -197,10 +197,10 @@ def test_a_relax_library(relax_library):
 
 @pytest.mark.parametrize("engine", sorted({row.name for row in ENGINES}))
 def test_each_engine_named_in_turn_answers_or_refuses(model, town, town_labels, engine):
-    if engine in ("onnxruntime", "openvino"):
+    if engine in ("onnxruntime", "fused", "openvino"):
         named = Predictor(model, device="cpu", engine=engine)
         assert named.engine == engine
         assert (next(named(town)).labels == town_labels).mean() > 0.9995
     else:
-        with pytest.raises(PointmillError, match=f"{engine} .*Use onnxruntime or openvino"):
+        with pytest.raises(PointmillError, match=f"{engine} .*Use onnxruntime or fused or"):
             Predictor(model, device="cpu", engine=engine)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from pointmill import Predictor
+from pointmill.formats import open_cloud
 from pointmill.runtime import Model
+from pointmill.runtime.engines.fused.dela import FusedDeLA
 from pointmill.runtime.engines.onnxruntime import OnnxRuntime
 from pointmill.runtime.engines.openvino import OpenVINO
 from pointmill.runtime.engines.table import EngineInfo
@@ -88,12 +90,26 @@ def test_a_short_job_times_nothing(model, town_file, hamper, cli, tmp_path):
     assert "too short" in report["reason"]
 
 
-def test_a_long_job_is_worth_a_trial(model, hamper):
-    hamper(OpenVINO, error=1)
+def test_a_long_job_tries_real_tiles_of_several_sizes(model, town_file, hamper, monkeypatch):
+    unlikely = hamper(OpenVINO)
+    hamper(OnnxRuntime, 0.1)
+    run, rows = FusedDeLA.run, set()
+    monkeypatch.setattr(FusedDeLA, "run", lambda self, a: rows.add(len(a[0])) or run(self, a))
     predictor = Predictor(model, device="cpu")
-    predictor._classifier.expect(10**9)
-    assert predictor.engine == "onnxruntime"
-    assert "openvino on cpu does not give the trained network's output" in predictor.model.reason
+    predictor._classifier.expect([open_cloud(town_file)] * 10_000)
+    assert predictor.engine == "fused"
+    assert len(rows) == 4  # with the probe
+    assert not unlikely
+
+
+def test_an_engine_that_fails_the_probe_gives_the_next_its_turn(model, town_file, hamper):
+    hamper(FusedDeLA, error=1)
+    hamper(OnnxRuntime, 0.1)
+    for engine in ("onnxruntime", "openvino"):
+        predictor = Predictor(model, device="cpu")
+        predictor._classifier.expect([open_cloud(town_file)] * 10_000)
+        assert predictor.engine == engine
+        assert "fused on cpu does not give the trained network's output" in predictor.model.reason
 
 
 def test_bench_shows_every_engine_and_auto_follows_it(adder, hamper, cli, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from pointmill.runtime.trials import time_sessions
+from pointmill.runtime.trials import Trial, best_of, reason_for, time_sessions
 
 
 class Clock:
@@ -48,10 +48,20 @@ def clock(monkeypatch):
 
 def test_a_session_is_not_slowed_by_the_idle_threads_of_the_last(clock):
     sessions = [Spinner(clock, 0.08), Spinner(clock, 0)]
-    assert time_sessions(sessions, {}) == pytest.approx([0.01, 0.01])
+    assert time_sessions(sessions, [{}]) == pytest.approx([0.01, 0.01])
 
 
 def test_a_program_that_never_rests_is_timed_all_the_same(clock):
     clock.spinning["another thread"] = math.inf
-    assert time_sessions([Spinner(clock, 0)], {}) == pytest.approx([0.02])
+    assert time_sessions([Spinner(clock, 0)], [{}]) == pytest.approx([0.02])
     assert clock.now < 0.3
+
+
+@pytest.mark.parametrize(("memory", "winner"), [(4e8, "rival"), (5e8, "rival"), (8e8, "default")])
+def test_an_engine_must_repay_its_memory_with_speed(memory, winner):
+    trials = [
+        Trial("default", "1", seconds=0.03, size=1, memory=4e8),
+        Trial("rival", "1", seconds=0.02, size=1, memory=memory),
+    ]
+    assert (best := best_of(trials)).engine == winner
+    assert ("but 400 MB more memory" in reason_for(best, trials)) == (winner == "default")

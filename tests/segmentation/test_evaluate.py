@@ -74,18 +74,18 @@ def test_classified_files_with_other_points_are_refused(town, town_file, tmp_pat
         pointmill.evaluate(tmp_path, town_file)
 
 
-def test_ten_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path):
+def test_four_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path):
     script = (
-        "import pointmill, sys; pointmill.evaluate(*sys.argv[1:], threads=2, engine='onnxruntime');"
+        "import pointmill, sys; pointmill.evaluate(*sys.argv[1:], threads=2, engine='fused');"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     if not Path("/proc/self/status").exists():
         pytest.skip("reads the peak from /proc")
     small, large = (
         int(python("-c", script, model, mosaic(tmp_path / "a.las", copies), check=True).stdout)
-        for copies in (5, 50)
+        for copies in (20, 80)  # both are past the size at which scratch data goes to disk
     )
-    assert large < 1.3 * small
+    assert large < 1.2 * small, (small, large)
 
 
 @pytest.mark.parametrize("receipts", [True, False])

@@ -12,7 +12,7 @@ from pointmill.config.training import Training
 from pointmill.loaders.context import Ranks
 from pointmill.loaders.sampling import SeededSampler
 from pointmill.training.checkpoint import Checkpoint
-from pointmill.training.distributed import DistributedContext, torch_device
+from pointmill.training.distributed import DistributedContext, distributed_context, torch_device
 from pointmill.training.task import Validation
 from pointmill.training.trainer import Budget, OutputPaths, Phase, Progress, Trainer
 
@@ -129,3 +129,9 @@ def test_gpus_keep_their_numbers_and_a_missing_one_is_an_error(monkeypatch):
     assert torch_device("cuda", Ranks(6, 8, 2, 4)) == torch.device("cuda:2")
     with pytest.raises(PointmillError, match="cuda:99 is not there"):
         torch_device("gpu:99")
+
+
+def test_one_process_makes_its_gpu_the_current_one(monkeypatch):
+    monkeypatch.setattr("torch.cuda.set_device", (chosen := []).append)
+    with distributed_context(Ranks(), torch.device("cuda:1")):
+        assert chosen == [torch.device("cuda:1")]

@@ -14,7 +14,7 @@ from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.table import AUTO
 from pointmill.runtime.limits import MIB, read_npz
 from pointmill.runtime.probes import enlarged_probe, random_inputs
-from pointmill.runtime.tensors import Arrays
+from pointmill.runtime.tensors import Arrays, size_of
 
 _UNPACKED_BYTES = 2048 * MIB
 
@@ -35,16 +35,16 @@ def bench(model: Path, given: Path | None, **settings: Any) -> dict[str, Any]:
         predictor, runner = None, config.open_runner(**settings)
 
     if given is None:
-        sample = enlarged_probe(bundle) if bundle else random_inputs(runner.inputs)
+        samples = [enlarged_probe(bundle) if bundle else random_inputs(runner.inputs)]
     elif predictor and not is_arrays:
-        sample = predictor._sample(given)
+        samples = predictor._trial_inputs(given)
     else:
-        sample = runner.session.checked(_read_arrays(given))
-    trials = runner.compare(sample)
+        samples = [runner.session.checked(_read_arrays(given))]
+    trials = runner.compare(samples)
     return {
         "model": str(model),
         "input": str(given or ("the bundle's probe, repeated" if bundle else "random numbers")),
-        "shapes": {name: list(array.shape) for name, array in sample.items()},
+        "shapes": {name: list(array.shape) for name, array in max(samples, key=size_of).items()},
         "threads": runner.session.threads,
         "engine": runner.engine,
         "reason": runner.reason,

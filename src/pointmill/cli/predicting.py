@@ -1,13 +1,15 @@
 """The commands that run a model."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import pointmill
-from pointmill.cli import options
+from pointmill.cli import memory, options
 from pointmill.cli.options import print_json
+from pointmill.threads import thread_count
 
 
 def predict(
@@ -68,7 +70,9 @@ def predict(
 ) -> None:
     """Classify clouds, find boxes in scans, or run a PaddleX model."""
     from pointmill.progress import printable
+    from pointmill.segmentation.warm_up import compiling_ahead
 
+    memory.return_freed_arrays()
     settings: dict[str, Any] = {
         "tile_size": tile_size,
         "keep": keep,
@@ -93,9 +97,10 @@ def predict(
         trust=trust,
         **{name: value for name, value in settings.items() if value is not None},
     )
-    report = predictor.predict_files(
-        inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
-    )
+    with compiling_ahead() if thread_count(threads) > 1 else nullcontext():
+        report = predictor.predict_files(
+            inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
+        )
     if as_json:
         print_json(report.to_dict())
     elif summary := report.summary(printable(out)):
@@ -135,6 +140,7 @@ def evaluate(
     from pointmill.cli.tables import print_evaluation
     from pointmill.config.classes import parse_classes
 
+    memory.return_freed_arrays()
     evaluation = pointmill.evaluate(
         model,
         data,

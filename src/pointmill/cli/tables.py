@@ -30,6 +30,7 @@ def print_bench(bench: Mapping[str, Any]) -> None:
             trial["device"] or "-",
             figure(trial["start_up"], ".2f"),
             figure(trial["seconds"], ",.3f", 1000),
+            figure(trial["memory"] or None, ",.0f", 1e-6),
             figure(trial["difference"], ".1g"),
             "yes" if trial["agrees"] else "no" if trial["seconds"] else "-",
         ]
@@ -39,9 +40,8 @@ def print_bench(bench: Mapping[str, Any]) -> None:
     shown = ", ".join(shapes[:2]) + (", ..." if len(shapes) > 2 else "")
     given = printable(f"{bench['input']} ({shown})")
     print(f"Input: {given}, on {counted(bench['threads'], 'thread')} a call.\n")
-    _print_table(
-        ["Engine", "Version", "Device", "Start, s", "Call, ms", "Difference", "Agrees"], rows
-    )
+    costs = ["Start, s", "Call, ms", "Memory, MB"]
+    _print_table(["Engine", "Version", "Device", *costs, "Difference", "Agrees"], rows)
     for trial in bench["engines"]:
         if trial["fault"]:
             print(f"Left out: {printable(trial['fault'])}")

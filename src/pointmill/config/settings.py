@@ -38,7 +38,7 @@ _UNKNOWN = "unknown_key"
 class Settings(BaseModel):
     """A frozen pydantic model that refuses unknown keys, infinities and NaN."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -13,7 +13,7 @@ from pointmill.detection.datasets.frames import Frame
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
 from pointmill.formats.boxes.plain import as_records
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import allocating_kernel
 from pointmill.geometry.overlap import paired_iou
 from pointmill.outputs import Output
 
@@ -225,7 +225,7 @@ def _outline_overlaps(true: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarr
     return common / (own + other - common), common / own
 
 
-@kernel
+@allocating_kernel
 def _match(
     true: np.ndarray,
     predicted: np.ndarray,

@@ -114,7 +114,9 @@ class DetectionPredictor(SamplePredictor):
         deciding = unannounced and self.model.undecided
         if deciding and len(inside := scan[self.spec.within_range(scan)]):
             sample = self._inference.inputs(inside, self.spec.grid_over(inside))
-            self.model.expect(unannounced * size_of(sample), sample)
+            self.model.expect(
+                unannounced * size_of(sample), sample, lambda: self._varied_inputs(inside)
+            )
         return self._inference(scan, least)
 
     def _run(
@@ -161,11 +163,17 @@ class DetectionPredictor(SamplePredictor):
         is_boxed = Path(given).is_dir() and has_boxes(Path(given))
         return (is_boxed and list(boxed_clouds(Path(given)))) or find_clouds([given])
 
-    def _sample(self, path: Path) -> Arrays:
+    def _trial_inputs(self, path: Path) -> list[Arrays]:
         scan = scan_of(read_scan(path, self._hints))
         if not len(scan := scan[self.spec.within_range(scan)]):
             raise InputError(f"{path}: it has no point in the model's range. Give another scan.")
-        return self._inference.inputs(scan, self.spec.grid_over(scan))
+        return self._varied_inputs(scan)
+
+    def _varied_inputs(self, scan: np.ndarray) -> list[Arrays]:
+        """The inputs for a scan and for its nearer parts, whose canvases have other shapes."""
+        distance = np.hypot(scan[:, 0], scan[:, 1])
+        parts = (scan[distance <= limit] for limit in np.quantile(distance, [1, 0.995, 0.98]))
+        return [self._inference.inputs(part, self.spec.grid_over(part)) for part in parts]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from pointmill.boxes import rotate_z, wrap_angle
 from pointmill.detection.box_coder import grown
 from pointmill.detection.spec import DetectionSpec
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import allocating_kernel
 
 CORRECTIONS = "corrections"  # the output: seven for each box, then the logit of its quality
 CLOSEUP_FEATURES, SETTING_FEATURES = 7, 8  # the latter beside one for each class
@@ -58,7 +58,7 @@ def _mirrors(values: np.ndarray) -> np.ndarray:
     return mirrors
 
 
-@kernel
+@allocating_kernel
 def _gather(
     scan: np.ndarray,
     values: np.ndarray,

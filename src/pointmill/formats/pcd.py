@@ -23,6 +23,7 @@ from pointmill.formats.protocol import (
     chunk_points,
     peek,
 )
+from pointmill.formats.replay import parsed_once
 from pointmill.formats.rows import Block, Dialect, Lines, as_declared
 from pointmill.formats.schema import (
     Schema,
@@ -204,6 +205,10 @@ class PcdFile(Reader):
         return self._schema.crs()
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        is_text = self._header.encoding == "ascii"
+        return parsed_once(self, self._parse, fields) if is_text else self._parse(fields)
+
+    def _parse(self, fields: Collection[str]) -> Iterator[PointCloud]:
         channels = [name for name in _PACKED.get(self._colour, []) if name in fields]
         stored = [*fields, self._colour] if channels else fields
         needed = self._schema.needed(stored)
@@ -221,7 +226,7 @@ class PcdFile(Reader):
             out.write(self._header.with_fields(added(first, schema)))
             if self._header.encoding == "ascii":
                 for block, update in zip(self._blocks(stream), updates, strict=True):
-                    text = "".join(_SPACES.rewrite(block, update, schema, self._dtype))
+                    text = _SPACES.rewrite(block, update, schema, self._dtype)
                     out.write(text.encode(errors="surrogateescape"))
                 return
             pairs = zip(self._records(stream, ()), updates, strict=True)

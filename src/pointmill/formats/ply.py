@@ -4,6 +4,7 @@ import shutil
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from io import StringIO
 from itertools import islice
 from typing import BinaryIO
 
@@ -25,6 +26,7 @@ from pointmill.formats.protocol import (
     chunk_counts,
     peek,
 )
+from pointmill.formats.replay import parsed_once
 from pointmill.formats.rows import Block, Dialect, Lines, as_declared, is_filler
 from pointmill.formats.schema import Schema, added, check_room, read_records, unique_names, updated
 from pointmill.outputs import Output
@@ -291,6 +293,9 @@ class _AsciiPly(_Ply):
             raise DamageError(f"it is cut short: its header claims {self.count:,} points")
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        return parsed_once(self, self._parse, fields)
+
+    def _parse(self, fields: Collection[str]) -> Iterator[PointCloud]:
         needed = self._schema.needed(fields)
         with self._original.open() as stream:
             for element, block in self._blocks(stream):
@@ -305,16 +310,16 @@ class _AsciiPly(_Ply):
             out.write(self._header.with_properties(added(first, self._schema)))
             for element, block in self._blocks(stream):
                 vertices = element is self._vertex
-                lines = self._rewrite(block, next(updates)) if vertices else block.lines
-                out.write("".join(lines).encode(errors="surrogateescape"))
+                text = self._rewrite(block, next(updates)) if vertices else "".join(block.lines)
+                out.write(text.encode(errors="surrogateescape"))
             deque(updates, maxlen=0)  # lets their source finish
 
-    def _rewrite(self, block: Block, update: Update) -> list[str]:
+    def _rewrite(self, block: Block, update: Update) -> str:
         if not self._vertex.has_lists:
             return _SPACES.rewrite(block, update, self._schema, self._dtype)
         block, tails = split_lines(block, self._vertex)
-        lines = _SPACES.rewrite(block, update, self._schema, self._dtype)
-        return list(map(_SPACES.extend, lines, tails))
+        lines = StringIO(_SPACES.rewrite(block, update, self._schema, self._dtype), newline="")
+        return "".join(map(_SPACES.extend, lines, tails))
 
     def _blocks(self, stream: BinaryIO) -> Iterator[tuple[Element, Block]]:
         stream.seek(self._body)

@@ -8,6 +8,7 @@ import numpy as np
 from pointmill.cloud import PointCloud
 from pointmill.decoding import open_text
 from pointmill.formats.protocol import DamageError, Original, Reader, check_claims
+from pointmill.formats.replay import parsed_once
 from pointmill.formats.rows import Dialect, Lines
 from pointmill.formats.schema import Schema, count_values
 
@@ -36,6 +37,9 @@ class PtxFile(Reader):
         self.fields = (*self._schema.fields, "point_source_id")
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        return parsed_once(self, self._parse, fields)
+
+    def _parse(self, fields: Collection[str]) -> Iterator[PointCloud]:
         needed, number = self._schema.needed(fields), 0
         with self._lines() as lines:
             while scan := _next_scan(lines):

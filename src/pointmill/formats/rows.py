@@ -1,11 +1,12 @@
 """Points as lines of text, in delimited files and in the ASCII forms of PLY and PCD."""
 
+import io
 import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from typing import TextIO
 
@@ -113,8 +114,11 @@ is_filler = re.compile(r'[\s,;|"\x1a]*+$|\s*+(?:#\s|//)').match
 _is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum):?", re.IGNORECASE).fullmatch
 _is_average = re.compile(r"(?:average|mean):?", re.IGNORECASE).fullmatch
 _NUMERIC = frozenset("-0123456789")
+_BYTES = np.array(list(map(str, range(256))), object)
+_BATCH = 2**16  # characters that are split into lines at once
 _CELL_BYTES = 40  # in memory, as text and as a number
-_SKIPPED = "U1"  # takes any cell; unlike `usecols`, it still checks the width of each row
+_SKIPPED = "U1"  # the type of a column that is not parsed
+_UNEVEN_GAPS = "  ", "\t", "\n ", "\r ", " \n", " \r"
 
 
 def summary_label(cells: Sequence[str]) -> str | None:
@@ -157,6 +161,15 @@ class Block:
         return next(islice(self.numbered_rows(), row, None))[0]
 
 
+def _batches_of_lines(stream: TextIO) -> Iterator[list[str]]:
+    while text := stream.read(_BATCH):
+        *lines, last = io.StringIO(text + stream.readline(LONGEST_LINE), newline="").readlines()
+        yield lines
+        if len(last) > LONGEST_LINE:
+            raise DamageError(f"it has a line of over {LONGEST_LINE:,} characters")
+        yield [last]
+
+
 class Lines:
     """Reads blocks of lines from a text stream, counts them and refuses endless ones.
 
@@ -164,7 +177,7 @@ class Lines:
     """
 
     def __init__(self, stream: TextIO, taken: int = 0, *, quoted: bool = False) -> None:
-        self._lines: Iterator[str] = iter(partial(stream.readline, LONGEST_LINE + 1), "")
+        self._lines: Iterator[str] = chain.from_iterable(_batches_of_lines(stream))
         self.taken, self.encoding = taken, stream.encoding
         self._quoted, self._joining = quoted, False
 
@@ -184,15 +197,10 @@ class Lines:
         return Block(first, lines, rows)
 
     def _read(self, count: int) -> list[str]:
-        lines = []
         try:
-            for line in islice(self._lines, count):
-                if len(line) > LONGEST_LINE:
-                    raise DamageError(f"it has a line of over {LONGEST_LINE:,} characters")
-                lines.append(line)
+            return list(islice(self._lines, count))
         except UnicodeError as error:
             raise DamageError(f"its text cannot be decoded ({error})") from error
-        return lines
 
     def blocks(self, columns: int, rows: int | None = None) -> Iterator[Block]:
         """Read exactly `rows` rows, or else all that are left, in at least one block."""
@@ -245,31 +253,46 @@ class Dialect:
         layout = np.dtype([(n, k, dtype[n].shape) for n, k in zip(names, kinds, strict=True)])
         if block.rows and "O" not in kinds:
             with suppress(ValueError):  # the slow way then finds the cell at fault
-                records = np.loadtxt(
-                    block.rows if self.decimal == "." else map(self._with_points, block.rows),
-                    layout,
-                    delimiter=self.separator and self._with_points(self.separator),
-                    comments=None,
-                    quotechar='"',
-                    ndmin=1,
-                )
-                if len(records) == len(block.rows):
-                    return records
+                return self._parse_at_once(block.rows, layout)
         return self._parse_by_cell(block, layout, axes)
 
-    def rewrite(self, block: Block, update: Update, schema: Schema, dtype: np.dtype) -> list[str]:
-        """The block's lines with the update's cells replaced, or added at the end."""
-        rows, columns = block.rows, column_names(dtype)
+    def rewrite(self, block: Block, update: Update, schema: Schema, dtype: np.dtype) -> str:
+        """The block's text with the update's cells replaced, or added at the end."""
+        columns, changes = column_names(dtype), dict[int, list[str]]()
         for name, values in update.items():
-            cells = self._format_cells(values)
-            if name in schema.fields:
-                rows = self._replace(rows, columns.index(schema.fields[name]), cells)
+            new = max(len(columns) - 1, *changes, -1) + 1
+            column = columns.index(schema.fields[name]) if name in schema.fields else new
+            changes[column] = self._format_cells(values)
+        if (text := self._rewrite_plain(block, len(columns), changes)) is not None:
+            return text
+        rows = block.rows
+        for column, cells in changes.items():
+            if column < len(columns):
+                rows = self._replace(rows, column, cells)
             else:
                 rows = list(map(self.extend, rows, cells))
-        if len(rows) == len(block.lines):
-            return rows
         changed = iter(rows)
-        return [line if is_filler(line) else next(changed) for line in block.lines]
+        return "".join(line if is_filler(line) else next(changed) for line in block.lines)
+
+    def _rewrite_plain(self, block: Block, width: int, changes: dict[int, list[str]]) -> str | None:
+        """Rewrite all rows at once, if they have no quotes, and like gaps and line ends."""
+        text, gap, rows = "".join(block.rows), self.separator or " ", len(block.rows)
+        ending = text[len(text.rstrip("\r\n")) :]
+        ends = [text.count(end) == rows * ending.count(end) for end in "\r\n"]
+        plain = rows == len(block.lines) and ending and all(ends) and '"' not in text
+        if not plain or 0 in changes or text.count(gap) != rows * (width - 1):
+            return None
+        if self.separator is None and not text.replace(ending, "").isprintable():
+            return None
+        added = sum(column >= width for column in changes)
+        if added == len(changes):
+            template = text.replace("%", "%%").replace(ending, f"{gap}%s" * added + ending)
+            return template % tuple(chain.from_iterable(zip(*changes.values(), strict=True)))
+        # Each line end moves to the start of the next row's first cell, which never changes.
+        cells = text.replace(ending, gap * (added + 1) + ending).split(gap)
+        for column, new in changes.items():
+            cells[column :: width + added] = new
+        return gap.join(cells).replace(gap + ending, ending)
 
     def extend(self, line: str, cell: str) -> str:
         """Append a cell to a line, before its line end."""
@@ -294,10 +317,12 @@ class Dialect:
         return text if self.decimal == "." else text.translate(SWAP_MARKS)
 
     def _format_cells(self, values: np.ndarray) -> list[str]:
+        if values.dtype == np.uint8:
+            return list(_BYTES[values].tolist())
         if values.dtype.kind != "f":
             return list(map(str, values.tolist()))
         form = '"{:.4f}"' if self.separator == self.decimal else "{:.4f}"
-        return [self._with_points(form.format(value)) for value in values.tolist()]
+        return self._with_points("\n".join(map(form.format, values.tolist()))).splitlines()
 
     def _replace(self, rows: Sequence[str], column: int, cells: Sequence[str]) -> list[str]:
         lead = r"\s*+" if self.separator is None else ""
@@ -308,6 +333,37 @@ class Dialect:
                 raise RowError(f"the quotes in the row {row.strip()[:60]!r} do not pair up")
             changed.append(f"{row[: match.start(1)]}{cell}{row[match.end(1) :]}")
         return changed
+
+    def _parse_at_once(self, rows: list[str], layout: np.dtype) -> np.ndarray:
+        """Parse with Arrow, which raises ValueError unless every needed cell is a plain number."""
+        import pyarrow  # slow to load, and only text needs it
+        from pyarrow import csv
+
+        text, columns = "".join(rows), column_names(layout)
+        if self.separator is None and (text[0] == " " or any(gap in text for gap in _UNEVEN_GAPS)):
+            text = "\n".join(map(" ".join, map(str.split, rows)))
+        keys = list(map(str, range(len(columns))))
+        needed = [key for key in keys if layout[columns[int(key)]].base.kind == "f"]
+        table = csv.read_csv(
+            pyarrow.py_buffer(text.encode()),
+            csv.ReadOptions(column_names=keys, use_threads=False),
+            csv.ParseOptions(delimiter=self.separator or " ", newlines_in_values='"' in text),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(needed, pyarrow.float64()),
+                include_columns=needed,
+                null_values=[],
+                decimal_point=self.decimal,
+            ),
+            memory_pool=pyarrow.system_memory_pool(),
+        )
+        if len(table) != len(rows):
+            raise ValueError("Arrow found other rows")
+        records = np.zeros(len(rows), layout)
+        for column, values in zip(map(int, needed), table.columns, strict=False):
+            name = columns[column]
+            place = (..., column - columns.index(name)) if layout[name].shape else ...
+            records[name][place] = np.concatenate(list(map(np.from_dlpack, values.chunks)))
+        return records
 
     def _parse_by_cell(self, block: Block, layout: np.dtype, axes: Collection[str]) -> np.ndarray:
         columns, table = column_names(layout), []

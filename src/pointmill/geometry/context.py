@@ -6,11 +6,12 @@ the window, and follows an even slope exactly. Further heights are measured from
 less their `steps.drops`, which passes under roofs of any width and follows hills too.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import inner_kernel, kernel
 from pointmill.geometry.raster import BLOCK, EXTREMES, Raster, lowest
 
 # Step-edge features: how far a cell stands above its surroundings by sudden steps alone.
@@ -33,19 +34,29 @@ def drops(lows: np.ndarray, reach: int) -> np.ndarray:
 
     Empty cells of `lows` are inf.
     """
-    by_direction = _deepest(_steps(lows, _DIRECTIONS), _DIRECTIONS, reach, reach + STEP_BORDER)
-    return np.sort(by_direction, axis=0)[list(STEP_RANKS)]
+    steps, longest = np.zeros((len(_DIRECTIONS), *lows.shape), np.float32), max(lows.shape)
+    _find_steps(lows, _DIRECTIONS, np.empty((longest, 3), np.int64), np.zeros(longest), steps)
+    trim = reach + STEP_BORDER
+    greatest = np.zeros((2 * len(_DIRECTIONS), *_trim(lows, trim).shape), np.float32)
+    _deepest(steps, _DIRECTIONS, reach, trim, np.empty(greatest.shape[2], np.float32), greatest)
+    return np.sort(greatest, axis=0)[list(STEP_RANKS)]
 
 
 @kernel
-def _steps(lows: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """The part of the rise from each cell to the next that the slope around it does not explain."""
+def _find_steps(
+    lows: np.ndarray,
+    directions: np.ndarray,
+    cells: np.ndarray,
+    slopes: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    """Find the part of each rise to the next cell that the slope around it does not explain.
+
+    `cells` and `slopes` hold one line's profile at a time.
+    """
     width, depth = lows.shape
-    steps = np.zeros((len(directions), width, depth), np.float32)
-    cells = np.empty((max(width, depth), 3), np.int64)
-    slopes = np.zeros(max(width, depth) + 4)
     for d in range(len(directions)):
-        dx, dy = directions[d]
+        dx, dy = directions[d, 0], directions[d, 1]
         for x0 in range(width):
             for y0 in range(depth):
                 if 0 <= x0 - dx < width and 0 <= y0 - dy < depth:
@@ -61,47 +72,52 @@ def _steps(lows: np.ndarray, directions: np.ndarray) -> np.ndarray:
                     rise = lows[cells[i + 1, 0], cells[i + 1, 1]] - lows[cells[i, 0], cells[i, 1]]
                     slopes[i] = rise / gap if gap <= _WIDEST_GAP else np.nan
                 for i in range(count - 1):
-                    if not np.isnan(slopes[i]):
+                    if not math.isnan(slopes[i]):
                         gap = cells[i + 1, 2] - cells[i, 2]
                         step = (slopes[i] - _median_slope(slopes, i, count - 1)) * gap
                         weight = min(max(abs(step) / _LEAST_STEP - 1, 0.0), 1.0)
                         steps[d, cells[i, 0], cells[i, 1]] = step * weight
-    return steps
 
 
-@kernel
+@inner_kernel
 def _median_slope(slopes: np.ndarray, i: int, count: int) -> float:
     """The median of five slopes. At a profile's end, the other side stands in for missing ones."""
     middle = slopes[i]
     a = slopes[i - 1] if i > 0 else np.nan
-    b = slopes[i - 2] if i > 1 and not np.isnan(a) else np.nan
+    b = slopes[i - 2] if i > 1 and not math.isnan(a) else np.nan
     c = slopes[i + 1] if i + 1 < count else np.nan
-    d = slopes[i + 2] if i + 2 < count and not np.isnan(c) else np.nan
-    a = a if not np.isnan(a) else c if not np.isnan(c) else middle
-    c = a if np.isnan(c) else c
-    b, d = c if np.isnan(b) else b, a if np.isnan(d) else d
+    d = slopes[i + 2] if i + 2 < count and not math.isnan(c) else np.nan
+    a = a if not math.isnan(a) else c if not math.isnan(c) else middle
+    c = a if math.isnan(c) else c
+    b, d = c if math.isnan(b) else b, a if math.isnan(d) else d
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     return max(min(low, high), min(max(low, high), middle))
 
 
 @kernel
-def _deepest(steps: np.ndarray, directions: np.ndarray, reach: int, trim: int) -> np.ndarray:
-    """For each way along each direction, the greatest drop that the steps add up to."""
-    width, depth = steps.shape[1] - 2 * trim, steps.shape[2] - 2 * trim
-    greatest = np.zeros((2 * len(directions), width, depth), np.float32)
-    level = np.empty(depth, np.float32)
-    for way in range(len(greatest)):
-        dx, dy = directions[way // 2]
+def _deepest(
+    steps: np.ndarray,
+    directions: np.ndarray,
+    reach: int,
+    trim: int,
+    level: np.ndarray,
+    greatest: np.ndarray,
+) -> None:
+    """For each way along each direction, find the greatest drop that the steps add up to."""
+    ways, width, depth = greatest.shape
+    for way in range(ways):
+        dx, dy = directions[way // 2, 0], directions[way // 2, 1]
         sign = np.float32(1 if way % 2 else -1)
         for x in range(width):
-            level[:], deepest = 0, greatest[way, x]
+            deepest = greatest[way, x]
+            for y in range(depth):
+                level[y] = 0
             for walked in range(reach):
                 along = -1 - walked if way % 2 else walked
                 row = steps[way // 2, trim + x + along * dx, trim + along * dy :]
                 for y in range(depth):
                     level[y] += sign * row[y]
-                    deepest[y] = max(deepest[y], level[y])
-    return greatest
+                    deepest[y] = level[y] if level[y] > deepest[y] else deepest[y]
 
 
 # Wide-context features from the raster: heights over large windows, and mean brightness.
@@ -213,11 +229,15 @@ def _box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
     return grid
 
 
-@kernel
 def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
     """Empty each cell that lies far below nearly all around it, and trim by the pit radius."""
+    _keep_supported(lows, depth, kept := np.full(_trim(lows, _PIT_RADIUS).shape, np.inf))
+    return kept
+
+
+@kernel
+def _keep_supported(lows: np.ndarray, depth: float, kept: np.ndarray) -> None:
     side = 2 * _PIT_RADIUS + 1
-    kept = np.full((lows.shape[0] - side + 1, lows.shape[1] - side + 1), np.inf)
     for x in range(kept.shape[0]):
         for y in range(kept.shape[1]):
             low, support = lows[x + _PIT_RADIUS, y + _PIT_RADIUS], -1  # it will count itself
@@ -227,14 +247,18 @@ def _without_pits(lows: np.ndarray, depth: float) -> np.ndarray:
                 if support >= _PIT_SUPPORT:
                     kept[x, y] = low
                     break
-    return kept
+
+
+def _supported(extremes: np.ndarray, gap: float) -> np.ndarray:
+    """Each cell's first extreme that has others within `gap`, trimmed by the stray radius."""
+    chosen = np.full(_trim(extremes, _STRAY_RADIUS).shape[:2], np.inf)
+    _choose_extremes(extremes, gap, chosen)
+    return chosen
 
 
 @kernel
-def _supported(extremes: np.ndarray, gap: float) -> np.ndarray:
-    """Each cell's first extreme that has others within `gap`, trimmed by the stray radius."""
+def _choose_extremes(extremes: np.ndarray, gap: float, chosen: np.ndarray) -> None:
     side = 2 * _STRAY_RADIUS + 1
-    chosen = np.full((len(extremes) - side + 1, extremes.shape[1] - side + 1), np.inf)
     for x in range(chosen.shape[0]):
         for y in range(chosen.shape[1]):
             for rank in range(EXTREMES):
@@ -250,4 +274,3 @@ def _supported(extremes: np.ndarray, gap: float) -> np.ndarray:
                 if support >= _STRAY_SUPPORT:
                     chosen[x, y] = z
                     break
-    return chosen

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import inner_kernel, int64, kernel
 from pointmill.geometry.squares import Square, around, group_by_square
 from pointmill.geometry.tiles import TileRuns, TileStore
 
@@ -27,16 +27,17 @@ class Tin:
         order = _insertion_order(xyz)
         self._xy = np.vstack([corners, np.rint((xyz[order, :2] - self._origin) * _TICKS)])
         self._z = np.append([np.nan] * 3, xyz[order, 2])
-        self._triangles, self._across = _triangulate(self._xy)
+        triangles, across = np.full((2, 2 * len(self._xy), 3), -1, np.int32)
+        triangles[0] = 0, 1, 2
+        count = _triangulate(self._xy, triangles, across, np.empty(len(self._xy) + 3, np.int64))
+        self._triangles, self._across = triangles[:count], across[:count]
 
     def heights(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The height at each position, and whether it is inside. Outside, it is the edge's."""
         order = _serpentine_order(xy, np.zeros(len(xy)))
         places = np.rint((xy[order, :2] - self._origin) * _TICKS)
         z, inside = np.empty(len(xy)), np.empty(len(xy), bool)
-        z[order], inside[order] = _interpolate(
-            self._xy, self._z, self._triangles, self._across, places
-        )
+        _interpolate(self._xy, self._z, self._triangles, self._across, places, order, z, inside)
         return z, inside
 
 
@@ -56,18 +57,18 @@ def _serpentine_order(xy: np.ndarray, rounds: np.ndarray) -> np.ndarray:
     return np.argsort(rounds + (strip + np.where(strip % 2, 1 - y, y)) / (strips + 1))
 
 
-@kernel
+@inner_kernel
 def _side(xy: np.ndarray, a: int, b: int, x: float, y: float) -> float:
     """The orientation test: positive if the position is left of the line from a to b."""
-    return float((xy[b, 0] - xy[a, 0]) * (y - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (x - xy[a, 0]))
+    return (xy[b, 0] - xy[a, 0]) * (y - xy[a, 1]) - (xy[b, 1] - xy[a, 1]) * (x - xy[a, 0])
 
 
-@kernel
+@inner_kernel
 def _is_at(xy: np.ndarray, a: int, x: float, y: float) -> bool:
-    return bool(xy[a, 0] == x and xy[a, 1] == y)
+    return xy[a, 0] == x and xy[a, 1] == y
 
 
-@kernel
+@inner_kernel
 def _walk(
     xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, t: int, x: float, y: float
 ) -> int:
@@ -77,7 +78,7 @@ def _walk(
         state = (state * 75 + 74) % 65537
         for turn in range(3):
             k = (state + turn) % 3
-            a, b = triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3]
+            a, b = int64(triangles[t, (k + 1) % 3]), int64(triangles[t, (k + 2) % 3])
             if across[t, k] >= 0 and _side(xy, a, b, x, y) < 0:
                 t = across[t, k]
                 break
@@ -85,16 +86,16 @@ def _walk(
             return t
 
 
-@kernel
+@inner_kernel
 def _in_circle(xy: np.ndarray, a: int, b: int, c: int, p: int) -> bool:
     ax, ay = xy[a, 0] - xy[p, 0], xy[a, 1] - xy[p, 1]
     bx, by = xy[b, 0] - xy[p, 0], xy[b, 1] - xy[p, 1]
     cx, cy = xy[c, 0] - xy[p, 0], xy[c, 1] - xy[p, 1]
     total = (ax * ax + ay * ay) * (bx * cy - by * cx) + (bx * bx + by * by) * (cx * ay - cy * ax)
-    return bool(total + (cx * cx + cy * cy) * (ax * by - ay * bx) > 0)
+    return total + (cx * cx + cy * cy) * (ax * by - ay * bx) > 0
 
 
-@kernel
+@inner_kernel
 def _set(
     triangles: np.ndarray,
     across: np.ndarray,
@@ -112,72 +113,76 @@ def _set(
 
 
 @kernel
-def _triangulate(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The triangles' anticlockwise corners, and the triangle across from each corner.
+def _triangulate(
+    xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, pending: np.ndarray
+) -> int:
+    """Find the triangles' anticlockwise corners, and the triangle across from each corner.
 
-    Repeated positions are left out.
+    It starts from the enclosing triangle, leaves out repeated positions, and returns their number.
     """
-    triangles = np.empty((2 * len(xy), 3), np.int32)
-    across = np.full(triangles.shape, -1, np.int32)
-    triangles[0] = np.arange(3)
-    pending, count, t = np.empty(len(xy) + 3, np.int64), 1, 0
+    count, t = 1, 0
     for p in range(3, len(xy)):
         x, y = xy[p, 0], xy[p, 1]
         t = _walk(xy, triangles, across, t, x, y)
-        a = int(triangles[t, 0])
-        b = int(triangles[t, 1])
-        c = int(triangles[t, 2])
+        a = int64(triangles[t, 0])
+        b = int64(triangles[t, 1])
+        c = int64(triangles[t, 2])
         if _is_at(xy, a, x, y) or _is_at(xy, b, x, y) or _is_at(xy, c, x, y):
             continue
         u, v, count = count, count + 1, count + 2
-        beyond_b, beyond_c = int(across[t, 1]), int(across[t, 2])
-        _set(triangles, across, t, (p, b, c), (int(across[t, 0]), u, v), t)
+        beyond_b, beyond_c = int64(across[t, 1]), int64(across[t, 2])
+        _set(triangles, across, t, (p, b, c), (int64(across[t, 0]), u, v), t)
         _set(triangles, across, u, (p, c, a), (beyond_b, v, t), t)
         _set(triangles, across, v, (p, a, b), (beyond_c, t, u), t)
         pending[0], pending[1], pending[2], left = t, u, v, 3
         while left:  # every pending triangle has p as its first corner
             left -= 1
             u = pending[left]
-            v = int(across[u, 0])
-            b = int(triangles[u, 1])
-            c = int(triangles[u, 2])
+            v = int64(across[u, 0])
+            b = int64(triangles[u, 1])
+            c = int64(triangles[u, 2])
             if v < 0:
                 continue
             k = 0 if across[v, 0] == u else 1 if across[v, 1] == u else 2
-            q = int(triangles[v, k])
+            q = int64(triangles[v, k])
             convex = _side(xy, b, q, x, y) > 0 and _side(xy, q, c, x, y) > 0
             if not (convex and _in_circle(xy, q, c, b, p)):
                 continue
-            beyond_bq = int(across[v, (k + 1) % 3])
-            beyond_qc = int(across[v, (k + 2) % 3])
-            after, before = int(across[u, 1]), int(across[u, 2])
+            beyond_bq = int64(across[v, (k + 1) % 3])
+            beyond_qc = int64(across[v, (k + 2) % 3])
+            after, before = int64(across[u, 1]), int64(across[u, 2])
             _set(triangles, across, u, (p, b, q), (beyond_bq, v, before), v)
             _set(triangles, across, v, (p, q, c), (beyond_qc, after, u), v)
             across[after, 2] = v
             pending[left], pending[left + 1] = u, v
             left += 2
-    return triangles[:count], across[:count]
+    return count
 
 
 @kernel
 def _interpolate(
-    xy: np.ndarray, z: np.ndarray, triangles: np.ndarray, across: np.ndarray, places: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    heights = np.empty(len(places))
-    inside = np.empty(len(places), np.bool_)
+    xy: np.ndarray,
+    z: np.ndarray,
+    triangles: np.ndarray,
+    across: np.ndarray,
+    places: np.ndarray,
+    order: np.ndarray,
+    heights: np.ndarray,
+    inside: np.ndarray,
+) -> None:
     t = 0
     for i in range(len(places)):
         x, y = places[i, 0], places[i, 1]
         t = _walk(xy, triangles, across, t, x, y)
         total, weights, outside = 0.0, 0.0, 0.0
         for k in range(3):
-            weight = _side(xy, triangles[t, (k + 1) % 3], triangles[t, (k + 2) % 3], x, y)
+            a, b = int64(triangles[t, (k + 1) % 3]), int64(triangles[t, (k + 2) % 3])
+            weight = _side(xy, a, b, x, y)
             if triangles[t, k] < 3:
                 outside += weight
             else:
                 total, weights = total + weight * z[triangles[t, k]], weights + weight
-        heights[i], inside[i] = total / weights, outside == 0
-    return heights, inside
+        heights[order[i]], inside[order[i]] = total / weights, outside == 0
 
 
 # A digital terrain model (DTM) from the ground points of a survey of any size.

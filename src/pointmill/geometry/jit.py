@@ -6,16 +6,18 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, config, event, serialize
+import numpy as np
+from numba.core import caching, config, event, serialize, types
+from numba.core.runtime import rtsys
 
 from pointmill import __version__
 from pointmill.cache import cache_root, private_folder
-from pointmill.progress import log
+from pointmill.progress import log, setting_up
 from pointmill.threads import call_interruptibly
 
 # Numba's cache of machine code, in a private folder, with damaged entries compiled again.
@@ -38,6 +40,13 @@ def _candidate_folders() -> Iterator[Path]:
         yield Path(tempfile.gettempdir(), f"pointmill-kernels{user}")
 
 
+@cache
+def _stamp(file: str) -> bytes:
+    """A digest of all the source that goes into the kernels of one file."""
+    paths = Path(file), Path(__file__), Path(__file__).with_name("simd.py")
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+
 class _Locator(caching._CacheLocator):
     def __init__(self, function: Callable[..., object], file: str) -> None:
         self._line, self._py_file = function.__code__.co_firstlineno, file
@@ -54,7 +63,7 @@ class _Locator(caching._CacheLocator):
             raise PermissionError(self.get_cache_path())
 
     def get_source_stamp(self) -> bytes:
-        return hashlib.sha256(Path(self._py_file).read_bytes()).digest()
+        return _stamp(self._py_file)
 
     def get_disambiguator(self) -> str:
         return f"{self._line}-{__version__}"
@@ -94,10 +103,17 @@ class KernelCache(caching.FunctionCache):
 
     _impl_class = _Storage
 
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, function: Callable[..., object], allocates: bool) -> None:
         super().__init__(function)
+        self._allocates = allocates
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: object, context: Any) -> Any:
+        # Numba's own would first import the whole compiler, and SciPy, to run finished code.
+        if self._allocates:
+            rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):  # a full disk only costs another compilation
@@ -107,6 +123,8 @@ class KernelCache(caching.FunctionCache):
 # The `kernel` decorator, through which every Numba function is compiled.
 
 F = TypeVar("F", bound=Callable[..., object])
+
+on_first_compilation: list[Callable[[], None]] = []
 
 
 class _FirstCompilation(event.Listener):
@@ -122,6 +140,8 @@ class _FirstCompilation(event.Listener):
             remedy = "To do it only once, set POINTMILL_CACHE to a folder of your own."
             later = "Later runs skip this." if kernel_folder() else remedy
             log.info("Compiling kernels for this machine. %s", later)
+            for callback in on_first_compilation:
+                callback()
 
     def on_end(self, ended: event.Event) -> None:
         pass
@@ -130,16 +150,59 @@ class _FirstCompilation(event.Listener):
 event.register("numba:compile", _FirstCompilation())
 
 
+# Widens an index inside a kernel, where `int` would not. An inner kernel is compiled for each type.
+int64 = cast(Callable[[Any], int], np.int64)
+
+
+def _compiled(function: F, **options: Any) -> Any:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
+
+
 def kernel(function: F) -> F:
     """Compile on first use, keep the machine code on disk, and run without the GIL.
 
-    The cache notices changes to a kernel's own file only, so kernels call none in other files.
+    A kernel fills arrays that its caller has made. Making them, or assigning to a slice, would
+    double the time to compile it, which a user's first run waits for.
+
+    The cache notices changes to a kernel's own file and to `simd`, so kernels call no others.
     """
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    return _cached(function, allocates=False)
+
+
+def allocating_kernel(function: F) -> F:
+    """A `kernel` that may make arrays and lists."""
+    return _cached(function, allocates=True)
+
+
+def _cached(function: F, allocates: bool) -> F:
+    dispatcher = _compiled(function, _nrt=allocates)
     if dispatcher is function:  # NUMBA_DISABLE_JIT is set
         return function
     if kernel_folder():
-        dispatcher._cache = KernelCache(function)
-    # A compiler cannot be stopped, and its callbacks swallow KeyboardInterrupt.
-    dispatcher._compile_for_args = partial(call_interruptibly, dispatcher._compile_for_args)
+        dispatcher._cache = KernelCache(function, allocates)
+    compile_for = dispatcher._compile_for_args
+
+    def compile_aside(*arguments: object) -> object:
+        # A compiler cannot be stopped, and its callbacks swallow KeyboardInterrupt.
+        with setting_up():
+            return call_interruptibly(compile_for, *arguments)
+
+    dispatcher._compile_for_args = compile_aside
     return cast(F, dispatcher)
+
+
+def inner_kernel(function: F, inline: bool = False) -> F:
+    """Compile a function that only kernels call, and that allocates nothing, as a part of them."""
+    dispatcher = _compiled(function, no_cpython_wrapper=True, _nrt=False, forceinline=inline)
+    if dispatcher is not function:  # Numba would compile it again for each constant argument
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda kinds, named: template(
+            tuple(map(types.unliteral, kinds)), named
+        )
+    return cast(F, dispatcher)
+
+
+def inline_kernel(function: F) -> F:
+    """An `inner_kernel` that is copied into each call, so that constants unroll its loops."""
+    return inner_kernel(function, inline=True)

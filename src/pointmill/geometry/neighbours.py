@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from pointmill.geometry.jit import kernel
+from pointmill.geometry import simd
+from pointmill.geometry.jit import allocating_kernel, inline_kernel, inner_kernel, int64, kernel
+from pointmill.geometry.simd import LANES
 
 # Exact k-nearest-neighbour search with a k-d tree, for points that lie on no grid.
 
@@ -15,7 +17,7 @@ def nearest_points(points: np.ndarray, queries: np.ndarray, k: int) -> np.ndarra
     return np.asarray(order[_search(points[order], axes, cuts, queries, k)])
 
 
-@kernel
+@allocating_kernel
 def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Build the tree. A node is a range of `order`, whose middle indexes `axes` and `cuts`."""
     order = np.arange(len(points), dtype=np.int32)
@@ -52,7 +54,7 @@ def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return order, axes, cuts
 
 
-@kernel
+@allocating_kernel
 def _search(
     points: np.ndarray, axes: np.ndarray, cuts: np.ndarray, queries: np.ndarray, k: int
 ) -> np.ndarray:
@@ -96,65 +98,106 @@ def _search(
 
 REACH = 2  # cells along each axis; the limit keeps strays and tile margins from mattering
 
+# A column's voxels are rows `_FIRST` to `_STOP`. `_LEVELS` has a bit for each, counted up from the
+# `_LOWEST`, or is `_TALL` if they span too many for that.
+_FIRST, _STOP, _LOWEST, _LEVELS = range(4)
+_TALL, _SPARE_BITS = -1, 2 * REACH + 1  # those are 0, so a window under the column finds nothing
 
-@kernel
+
 def nearest_voxels(cells: np.ndarray, centroids: np.ndarray, k: int) -> np.ndarray:
-    """The M x k neighbours of each voxel: itself first, then the others in no particular order.
+    """The M x k neighbours of each voxel: itself first, then the nearest.
 
     They are the voxels with the nearest centroids among the 3 x 3 x 3 cells around it, or among 5 x
     5 x 5 where those would fill at most half of the row. The voxel itself fills what is left.
     `cells` are sorted as `Voxels` sorts them.
-
-    Branches cost more than arithmetic here, so the inner loops have none, and their indices are
-    unsigned, which spares Numba's check for negative ones.
     """
-    count = len(cells)
-    y0 = cells[0, 1]
-    y1 = cells[0, 1]
-    levels = np.empty(count, np.int32)
-    for i in range(count):
-        y0 = min(y0, cells[i, 1])
-        y1 = max(y1, cells[i, 1])
-        levels[i] = cells[i, 2]
-    x0, y0, depth = cells[0, 0] - REACH, y0 - REACH, y1 - y0 + 1 + 2 * REACH
-    starts = np.zeros((cells[-1, 0] + REACH + 1 - x0) * depth + 1, np.uint32)  # of each column
-    for i in range(count):
-        starts[(cells[i, 0] - x0) * depth + cells[i, 1] - y0 + 1] += 1
-    for column in range(1, len(starts)):
-        starts[column] += starts[column - 1]
+    x, y, _ = cells.T
+    left, front = int(x[0]) - REACH, int(y.min()) - REACH
+    columns = np.zeros((x[-1] + REACH + 1 - left, y.max() + REACH + 1 - front, 4), np.int64)
+    table = np.empty((len(cells), k), np.int32)
+    near = np.empty((2 * REACH + 1) ** 3 + 2 * LANES, np.uint32)
+    keys = np.empty((1, len(near)), np.float32)
+    _nearest(cells, centroids, left, front, columns, near, keys, keys.view(np.int32), table)
+    return table
 
-    table = np.empty((count, k), np.int32)
-    near = np.empty((2 * REACH + 1) ** 3 + 1, np.uint32)
-    keys = np.empty(len(near), np.float32)
-    ranks = keys.view(np.int32)  # the bits of positive floats sort as the floats do
-    for i in range(count):
-        centre, level = (cells[i, 0] - x0) * depth + cells[i, 1] - y0, levels[i]
-        for reach in range(1, REACH + 1):
-            candidates = np.uint64(0)
-            for row in range(-reach, reach + 1):  # the columns of a row lie side by side
-                middle = centre + row * depth
-                for j in range(starts[middle - reach], starts[middle + reach + 1]):
-                    near[candidates] = j
-                    candidates += np.uint64((abs(levels[j] - level) <= reach) & (j != i))
-            if 2 * (candidates + 1) > k:
-                break
 
+@inner_kernel
+def _search_column(cells: np.ndarray, row: int, stop: int, level: int) -> int:
+    """The first of these rows that is at or above a level, or `stop`."""
+    while row < stop:
+        middle = (row + stop) >> 1
+        row, stop = (middle + 1, stop) if cells[middle, 2] < level else (row, middle)
+    return row
+
+
+@inline_kernel
+def _list_near(
+    cells: np.ndarray, columns: np.ndarray, x: int, y: int, level: int, reach: int, near: np.ndarray
+) -> int:
+    """List the voxels within `reach` cells of one, itself included, and return their number."""
+    listed, side = 0, 2 * reach + 1
+    for east in range(side):
+        for north in range(side):
+            u, v = np.uint64(x - reach + east), np.uint64(y - reach + north)
+            row, levels = columns[u, v, _FIRST], columns[u, v, _LEVELS]
+            if levels == _TALL:
+                row = _search_column(cells, row, columns[u, v, _STOP], level - reach)
+                count = _search_column(cells, row, columns[u, v, _STOP], level + reach + 1) - row
+            else:
+                under = level - reach - columns[u, v, _LOWEST] + _SPARE_BITS
+                under = 0 if under < 0 else 63 if under > 63 else under
+                row += simd.count_bits(levels) - simd.count_bits(levels >> under)
+                count = simd.count_bits(levels >> under & (1 << side) - 1)
+            for step in range(side):  # the next column overwrites the surplus
+                near[np.uint64(listed + step)] = row + step
+            listed += count
+    return listed
+
+
+@kernel
+def _nearest(
+    cells: np.ndarray,
+    centroids: np.ndarray,
+    left: int,
+    front: int,
+    columns: np.ndarray,
+    near: np.ndarray,
+    keys: np.ndarray,
+    key_bits: np.ndarray,
+    table: np.ndarray,
+) -> None:
+    """Fill the table. Branches cost more than arithmetic here, so the inner loops have few."""
+    for i in range(len(cells)):
+        x, y = cells[i, 0] - left, cells[i, 1] - front
+        if not columns[x, y, _LEVELS]:
+            columns[x, y, _FIRST], columns[x, y, _LOWEST] = i, cells[i, 2]
+        bit = cells[i, 2] - columns[x, y, _LOWEST] + _SPARE_BITS
+        columns[x, y, _LEVELS] |= 1 << bit if bit < 63 else _TALL
+        columns[x, y, _STOP] = i + 1
+
+    k = table.shape[1]
+    for i in range(len(cells)):
+        x, y, level = cells[i, 0] - left, cells[i, 1] - front, int64(cells[i, 2])
+        listed = _list_near(cells, columns, x, y, level, 1, near)
+        if 2 * listed <= k:
+            listed = _list_near(cells, columns, x, y, level, REACH, near)
+
+        others = 0
+        for slot in range(listed):
+            j, at = near[slot], np.uint64(others)
+            dx, dy = centroids[j, 0] - centroids[i, 0], centroids[j, 1] - centroids[i, 1]
+            dz = centroids[j, 2] - centroids[i, 2]
+            near[at], keys[0, at] = j, dx * dx + dy * dy + dz * dz
+            key_bits[0, at] = key_bits[0, at] & ~127 | others  # the last bits settle ties
+            others += j != i
+        simd.store(keys, 0, others, simd.full(np.inf))
         for slot in range(k):
             table[i, slot] = i
-        if candidates < k:
-            for a in range(candidates):
-                table[i, np.int64(a) + 1] = near[a]
-            continue
-        for a in range(candidates):
-            j = near[a]
-            x, y = centroids[j, 0] - centroids[i, 0], centroids[j, 1] - centroids[i, 1]
-            z = centroids[j, 2] - centroids[i, 2]
-            keys[a] = x * x + y * y + z * z
-            ranks[a] = ranks[a] & ~127 | np.int32(a)  # the last bits settle ties
-        for a in range(candidates):
-            rank, key = 1, ranks[a]
-            for b in range(candidates):
-                rank += ranks[b] < key
-            table[i, np.uint64(rank * (rank < k))] = near[a]
+        first = simd.load(keys, 0, 0)
+        for slot in range(others):
+            key = simd.spread(keys, 0, slot)
+            rank, start = 1 + simd.count_below(first, key), LANES
+            while start < others:
+                rank, start = rank + simd.count_below(simd.load(keys, 0, start), key), start + LANES
+            table[i, np.uint64(rank * (rank < k))] = near[slot]
         table[i, 0] = i
-    return table

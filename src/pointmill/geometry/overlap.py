@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import allocating_kernel
 
 
 def paired_iou(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,7 @@ def _rows(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, np.float64)
 
 
-@kernel
+@allocating_kernel
 def _intersection_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
     """The footprints' intersection area, by Sutherland-Hodgman clipping in the frame of `a`.
 
@@ -80,14 +80,14 @@ def _intersection_area(a: np.ndarray, b: np.ndarray, ring: np.ndarray) -> float:
     return abs(area) / 2
 
 
-@kernel
+@allocating_kernel
 def _intersection_areas(a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> None:
     ring = np.empty((2, 9, 2))
     for i in range(len(a)):
         areas[i] = _intersection_area(a[i], b[i], ring)
 
 
-@kernel
+@allocating_kernel
 def _suppress(values: np.ndarray, most_iou: float, kept: np.ndarray) -> int:
     ring, count = np.empty((2, 9, 2)), 0
     for i in range(len(values)):
@@ -104,7 +104,7 @@ def _suppress(values: np.ndarray, most_iou: float, kept: np.ndarray) -> int:
     return count
 
 
-@kernel
+@allocating_kernel
 def _find_owners(points: np.ndarray, values: np.ndarray, owners: np.ndarray) -> None:
     for m in range(len(values) - 1, -1, -1):
         x, y, z, length, width, height, yaw = values[m]

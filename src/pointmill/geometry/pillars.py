@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.geometry.jit import kernel
+from pointmill.geometry.jit import allocating_kernel
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def make_pillars(points: np.ndarray, grid: Grid, most: int) -> Pillars:
     return Pillars(cells[order[starts]], counts, means, kept, pillar, members)
 
 
-@kernel
+@allocating_kernel
 def _fill(
     points: np.ndarray,
     order: np.ndarray,

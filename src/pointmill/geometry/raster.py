@@ -1,5 +1,6 @@
 """A coarse, sparse raster of a whole survey: the wide context that tile margins do not give."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
@@ -83,10 +84,8 @@ def rasterize(xyz: np.ndarray, brightness: np.ndarray, echoes: np.ndarray, cell:
     cells = np.zeros((len(groups.counts), BLOCK, BLOCK), CELL)
     cells["extremes"] = np.inf
     tallies = cells["lit"], cells["points"], cells["echoes"]
-    grouping = groups.squares, groups.counts, groups.order
-    _splat(
-        xyz, brightness, echoes, cell, *grouping, cells["extremes"], cells["brightness"], *tallies
-    )
+    grouping = float(cell), groups.squares, groups.owner
+    _splat(xyz, brightness, echoes, *grouping, cells["extremes"], cells["brightness"], *tallies)
     return Blocks(groups.squares, cells)
 
 
@@ -163,29 +162,27 @@ def _splat(
     echoes: np.ndarray,
     size: float,
     squares: np.ndarray,
-    counts: np.ndarray,
-    order: np.ndarray,
+    owner: np.ndarray,
     extremes: np.ndarray,
     total: np.ndarray,
     lit: np.ndarray,
     points: np.ndarray,
     followed: np.ndarray,
 ) -> None:
-    start = 0
-    for block in range(len(counts)):
-        for i in order[start : start + counts[block]]:
-            x = int(np.floor(xyz[i, 0] / size)) - squares[block, 0] * BLOCK
-            y = int(np.floor(xyz[i, 1] / size)) - squares[block, 1] * BLOCK
-            for end in range(2):
-                z = np.float32(-xyz[i, 2] if end else xyz[i, 2])
-                for rank in range(EXTREMES):
-                    held = extremes[block, x, y, end, rank]
-                    extremes[block, x, y, end, rank], z = min(held, z), max(held, z)
-            total[block, x, y] += brightness[i]
-            lit[block, x, y] += brightness[i] > 0
-            points[block, x, y] += 1
-            followed[block, x, y] += echoes[i]
-        start += counts[block]
+    for i in range(len(xyz)):
+        block = owner[i]
+        x = math.floor(xyz[i, 0] / size) - squares[block, 0] * BLOCK
+        y = math.floor(xyz[i, 1] / size) - squares[block, 1] * BLOCK
+        for end in range(2):
+            z = np.float32(-xyz[i, 2] if end else xyz[i, 2])
+            for rank in range(EXTREMES):
+                held = extremes[block, x, y, end, rank]
+                extremes[block, x, y, end, rank] = z if z < held else held
+                z = held if held > z else z
+        total[block, x, y] += brightness[i]
+        lit[block, x, y] += brightness[i] > 0
+        points[block, x, y] += 1
+        followed[block, x, y] += echoes[i]
 
 
 def _merge(known: np.ndarray, cells: np.ndarray) -> None:

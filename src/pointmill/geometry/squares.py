@@ -1,5 +1,6 @@
 """Sorting points into the squares of an unbounded grid, of which only occupied ones cost memory."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from pointmill.geometry.jit import kernel
 
 Square = tuple[int, int]
+
+_FIRST_SLOTS = 2**12  # of the hash table, which grows if it must
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Grouping:
     squares: np.ndarray  # G x 2 int64 grid coordinates
     counts: np.ndarray  # G
     order: np.ndarray  # the points of the first group, then those of the second, ...
+    owner: np.ndarray  # the group of each point, where no margin gives it several
 
     @property
     def starts(self) -> np.ndarray:
@@ -24,71 +28,80 @@ class Grouping:
 
 def group_by_square(xyz: np.ndarray, size: float) -> Grouping:
     """Group the points by the square that holds each."""
-    return Grouping(*_group(*_squares_near(xyz, size, 0.0, True)))
+    return group_by_margin(xyz, size, 0, own=True)
 
 
 def group_by_margin(xyz: np.ndarray, size: float, margin: float, *, own: bool = False) -> Grouping:
     """Group each point into every other square within `margin`; with `own`, its own too."""
-    return Grouping(*_group(*_squares_near(xyz, size, margin, own)))
+    xyz, slots = np.ascontiguousarray(xyz, np.float64), _FIRST_SLOTS
+    capacity = len(xyz) * (math.ceil(2 * margin / size) + 1) ** 2  # only what is used costs memory
+    points, owner = np.empty((2, capacity), np.int32)
+    while True:
+        table, groups = np.zeros(slots, np.int32), np.zeros((slots // 2, 3), np.int64)
+        pairs = _assign(xyz, float(size), float(margin), own, table, groups, points, owner)
+        if pairs >= 0:
+            break
+        slots *= 16
+    groups, order = groups[: np.count_nonzero(table)], np.empty(pairs, np.int32)
+    counts = groups[:, 2].copy()
+    _place(points, owner, np.cumsum(counts) - counts, order)
+    return Grouping(groups[:, :2].copy(), counts, order, owner[:pairs])
 
 
 @kernel
-def _squares_near(
-    xyz: np.ndarray, size: float, margin: float, own: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a square and a point. Of the room set aside, only what is used costs memory."""
-    capacity = len(xyz) * (int(np.ceil(2 * margin / size)) + 1) ** 2
-    squares = np.empty((capacity, 2), np.int64)
-    points = np.empty(capacity, np.int32)
-    pairs = 0
+def _assign(
+    xyz: np.ndarray,
+    size: float,
+    margin: float,
+    own: bool,
+    table: np.ndarray,
+    groups: np.ndarray,
+    points: np.ndarray,
+    owner: np.ndarray,
+) -> int:
+    """List pairs of a point and its group. Returns their number, or -1 if `groups` is too short.
+
+    A group is a row of x, y and count. `table` is open-addressed, and holds a group's row + 1.
+    """
+    pairs = count = group = 0
     for i in range(len(xyz)):
-        home_x, home_y = np.floor(xyz[i, 0] / size), np.floor(xyz[i, 1] / size)
-        x, y = xyz[i, 0] - home_x * size, xyz[i, 1] - home_y * size
-        if margin == 0 or (margin <= min(x, y) and max(x, y) < size - margin):
-            if own:
-                squares[pairs, 0], squares[pairs, 1], points[pairs] = home_x, home_y, i
+        home_x, home_y = math.floor(xyz[i, 0] / size), math.floor(xyz[i, 1] / size)
+        left, right, front, back = home_x, home_x, home_y, home_y
+        if margin:
+            x, y = xyz[i, 0] - home_x * size, xyz[i, 1] - home_y * size
+            if x < margin or y < margin or x >= size - margin or y >= size - margin:
+                left += math.floor((x - margin) / size)
+                right += math.floor((x + margin) / size)
+                front += math.floor((y - margin) / size)
+                back += math.floor((y + margin) / size)
+        east, north = left, front
+        while east <= right and pairs < len(points):
+            if own or east != home_x or north != home_y:
+                if not count or groups[group, 0] != east or groups[group, 1] != north:
+                    slot = (east * 73856093 + north * 19349663) * 2654435761 >> 16
+                    while True:
+                        slot = (slot + 1) & (len(table) - 1)
+                        group = table[slot] - 1
+                        if group < 0 or (groups[group, 0] == east and groups[group, 1] == north):
+                            break
+                    if group < 0:
+                        if count == len(groups):
+                            return -1
+                        group, count = count, count + 1
+                        groups[group, 0], groups[group, 1], table[slot] = east, north, count
+                groups[group, 2] += 1
+                points[pairs], owner[pairs] = i, group
                 pairs += 1
-            continue
-        for east in range(int((x - margin) // size), int((x + margin) // size) + 1):
-            for north in range(int((y - margin) // size), int((y + margin) // size) + 1):
-                if (own or east or north) and pairs < capacity:
-                    squares[pairs, 0], squares[pairs, 1] = home_x + east, home_y + north
-                    points[pairs] = i
-                    pairs += 1
-    return squares[:pairs], points[:pairs]
+            east, north = (east, north + 1) if north < back else (east + 1, front)
+    return pairs
 
 
 @kernel
-def _group(squares: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A counting sort, with an open-addressed hash table to number the squares."""
-    slots = 16
-    while slots < 2 * len(points):
-        slots *= 2
-    table = np.zeros(slots, np.int32)  # group + 1, or 0 for a free slot
-    distinct = np.empty((len(points), 2), np.int64)
-    counts = np.zeros(len(points), np.int64)
-    group, groups = np.empty(len(points), np.int32), 0
-    for i in range(len(points)):
-        x, y = squares[i, 0], squares[i, 1]
-        slot = ((x * 73856093 + y * 19349663) * 2654435761 >> 16) & (slots - 1)
-        while table[slot] and (
-            distinct[table[slot] - 1, 0] != x or distinct[table[slot] - 1, 1] != y
-        ):
-            slot = (slot + 1) & (slots - 1)
-        if not table[slot]:
-            distinct[groups, 0], distinct[groups, 1] = x, y
-            table[slot] = groups = groups + 1
-        group[i] = table[slot] - 1
-        counts[group[i]] += 1
-
-    cursor = np.zeros(groups, np.int64)
-    order = np.empty(len(points), np.int32)
-    for g in range(1, groups):
-        cursor[g] = cursor[g - 1] + counts[g - 1]
-    for i in range(len(points)):
-        order[cursor[group[i]]] = points[i]
-        cursor[group[i]] += 1
-    return distinct[:groups].copy(), counts[:groups].copy(), order
+def _place(points: np.ndarray, owner: np.ndarray, cursors: np.ndarray, order: np.ndarray) -> None:
+    """The last step of a counting sort."""
+    for pair in range(len(order)):
+        order[cursors[owner[pair]]] = points[pair]
+        cursors[owner[pair]] += 1
 
 
 def around(square: Square, rings: int) -> list[Square]:

@@ -170,7 +170,7 @@ class Predictor:
         """The file of weights, or None for a form, such as ONNX, that has them inside."""
         return self.model.session.form.params
 
-    def _sample(self, path: Path) -> Arrays:
+    def _trial_inputs(self, path: Path) -> list[Arrays]:
         """What the network is fed for an input, to time engines on."""
         raise PointmillError(f"{path}: give the network's own inputs, as a .npz file.")
 

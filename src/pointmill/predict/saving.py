@@ -7,14 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from PIL import Image
+from typing import TYPE_CHECKING, Any
 
 from pointmill.errors import PointmillError
 from pointmill.outputs import Output
 from pointmill.predict.targets import OutputGuard, PathLike, names_folder
 from pointmill.progress import log
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
@@ -57,7 +58,7 @@ class Saveable(ABC):
         """Plain values, as they are printed and saved as JSON."""
 
     @abstractmethod
-    def _picture(self) -> Image.Image: ...
+    def _picture(self) -> "Image": ...
 
     @abstractmethod
     def _write_csv(self, output: Output) -> None: ...

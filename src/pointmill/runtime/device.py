@@ -1,10 +1,14 @@
 """Where a network runs."""
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pointmill.errors import PointmillError
+
+_NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,11 @@ class Device:
 
     def __str__(self) -> str:
         return self.kind if self.kind in ("auto", "cpu") else f"{self.kind}:{self.index}"
+
+
+def nvidia_gpus() -> list[str]:
+    """The models of the GPUs that NVIDIA's driver for Linux lists, unless the user hid them all."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    lines = (path.read_text().partition("\n")[0] for path in _NVIDIA_GPUS.glob("*/information"))
+    return sorted(line.partition(":")[2].strip() for line in lines)

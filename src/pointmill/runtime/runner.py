@@ -2,30 +2,30 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pointmill.errors import ModelError
-from pointmill.progress import log
+from pointmill.progress import log, setting_up
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.table import AUTO, engine_name
 from pointmill.runtime.probes import enlarged_probe
-from pointmill.runtime.session import Session, candidates_for, open_first, open_named
+from pointmill.runtime.session import Candidate, Session, candidates_for, open_first, open_named
 from pointmill.runtime.tensors import Arrays, size_of
 from pointmill.runtime.trials import (
     CALLS_PER_TRIAL,
     TimingCache,
     Trial,
-    fastest,
+    best_of,
     reason_for,
     try_engines,
 )
 
-_LIKELY_GAIN = 0.2  # of the default's time; a trial must cost less than this
+_LEAST_JOB = 2**25  # bytes, below which it is not worth making a sample to judge by
 _TOO_SHORT = "it is the default, and the job is too short to repay"
 
 
@@ -71,40 +71,51 @@ class Runner:
     def run(self, inputs: Any) -> dict[str, np.ndarray]:
         return self.session.run(inputs)
 
-    def expect(self, size: float, sample: Arrays | None = None) -> None:
+    def expect(
+        self,
+        size: float,
+        sample: Arrays | None = None,
+        real_inputs: Callable[[], Sequence[Arrays]] = tuple,
+    ) -> None:
         """Announce `size` more bytes of input, like `sample` or else like a bundle's probe.
 
-        Work adds up, so a program that brings it bit by bit gets a trial in the end.
+        If a trial may pay, it runs on `real_inputs`, of varied shapes, or on the sample if there
+        are none. Work adds up, so a program that brings it bit by bit gets a trial in the end.
         """
         with self._lock:
             self._job += size
-            if not self._rivals or self._choose_from_cache(self._job):
+            if not self._rivals:
                 return
-            sample = self._probe if sample is None else sample
-            if not self._trial_may_pay(sample):
+            timed = {trial.engine for trial in self._cached_trials}
+            untimed = [rival for rival in self._rivals if rival.name not in timed]
+            large = self._job > _LEAST_JOB or sample is not None
+            if untimed and large and (worthy := self._worth_timing(untimed, sample or self._probe)):
+                log.info("Timing the engines on this model, which is done once")
+                rivals = [rival for rival in self._rivals if rival in worthy or rival.name in timed]
+                with setting_up():
+                    samples = real_inputs() or [sample or self._probe]
+                trials, sessions = try_engines(self.session, rivals, samples)
+                self._timing_cache.save(trials)
+                best = best_of(trials)
+                self._switch_to(sessions[best.engine], reason_for(best, trials))
+            elif not self._choose_from_cache(self._job):
                 names = " and ".join(rival.name for rival in self._rivals)
                 self.reason = f"{_TOO_SHORT} timing {names}"
-                return
-            log.info("Timing the engines on this model, which is done once")
-            trials, sessions = try_engines(self.session, self._rivals, sample)
-            self._timing_cache.save(trials)
-            best = fastest(trials)
-            self._switch_to(sessions[best.engine], reason_for(best, trials))
 
     def expect_calls(self, calls: int) -> None:
-        """Choose from earlier trials, if there are any, for so many calls like theirs."""
+        """Choose from earlier trials, if they cover every engine, for so many calls like theirs."""
         with self._lock:
-            if self._rivals and self._cached_trials:
+            if self._rivals and len(self._cached_trials) > len(self._rivals):
                 self._choose_from_cache(calls * self._cached_trials[0].size)
 
-    def compare(self, sample: Arrays) -> list[Trial]:
-        """Try every engine at more length, whatever it costs, and move to the fastest."""
+    def compare(self, samples: Sequence[Arrays]) -> list[Trial]:
+        """Try every engine at more length, whatever it costs, and move to the best."""
         with self._lock:
-            trials, sessions = try_engines(self.session, self._others, sample, effort=5)
+            trials, sessions = try_engines(self.session, self._others, samples, effort=5)
             if self._rivals:
                 names = {candidate.name for candidate in (self._default, *self._rivals)}
                 self._timing_cache.save([trial for trial in trials if trial.engine in names])
-            best = fastest(trials)
+            best = best_of(trials)
             self.session, self._rivals = sessions[best.engine], []
             self.reason = reason_for(best, trials)
             return trials
@@ -119,26 +130,40 @@ class Runner:
                 self.session = self.session.on_engine(self._default)
             self.reason, self._rivals = "it is the default, and some workers have no other", []
 
-    def _trial_may_pay(self, sample: Arrays) -> bool:
+    def _worth_timing(self, rivals: list[Candidate], sample: Arrays) -> list[Candidate]:
+        """Those whose likely gain on the job, over the best engine so far, repays their trial.
+
+        A trial has a price even if it loses, since the engine's library stays in memory.
+        """
+        size, trials = max(size_of(sample), 1), self._cached_trials
+        calls, best = self._job / size / self._setup.callers, 1.0  # of the default's time
+        if trials:
+            self._seconds_per_byte = trials[0].time_for(1)
+            best = best_of(trials).time_for(1) / self._seconds_per_byte
+        worthy = []
+        for rival in rivals:
+            likely = 1 - rival.info.likely_gain
+            saved_calls = (best - likely) * calls - CALLS_PER_TRIAL * (1 + len(self._rivals))
+            if saved_calls > 0 and saved_calls * self._call_seconds(sample) > rival.info.start_up:
+                worthy.append(rival)
+                best = likely
+        return worthy
+
+    def _call_seconds(self, sample: Arrays) -> float:
         size = max(size_of(sample), 1)
-        calls = self._job / size / self._setup.callers
-        saved_calls = _LIKELY_GAIN * calls - CALLS_PER_TRIAL * (1 + len(self._rivals))
-        if saved_calls <= 0:
-            return False
         if self._seconds_per_byte is None:
             self.session.run(sample)  # the first call of a size is slower
             started = time.perf_counter()
             self.session.run(sample)
             self._seconds_per_byte = (time.perf_counter() - started) / size
-        saved_seconds = saved_calls * size * self._seconds_per_byte
-        return saved_seconds > sum(rival.info.start_up for rival in self._rivals)
+        return self._seconds_per_byte * size
 
     def _choose_from_cache(self, job: float) -> bool:
         """Choose by earlier trials. False if there are none, or their winner does not open."""
         if not (trials := self._cached_trials):
             return False
-        best = fastest(trials, job / self._setup.callers)
-        in_the_long_run = fastest(trials)
+        best = best_of(trials, job / self._setup.callers)
+        in_the_long_run = best_of(trials)
         if best is trials[0] and best is not in_the_long_run:
             self.reason = f"{_TOO_SHORT} starting {in_the_long_run.engine}"
             return True

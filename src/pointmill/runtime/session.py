@@ -1,7 +1,6 @@
 """Opening a model on an engine and running it, with inputs checked and failures explained."""
 
 import re
-import time
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from pointmill.errors import ModelError, PointmillError
 from pointmill.extras import install_command
-from pointmill.progress import log
+from pointmill.progress import log, work_time
 from pointmill.runtime import forms
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.device import Device
@@ -42,7 +41,7 @@ def candidates_for(artifact: Artifact) -> list[Candidate]:
     artifact.require_forms()
     by_engine: dict[str, Candidate] = {}
     for form, info in product(artifact.forms, ENGINES):
-        if form.format in info.formats:
+        if form.format in info.formats and info.takes(artifact.bundle):
             by_engine.setdefault(info.name, Candidate(info, form))
     # OpenVINO converts what it reads, so the engine of any of the forms comes before it.
     return sorted(by_engine.values(), key=lambda candidate: candidate.name == "openvino")
@@ -66,12 +65,13 @@ class Session:
     """
 
     def __init__(self, artifact: Artifact, candidate: Candidate, setup: Setup) -> None:
-        started, form = time.perf_counter(), candidate.form
+        started, form = work_time(), candidate.form
         self.artifact = artifact
         self.form = form
         self._owner = artifact.name_of(form)
         self.name, self.info, self._setup = candidate.name, candidate.info, setup
         self.threads = setup.options.get(self.name, {}).get("threads", setup.threads)
+        self.callers = setup.callers
         try:
             if form.format in COMPILED_FORMATS:
                 require_trust(setup, "this is a compiled library, and opening it runs its code")
@@ -97,7 +97,7 @@ class Session:
             self._rename(names)
         if artifact.bundle:
             self.verify(*artifact.bundle.probe())
-        self.start_up = time.perf_counter() - started
+        self.start_up = work_time() - started  # without any compiling, which is done only once
 
     def run(self, inputs: Any) -> dict[str, np.ndarray]:
         arrays = self._check(inputs)
@@ -176,7 +176,9 @@ def open_named(
     candidate = next((c for c in candidates if c.name == name), None)
     if candidate is None:
         formats = " or ".join(form.format for form in artifact.forms)
-        raise ModelError(f"{artifact.path}: {name} does not take {formats} models. Use {others}.")
+        choosy = any(i.name == name and artifact.forms[0].format in i.formats for i in ENGINES)
+        models = "this model" if choosy else f"{formats} models"
+        raise ModelError(f"{artifact.path}: {name} does not take {models}. Use {others}.")
     if setup.device.kind not in ("auto", *candidate.info.devices):
         able = " or ".join(c.name for c in _on_device(artifact, candidates, setup.device))
         raise ModelError(f"{artifact.path}: {name} cannot run on {setup.device}. Use {able}.")

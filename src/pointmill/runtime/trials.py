@@ -10,12 +10,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from pointmill.cache import cache_root, private_folder
 from pointmill.errors import PointmillError
+from pointmill.runtime.device import nvidia_gpus
 from pointmill.runtime.limits import MIB, read_bytes
 from pointmill.runtime.probes import difference, tolerance_for
 from pointmill.runtime.session import Candidate, OpeningError, Session
@@ -49,16 +51,15 @@ def machine_kind() -> list[object]:
     The host's name changes with every container, so it counts only where nothing else tells.
     """
     kind = re.findall(r"^(?:model|flags|Features|CPU part).*", _first_core(), re.MULTILINE)
-    gpus = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
-    models = [path.read_text().partition("\n")[0] for path in gpus]
-    return [platform.system(), platform.machine(), os.cpu_count(), kind or platform.node(), models]
+    processor = kind or platform.node()
+    return [platform.system(), platform.machine(), os.cpu_count(), processor, nvidia_gpus()]
 
 
 def _first_core() -> str:
     return _CPU_INFO.read_text().partition("\n\n")[0] if _CPU_INFO.exists() else ""
 
 
-# Trying engines on one input: whether they agree, and which is fastest.
+# Trying engines on a few inputs: whether they agree, and which is best.
 
 _ROUNDS = 2
 _LEAST_CALLS = 2  # in a session's turn
@@ -66,12 +67,13 @@ _LEAST_SECONDS = 0.03  # likewise
 _PAUSE = 0.01  # seconds
 _MOST_PAUSES = 10  # other threads of the program may never rest
 CALLS_PER_TRIAL = 1 + _ROUNDS * _LEAST_CALLS
+_COMPILING = 0.5  # seconds outside the work clock, which loading kernels from disk never takes
 _CLEAR_LEAD = 0.97  # of the default's time; a smaller lead may be noise
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The timing of one engine on one input, and whether it agreed with the default."""
+    """The time and memory of one engine on some inputs, and whether it agreed with the default."""
 
     engine: str
     version: str
@@ -79,6 +81,7 @@ class Trial:
     start_up: float | None = None  # seconds
     seconds: float | None = None  # for a call with `size` bytes of input
     size: int = 0
+    memory: int = 0  # the bytes that the process would take with this engine
     difference: float | None = None  # from the default's output, if it can be measured
     fault: str | None = None  # why the engine cannot be chosen
 
@@ -90,62 +93,80 @@ class Trial:
 
 
 def try_engines(
-    default: Session, rivals: Sequence[Candidate], sample: Arrays, effort: int = 1
+    default: Session, rivals: Sequence[Candidate], samples: Sequence[Arrays], effort: int = 1
 ) -> tuple[list[Trial], dict[str, Session]]:
-    """Time the default and each rival, and compare their outputs.
+    """Time the default and each rival, measure their memory, and compare their outputs.
 
     It gives the trials, the default's first, and by name the sessions of those that ran.
     """
-    expected = default.run(sample)
+    baseline = _resident_bytes()
+    expected = [default.run(sample) for sample in samples]
+    held = sum(map(size_of, expected))
     bundle = default.artifact.bundle
-    tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected)
+    tolerance = bundle.manifest.probe_tolerance if bundle else tolerance_for(expected[0])
     norm = bundle.manifest.probe_norm if bundle else "max"
-    device = str(default.device)
-    sessions = {default.name: default}
-    trials = [Trial(default.name, default.info.version, device, default.start_up, difference=0.0)]
+
+    def trial_of(session: Session, opening: int, running: int) -> Trial:
+        memory = baseline + max(opening, 0) + session.callers * max(running, 0)
+        version, device = session.info.version, str(session.device)
+        return Trial(session.name, version, device, session.start_up, memory=memory, difference=0.0)
+
+    sessions, trials = (
+        {default.name: default},
+        [trial_of(default, 0, _resident_bytes() - baseline - held)],
+    )
     for rival in rivals:
-        started = time.perf_counter()
+        before, started = _resident_bytes(), time.monotonic()
         try:
             session = default.on_engine(rival)
-            error = difference(session.run(sample), expected, norm)
+            opened = _resident_bytes()
+            if time.monotonic() - started > session.start_up + _COMPILING:
+                before = opened  # later runs load no compiler
+            outputs = map(session.run, samples)
+            error = max(map(difference, outputs, expected, repeat(norm)))
         except PointmillError as failure:
             cause = failure.cause if isinstance(failure, OpeningError) else str(failure)
             trials.append(Trial(rival.name, rival.info.version, fault=cause))
             continue
-        trial = Trial(rival.name, rival.info.version, device, time.perf_counter() - started)
-        if math.isfinite(error):
-            trial = replace(trial, difference=error)
+        trial = trial_of(session, opened - before, _resident_bytes() - opened)
+        trial = replace(trial, difference=error if math.isfinite(error) else None)
         if error > tolerance:
             fault = f"{rival.name} differs from {default.name} by {error:.2g}."
             trial = replace(trial, fault=fault)
         trials.append(trial)
         sessions[rival.name] = session
 
-    times = time_sessions(list(sessions.values()), sample, effort)
+    times = time_sessions(list(sessions.values()), samples, effort)
     seconds = dict(zip(sessions, times, strict=True))
-    size = size_of(sample)
+    size = sum(map(size_of, samples)) // len(samples)
     return [replace(t, seconds=seconds.get(t.engine), size=size) for t in trials], sessions
 
 
-def time_sessions(sessions: Sequence[Session], inputs: Arrays, effort: int = 1) -> list[float]:
-    """The seconds for one call of each session.
+def time_sessions(
+    sessions: Sequence[Session], samples: Sequence[Arrays], effort: int = 1
+) -> list[float]:
+    """The mean seconds for one call of each session.
 
     They take turns, so that a busy moment does not count against one.
     """
-    rounds = [[_median_call(s, inputs) for s in sessions] for _ in range(_ROUNDS * effort)]
+    rounds = [[_median_call(s, samples) for s in sessions] for _ in range(_ROUNDS * effort)]
     return [min(medians) for medians in zip(*rounds, strict=True)]
 
 
-def fastest(trials: Sequence[Trial], job: float | None = None) -> Trial:
-    """The fastest trial per call or, for a `job` of so many bytes, with start-up included."""
+def best_of(trials: Sequence[Trial], job: float | None = None) -> Trial:
+    """The best trial per call or, for a `job` of so many bytes, with start-up included.
 
-    def seconds(trial: Trial) -> float:
+    An engine that needs more memory than the default must be faster by the same factor.
+    """
+
+    def cost(trial: Trial) -> float:
         running = trial.time_for(job or 1)
         if trial is trials[0]:
             return running * _CLEAR_LEAD
-        return running if job is None else running + (trial.start_up or 0.0)
+        starting = 0.0 if job is None else trial.start_up or 0.0
+        return (running + starting) * max(trial.memory / max(trials[0].memory, 1), 1)
 
-    return min(trials, key=seconds)
+    return min(trials, key=cost)
 
 
 def reason_for(best: Trial, trials: Sequence[Trial], how: str = "it was timed") -> str:
@@ -154,21 +175,31 @@ def reason_for(best: Trial, trials: Sequence[Trial], how: str = "it was timed") 
     def milliseconds(trial: Trial) -> str:
         return f"{1000 * (trial.seconds or 0):.3g} ms"
 
-    others = [
-        trial.fault.rstrip(".") if trial.fault else f"{trial.engine} took {milliseconds(trial)}"
-        for trial in trials
-        if trial is not best
-    ]
+    def verdict(trial: Trial) -> str:
+        if trial.fault:
+            return trial.fault.rstrip(".")
+        more = trial.memory - best.memory if trial.time_for(1) < best.time_for(1) else 0
+        memory = f", but {more / 1e6:,.0f} MB more memory" if more > 1e6 else ""
+        return f"{trial.engine} took {milliseconds(trial)}{memory}"
+
+    others = [verdict(trial) for trial in trials if trial is not best]
     return "; ".join([f"{how} at {milliseconds(best)} a call", *others])
 
 
-def _median_call(session: Session, inputs: Arrays) -> float:
+def _resident_bytes() -> int:
+    import psutil  # only a trial needs it
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def _median_call(session: Session, samples: Sequence[Arrays]) -> float:
     _await_rest()
     seconds: list[float] = []
     end = time.perf_counter() + _LEAST_SECONDS
-    while (started := time.perf_counter()) < end or len(seconds) < _LEAST_CALLS:
-        session.run(inputs)
-        seconds.append(time.perf_counter() - started)
+    while (started := time.perf_counter()) < end or len(seconds) * len(samples) < _LEAST_CALLS:
+        for sample in samples:
+            session.run(sample)
+        seconds.append((time.perf_counter() - started) / len(samples))
     return statistics.median_low(seconds)
 
 

@@ -1,7 +1,11 @@
 """A segmentation bundle on its engine, ready for tiled inference."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import numpy as np
 
+from pointmill.cloud import PointCloud, finite_points
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.runtime.artifact import Artifact
@@ -9,10 +13,13 @@ from pointmill.runtime.device import Device
 from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
-from pointmill.segmentation.features import OUTPUT, check_graph, feature_widths
+from pointmill.segmentation.features import check_graph, network_inputs
 from pointmill.segmentation.inference import Options, TiledInference
-from pointmill.segmentation.spec import SegmentationSpec
+from pointmill.segmentation.spec import SegmentationSpec, spec_for
+from pointmill.segmentation.tiling import fields_to_read, lone_patch
 from pointmill.threads import thread_count
+
+_SAMPLE_POINTS = (12_000, 20_000, 32_000)  # few, since all engines hold their memory at once
 
 
 class Classifier(TiledInference):
@@ -25,25 +32,35 @@ class Classifier(TiledInference):
         self.model = Runner(artifact, options.engine, setup)
         super().__init__(spec, self.model.run, options)
 
-    def expect(self, points: int) -> None:
-        """Announce so many points, so that `auto` can choose an engine for the job.
+    def expect(self, sources: Sequence[Source], workers: int = 1) -> None:
+        """Announce these clouds, so that `auto` can choose an engine for one worker's share."""
+        if not self.model.undecided or not sources:
+            return
+        probe, largest = self.bundle.probe()[0], max(sources, key=lambda source: source.count)
+        points = sum(source.count for source in sources) / workers
 
-        Only their own features count, since the voxels that they fill are not yet known.
-        """
-        self.model.expect(points * feature_widths(self.spec)[0] * np.dtype(np.float32).itemsize)
+        def real_tiles() -> list[Arrays]:
+            with suppress(PointmillError):  # reported when that file's own turn comes
+                return self.sample_tiles(largest)
+            return []
 
-    def sample(self, source: Source) -> Arrays:
-        """The network's inputs for the largest of a cloud's first tiles."""
-        largest: list[Arrays] = [{}]
+        self.model.expect(points * size_of(probe) / len(probe["points"]), None, real_tiles)
 
-        def record(inputs: Arrays) -> Arrays:
-            largest[0] = max(largest[0], inputs, key=size_of)
-            return {OUTPUT: np.zeros((len(inputs["points"]), len(self.spec.classes)))}
-
+    def sample_tiles(self, source: Source) -> list[Arrays]:
+        """The network's inputs for a few tiles of unlike sizes, from a cloud's first chunk."""
         self.check(source)
-        dry_run = TiledInference(self.spec, record, self.options)
-        with dry_run.classify(source, (), lambda _: None) as classification:
-            next(classification.predictions, None)
-        if not largest[0]:
+        chunk = next(source.chunks(fields_to_read(self.spec), self.threads))
+        if not len(chunk := chunk[finite_points(chunk.xyz)]):
             raise PointmillError(f"{source.name}: it has no points to classify. Give another file.")
-        return largest[0]
+        spec = spec_for(source, self.spec, self.threads)
+        samples: list[Arrays] = []
+        size = self.tile_size_for(source, spec)
+        for number, points in enumerate(_SAMPLE_POINTS, 1):
+            centre = chunk.xyz[len(chunk) * number // (len(_SAMPLE_POINTS) + 1)]
+            distance = np.maximum(*np.abs(chunk.xyz[:, :2] - centre[:2]).T)
+            near = np.sort(np.argsort(distance)[:points])
+            window = chunk[near[distance[near] < 0.49 * size]]
+            fields = {name: values for name, values in window.fields.items() if name != "withheld"}
+            moved = PointCloud(window.xyz - centre + size / 2, fields)
+            samples.append(network_inputs(lone_patch(moved, spec, size), spec))
+        return samples

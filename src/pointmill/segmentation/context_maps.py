@@ -1,5 +1,6 @@
 """The wide context of a whole cloud, worked out region by region and kept on disk for its tiles."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -9,6 +10,7 @@ from itertools import product
 
 import numpy as np
 
+from pointmill.geometry import simd
 from pointmill.geometry.context import context_reach, wide_context
 from pointmill.geometry.jit import kernel
 from pointmill.geometry.raster import BLOCK, Raster
@@ -73,7 +75,11 @@ class ContextMaps:
         rows, table = np.unique(table.clip(0), return_inverse=True)  # no point lies in a -1
         maps = self._maps.gather(np.column_stack([rows, np.ones_like(rows)]))
         table, heights = table.reshape(last - first + 1), self._spec.context_heights
-        values = _sample(maps, table, first, self._raster.cell, xyz, heights)
+        values = np.empty((maps.shape[-1], len(xyz)), np.float32)
+        maps = simd.pad_columns(maps.reshape(-1, len(values)))
+        maps[:, :heights] *= -1
+        is_height = simd.pad_columns(np.arange(len(values))[None] < heights)
+        _sample(maps, is_height, table, first, self._raster.cell, xyz, is_height.copy(), values)
         return PointContext(values[:heights], values[heights:-1], values[-1])
 
     def close(self) -> None:
@@ -111,27 +117,30 @@ def _between(first: np.ndarray, last: np.ndarray) -> Iterator[Square]:
 @kernel
 def _sample(
     maps: np.ndarray,
+    is_height: np.ndarray,
     table: np.ndarray,
     first: np.ndarray,
     cell: float,
     xyz: np.ndarray,
-    surfaces: int,
-) -> np.ndarray:
-    """Interpolate the layers bilinearly. The first `surfaces` become heights above them."""
-    samples = np.empty((maps.shape[3], len(xyz)), np.float32)
+    row: np.ndarray,
+    samples: np.ndarray,
+) -> None:
+    """Interpolate the layers bilinearly. `maps` has a row for each cell, with surfaces negated."""
     for i in range(len(xyz)):
-        east, north = np.floor(xyz[i, 0] / (cell * BLOCK)), np.floor(xyz[i, 1] / (cell * BLOCK))
-        block = table[int(east) - first[0], int(north) - first[1]]
-        u, v = xyz[i, 0] / cell - east * BLOCK + 0.5, xyz[i, 1] / cell - north * BLOCK + 0.5
-        x, y = int(u), int(v)
-        u, v = u - x, v - y
-        for layer in range(maps.shape[3]):
-            value = (1 - u) * (
-                (1 - v) * maps[block, x, y, layer] + v * maps[block, x, y + 1, layer]
-            )
-            value += u * (1 - v) * maps[block, x + 1, y, layer]
-            value += u * v * maps[block, x + 1, y + 1, layer]
-            if layer < surfaces:
-                value = xyz[i, 2] - value if np.isfinite(value) else 0.0
-            samples[layer, i] = value
-    return samples
+        u, v = xyz[i, 0] / cell, xyz[i, 1] / cell
+        east, north = math.floor(u / BLOCK), math.floor(v / BLOCK)
+        block = table[east - first[0], north - first[1]]
+        u, v = u - east * BLOCK + 0.5, v - north * BLOCK + 0.5
+        x, y = np.int64(u), np.int64(v)
+        corner = (block * _SIDE + x) * _SIDE + y
+        right, back = simd.full(u - x), simd.full(v - y)
+        left, front = simd.full(1.0) - right, simd.full(1.0) - back
+        for start in range(0, maps.shape[1], simd.LANES):
+            z = simd.full(xyz[i, 2]) * simd.load(is_height, 0, start)
+            value = left * front * (z + simd.load(maps, corner, start))
+            value += left * back * (z + simd.load(maps, corner + 1, start))
+            value += right * front * (z + simd.load(maps, corner + _SIDE, start))
+            value += right * back * (z + simd.load(maps, corner + _SIDE + 1, start))
+            simd.store(row, 0, start, value)
+        for layer in range(len(samples)):
+            samples[layer, i] = row[0, layer] if abs(row[0, layer]) < np.inf else np.float32(0)

@@ -18,12 +18,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pointmill.geometry.heights import local_heights
+from pointmill.geometry.jit import kernel
 from pointmill.geometry.neighbours import nearest_points, nearest_voxels
 from pointmill.geometry.voxels import (
     SHAPE_FEATURES,
     Voxels,
-    average,
-    children,
     coarsen,
     local_shape,
     voxelize,
@@ -41,6 +40,7 @@ _PLANE_CELLS = (4, 2, 1)  # in voxels
 _SUNKEN = 5.0  # metres under the surface, where only noise lies
 _STEADY_WINDOW = 20  # metres; a narrower one gives a surface that may rest on a canopy
 _LOCAL_FEATURES = 8
+_BATCH = 240  # points whose features stay in the processor's cache
 _PRIMES = np.array([0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
@@ -65,20 +65,20 @@ def check_graph(bundle: Bundle, spec: SegmentationSpec) -> None:
 
 def network_inputs(patch: Patch, spec: SegmentationSpec) -> Inputs:
     voxels = voxelize(patch.xyz, spec.voxel_size)
-    points = _point_features(patch, voxels, spec)
+    points, means = _point_features(patch, voxels, spec)
     inputs = {"points": points[: patch.core], "voxel": voxels.owner[: patch.core]}
     levels = _random_levels if spec.network.subsampling else _grid_levels
     inputs |= levels(voxels, spec)
-    inputs["features0"] = np.hstack([average(points, voxels), inputs["features0"]])
-    return inputs
+    means[:, -SHAPE_FEATURES:] = inputs["features0"]
+    return inputs | {"features0": means}
 
 
 def _grid_levels(voxels: Voxels, spec: SegmentationSpec) -> Inputs:
     inputs = {}
     for level in range(len(spec.network.widths)):
         if level:
-            voxels = coarsen(voxels)
-            inputs[f"children{level}"], inputs[f"parent{level}"] = children(voxels), voxels.owner
+            voxels, children = coarsen(voxels)
+            inputs[f"children{level}"], inputs[f"parent{level}"] = children, voxels.owner
         size, centroids = spec.voxel_size * 2**level, voxels.centroids
         neighbours = nearest_voxels(voxels.cells, centroids, spec.network.neighbours)
         inputs[f"features{level}"] = local_shape(voxels.moments, neighbours, size)
@@ -125,8 +125,10 @@ def _level_indexed(name: str) -> int | None:
     return {"voxel": 0, "neighbours": level, "parent": level, "children": level - 1}.get(kind)
 
 
-def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.ndarray:
-    """The features of each point.
+def _point_features(
+    patch: Patch, voxels: Voxels, spec: SegmentationSpec
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features of each point, and their means in each voxel with room for its shape.
 
     Lengths are squashed into -1 to 1, each with the scale at which it reaches a half. What a
     context network adds comes first, so that the rest keep their places from the end.
@@ -135,8 +137,12 @@ def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.
     coarse, middle, fine, gradient, depth = local_heights(
         patch.xyz, tuple(size * cells for cells in _PLANE_CELLS), patch.heights[surface] < -_SUNKEN
     )
-    rise = patch.xyz[:, 2] - voxels.centroids[:, 2][voxels.owner]
-    lengths = [
+    rise = patch.xyz[:, 2] - voxels.centroids[:, 2].take(voxels.owner)
+    columns = [(logit, 2.0) for logit in patch.odds]
+    if spec.context_network:
+        columns += [(patch.heights[-1], 3.0), (patch.heights[-1], 0.5)]
+    columns += [
+        *((field, 0.0) for field in patch.fields),
         *((height, 3.0) for height in patch.heights[: -1 if spec.context_network else None]),
         (coarse, 4 * size),
         (coarse, 0.5 * size),
@@ -148,15 +154,37 @@ def _point_features(patch: Patch, voxels: Voxels, spec: SegmentationSpec) -> np.
         (rise, 0.15 * size),
     ]
     if spec.scales > 1:
-        lengths.append((np.full_like(rise, np.log2(size)), 2.0))
-    learnt = [(logit, 2.0) for logit in patch.odds]
-    if spec.context_network:
-        learnt += [(patch.heights[-1], 3.0), (patch.heights[-1], 0.5)]
-    start, stop = len(learnt), len(learnt) + len(patch.fields)
-    rows = np.empty((stop + len(lengths), len(patch.xyz)), np.float32)
-    rows[start:stop] = patch.fields
-    for row, (length, half) in zip([*rows[:start], *rows[stop:]], learnt + lengths, strict=True):
-        np.abs(length, out=row)
-        row += half
-        np.divide(length, row, out=row)
-    return np.ascontiguousarray(rows.T)
+        columns.append((np.full_like(rise, np.log2(size)), 2.0))
+    rows, halves = (np.array(part, np.float32) for part in zip(*columns, strict=True))
+    points = np.empty(rows.shape[::-1], np.float32)
+    means = np.zeros((len(voxels), len(rows) + SHAPE_FEATURES), np.float32)
+    batch = np.empty((len(rows), _BATCH), np.float32)
+    _squash_and_pool(rows, halves, voxels.owner, voxels.moments, batch, points, means)
+    return points, means
+
+
+@kernel
+def _squash_and_pool(
+    rows: np.ndarray,
+    halves: np.ndarray,
+    owner: np.ndarray,
+    moments: np.ndarray,
+    batch: np.ndarray,
+    points: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Squash each row that has a half, transpose the rows, and average them in each voxel."""
+    for start in range(0, len(points), _BATCH):
+        count = min(len(points) - start, _BATCH)
+        for column in range(len(rows)):
+            values, half = rows[column, start:], halves[column]
+            for i in range(count):
+                batch[column, i] = values[i] / (abs(values[i]) + half) if half else values[i]
+        for i in range(count):
+            point, voxel = np.uint64(start + i), np.uint32(owner[start + i])
+            for column in range(len(rows)):
+                points[point, column] = batch[column, i]
+                means[voxel, column] += batch[column, i]
+    for row in range(len(means)):
+        for column in range(len(rows)):
+            means[row, column] /= np.float32(moments[row, 0])

@@ -126,7 +126,7 @@ class TiledInference:
         added = self.added_fields(source)
         scores |= bool(added.confidence)
         spec = spec_for(source, self.spec, self.threads, lines)
-        cloud = TiledCloud(spec, self._tile_size_for(source, spec), spec.margin)
+        cloud = TiledCloud(spec, self.tile_size_for(source, spec), spec.margin)
         results = Spill(np.float32, len(self.spec.classes)) if scores else Spill(np.uint8)
         size = cloud.scratch_bytes(source.count) + source.reader.scratch_bytes()
         require_scratch(size + source.count * results.row_bytes, f"Classifying {source.name}")
@@ -168,7 +168,7 @@ class TiledInference:
         with self.classify(source, (), lambda _: None, scores=True) as classification:
             return gather_scores(classification.predictions, source.count, len(self.spec.classes))
 
-    def _tile_size_for(self, source: Source, spec: SegmentationSpec) -> float:
+    def tile_size_for(self, source: Source, spec: SegmentationSpec) -> float:
         """The side of a tile in metres, which is smaller for a dense cloud.
 
         It is never larger for a sparse one, which a few stray points can imitate.
@@ -192,10 +192,10 @@ class TiledInference:
         for part in range(parts):
             patch, origin = cloud.patch(tile, part, parts)
             logits = self._run(network_inputs(patch, cloud.spec))[OUTPUT]
-            for name, bias in self.spec.class_bias.items():
-                logits[:, self.spec.scheme.names.index(name)] += bias
-            if self.spec.context_network and (terrain := self.spec.scheme.terrain):
-                make_one_surface(logits, patch, terrain)
+            if biases := self.spec.class_bias:
+                logits += np.array([biases.get(name, 0) for name in self.spec.classes], np.float32)
+            if self.spec.context_network and self.spec.scheme.terrain:
+                make_one_surface(logits, patch, self.spec.scheme, cloud.spec.voxel_size)
             if (noise := self.spec.scheme.low_noise) is not None:
                 logits[cloud.clumped(patch, origin), noise] = _CERTAIN
             if self.kept.closes_ground(cloud.code_counts):

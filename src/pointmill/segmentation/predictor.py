@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
 from pointmill.cloud import PointCloud, concatenate_clouds, finite_points, subsample
 from pointmill.errors import PointmillError
@@ -35,7 +34,9 @@ from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores, with_field
 from pointmill.segmentation.tiling import Halo
 from pointmill.spill import Spill
-from pointmill.visualization.top_view import top_view
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # The classes of one cloud, worked out when they are first asked for.
 
@@ -100,7 +101,7 @@ class Result(Saveable):
         counts = dict(zip(self.classes, totals, strict=True))
         return {"input_path": self.input_path, "points": self._source.count, "class_counts": counts}
 
-    def _picture(self) -> Image.Image:
+    def _picture(self) -> "Image":
         """A view from above, of a sample of the points if they are many."""
         source = self._source
         labels = self._spilled_labels()
@@ -110,6 +111,8 @@ class Result(Saveable):
         if not len(cloud := cloud[finite_points(cloud.xyz)]):
             raise PointmillError(f"{self._origin}: it has no points to draw.")
         names = dict(zip(scheme.written.tolist(), scheme.names, strict=True))
+        from pointmill.visualization.top_view import top_view  # slow to import, and seldom needed
+
         return top_view(cloud.xyz, cloud.fields["classification"], names)
 
     def _spilled_labels(self) -> Spill:
@@ -213,17 +216,18 @@ class SegmentationPredictor(Predictor):
         batch_files = find_neighbours(list(files.values()), classifier.spec, classifier.threads)
         log_assumptions(item for file in files.values() for item in file.assumptions())
         halo_cache, claims = HaloCache(classifier, batch_files, files), OutputGuard(files)
-        results, points = [], 0
+        results, sources = [], []
         for number, item in enumerate(items, 1):
             path = item if isinstance(item, Path) else None
             source = files[item] if isinstance(item, Path) else Source(MemoryReader(item), hints)
             classifier.check(source)
-            origin, points = InputOrigin(path, number, claims), points + source.count
+            sources.append(source)
+            origin = InputOrigin(path, number, claims)
             lines = batch_files[path].lines if path else []
             results.append(
                 Result(classifier, source, origin, partial(halo_cache.halos_for, path), lines)
             )
-        classifier.expect(points)
+        classifier.expect(sources)
         results.reverse()
         return (results.pop() for _ in items)  # so that each is freed once the caller is done
 
@@ -246,8 +250,8 @@ class SegmentationPredictor(Predictor):
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         return run_batch(self._classifier, given, out, scheduler, overwrite)
 
-    def _sample(self, path: Path) -> Arrays:
-        return self._classifier.sample(open_cloud(path, self._classifier.options.hints))
+    def _trial_inputs(self, path: Path) -> list[Arrays]:
+        return self._classifier.sample_tiles(open_cloud(path, self._classifier.options.hints))
 
 
 def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:

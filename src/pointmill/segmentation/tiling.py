@@ -1,7 +1,8 @@
 """A cloud of any size, read once and then taken up tile by tile, each tile with its context."""
 
 from collections.abc import Collection, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -216,3 +217,11 @@ class TiledCloud:
         self._context.close()
         self.codes.close()
         self.positions.close()
+
+
+def lone_patch(cloud: PointCloud, spec: SegmentationSpec, size: float) -> Patch:
+    """The patch of a cloud in memory whose x and y lie between 0 and `size`."""
+    with closing(TiledCloud(spec, size, margin=0)) as tiled, ThreadPoolExecutor(1) as pool:
+        sum(tiled.load(iter([cloud]), (), pool, 1))
+        list(tiled.map_context(pool, 1))
+        return tiled.patch((0, 0))[0]

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pointmill.errors import AlreadyReportedError, LostProcessError, PointmillError
 from pointmill.loaders.context import Ranks
 from pointmill.progress import log
-from pointmill.runtime.device import Device
+from pointmill.runtime.device import Device, nvidia_gpus
 from pointmill.training.launcher import RENDEZVOUS
 
 T = TypeVar("T")
@@ -34,6 +34,13 @@ def torch_device(name: str | torch.device | None, ranks: Ranks | None = None) ->
     if device.kind == "opencl":
         raise PointmillError(f"PyTorch cannot train on {device}. Use cpu or cuda.")
     if device.kind == "cpu" or (device.kind == "auto" and not torch.cuda.is_available()):
+        if device.kind == "auto" and (gpus := nvidia_gpus()) and not (ranks and ranks.rank):
+            log.warning(
+                "Training on the CPU, because PyTorch %s cannot use the %s. Install a CUDA build "
+                "that suits the driver, or give --device cpu.",
+                torch.__version__,
+                gpus[0],
+            )
         return torch.device("cpu")
     index = device.index + (ranks.local_rank if ranks and ranks.size > 1 else 0)
     if index >= torch.cuda.device_count():
@@ -109,6 +116,8 @@ def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[Distribu
     threads = torch.get_num_threads()
     # Until this is first called, MKL picks its own number of threads, and so rounds differently.
     torch.set_num_threads(threads)
+    if device.type == "cuda":  # or whatever names no device would take memory on the first GPU
+        torch.cuda.set_device(device)
     if ranks.size == 1:
         yield DistributedContext(ranks, device)
         return
@@ -117,8 +126,6 @@ def distributed_context(ranks: Ranks, device: torch.device) -> Iterator[Distribu
     if ranks.rank:
         log.setLevel(max(level, logging.ERROR))
     torch.set_num_threads(ranks.threads)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     try:
         if owns_group:
             backend = (

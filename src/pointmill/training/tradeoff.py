@@ -1,5 +1,6 @@
 """What an int8 bundle cost and gained, beside its original."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ def record_tradeoff(original: Path, quantized: Path) -> None:
     sample = enlarged_probe(bundles[1])
     setup = Setup(Device("cpu"), allowed_cores())
     seconds = {}
-    for pair in zip(*map(candidates_for, artifacts), strict=True):
+    of_float = {candidate.name: candidate for candidate in candidates_for(artifacts[0])}
+    for pair in ((of_float[own.name], own) for own in candidates_for(artifacts[1])):
         if pair[0].info.installed and "cpu" in pair[0].info.devices:
             try:
                 sessions = [Session(a, c, setup) for a, c in zip(artifacts, pair, strict=True)]
@@ -35,7 +37,7 @@ def record_tradeoff(original: Path, quantized: Path) -> None:
                 log.warning("%s", error)
                 continue
             seconds[pair[0].name] = dict(
-                zip(SIDES, time_sessions(sessions, sample, 3), strict=True)
+                zip(SIDES, time_sessions(sessions, [sample], 3), strict=True)
             )
     sizes = [bundle.graph.stat().st_size for bundle in bundles]
     table: dict[str, Any] = {
@@ -56,3 +58,9 @@ def record_tradeoff(original: Path, quantized: Path) -> None:
         log.warning(
             "int8 is no faster on %s here, with %s.", " or ".join(slower), table["instructions"]
         )
+    if "onnxruntime" not in slower and (fused := of_float.get("fused")):  # it takes no int8
+        rivals = zip(artifacts, (fused, candidates_for(artifacts[1])[0]), strict=True)
+        sessions = [Session(a, c, replace(setup, threads=1)) for a, c in rivals]
+        exact, rounded = time_sessions(sessions, [sample], 3)
+        if exact <= rounded:
+            log.warning("int8 is no faster here than the original on the fused engine.")

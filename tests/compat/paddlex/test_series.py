@@ -152,6 +152,8 @@ def test_a_table_as_people_save_it(forecast, content):
         (b"PK\x03\x04\x14\0", "workbook"),
         (TABLE.to_csv().encode("utf-16")[:-1], "cut short"),
         (TABLE.to_csv().replace("temp", "témp").encode("cp1252"), "no column named.*as UTF-8"),
+        ((TABLE.to_csv() + "März,1,2").encode("cp1252"), "line 62 has 'M.*rz' for date"),
+        (TABLE.to_csv().replace("-14.0", "-14°").encode("cp1252"), "line 58 has '-14.*number"),
         (TABLE.to_csv().replace("-14.0", '"-14.0'), "line 58 opens a quote"),
         (TABLE.set_axis(TIMES.to_julian_date().rename("date") - 2415018.5).to_csv(), "of days"),
         (grouped(".", sep=";"), "line 12 has '1.002' for load, whose point may mark decimals"),

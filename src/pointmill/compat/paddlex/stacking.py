@@ -29,8 +29,8 @@ class StackingPredictor(SamplePredictor):
         """Make a result from its row of the first output, and any settings of the call."""
         raise NotImplementedError
 
-    def _sample(self, path: Path) -> Arrays:
-        return self._stack([self._fitted(self._samples(path, self._accept)[0])] * self.batch_size)
+    def _trial_inputs(self, path: Path) -> list[Arrays]:
+        return [self._stack([self._fitted(self._samples(path, self._accept)[0])] * self.batch_size)]
 
     def _run(
         self,

@@ -90,7 +90,8 @@ class LasFile(Reader):
         def chunks() -> Iterator[PointCloud]:
             decoded = fields if columns == laz.CODED_FROM else None
             for records in self._records(decoded, threads):
-                kept.append(records[:, columns])
+                own = records[:, columns]  # NumPy copies a row quicker as one value
+                kept.append(own.view(f"V{own.shape[1]}").copy().view(np.uint8) if own.size else own)
                 yield self._cloud(records, fields)
 
         return Reading(chunks(), partial(self._write, kept=kept, threads=threads))
@@ -168,7 +169,8 @@ class LasFile(Reader):
         xyz = np.empty((len(records), 3))
         with np.errstate(over="ignore"):
             for axis, name in enumerate("XYZ"):
-                xyz[:, axis] = packed[name] * header.scales[axis] + header.offsets[axis]
+                scaled = packed[name] * header.scales[axis]
+                np.add(scaled, header.offsets[axis], out=xyz[:, axis])
         return PointCloud(xyz, {f: np.array(points[f]) for f in fields if f in self.fields})
 
     def _write(self, output: Output, updates: Iterator[Update], kept: Spill, threads: int) -> None:
@@ -182,6 +184,8 @@ class LasFile(Reader):
             floats = [name for name in first if name != "classification"]
             widening = Widening.plan(floats, point_format, container.payloads(EXTRA_BYTES))
             if compress and self._laz and self._laz.layered and not floats:
+                from pointmill.formats.las.class_layer import splice_classes  # it loads Numba
+
                 with container.copy(
                     source, out, end, self._laz.description, widening, self._new_records
                 ):
@@ -191,7 +195,7 @@ class LasFile(Reader):
                         _with_classes(block, update, column, 0xFF)
                         for block, update in zip(remembered, updates, strict=True)
                     )
-                    laz.splice_classes(source, out, self._laz, point_format, blocks, threads)
+                    splice_classes(source, out, self._laz, point_format, blocks)
                 return
             whole = self._columns_kept() == slice(0, self._size)
             records = remembered if whole else self._records(None, threads)

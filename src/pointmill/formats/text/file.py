@@ -17,6 +17,7 @@ from pointmill.decoding import as_text, open_text
 from pointmill.errors import FormatError
 from pointmill.formats.conversion import Table
 from pointmill.formats.protocol import DamageError, Original, Reader, Update, peek
+from pointmill.formats.replay import parsed_once
 from pointmill.formats.rows import (
     AmbiguousCellError,
     Block,
@@ -108,6 +109,9 @@ class TextFile(Reader):
         return self._schema.crs(self._layout.units)
 
     def chunks(self, fields: Collection[str], threads: int) -> Iterator[PointCloud]:
+        return parsed_once(self, self._parse, fields)
+
+    def _parse(self, fields: Collection[str]) -> Iterator[PointCloud]:
         layout, needed = self._layout, self._schema.needed(fields)
         dtype = self._settled_dtype if needed & self._maybe_words else layout.dtype
         declared, actual = layout.counted, 0
@@ -132,8 +136,7 @@ class TextFile(Reader):
             for block, update in zip(self._blocks(lines), updates, strict=True):
                 if block.first == start:
                     out.writelines(self._head(head, block, list(added(first, self._schema))))
-                rewritten = layout.dialect.rewrite(block, update, self._schema, layout.dtype)
-                out.write("".join(rewritten))
+                out.write(layout.dialect.rewrite(block, update, self._schema, layout.dtype))
             out.detach()
 
     def _head(self, head: list[str], block: Block, new: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The engines, with the formats and devices that each takes."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 
 from pointmill import __version__
 from pointmill.errors import ModelError
+from pointmill.runtime.bundle import WEIGHTS, Bundle
 from pointmill.runtime.engines.protocol import Engine, Setup
 from pointmill.runtime.engines.quiet import quietly
 from pointmill.runtime.forms import PADDLE_FORMATS, Form, Format
@@ -29,6 +31,8 @@ class EngineInfo:
     packages: tuple[str, ...] = ()  # those that may provide it
     devices: tuple[str, ...] = ("cpu",)
     start_up: float = 1.0  # rough seconds to import it and load a model, until they are measured
+    likely_gain: float = 0.2  # the fraction of the default's time that it may save
+    takes: Callable[[Bundle | None], bool] = lambda bundle: True  # if the format is not enough
 
     @property
     def installed(self) -> bool:
@@ -48,6 +52,13 @@ class EngineInfo:
         return engine
 
 
+def _is_float_dela(bundle: Bundle | None) -> bool:
+    match bundle.manifest.spec if bundle and (bundle.folder / WEIGHTS).is_file() else None:
+        case {"network": {"name": "DeLA"}, **rest}:
+            return not rest.get("int8")
+    return False
+
+
 _ONNX_RUNTIME = EngineInfo(
     "onnxruntime",
     "onnxruntime:OnnxRuntime",
@@ -60,6 +71,15 @@ _ONNX_RUNTIME = EngineInfo(
 # The first that is installed and takes a format is its default.
 ENGINES = (
     _ONNX_RUNTIME,
+    EngineInfo(
+        "fused",
+        "fused.dela:FusedDeLA",
+        formats=(Format.ONNX,),
+        module=None,
+        start_up=0.1,
+        likely_gain=0.55,
+        takes=_is_float_dela,
+    ),
     EngineInfo(
         "paddle",
         "paddle:Paddle",

@@ -92,7 +92,7 @@ def _choose_shared_engine(
     replies = client.run(installed_engines, on_error="return").values()
     theirs = [reply if isinstance(reply, set) else set() for reply in replies]
     classifier.model.restrict_to(set.intersection(*theirs or [set()]))
-    classifier.expect(sum(job.input.file.count for job in jobs) // max(len(theirs), 1))
+    classifier.expect([job.input.file for job in jobs], max(len(theirs), 1))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def run_on_processes(
 ) -> Finished:
     """Run the jobs on worker processes, and yield each with its report as it ends."""
     workers = min(classifier.threads, len(jobs))
-    classifier.expect(sum(job.input.file.count for job in jobs) // workers)
+    classifier.expect([job.input.file for job in jobs], workers)
     recipe = ClassifierRecipe.of(classifier, classifier.threads // workers)
     with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
         try:

@@ -41,7 +41,7 @@ def run_on_threads(
     Two files are open at a time, so that one is read or written while the other's tiles run.
     Both draw on the classifier's one pool of threads.
     """
-    classifier.expect(sum(job.input.file.count for job in jobs))
+    classifier.expect([job.input.file for job in jobs])
     stop = threading.Event()
 
     def run(job: Job) -> FileReport:

@@ -1,7 +1,5 @@
 """The training recipe of segmentation: its first weights, and what its bundle is checked on."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.features import network_inputs
 from pointmill.segmentation.spec import SegmentationSpec
-from pointmill.segmentation.tiling import TiledCloud
+from pointmill.segmentation.tiling import lone_patch
 from pointmill.segmentation.train import demo
 from pointmill.segmentation.train.dela import DeLA
 from pointmill.segmentation.train.layers import Segmenter
@@ -97,10 +95,7 @@ def _probes(spec: SegmentationSpec) -> Probes:
 def _simulated_inputs(spec: SegmentationSpec, pulses: int) -> Arrays:
     size = max(np.sqrt(pulses / 2) * spec.voxel_size, 4 * spec.coarsest_voxel)
     cloud = simulate(size, pulses / size**2)
-    with closing(TiledCloud(spec, 2 * size, margin=0)) as tiled, ThreadPoolExecutor(1) as pool:
-        sum(tiled.load(iter([cloud]), (), pool, 1))
-        list(tiled.map_context(pool, 1))
-        return network_inputs(tiled.patch((0, 0))[0], spec)
+    return network_inputs(lone_patch(cloud, spec, 2 * size), spec)
 
 
 TRAINING = TrainingRecipe[SegmentationExperiment, SegmentationSpec, Segmenter](

@@ -57,7 +57,7 @@ def parse_times(cells: pd.Series, step: Step, date_format: str | None) -> pd.Ind
     """
     if pd.api.types.is_datetime64_any_dtype(cells):
         return _all_read(pd.DatetimeIndex(cells), cells)
-    text = cells.map(str).str.strip()
+    text = cells.map(lambda cell: str(cell).encode(errors="replace").decode().strip())
     counted = step is None and text.str.fullmatch(r"-?\d+").all() and not date_format
     if isinstance(step, int) or counted:
         values = pd.to_numeric(text, errors="coerce")
@@ -267,7 +267,8 @@ def _from_file(path: Path, info: Info) -> Table:
                 "Put a cell that holds the separator in quotes, or save with semicolons."
             )
         rows[number] = (cells + [""] * width)[:width]
-    frame = pd.DataFrame(rows.values(), pd.Index(rows, name="line"), header, dtype=object)
+    names = pd.Index(header, dtype=object)  # Arrow's strings cannot hold undecoded bytes
+    frame = pd.DataFrame(rows.values(), pd.Index(rows, name="line"), names, dtype=object)
     return Table(frame, info.time_col, separator)
 
 

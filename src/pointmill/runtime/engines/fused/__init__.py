@@ -1,0 +1,1 @@
+"""pointmill's own engine, which runs the default segmentation network as fused Numba kernels."""

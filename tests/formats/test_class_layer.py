@@ -1,0 +1,39 @@
+import io
+
+import laspy
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pointmill.formats.las import laz
+from pointmill.formats.las.class_layer import encode_classes
+
+FORMAT = laspy.PointFormat(6)
+
+
+def layer_by_lazrs(rows):
+    records = np.zeros((len(rows), FORMAT.size), np.uint8)
+    records[:, laz.CODED_FROM] = rows
+    laz.encode(stream := io.BytesIO(), laz.describe(FORMAT, FORMAT.size), [records], 1)
+    chunk = stream.getvalue()[8:]
+    _, plan, height, classes, *_ = laz.layer_sizes(chunk, FORMAT)
+    return chunk[laz.layers_start(FORMAT) + plan + height :][:classes]
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([1, 2, 3, 7, 300, 5000, 50_000]),
+    st.sampled_from([[2], [2, 5, 6], [0, 32, 255], range(256)]),
+    st.sampled_from([0.001, 0.1, 1]),
+    st.sampled_from([0, 0.01, 1]),
+)
+def test_the_bytes_are_those_of_lazrs(seed, points, codes, change, channel_change):
+    rng = np.random.default_rng(seed)
+
+    def runs(values, rate):
+        return rng.choice(values, points + 1)[np.cumsum(rng.random(points) < rate)]
+
+    returns = runs([0x11] * 256 + [*range(256)], change)
+    rows = np.column_stack([returns, runs(256, channel_change), runs(codes, change)]).astype("u1")
+    assert encode_classes(rows) == layer_by_lazrs(rows)

@@ -1,0 +1,81 @@
+"""The fused engine, against onnxruntime and NumPy."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pointmill
+from pointmill import PointmillError
+from pointmill.geometry.simd import PER_WORD
+from pointmill.runtime import Model
+from pointmill.runtime.bundle import Bundle
+from pointmill.runtime.engines.fused import kernels
+from pointmill.runtime.engines.fused.kernels import Dense, Scratch
+
+
+@pytest.fixture(scope="module")
+def fused():
+    return Model("aerial", "fused")
+
+
+@pytest.fixture
+def probe():
+    return dict(Bundle.open(Path("aerial")).probe()[0])
+
+
+@given(st.integers(1, 120), st.integers(1, 70), st.integers(1, 70), st.sampled_from([1e-6, 1, 1e6]))
+def test_a_layer_of_any_size_and_scale_is_a_matrix_product(rows, inputs, outputs, scale):
+    rng = np.random.default_rng(rows)
+    x, weight = rng.normal(size=(rows, inputs)) * scale, rng.normal(size=(outputs, inputs))
+    x[0], x[-1] = 0, weight[0] * scale  # the least and the greatest product
+    layer, out = Dense.of(weight, np.zeros(outputs), relu=False), kernels.empty(rows, outputs)
+    no_children = np.empty((0, 8), np.int32)
+    kernels.enter(x.astype("f4"), layer, out, no_children, layer, out, Scratch.of(70))
+    lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(weight, axis=1))
+    assert (abs(out[:, :outputs] - x @ weight.T) <= 1e-4 * lengths).all()
+
+
+def test_it_labels_a_town_as_onnxruntime_does(model, town, town_labels):
+    predictor = pointmill.Predictor(model, engine="fused")
+    assert np.mean(next(predictor(town)).labels == town_labels) > 0.9995
+    assert predictor.engine == "fused"
+
+
+@pytest.mark.parametrize("table", ["neighbours0", "children2", "parent1", "voxel"])
+@pytest.mark.parametrize("row", [-1, 10**6])
+def test_a_table_that_points_outside_is_refused(fused, probe, table, row):
+    probe[table].flat[-1] = row
+    with pytest.raises(PointmillError, match=f"{table} lists a row outside"):
+        fused.run(probe)
+
+
+@pytest.mark.parametrize("name", ["features1", "neighbours2", "parent3", "points"])
+def test_inputs_of_unlike_lengths_are_refused(fused, probe, name):
+    with pytest.raises(PointmillError, match="fused failed on inputs"):
+        fused.run(probe | {name: probe[name][1:]})
+
+
+def test_other_graphs_are_left_to_other_engines(adder, detector):
+    for model in (adder, detector.model_dir):
+        with pytest.raises(PointmillError, match="onnxruntime"):
+            Model(model, "fused")
+
+
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["floats", "avx2"])
+def test_it_runs_on_processors_with_fewer_instructions(features, tmp_path):
+    if features and PER_WORD == 1:
+        pytest.skip("this processor has no AVX2")
+    script = (
+        "from pointmill.runtime import Model; Model('aerial', 'fused')\n"  # which runs the probe
+        "from pointmill.geometry.simd import PER_WORD; print(PER_WORD)"
+    )
+    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    env = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert int(said) == (2 if features else 1)
