@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-install test-gpu lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing context-network model
+.PHONY: demo browser test test-install test-pdal test-gpu lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing bench-products context-network model
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -19,6 +19,11 @@ test: $(READY) browser
 # Builds a wheel and installs it, and the repository's HEAD, into fresh environments.
 test-install: $(READY)
 	$(BIN)/pytest -m install
+
+# Reads our COPC with PDAL, which micromamba installs from conda-forge.
+test-pdal: $(READY)
+	test -d .venv/pdal || micromamba create --yes --prefix $(CURDIR)/.venv/pdal --channel conda-forge pdal
+	PATH="$$PATH:$(CURDIR)/.venv/pdal/bin" $(BIN)/pytest tests/formats/test_copc.py
 
 # Needs an NVIDIA GPU. It puts onnxruntime's CUDA build into .venv.
 test-gpu: $(READY)
@@ -64,6 +69,9 @@ bench-detection: $(READY)
 
 bench-quantization: $(READY)
 	$(BIN)/python -m benchmarks.quantization $(ARGS)
+
+bench-products: $(READY)
+	$(BIN)/python -m benchmarks.products $(ARGS)
 
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)

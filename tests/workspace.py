@@ -117,6 +117,8 @@ _MAKERS = {
     "runs/town": lambda path, _: shutil.copytree(STORED / "segmentation", path),
     "aerial.yaml": lambda path, _: _copy(Path(__file__).parents[1] / "configs/aerial.yaml", path),
     "survey.txt": _listed_points,
+    "classified": _tiles,
+    "checkpoints.csv": lambda path, _: path.write_text("id,x,y,z\nA,30.5,20.5,1.5\n"),
     "scan.e57": _reference("formats/e57/libe57format_ColouredCubeFloat.e57"),
     "scan.bin": _scan,
     "boxes/scan.json": _boxes,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pointmill.api.evaluate import evaluate
     from pointmill.api.export import export
+    from pointmill.api.products import footprints, qa, raster, trees
     from pointmill.api.quantize import quantize
     from pointmill.api.train import train
     from pointmill.boxes import Box
@@ -25,9 +26,13 @@ __all__ = [
     "Predictor",
     "evaluate",
     "export",
+    "footprints",
+    "qa",
     "quantize",
+    "raster",
     "read",
     "train",
+    "trees",
 ]
 
 _MODULE_OF_NAME = {
@@ -40,6 +45,7 @@ _MODULE_OF_NAME = {
     "quantize": "api.quantize",
     "read": "formats",
     "train": "api.train",
+    **dict.fromkeys(["footprints", "qa", "raster", "trees"], "api.products"),
 }
 
 

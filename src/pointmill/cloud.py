@@ -9,8 +9,9 @@ from pointmill.crs import Crs
 from pointmill.errors import PointmillError
 
 NOISE_CODES = (7, 18)
-CONFIDENCE, HEIGHT = "class_confidence", "height_above_ground"  # fields that results may have
-RESULT_FIELDS = ("classification", CONFIDENCE, HEIGHT)
+# The fields that results may have.
+CONFIDENCE, HEIGHT, INSTANCE = "class_confidence", "height_above_ground", "instance_id"
+RESULT_FIELDS = ("classification", CONFIDENCE, HEIGHT, INSTANCE)
 NO_LABEL = 255  # stands for a label that is negative or missing
 FARTHEST = 1e12  # beyond this a coordinate is a no-data marker
 

@@ -10,6 +10,7 @@ from pointmill.errors import PointmillError
 _MODULES = {
     "train": ("torch", "onnx", "onnxscript", "scipy", "tensorboard", "jinja2", "matplotlib"),
     "report": ("jinja2", "matplotlib"),
+    "products": ("rasterio", "pyogrio", "shapely", "scipy", "jinja2", "matplotlib"),
     "view": ("viser", "matplotlib"),
     "dask": ("distributed",),
 }

@@ -28,6 +28,7 @@ class Output:
     record: Path | None  # of its checksum
     sources: tuple[Path, ...]  # the inputs, which it must be no more open than
     overwrite: bool
+    copc: bool = False  # whether a `.laz` is to be COPC, whatever its name
 
     @classmethod
     def claim(
@@ -76,7 +77,7 @@ class Output:
 
     def absolute(self) -> "Output":
         record, sources = self.record and self.record.absolute(), map(Path.absolute, self.sources)
-        return Output(self.path.absolute(), record, tuple(sources), self.overwrite)
+        return replace(self, path=self.path.absolute(), record=record, sources=tuple(sources))
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

@@ -27,9 +27,10 @@ class Spill:
     The file has no name, so the system reclaims it even after a kill. Threads may share it.
     """
 
-    def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
+    def __init__(self, dtype: DTypeLike, *row_shape: int, in_memory: int | None = None) -> None:
         self._dtype, self._row_shape = dtype, row_shape
-        self._file = tempfile.SpooledTemporaryFile(_SPILL_AFTER_BYTES)  # noqa: SIM115
+        self._in_memory = in_memory or _SPILL_AFTER_BYTES  # the most bytes
+        self._file = tempfile.SpooledTemporaryFile(self._in_memory)  # noqa: SIM115
         self._lock = threading.Lock()
         self._rows = 0
         self.row_bytes = self.empty(1).nbytes
@@ -55,7 +56,7 @@ class Spill:
         folder = Path(tempfile.gettempdir())
         with self._lock, explaining_os_errors(folder, "hold scratch data", SCRATCH_REMEDY):
             self._rows = max(self._rows, int(runs.sum(axis=1).max()))
-            if self._rows * self.row_bytes > _SPILL_AFTER_BYTES:
+            if self._rows * self.row_bytes > self._in_memory:
                 self._file.rollover()  # before any seek, or the gap would be filled in memory
             for start, size in (runs * self.row_bytes).tolist():
                 self._file.seek(start)

@@ -28,14 +28,15 @@ RETURNED = {
     "pointmill.detection.predictor:DetectionPredictor": "load results",
     "pointmill.compat.paddlex.images:ImagePredictor": "load results",
     "pointmill.compat.paddlex.series.predictor:ForecastPredictor": "load results",
-    "pointmill.segmentation.predictor:Result": "labels scores save print to_dict save_to_json "
-    "save_to_csv save_to_img",
+    "pointmill.segmentation.predictor:Result": "labels scores heights instances save print "
+    "to_dict save_to_json save_to_csv save_to_img",
     "pointmill.detection.result:DetectionResult": "save save_to_kitti",
     "pointmill.predict.batch_report:Report": "files failed to_dict",
     "pointmill.segmentation.batch.job:FileReport": "input output status error seconds points",
     "pointmill.segmentation.metrics:Evaluation": "miou iou precision recall accuracy points "
     "confusion ignored files terrain terrains failed to_dict",
     "pointmill.detection.metrics:BoxEvaluation": "ap ap11 frames failed to_dict",
+    "pointmill.products.batch:ProductReport": "outputs figures files failed warnings to_dict",
     "pointmill.registry:Registry": "register get names",
     "pointmill.runtime.tensors:Tensor": "name shape dtype",
     "pointmill.crs:Crs": "name wkt units",

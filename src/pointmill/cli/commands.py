@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import pointmill
-from pointmill.cli import predicting, training, viewing
+from pointmill.cli import predicting, products, training, viewing
 
 app = Typer(
     help="Train on labelled point clouds, then classify files of any size.",
@@ -37,6 +37,10 @@ for command in (
     training.train,
     predicting.predict,
     predicting.evaluate,
+    products.raster,
+    products.footprints,
+    products.trees,
+    products.qa,
     viewing.view,
     viewing.inspect,
     training.export,

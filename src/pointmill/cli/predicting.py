@@ -37,6 +37,14 @@ def predict(
         str | None,
         Option(metavar="LOW,MEDIUM", help="Split it at these heights in metres, not at 0.5,1.5."),
     ] = None,
+    instances: Annotated[
+        str | None,
+        Option(metavar="CLASS,...", help="Add a number for each object of these classes."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of classified clouds: copc, laz, las, ply, pcd, csv, ..."),
+    ] = None,
     units: options.Units = None,
     up: options.Up = None,
     crs: options.Crs = None,
@@ -83,6 +91,8 @@ def predict(
         "confidence": confidence or None,
         "height": height or None,
         "split_vegetation": vegetation_heights or split_vegetation or None,
+        "instances": instances,
+        "format": format,
         "score_threshold": score_threshold,
         "calib": calib,
         "topk": topk,

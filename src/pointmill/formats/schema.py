@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pointmill.cloud import CONFIDENCE, HEIGHT, PointCloud
+from pointmill.cloud import RESULT_FIELDS, PointCloud
 from pointmill.crs import DEGREE, Crs, Unit, Units, unit_named
 from pointmill.errors import FormatError
 from pointmill.formats.protocol import DamageError, Update, chunk_counts
@@ -91,7 +91,7 @@ class Schema:
             for ours, spellings in _FIELDS.items()
             if (spelling := next((s for s in spellings if s in stored), None))
         }
-        renamed |= {f"scalar_{name}": name for name in (CONFIDENCE, HEIGHT) if name not in names}
+        renamed |= {f"scalar_{name}": name for name in RESULT_FIELDS[1:] if name not in names}
         others = [name for name in names if name not in axes]
         ours = [renamed.get(n, f"original_{n}" if n in _FIELDS else n) for n in others]
         return cls(axes, dict(zip(unique_names(ours), others, strict=True)))

@@ -48,6 +48,9 @@ FORMATS = {
     ".bin": Format(SweepFile, ".ply"),
     ".npy": Format(NpyFile, Creator(create_npy, ["nan"])),
 }
+RESULT_FORMATS = {"copc": _COPC} | {
+    suffix[1:]: suffix for suffix, own in FORMATS.items() if isinstance(own.result, Creator)
+}
 
 
 def is_copc_name(path: Path) -> bool:
@@ -64,6 +67,12 @@ def result_name(path: Path) -> str:
         return stem + "_copc" * has_twin + path.suffix
     known = FORMATS.get(path.suffix.lower())
     return path.stem + known.result if known and isinstance(known.result, str) else path.name
+
+
+def converted_name(path: Path, format: str) -> str:
+    """The name of a file's result in one of `RESULT_FORMATS`."""
+    stem = path.name[: -len(_COPC)] if is_copc_name(path) else path.stem
+    return stem + RESULT_FORMATS[format]
 
 
 def creator_for(path: Path) -> Creator:

@@ -1,11 +1,11 @@
 """Writing a classified cloud in the format that the output's suffix names, with its sidecars."""
 
+import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from pointmill.errors import FormatError
 from pointmill.formats.conversion import convert
 from pointmill.formats.georeferencing import (
     PROJECTION,
@@ -16,9 +16,12 @@ from pointmill.formats.georeferencing import (
 )
 from pointmill.formats.protocol import Reader, Update, Writer
 from pointmill.formats.semantic_kitti import LABEL_SUFFIX
-from pointmill.formats.table import FORMATS, creator_for, is_copc_name, result_name
+from pointmill.formats.table import FORMATS, creator_for, is_copc_name
 from pointmill.outputs import Output
 from pointmill.progress import log
+from pointmill.spill import require_scratch
+
+_COPC_SCRATCH = 100  # bytes for a point, at the least
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,6 @@ class ResultWriter:
 
     def check(self, output: Output, codes: Collection[int]) -> None:
         """Check that the output can hold these class codes, and warn of what it drops."""
-        if is_copc_name(output.path):
-            raise FormatError(
-                f"{output}: pointmill does not write COPC, and other programs would take a file "
-                f"of this name for it. Name it {result_name(output.path)}."
-            )
         rewritten = output.suffix in self.reader.rewrites
         if rewritten:
             self.reader.check_rewrite(codes)
@@ -58,6 +56,18 @@ class ResultWriter:
         self, output: Output, updates: Iterator[Update], *, rewrite: Writer, threads: int
     ) -> None:
         """Write the output with `rewrite` if it has the input's format, or else convert to it."""
+        if output.copc or is_copc_name(output.path):
+            self._write_copc(output, updates, rewrite, threads)
+        else:
+            self._write_plain(output, updates, rewrite, threads)
+        for sidecar in (sidecars := self._sidecars(output)):
+            sidecar.write(output)
+        if all(sidecar.suffix != PROJECTION for sidecar in sidecars):
+            _remove_stale_projection(output)
+
+    def _write_plain(
+        self, output: Output, updates: Iterator[Update], rewrite: Writer, threads: int
+    ) -> None:
         wkt = self.georeference.wkt
         if output.suffix in self.reader.rewrites:
             if wkt and self.georeference.given:
@@ -65,10 +75,19 @@ class ResultWriter:
             rewrite(output, updates)
         else:
             convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
-        for sidecar in (sidecars := self._sidecars(output)):
-            sidecar.write(output)
-        if all(sidecar.suffix != PROJECTION for sidecar in sidecars):
-            _remove_stale_projection(output)
+
+    def _write_copc(
+        self, output: Output, updates: Iterator[Update], rewrite: Writer, threads: int
+    ) -> None:
+        """Write plain LAS into scratch space, and index that."""
+        from pointmill.formats.las.copc import write_copc  # it loads Numba
+
+        require_scratch((self.reader.count or 0) * _COPC_SCRATCH, f"Writing {output}")
+        with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
+            plain = Output.unrecorded(Path(folder, "plain.las"))
+            self._write_plain(plain, updates, rewrite, threads)
+            with output.open() as stream:
+                write_copc(plain.path, stream, self.georeference.wkt, threads)
 
     def _sidecars(self, output: Output) -> list[Sidecar]:
         if output.suffix == LABEL_SUFFIX:

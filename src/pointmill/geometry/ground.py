@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,32 +14,74 @@ from pointmill.geometry.tiles import TileRuns, TileStore
 #
 # It is a kernel because Qhull takes ten times as long, which would be most of an evaluation.
 
-_TICKS = 1024  # per metre; with whole coordinates, which side of a line a point is on is exact
-_FAR = 2.0**24  # ticks to the three corners that enclose everything
 _ROUND_GROWTH = 8
 
 
-class Tin:
-    """A TIN through N x 3 points, which must lie within a few kilometres of each other."""
+class Precision(NamedTuple):
+    """How finely a TIN keeps positions in plan."""
 
-    def __init__(self, xyz: np.ndarray) -> None:
-        self._origin = xyz[0, :2]
-        corners = np.array([[-_FAR, -_FAR], [_FAR, -_FAR], [0, _FAR]])
-        order = _insertion_order(xyz)
-        self._xy = np.vstack([corners, np.rint((xyz[order, :2] - self._origin) * _TICKS)])
-        self._z = np.append([np.nan] * 3, xyz[order, 2])
+    ticks: float  # per metre
+    far: float  # ticks to the three corners that enclose everything
+    slack: float  # ticks outside the triangles that still count as inside
+
+
+# With coarse ticks, which side of a line a point is on is exact, so any input is safe. Fine ones
+# are for points that are known to be in general position.
+COARSE, FINE = Precision(2.0**10, 2.0**24, 0.0), Precision(2.0**28, 2.0**52, 2.0**15)
+
+
+class Tin:
+    """A TIN through N x 3 points, which with `COARSE` must lie within a few kilometres.
+
+    Of points at one position, it takes the lowest.
+    """
+
+    def __init__(self, xyz: np.ndarray, precision: Precision = COARSE) -> None:
+        self._origin, self._precision = xyz[0, :2], precision
+        corners = np.array([[-1, -1], [1, -1], [0, 1]]) * precision.far
+        xyz = xyz.take(_insertion_order(xyz), axis=0)
+        self._xy = np.vstack([corners, self._in_ticks(xyz)])
+        self._z = np.append([np.nan] * 3, xyz[:, 2])
         triangles, across = np.full((2, 2 * len(self._xy), 3), -1, np.int32)
         triangles[0] = 0, 1, 2
-        count = _triangulate(self._xy, triangles, across, np.empty(len(self._xy) + 3, np.int64))
+        pending = np.empty(len(self._xy) + 3, np.int64)
+        count = _triangulate(self._xy, self._z, triangles, across, pending)
         self._triangles, self._across = triangles[:count], across[:count]
 
     def heights(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The height at each position, and whether it is inside. Outside, it is the edge's."""
-        order = _serpentine_order(xy, np.zeros(len(xy)))
-        places = np.rint((xy[order, :2] - self._origin) * _TICKS)
-        z, inside = np.empty(len(xy)), np.empty(len(xy), bool)
-        _interpolate(self._xy, self._z, self._triangles, self._across, places, order, z, inside)
-        return z, inside
+        z, triangles = self.locate(xy)
+        return z, triangles >= 0
+
+    def locate(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The height at each position, and its triangle, which outside is -1."""
+        order, (_, far, slack) = _serpentine_order(xy, np.zeros(len(xy))), self._precision
+        z, found = np.empty(len(xy)), np.empty(len(xy), np.int32)
+        mesh = self._xy, self._z, self._triangles, self._across
+        _interpolate(*mesh, self._in_ticks(xy[order]), order, slack / far, z, found)
+        return z, found
+
+    def wider_than(self, diameter: float) -> np.ndarray:
+        """Whether the circle through each triangle's corners is at least this wide."""
+        is_wide = np.empty(len(self._triangles), bool)
+        _compare_circles(self._xy, self._triangles, diameter * self._precision.ticks, is_wide)
+        return is_wide
+
+    def corners(self, triangles: np.ndarray) -> np.ndarray:
+        """The points of some triangles, each once."""
+        own = np.unique(self._triangles[triangles])
+        own = own[own >= 3]
+        return np.column_stack([self._xy[own] / self._precision.ticks + self._origin, self._z[own]])
+
+    def extents(self, triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The longest edge of each triangle, and its width across that, in metres."""
+        xy = self._xy[self._triangles[triangles]] / self._precision.ticks
+        edges = xy - np.roll(xy, 1, axis=1)
+        longest = np.linalg.norm(edges, axis=2).max(axis=1)
+        return longest, np.abs(np.linalg.det(edges[:, :2])) / longest
+
+    def _in_ticks(self, xy: np.ndarray) -> np.ndarray:
+        return np.asarray(np.rint((xy[:, :2] - self._origin) * self._precision.ticks))
 
 
 def _insertion_order(xyz: np.ndarray) -> np.ndarray:
@@ -114,7 +157,7 @@ def _set(
 
 @kernel
 def _triangulate(
-    xy: np.ndarray, triangles: np.ndarray, across: np.ndarray, pending: np.ndarray
+    xy: np.ndarray, z: np.ndarray, triangles: np.ndarray, across: np.ndarray, pending: np.ndarray
 ) -> int:
     """Find the triangles' anticlockwise corners, and the triangle across from each corner.
 
@@ -128,6 +171,8 @@ def _triangulate(
         b = int64(triangles[t, 1])
         c = int64(triangles[t, 2])
         if _is_at(xy, a, x, y) or _is_at(xy, b, x, y) or _is_at(xy, c, x, y):
+            same = a if _is_at(xy, a, x, y) else b if _is_at(xy, b, x, y) else c
+            z[same] = z[p] if z[p] < z[same] else z[same]
             continue
         u, v, count = count, count + 1, count + 2
         beyond_b, beyond_c = int64(across[t, 1]), int64(across[t, 2])
@@ -167,8 +212,9 @@ def _interpolate(
     across: np.ndarray,
     places: np.ndarray,
     order: np.ndarray,
+    slack: float,
     heights: np.ndarray,
-    inside: np.ndarray,
+    found: np.ndarray,
 ) -> None:
     t = 0
     for i in range(len(places)):
@@ -182,7 +228,26 @@ def _interpolate(
                 outside += weight
             else:
                 total, weights = total + weight * z[triangles[t, k]], weights + weight
-        heights[order[i]], inside[order[i]] = total / weights, outside == 0
+        heights[order[i]] = total / weights
+        found[order[i]] = t if abs(outside) <= slack * weights else -1
+
+
+@kernel
+def _compare_circles(
+    xy: np.ndarray, triangles: np.ndarray, diameter: float, is_wide: np.ndarray
+) -> None:
+    """A circle's diameter is the product of its triangle's sides, over twice the area."""
+    for t in range(len(triangles)):
+        product = 1.0
+        for k in range(3):
+            a, b = triangles[t, k], triangles[t, (k + 1) % 3]
+            east, north = xy[a, 0] - xy[b, 0], xy[a, 1] - xy[b, 1]
+            product *= east * east + north * north
+        c = triangles[t, 2]
+        span = diameter * _side(
+            xy, int64(triangles[t, 0]), int64(triangles[t, 1]), xy[c, 0], xy[c, 1]
+        )
+        is_wide[t] = product >= span * span
 
 
 # A digital terrain model (DTM) from the ground points of a survey of any size.

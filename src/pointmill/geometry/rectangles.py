@@ -6,10 +6,8 @@ from itertools import product
 
 import numpy as np
 
-_MOST_IN_CELL = 256
 
-
-def touching_pairs(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def touching_pairs(boxes: np.ndarray, most_in_cell: int = 256) -> Iterator[tuple[int, np.ndarray]]:
     """Find the overlaps among N x 2 x 2 finite bounds, as an index and some that it overlaps.
 
     Each pair comes once, and the time is linear. A rectangle is filed in the grid whose cells are
@@ -32,7 +30,7 @@ def touching_pairs(boxes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         groups = (
             filed.get(c, ()) for level in used if level >= finest for c in cells(index, level)
         )
-        near = {other for group in groups if len(group) <= _MOST_IN_CELL for other in group}
+        near = {other for group in groups if len(group) <= most_in_cell for other in group}
         others = np.array(sorted(near), np.intp)
         others = others[(levels[others] > finest) | (others > index)]
         low, high = boxes[index]

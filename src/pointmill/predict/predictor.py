@@ -7,11 +7,13 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import laspy
 import numpy as np
 
 from pointmill.cloud import PointCloud
 from pointmill.config.tree import Tree
 from pointmill.errors import ConfigError, ModelError, PointmillError
+from pointmill.formats.objects import from_las, from_records
 from pointmill.predict import PREDICTOR_REGISTRY
 from pointmill.predict.batch_report import Report
 from pointmill.predict.targets import PathLike
@@ -31,12 +33,20 @@ if TYPE_CHECKING:
 
 
 def cloud_of(given: object) -> PointCloud:
-    """A `PointCloud` from one, or from an N x 3 or N x 4 array with intensity last."""
+    """A `PointCloud` from one, from laspy's object, or from an array.
+
+    An array is structured, or is N x 3 or N x 4 with intensity last.
+    """
     if isinstance(given, PointCloud):
         return given
+    if isinstance(given, laspy.LasData):
+        return from_las(given)
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        return from_records(given)
     if not isinstance(given, np.ndarray):
         raise PointmillError(
-            f"Cannot take a {type(given).__name__}. Give a path, a PointCloud or a NumPy array."
+            f"Cannot take a {type(given).__name__}. Give a path, a PointCloud, a LasData or "
+            "a NumPy array."
         )
     if given.ndim != 2 or given.shape[1] not in (3, 4) or given.dtype.kind not in "fiu":
         raise PointmillError(

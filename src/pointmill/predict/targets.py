@@ -77,6 +77,10 @@ class OutputGuard:
         self._inputs = set(map(_identity, inputs)) - {None}
         self._owners: dict[str, Path | str] = {}
 
+    def protect(self, path: Path) -> None:
+        """Count one more file among the inputs."""
+        self._inputs |= {_identity(path)} - {None}
+
     def claim(self, owner: Path | str, target: Path) -> None:
         if _identity(target) in self._inputs:
             raise PointmillError(f"{target}: the result would overwrite an input. Write elsewhere.")

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import CONFIDENCE, HEIGHT
+from pointmill.cloud import CONFIDENCE, HEIGHT, INSTANCE
 from pointmill.errors import FormatError
 from pointmill.formats.protocol import Update, Writer
 from pointmill.formats.source import Hints, Source
+from pointmill.formats.table import RESULT_FORMATS
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.progress import log
@@ -21,6 +22,7 @@ from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import unfamiliar, vetted
 from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.fields import FieldLayout
+from pointmill.segmentation.instances import Instances, crown_classes
 from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground
 from pointmill.segmentation.metrics import TerrainComparison, TerrainError
 from pointmill.segmentation.one_surface import make_one_surface
@@ -57,6 +59,17 @@ class Options:
     height: bool = False
     vegetation_limits: tuple[float, float] | None = None
     reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
+    instances: tuple[int, ...] = ()  # the indices of the classes whose objects get numbers
+    format: str | None = None  # one of `RESULT_FORMATS`, if not that of each input
+
+    def formatted(self, output: Output) -> Output:
+        """The output in the format that was asked for, which its name must not contradict."""
+        if self.format and output.suffix != Path(f"a{RESULT_FORMATS[self.format]}").suffix:
+            raise FormatError(
+                f"{output}: this is no name for {self.format}. End it in "
+                f"{RESULT_FORMATS[self.format]}, or leave out --format."
+            )
+        return replace(output, copc=self.format == "copc")
 
 
 @dataclass(frozen=True)
@@ -94,7 +107,7 @@ class TiledInference:
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
 
-    def added_fields(self, source: Source) -> AddedFields:
+    def added_fields(self, source: Source, heights: bool = False) -> AddedFields:
         """The fields to write: those asked for, and an earlier result's, which would be stale."""
 
         def names(ours: str, asked: bool) -> list[str]:
@@ -102,8 +115,12 @@ class TiledInference:
                 return source.fields_named(ours) or [ours]
             return [name for name in source.fields if name == ours]
 
-        height = names(HEIGHT, self.options.height) if self.spec.scheme.ground is not None else []
-        return AddedFields(names(CONFIDENCE, self.options.confidence), height)
+        height = names(HEIGHT, heights or self.options.height)
+        return AddedFields(
+            names(CONFIDENCE, self.options.confidence),
+            height if self.spec.scheme.ground is not None else [],
+            names(INSTANCE, True) if self.options.instances else [],
+        )
 
     @contextmanager
     def classify(
@@ -114,6 +131,7 @@ class TiledInference:
         *,
         lines: Sequence[Source] = (),
         scores: bool = False,
+        heights: bool = False,
     ) -> Iterator[Classification]:
         """Read a cloud into tiles, and run them while the caller takes the chunks' predictions.
 
@@ -123,7 +141,7 @@ class TiledInference:
         fields, hidden = fields_to_read(self.spec), self.kept.hidden
         reading = source.reading(fields, self.threads)
         chunks = vetted(reading.chunks, source, self.spec)
-        added = self.added_fields(source)
+        added = self.added_fields(source, heights)
         scores |= bool(added.confidence)
         spec = spec_for(source, self.spec, self.threads, lines)
         cloud = TiledCloud(spec, self.tile_size_for(source, spec), spec.margin)
@@ -215,21 +233,27 @@ class TiledInference:
     ) -> Iterator[ChunkPrediction]:
         """Yield the prediction for each chunk as soon as its tiles are done.
 
-        Tiles run in order of their first point, so early chunks are complete early. Heights must
-        wait for all of the ground.
+        Tiles run in order of their first point, so early chunks are complete early. Heights and
+        instances must wait for all the tiles.
         """
         first_slots = [runs[0, 0] for runs in cloud.store.cores.runs.values()]
         finished, limits = 0, self.options.vegetation_limits
-        with closing(Spill(np.float32)) as above:
-            if added.height or limits:
-                finished, tick = len(list(done)), partial(advance, 0)
+        tick, chosen = partial(advance, 0), self.options.instances
+        with closing(Spill(np.float32)) as above, closing(Instances()) as instances:
+            if added.height or limits or chosen:
+                finished = len(list(done))
+            if added.height or limits or crown_classes(cloud, chosen):
                 heights.measure_heights(cloud, results, self.kept, above, self.pool, tick)
+            if chosen:
+                instances.find(cloud, results, above, self.kept.stays, chosen, self.pool, tick)
             for chunk in cloud.chunks:
                 needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))
                 for _ in range(finished, needed):
                     next(done)
                 finished = max(finished, needed)
-                yield decode_chunk(chunk, source, cloud, results, above, self.kept, added, limits)
+                yield decode_chunk(
+                    chunk, source, cloud, results, above, instances, self.kept, added, limits
+                )
 
     def _terrain_error(self, cloud: TiledCloud, results: Spill) -> TerrainError | None:
         if not self.options.reference_ground or (ground := self.spec.scheme.ground) is None:

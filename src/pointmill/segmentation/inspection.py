@@ -1,5 +1,7 @@
 """What `pointmill inspect` says about a cloud, or a folder of labelled clouds."""
 
+import statistics
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from pointmill.errors import LabelError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Hints, Source, log_assumptions
-from pointmill.progress import log, meter
+from pointmill.progress import counted, log, meter
 from pointmill.segmentation.datasets.folder import files_by_split
 from pointmill.threads import allowed_cores
 
@@ -53,22 +55,35 @@ def _count(file: Source, advance: Callable[[int], None]) -> FileStats:
 def describe_dataset(root: Path, hints: Hints) -> Description:
     splits = files_by_split(root) or {"all": find_clouds([root])}
     censuses: dict[str, list[FileStats]] = {name: [] for name in splits}
-    failed, schemes = {}, set()
+    failed, schemes, systems = {}, set(), Counter[str | None]()
     with meter("Reading", sum(map(len, splits.values()))) as bar:
         for name, paths in splits.items():
             for path in paths:
                 try:
                     censuses[name].append(_count(file := open_cloud(path, hints), lambda _: None))
                     schemes.add(file.has_las_codes if file.label_field else None)
+                    systems[file.crs.name] += 1
                 except PointmillError as error:
                     log.error("%s", error)
                     failed[str(path)] = str(error)
                 bar.advance(1)
     everything = [census for split in censuses.values() for census in split]
     description = {"kind": "dataset", "files": len(everything), **_totals(everything)}
+    densities = [census.density for census in everything if census.points]
+    description["crs"] = _describe_systems(systems)
+    description["density"] = round(statistics.median(densities), 2) if densities else None
     if "all" not in splits:
         description["splits"] = {n: {"files": len(c), **_totals(c)} for n, c in censuses.items()}
     return {**description, "las_codes": schemes - {None} == {True}, "failed": failed}
+
+
+def _describe_systems(systems: Counter[str | None]) -> str | None:
+    """The name of the files' CRS or, if they have several, each with its number of files."""
+    if len(systems) < 2:
+        return next(iter(systems), None)
+    return "; ".join(
+        f"{name or 'none'} ({counted(n, 'file')})" for name, n in systems.most_common()
+    )
 
 
 def _totals(censuses: list[FileStats]) -> Description:

@@ -9,6 +9,7 @@ from pointmill.cloud import NOISE_CODES, PointCloud
 from pointmill.formats.protocol import Update
 from pointmill.formats.source import Source
 from pointmill.segmentation import heights
+from pointmill.segmentation.instances import Instances
 from pointmill.segmentation.keeping import KeptCodes
 from pointmill.segmentation.metrics import count_pairs
 from pointmill.segmentation.tiling import Chunk, TiledCloud
@@ -17,13 +18,14 @@ from pointmill.spill import Spill
 
 @dataclass(frozen=True)
 class AddedFields:
-    """The names of the confidence and height fields that one file gets. There may be none."""
+    """The names of the confidence, height and instance fields that one file gets, if any."""
 
     confidence: list[str]
     height: list[str]
+    instance: list[str]
 
     def __bool__(self) -> bool:
-        return bool(self.confidence or self.height)
+        return bool(self.confidence or self.height or self.instance)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ def decode_chunk(
     cloud: TiledCloud,
     results: Spill,
     above: Spill,
+    instances: Instances,
     kept: KeptCodes,
     added: AddedFields,
     vegetation_limits: tuple[float, float] | None,
@@ -81,6 +84,9 @@ def decode_chunk(
     for name in added.height:
         unit = source.units.vertical.metres
         fields[name] = per_point(seen, above.read(*slots) / unit, np.nan)
+    for name in added.instance:
+        fields[name] = np.zeros(chunk.points, np.uint32)
+        fields[name][seen] = instances.read(*slots)
     codes = before.copy()
     codes[positions] = predicted
     return ChunkPrediction(before, codes, positions, rows if rows.ndim > 1 else None, fields)

@@ -16,7 +16,7 @@ from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import Hints, Source, log_assumptions
-from pointmill.formats.table import result_name
+from pointmill.formats.table import RESULT_FORMATS, converted_name, result_name
 from pointmill.outputs import Output
 from pointmill.predict.predictor import Predictor, cloud_of
 from pointmill.predict.saving import InputOrigin, Saveable
@@ -28,10 +28,12 @@ from pointmill.segmentation.batch.neighbours import find_neighbours
 from pointmill.segmentation.batch.report import BatchReport
 from pointmill.segmentation.batch.run import run_batch
 from pointmill.segmentation.classifier import Classifier
-from pointmill.segmentation.heights import vegetation_limits
+from pointmill.segmentation.heights import require_classes, vegetation_limits
 from pointmill.segmentation.inference import Advance, Classification, Options, run_and_write
+from pointmill.segmentation.instances import instance_classes
 from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores, with_field
+from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Halo
 from pointmill.spill import Spill
 
@@ -77,6 +79,21 @@ class Result(Saveable):
         with self._classify(scores=True) as classification:
             return gather_scores(classification.predictions, self._source.count, len(self.classes))
 
+    @cached_property
+    def heights(self) -> np.ndarray:
+        """N float32 heights above the ground, in the cloud's vertical unit, or NaN."""
+        require_classes(self._classifier.spec.scheme, split=False)
+        return self._field(self._classifier.added_fields(self._source, True).height[0], True)
+
+    @cached_property
+    def instances(self) -> np.ndarray:
+        """N uint32 numbers, one for each object of the predictor's `instances`, and 0 elsewhere."""
+        if not (names := self._classifier.added_fields(self._source).instance):
+            raise PointmillError(
+                "Name the classes first, as in Predictor(..., instances='building')."
+            )
+        return self._field(names[0], False)
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the input with its new classes, in bounded memory, and return the file written.
 
@@ -87,8 +104,11 @@ class Result(Saveable):
         if names_folder(path):
             if self.path is None:
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
-            target /= result_name(self.path)
+            format = self._classifier.options.format
+            target /= converted_name(self.path, format) if format else result_name(self.path)
         output = self._origin.claim(target, overwrite, Path(path) if names_folder(path) else None)
+        if output.suffix != ".csv" or names_folder(path):  # a table is asked for by its name
+            output = self._classifier.options.formatted(output)
         self._classifier.check(self._source, output)
         reuse = self._labels is not None and not self._classifier.added_fields(self._source)
         run_and_write(self._source, self._replay() if reuse else self._classify(), output)
@@ -115,6 +135,10 @@ class Result(Saveable):
 
         return top_view(cloud.xyz, cloud.fields["classification"], names)
 
+    def _field(self, name: str, heights: bool) -> np.ndarray:
+        with self._classify(heights=heights) as classification:
+            return np.concatenate([chunk.added[name] for chunk in classification.predictions])
+
     def _spilled_labels(self) -> Spill:
         if self._labels is None:
             run_and_write(self._source, self._classify(), None)
@@ -134,7 +158,7 @@ class Result(Saveable):
         yield Classification(unchanged, reading.write, lambda: None)
 
     @contextmanager
-    def _classify(self, scores: bool = False) -> Iterator[Classification]:
+    def _classify(self, scores: bool = False, heights: bool = False) -> Iterator[Classification]:
         """Classify the cloud, and keep its labels so that no later use needs the network."""
         classifier, source = self._classifier, self._source
         labels = Spill(np.uint8)
@@ -147,7 +171,12 @@ class Result(Saveable):
         with (
             meter("Classifying", source.count, "points") as bar,
             classifier.classify(
-                source, self._halos(bar.advance), bar.advance, lines=self._lines, scores=scores
+                source,
+                self._halos(bar.advance),
+                bar.advance,
+                lines=self._lines,
+                scores=scores,
+                heights=heights,
             ) as classification,
         ):
             yield replace(classification, predictions=recording(classification.predictions))
@@ -176,6 +205,8 @@ class SegmentationPredictor(Predictor):
         split_vegetation: bool | str | Sequence[float] = False,
         up: str | None = None,
         crs: object = None,
+        instances: str | Iterable[str | int] | None = None,
+        format: str | None = None,
     ) -> None:
         """Open the model with the options for its inputs and outputs.
 
@@ -187,7 +218,13 @@ class SegmentationPredictor(Predictor):
         that do not say. With `confidence`, saved files also get the probability of each point's
         class, and with `height` its height above the ground. `split_vegetation` writes codes 3, 4
         and 5; it is True, or the tops of the lower two layers in metres.
+
+        `instances` names the classes whose objects each get a number. `format`, such as `copc` or
+        `las`, is that of saved files.
         """
+        if format is not None and (format := format.lower().lstrip(".")) not in RESULT_FORMATS:
+            raise PointmillError(f"Unknown format {format!r}. Use {', '.join(RESULT_FORMATS)}.")
+        scheme = SegmentationSpec.of(self._artifact.require_bundle()).scheme
         options = Options(
             engine=self._engine,
             device=str(self._setup.device),
@@ -198,6 +235,8 @@ class SegmentationPredictor(Predictor):
             confidence=confidence,
             height=height,
             vegetation_limits=vegetation_limits(split_vegetation),
+            instances=instance_classes(instances, scheme),
+            format=format,
         )
         self._classifier = Classifier(self._artifact, options)
         self.model, self.classes = self._classifier.model, self._classifier.spec.scheme.as_dict()
@@ -205,8 +244,9 @@ class SegmentationPredictor(Predictor):
     def results(self, inputs: Input | Iterable[Input], batch_size: int) -> Iterator[Result]:
         """Give a result for each input. Inputs are checked now, and classified when one is used.
 
-        An input is a file, a folder, a glob, a `PointCloud`, or an N x 3 or N x 4 array of x, y and
-        z in metres, then intensity. Adjacent files of one call are context for each other.
+        An input is a file, a folder, a glob, a `PointCloud`, laspy's `LasData`, a structured array,
+        or an N x 3 or N x 4 array of x, y and z in metres, then intensity.
+        Adjacent files of one call are context for each other.
         """
         classifier, hints = self._classifier, self._classifier.options.hints
         items = [item for given in _listed(inputs) for item in _expand(given)]

@@ -226,7 +226,7 @@ def test_workers_are_given_one_engine_that_all_of_them_have(
 
 
 def test_an_address_with_no_scheduler_is_explained(aerial, quarters, tmp_path, monkeypatch):
-    monkeypatch.setattr("pointmill.segmentation.batch.cluster._CONNECT_SECONDS", 1)
+    monkeypatch.setattr("pointmill.predict.cluster._CONNECT_SECONDS", 1)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -1,11 +1,11 @@
 """The header, VLRs and EVLRs of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7)."""
 
 import struct
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import laspy
 import numpy as np
@@ -15,10 +15,11 @@ from pointmill.formats.protocol import DamageError, Update
 from pointmill.formats.schema import as_stored
 from pointmill.storage import copy_bytes
 
-# Float fields in the extra bytes of each record (ASPRS LAS 1.4 R15, section 4.3).
+# New fields in the extra bytes of each record (ASPRS LAS 1.4 R15, section 4.3).
 
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")  # type, options, name
-_UNDOCUMENTED, _FLOAT = 0, 9
+_UNDOCUMENTED = 0
+_TYPES = {"u1": 1, "u4": 5, "u8": 7, "f4": 9}
 # Bytes in one descriptor. laspy 2.7 takes the higher bits of this length for a scale and an offset.
 _MOST_UNDOCUMENTED = 7
 _UNNAMED = "ExtraBytes"  # laspy's name for bytes that no descriptor covers
@@ -43,7 +44,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Widening:
-    """The layout of float fields to write: over those of their name, or else appended."""
+    """The layout of fields to write: over those of their name, or else appended."""
 
     places: dict[str, Place]
     record_size: int
@@ -51,7 +52,7 @@ class Widening:
 
     @classmethod
     def plan(
-        cls, names: Collection[str], point_format: laspy.PointFormat, vlrs: Sequence[bytes]
+        cls, names: Mapping[str, np.dtype], point_format: laspy.PointFormat, vlrs: Sequence[bytes]
     ) -> "Widening":
         """Lay out these fields. `vlrs` has the payload of each extra bytes VLR."""
         dtype = point_format.dtype()
@@ -60,8 +61,8 @@ class Widening:
         new = b""
         for name in names:
             if name not in dtype.names:
-                places[name], size = Place(size), size + 4
-                new += _DESCRIPTOR.pack(_FLOAT, 0, name.encode())
+                places[name], size = Place(size, names[name].str), size + names[name].itemsize
+                new += descriptors([(name, names[name].str)])
             elif dtype[name].shape:
                 raise DamageError(f"it has a field {name} already, with several values a point")
             else:
@@ -71,10 +72,10 @@ class Widening:
                 places[name] = Place(dtype.fields[name][1], dtype[name].str, scale or 1.0, offset)
         if not new:
             return cls(places, size, None)
-        descriptors = _describe_all(point_format, b"".join(vlrs), names) + new
-        if len(descriptors) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
+        payload = _describe_all(point_format, b"".join(vlrs), names) + new
+        if len(payload) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
             raise DamageError("it has no room for another extra field")
-        return cls(places, size, descriptors)
+        return cls(places, size, payload)
 
     def apply(self, records: np.ndarray, update: Update) -> np.ndarray:
         """Write the update's values into N x size uint8 records, widened if need be."""
@@ -84,6 +85,11 @@ class Widening:
             data = place.stored(update[name])[:, None].view(np.uint8)
             records[:, place.start : place.start + data.shape[1]] = data
         return records
+
+
+def descriptors(fields: Iterable[Sequence[Any]]) -> bytes:
+    """The descriptors of new fields, each given as a name and a NumPy type such as `<f4`."""
+    return b"".join(_DESCRIPTOR.pack(_TYPES[kind[1:]], 0, name.encode()) for name, kind in fields)
 
 
 def _describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection[str]) -> bytes:
@@ -110,9 +116,9 @@ def _describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection
 
 # The header, VLRs and EVLRs of a LAS file (ASPRS LAS 1.4 R15, sections 2.4 to 2.7).
 
-_VLR = struct.Struct("<H16sHH32s")  # reserved, user, id, length of the payload, description
-_EVLR = struct.Struct("<H16sHQ32s")
-_LASZIP = (b"laszip encoded", 22204)
+VLR = struct.Struct("<H16sHH32s")  # reserved, user, id, length of the payload, description
+EVLR = struct.Struct("<H16sHQ32s")
+LASZIP = (b"laszip encoded", 22204)
 EXTRA_BYTES = (b"LASF_Spec", 4)
 _COPC = b"copc"
 _COMPRESSED = 0xC0  # bits of the point format byte
@@ -166,14 +172,14 @@ class Container:
             raise DamageError(f"its header claims an impossible size of {header_size} bytes")
         head = header + stream.read(point_start - len(header))
         head = _with_extended_counts(head) if minor >= 4 else head
-        vlrs = _records(stream, _VLR, header_size, vlr_count, point_start)
+        vlrs = _records(stream, VLR, header_size, vlr_count, point_start)
 
         evlr_start, evlr_count = (
             struct.unpack_from("<QI", head, _EVLR_START) if minor >= 4 else (0, 0)
         )
         if evlr_count and evlr_start < point_start:
             raise DamageError("its extended records claim to come before its points")
-        evlrs = _records(stream, _EVLR, evlr_start, evlr_count, size)
+        evlrs = _records(stream, EVLR, evlr_start, evlr_count, size)
         waveform_start = 0
         if minor >= 3 and header_size >= _EVLR_START:
             (waveform_start,) = struct.unpack_from("<Q", head, _WAVEFORM_START)
@@ -194,10 +200,10 @@ class Container:
     @property
     def laszip(self) -> bytes | None:
         """The payload of the record that describes the compression."""
-        return self.payload(_LASZIP) or None
+        return self.payload(LASZIP) or None
 
     def payloads(self, key: tuple[bytes, int]) -> list[bytes]:
-        return [self.head[vlr.start + _VLR.size : vlr.end] for vlr in self.vlrs if vlr.key == key]
+        return [self.head[vlr.start + VLR.size : vlr.end] for vlr in self.vlrs if vlr.key == key]
 
     def payload(self, key: tuple[bytes, int], stream: BinaryIO | None = None) -> bytes:
         """The payload of the first VLR with this key or, given the stream, EVLR; or empty."""
@@ -205,7 +211,7 @@ class Container:
             return data
         for evlr in self.evlrs:
             if evlr.key == key and stream:
-                stream.seek(evlr.start + _EVLR.size)
+                stream.seek(evlr.start + EVLR.size)
                 return stream.read(min(evlr.end - stream.tell(), _LONGEST_HEAD))
         return b""
 
@@ -254,13 +260,13 @@ class Container:
         new = {EXTRA_BYTES: widening.descriptors} if widening.descriptors else {}
         new |= crs
         if laszip != self.laszip:
-            new[_LASZIP] = laszip or b""  # an empty payload removes the record
+            new[LASZIP] = laszip or b""  # an empty payload removes the record
         vlrs = [
             self.head[vlr.start : vlr.end]
             for vlr in self.vlrs
             if vlr.key[0] != _COPC and vlr.key not in new
         ]
-        vlrs += [_VLR.pack(0, *key, len(data), b"") + data for key, data in new.items() if data]
+        vlrs += [VLR.pack(0, *key, len(data), b"") + data for key, data in new.items() if data]
         padding = self.head[self.vlrs[-1].end if self.vlrs else header_size :]
         head = bytearray(self.head[:header_size] + b"".join(vlrs) + padding)
         struct.pack_into("<II", head, _POINT_START, len(head), len(vlrs))

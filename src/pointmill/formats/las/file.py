@@ -181,9 +181,9 @@ class LasFile(Reader):
         end = self._laz.end if self._laz else container.points_start + self.count * self._size
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
         with self._original.open() as source, output.open() as out, laz.writing():
-            floats = [name for name in first if name != "classification"]
-            widening = Widening.plan(floats, point_format, container.payloads(EXTRA_BYTES))
-            if compress and self._laz and self._laz.layered and not floats:
+            added = {name: own.dtype for name, own in first.items() if name != "classification"}
+            widening = Widening.plan(added, point_format, container.payloads(EXTRA_BYTES))
+            if compress and self._laz and self._laz.layered and not added:
                 from pointmill.formats.las.class_layer import splice_classes  # it loads Numba
 
                 with container.copy(

@@ -93,7 +93,7 @@ class TextFile(Reader):
             except LayoutError as error:
                 raise original.refusal(str(error)) from error
             self._schema = Schema.of(self._layout.dtype, self._layout.hidden)
-        self._warned = False
+        self._warned, self.has_header = False, self._layout.own_names
         self.fields = tuple(self._schema.fields)
         self.rewrites = () if self._pts else (original.suffix,)
         self.format = f"text {self._layout.dialect}"

@@ -35,6 +35,10 @@ class LayoutError(Exception):
     """A table whose layout is unclear. The message has the cause and the remedy."""
 
 
+class NamesError(LayoutError):
+    """A table that does not say which columns are x, y and z."""
+
+
 def fit_names(names: list[str], columns: Sequence[Cells], owner: str) -> list[str]:
     """Match names to columns, ignoring a separator at the end of the header or of the rows."""
     width = len(columns)
@@ -52,7 +56,7 @@ def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[s
     whole = [all(map(float.is_integer, values)) for values in numbers]
     width = len(columns)
     if width < 3 or any(all(dialect.number(c) is None for c in cells) for cells in columns[:3]):
-        raise LayoutError(f"it has no header, and does not start with three numbers. {NAME_THEM}")
+        raise NamesError(f"it has no header, and does not start with three numbers. {NAME_THEM}")
     if cause := _split_numbers(columns, dialect):
         raise LayoutError(
             f"it has no header, and its {cause} may stand inside numbers. If so, save it with "
@@ -64,7 +68,7 @@ def guess_names(columns: Sequence[Cells], dialect: Dialect, pts: bool) -> list[s
         and whole[0]
         and _may_be_point_number(numbers[0], numbers[1], whole[1])
     ):
-        raise LayoutError(
+        raise NamesError(
             f"it has no header, and its first column may be x or a point number. {NAME_THEM}"
         )
     colours = all(whole[3:]) and all(v.min() >= 0 and 31 < v.max() < 256 for v in numbers[3:])
@@ -185,7 +189,7 @@ class Layout:
             assumptions.append(_UNNAMED)
         names = unique_names(names)
         if (axes := find_axes(names)) is None:
-            raise LayoutError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {NAME_THEM}")
+            raise NamesError(f"its columns ({', '.join(names[:12])}) lack x, y or z. {NAME_THEM}")
         table = dict(zip(names, cells, strict=True))
         relied_on = [name for name in names if is_relied_on(name, table[name], axes)]
         rows = Block(1 + sum(map(line_count, lines[:start])), lines[start:], [])

@@ -1,14 +1,11 @@
 """A batch on the workers of a Dask cluster."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointmill import extras
-from pointmill.errors import PointmillError
-from pointmill.progress import log
+from pointmill.predict.cluster import connect
 from pointmill.runtime.engines.table import AUTO, installed_engines
 from pointmill.segmentation.batch.job import FileReport, Job
 from pointmill.segmentation.batch.neighbours import BatchFile
@@ -26,8 +23,6 @@ from pointmill.segmentation.classifier import Classifier
 if TYPE_CHECKING:
     import distributed
 
-_CONNECT_SECONDS = 10
-
 
 def run_on_dask(
     classifier: Classifier, jobs: list[Job], batch_files: dict[Path, BatchFile], address: str
@@ -40,7 +35,7 @@ def run_on_dask(
     extras.require("dask", "A batch on a Dask scheduler")
     from distributed import KilledWorker, as_completed
 
-    with _connect(address) as client:
+    with connect(address) as client:
         if classifier.options.engine == AUTO:
             _choose_shared_engine(classifier, jobs, client)
         recipe = ClassifierRecipe.of(classifier, classifier.options.threads or 1)
@@ -93,25 +88,3 @@ def _choose_shared_engine(
     theirs = [reply if isinstance(reply, set) else set() for reply in replies]
     classifier.model.restrict_to(set.intersection(*theirs or [set()]))
     classifier.expect([job.input.file for job in jobs], max(len(theirs), 1))
-
-
-@contextmanager
-def _connect(address: str) -> Iterator["distributed.Client"]:
-    from distributed import Client
-
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise PointmillError(
-            f"{address}: no Dask scheduler answers there ({error}). "
-            "Give the address that `dask scheduler` prints, or `local`."
-        ) from error
-    with client:
-        if not client.nthreads():
-            log.warning("%s has no workers yet; the batch waits for one.", address)
-        try:
-            yield client
-        except CancelledError:
-            raise PointmillError(
-                f"{address}: the scheduler went away. Run again to do the other files."
-            ) from None

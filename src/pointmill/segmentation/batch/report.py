@@ -6,9 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.config.classes import IGNORED, UNLABELLED_CODES, Classes, code_name
+from pointmill.config.classes import (
+    IGNORED,
+    UNLABELLED_CODES,
+    VEGETATION_LAYERS,
+    Classes,
+    code_name,
+)
 from pointmill.predict.batch_report import Report
-from pointmill.progress import counted
+from pointmill.progress import counted, printable
 from pointmill.segmentation.batch.job import FileReport
 
 
@@ -23,14 +29,21 @@ class BatchReport(Report):
         return super().to_dict() | {"points": points, "files": [*map(self._describe, self.files)]}
 
     def summary(self, out: object) -> str:
-        kept = Counter[int]()
-        for file in self.files:
-            kept.update(dict(file.kept) if file.status == "done" else {})
-        if not kept:
-            return super().summary(out)
-        las = self.classes.follows_las
-        parts = (f"{points:,} {code_name(c, las)} ({c})" for c, points in sorted(kept.items()))
-        return f"{super().summary(out)}\nKept as they were: {', '.join(parts)}."
+        given, kept, las = Counter[int](), Counter[int](), self.classes.follows_las
+        for file in (file for file in self.files if file.status == "done"):
+            kept.update(dict(file.kept))
+            for _, code, points in file.changes:
+                given[code] += points
+        names = dict(zip(self.classes.written.tolist(), self.classes.names, strict=True))
+        if las and given.keys() & VEGETATION_LAYERS[:2]:  # it was split by height
+            names |= {code: code_name(code) for code in VEGETATION_LAYERS}
+        lines = [super().summary(out)]
+        for title, counts, own in (("Classes", given, names), ("Kept as they were", kept, {})):
+            parts = [
+                f"{counts[c]:,} {own.get(c) or code_name(c, las)} ({c})" for c in sorted(counts)
+            ]
+            lines += [printable(f"{title}: {', '.join(parts)}.")] if parts else []
+        return "\n".join(lines)
 
     def _done_sentence(self, files: str, out: object) -> str:
         points = sum(file.points for file in self.files if file.status == "done")

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pointmill import extras
@@ -14,7 +15,7 @@ from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.source import Source, log_assumptions
-from pointmill.formats.table import result_name
+from pointmill.formats.table import converted_name, result_name
 from pointmill.outputs import Output
 from pointmill.predict.targets import PathLike, folder_of, names_folder, plan_targets, reserving
 from pointmill.progress import Meter, collecting_warnings, log, meter
@@ -113,7 +114,9 @@ class _Batch:
 
     def __init__(self, classifier: Classifier, paths: list[Path], out: PathLike | None) -> None:
         self._classifier, self._paths, self._out = classifier, paths, out
-        self.targets = {} if out is None else plan_targets(paths, out, result_name)
+        format = classifier.options.format
+        name = partial(converted_name, format=format) if format else result_name
+        self.targets = {} if out is None else plan_targets(paths, out, name)
         self.reports: dict[Path, FileReport] = {}
         self._receipts: dict[Path, Receipt] = {}
         self._warnings: dict[Path, list[str]] = defaultdict(list)
@@ -144,6 +147,7 @@ class _Batch:
                     self.reports[path] = earlier
                     continue
                 output = Output.claim(target, overwrite=overwrite, source=path, folder=folder)
+                output = self._classifier.options.formatted(output)
                 self._classifier.check(batch_file.file, output)
                 jobs.append(Job(batch_file, output))
         return jobs

@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pyogrio
+import pytest
+import shapely
+
+import pointmill
+from pointmill.formats import write
+from tests.clouds import with_fields
+from tests.site import BLOCK, HOUSE, ROOFS, TREES, ground_at, read_layer
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
+def test_each_building_comes_once_with_square_walls_and_its_courtyard(quarters, tmp_path, suffix):
+    out = tmp_path / f"a{suffix}"
+    assert pointmill.footprints(quarters, out).figures["buildings"] == 2
+    shapes, fields = read_layer(out)
+    assert pyogrio.read_info(out)["crs"] == "EPSG:32631"
+    assert fields["id"].tolist() == [1, 2]
+    for row, (shape, true) in enumerate(zip(shapes, (BLOCK, HOUSE), strict=True)):
+        assert shapely.get_num_coordinates(shape) == shapely.get_num_coordinates(true)
+        assert shape.hausdorff_distance(true) < 0.6
+        assert fields["area"][row] == pytest.approx(shape.area, abs=0.1)
+        assert fields["ground_z"][row] == pytest.approx(ground_at(*true.centroid.coords[0]), abs=1)
+        assert fields["ground_z"][row] + fields["height"][row] == pytest.approx(
+            ROOFS[true], abs=0.02
+        )
+
+
+def test_a_sparse_survey_gives_whole_buildings(site, tmp_path):
+    write(tmp_path / "a.laz", site[::6])
+    pointmill.footprints(tmp_path / "a.laz", tmp_path / "a.gpkg")
+    block, house = read_layer(tmp_path / "a.gpkg")[0]
+    assert len(block.interiors) == 1
+    assert block.intersection(BLOCK).area / block.union(BLOCK).area > 0.9
+    assert house.intersection(HOUSE).area / house.union(HOUSE).area > 0.75
+
+
+def test_each_tree_comes_once_with_its_height_and_crown(quarters, tmp_path):
+    pointmill.trees(quarters, out := tmp_path / "a.gpkg")
+    (tops, fields), (crowns, same) = read_layer(out, "tops"), read_layer(out, "crowns")
+    order = np.argsort(fields["height"])
+    true = TREES[np.argsort(TREES[:, 2])]
+    np.testing.assert_allclose(shapely.get_coordinates(tops)[order], true[:, :2], atol=0.6)
+    np.testing.assert_allclose(fields["height"][order], true[:, 2], atol=0.7)
+    np.testing.assert_allclose(fields["crown_area"], np.pi * 3.5**2, rtol=0.25)
+    assert shapely.contains(crowns, tops).all()
+    assert fields["id"].tolist() == same["id"].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("make", [pointmill.footprints, pointmill.trees])
+def test_cutting_a_survey_changes_no_object(make, whole, quarters, tmp_path):
+    found = []
+    for given in (whole, quarters):
+        make(given, out := tmp_path / f"{given.stem}.gpkg")
+        shapes, fields = read_layer(out, pyogrio.list_layers(out)[-1, 0])
+        found.append(sorted(zip(shapely.to_wkt(shapes, 3), fields["height"], strict=True)))
+    assert found[0] == found[1]
+
+
+def test_unclassified_points_are_the_canopy_where_no_vegetation_is_classed(site, tmp_path):
+    codes = site.fields["classification"]
+    write(tmp_path / "a.laz", with_fields(site, classification=np.where(codes == 5, 1, codes)))
+    report = pointmill.trees(tmp_path / "a.laz", tmp_path / "a.geojson", min_height=10)
+    assert any("count as canopy" in warning for warning in report.warnings)
+    assert [len(json.loads(path.read_text())["features"]) for path in report.outputs] == [3, 3]
+
+
+@pytest.mark.parametrize("make", [pointmill.footprints, pointmill.trees])
+def test_bare_ground_gives_an_empty_layer(make, site, tmp_path):
+    write(tmp_path / "a.laz", site[site.fields["classification"] == 2])
+    make(tmp_path / "a.laz", out := tmp_path / "a.gpkg")
+    assert {pyogrio.read_info(out, name)["features"] for name, _ in pyogrio.list_layers(out)} == {0}
