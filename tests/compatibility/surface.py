@@ -36,7 +36,7 @@ RETURNED = {
     "pointmill.segmentation.metrics:Evaluation": "miou iou precision recall accuracy points "
     "confusion ignored files terrain terrains failed to_dict",
     "pointmill.detection.metrics:BoxEvaluation": "ap ap11 frames failed to_dict",
-    "pointmill.products.batch:ProductReport": "outputs figures files failed warnings to_dict",
+    "pointmill.products.report:ProductReport": "outputs figures files failed warnings to_dict",
     "pointmill.registry:Registry": "register get names",
     "pointmill.runtime.tensors:Tensor": "name shape dtype",
     "pointmill.crs:Crs": "name wkt units",

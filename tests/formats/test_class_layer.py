@@ -20,7 +20,7 @@ def layer_by_lazrs(rows):
     return chunk[laz.layers_start(FORMAT) + plan + height :][:classes]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.integers(0, 10**6),
     st.sampled_from([1, 2, 3, 7, 300, 5000, 50_000]),

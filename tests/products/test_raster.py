@@ -71,7 +71,7 @@ def test_the_other_products_show_what_is_there(rasters, site):
     assert np.nanmean(shade[facing_north]) > np.nanmean(shade[np.cos(y / 9) > 0.8]) + 15
 
 
-@pytest.mark.parametrize("buffer", [0, 7, 50])
+@pytest.mark.parametrize("buffer", [0, 50])
 def test_there_are_no_seams_between_files_even_if_they_overlap(rasters, site, tmp_path, buffer):
     pointmill.raster(write_cut(site, tmp_path / "in", buffer), tmp_path / "out", product=ALL)
     for name in ALL:

@@ -83,7 +83,7 @@ def test_four_times_the_points_take_about_the_same_memory(model, mosaic, tmp_pat
         pytest.skip("reads the peak from /proc")
     small, large = (
         int(python("-c", script, model, mosaic(tmp_path / "a.las", copies), check=True).stdout)
-        for copies in (20, 80)  # both are past the size at which scratch data goes to disk
+        for copies in (16, 64)  # both are past the size at which scratch data goes to disk
     )
     assert large < 1.2 * small, (small, large)
 

@@ -14,7 +14,8 @@ from pointmill.formats.source import Hints
 from pointmill.predict.targets import PathLike, names_folder
 
 if TYPE_CHECKING:
-    from pointmill.products.batch import Batch, ProductReport
+    from pointmill.products.batch import Batch
+    from pointmill.products.report import ProductReport
 
 Inputs = PathLike | Iterable[PathLike]
 

@@ -8,7 +8,7 @@ import pointmill
 from pointmill.cli import memory, options
 
 if TYPE_CHECKING:
-    from pointmill.products.batch import ProductReport
+    from pointmill.products.report import ProductReport
 
 Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Classified files, folders or globs.")

@@ -10,7 +10,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,9 @@ from pointmill.predict.batch_report import Outcome
 from pointmill.predict.targets import OutputGuard, PathLike, reserving
 from pointmill.products.frame import Frame
 from pointmill.products.jobs import HaloJob, Job, Part, Product, Workers
+from pointmill.products.report import ProductReport
 from pointmill.products.survey import Halo, Plan
-from pointmill.progress import collecting_warnings, counted, log, meter
+from pointmill.progress import collecting_warnings, log, meter
 from pointmill.runtime.limits import read_npz
 from pointmill.spill import SCRATCH_REMEDY
 from pointmill.storage import atomic_file, file_stamp
@@ -42,44 +43,6 @@ _MOST_SIDE, _MOST_IN_CELL = 512, 3_000_000  # cells; points
 _SAMPLE_CELL = 10.0  # metres
 _MARGIN_FRACTION = 1 / 20  # of a square
 _LARGEST_PART = 2**32  # bytes
-
-
-@dataclass(frozen=True)
-class ProductReport:
-    """What a command made: its files, its figures, and the outcome of each input."""
-
-    outputs: Sequence[Path]
-    figures: Mapping[str, Any]
-    files: Sequence[Outcome]
-    seconds: float
-    warnings: Sequence[str]
-    sentence: str = field(default="", repr=False)  # about the figures
-
-    @property
-    def failed(self) -> list[Outcome]:
-        return [file for file in self.files if file.status == "failed"]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "outputs": list(map(str, self.outputs)),
-            **self.figures,
-            "seconds": round(self.seconds, 3),
-            "warnings": list(self.warnings),
-            "files": [file.to_dict() for file in self.files],
-        }
-
-    def summary(self) -> str:
-        """The text that the command prints. It is empty if the errors have said it all."""
-        if not self.outputs:
-            return ""
-        statuses = Counter(file.status for file in self.files)
-        used = counted(statuses["done"] + statuses["skipped"], "file")
-        text = f"Wrote {', '.join(map(str, self.outputs))} from {used} in {self.seconds:.1f} s."
-        if statuses["skipped"]:
-            text += f" The work on {statuses['skipped']:,} of them was up to date."
-        if statuses["failed"]:
-            text += f" {counted(statuses['failed'], 'file')} failed."
-        return " ".join(filter(None, [text, self.sentence]))
 
 
 class Batch:

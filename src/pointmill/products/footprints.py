@@ -15,8 +15,9 @@ from pointmill.geometry.instances import CONNECTED, find_objects
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.products import vectors
-from pointmill.products.batch import Batch, ProductReport
+from pointmill.products.batch import Batch
 from pointmill.products.jobs import Part
+from pointmill.products.report import ProductReport
 from pointmill.products.survey import TERRAIN_CODES, Survey
 from pointmill.products.walls import straightened
 from pointmill.progress import counted, log, meter

@@ -18,10 +18,11 @@ from pointmill.geometry.grids import trimmed
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.products import vectors
-from pointmill.products.batch import Batch, ProductReport
+from pointmill.products.batch import Batch
 from pointmill.products.checkpoints import Checkpoints, read_checkpoints
 from pointmill.products.findings import CELL, KINDS, Findings, Issue, Overview
 from pointmill.products.jobs import Part
+from pointmill.products.report import ProductReport
 from pointmill.products.survey import Survey
 from pointmill.progress import counted, log
 from pointmill.visualization.report import Page

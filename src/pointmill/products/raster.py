@@ -21,9 +21,10 @@ from pointmill.errors import PointmillError
 from pointmill.geometry.grids import trimmed
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
-from pointmill.products.batch import Batch, ProductReport
+from pointmill.products.batch import Batch
 from pointmill.products.frame import Frame
 from pointmill.products.jobs import Part
+from pointmill.products.report import ProductReport
 from pointmill.products.surfaces import canopy_model, canopy_reach, hillshade, surface_model
 from pointmill.products.survey import Survey
 from pointmill.spill import SCRATCH_REMEDY

@@ -12,8 +12,9 @@ from pointmill.geometry.instances import CROWN_CELL, CROWN_REACH, find_crowns
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.products import vectors
-from pointmill.products.batch import Batch, ProductReport
+from pointmill.products.batch import Batch
 from pointmill.products.jobs import Part
+from pointmill.products.report import ProductReport
 from pointmill.products.surfaces import canopy_model, canopy_reach
 from pointmill.products.survey import Survey
 from pointmill.progress import counted
