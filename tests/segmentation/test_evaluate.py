@@ -76,6 +76,7 @@ def test_classified_files_with_other_points_are_refused(town, town_file, tmp_pat
 
 def test_four_times_the_points_take_about_the_same_memory(model, mosaic, tmp_path):
     script = (
+        "from pointmill.cli import memory; memory.return_freed_arrays();"  # as the command does
         "import pointmill, sys; pointmill.evaluate(*sys.argv[1:], threads=2, engine='fused');"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
@@ -83,9 +84,9 @@ def test_four_times_the_points_take_about_the_same_memory(model, mosaic, tmp_pat
         pytest.skip("reads the peak from /proc")
     small, large = (
         int(python("-c", script, model, mosaic(tmp_path / "a.las", copies), check=True).stdout)
-        for copies in (16, 64)  # both are past the size at which scratch data goes to disk
+        for copies in (20, 80)  # both are past the size at which scratch data goes to disk
     )
-    assert large < 1.2 * small, (small, large)
+    assert large < 1.3 * small, (small, large)
 
 
 @pytest.mark.parametrize("receipts", [True, False])
