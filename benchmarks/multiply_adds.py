@@ -9,7 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pointmill.formats import open_cloud
 from pointmill.segmentation import context_network
-from pointmill.segmentation.inference import Options, TiledInference
+from pointmill.segmentation.inference import TiledInference
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.train.context_unet import ContextUNet
 from pointmill.training.weights import load_network
 

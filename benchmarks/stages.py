@@ -12,7 +12,7 @@ from pointmill.formats import open_cloud
 from pointmill.outputs import Output
 from pointmill.runtime.artifact import Artifact
 from pointmill.segmentation.classifier import Classifier
-from pointmill.segmentation.inference import Options
+from pointmill.segmentation.options import Options
 
 # A stage is the time in one function, less that in the stages named after it.
 _STAGES = {

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from benchmarks.accuracy import copy_tiles
 from benchmarks.measure import POINTMILL, SHARED, measure, print_header, print_row
 from benchmarks.tools import score_surveys as scorer
-from pointmill.geometry.ground import Tin
+from pointmill.geometry.tin import Tin
 
 SURVEYS = SHARED / "data/surveys"
 

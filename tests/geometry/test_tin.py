@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.interpolate import LinearNDInterpolator
 
-from pointmill.geometry.ground import TerrainModel, Tin
+from pointmill.geometry.tin import Tin
 
 
 def test_heights_are_those_of_qhulls_triangles():
@@ -25,13 +25,3 @@ def test_grids_lines_and_repeated_points(shape):
     z, inside = Tin(np.column_stack([xy, xy @ [2.0, 3.0]])).heights(xy.astype(float))
     np.testing.assert_allclose(z, xy @ [2, 3], atol=1e-9)
     assert inside.all()
-
-
-def test_the_surface_spans_squares_that_have_no_ground():
-    xy = np.random.default_rng(0).uniform(-200, 200, (40_000, 2))
-    xy, ground = xy[np.abs(xy).max(axis=1) > 90], TerrainModel(40)
-    for part in np.array_split(xy, 3):
-        ground.add(np.column_stack([part, part @ [0.1, 0.2]]))
-    z, inside = ground.heights((0, 0), np.array([[10.0, 20.0]]))
-    assert (z[0], inside[0]) == (pytest.approx(5, abs=1e-3), True)
-    assert np.isnan(ground.heights((99, 0), np.array([[3970.0, 0]]))[0]).all()

@@ -10,6 +10,7 @@ import yaml
 
 import pointmill
 from pointmill import PointmillError, Predictor, read
+from pointmill.collection.block import Area
 from pointmill.formats.las.laz import Compression
 from pointmill.segmentation.inference import TiledInference
 from tests.clouds import write_fixes
@@ -240,3 +241,34 @@ def test_a_job_loses_no_setting_and_a_typed_one_is_not_replaced(delivered, tmp_p
     report = pointmill.deliver(job=job, resolution=2)
     assert (job.read_text(), report.figures["resolution"]) == (text, 2)
     assert any("left as you wrote it" in said for said in report.warnings)
+
+
+@pytest.mark.parametrize("resolution", [1, 0.5])
+def test_heights_and_products_share_one_terrain(resolution, raw, tmp_path, monkeypatch):
+    boxes, triangulated = [], Area.triangulated
+    monkeypatch.setattr(
+        Area,
+        "triangulated",
+        lambda area, box: boxes.append(box.tobytes()) or triangulated(area, box),
+    )
+    options = FIXED | {"product": "points,dtm,trees,qa", "resolution": resolution}
+    pointmill.deliver(raw, tmp_path / "heights", height=True, **options)
+    assert len(boxes) == len(set(boxes)) > 0
+    pointmill.deliver(raw, tmp_path / "plain", **options)
+    rasters = (read_raster(tmp_path / name / "dtm.vrt")[0] for name in ("heights", "plain"))
+    np.testing.assert_array_equal(*rasters)
+
+
+def test_a_correction_leaves_the_heights_of_far_files_alone(raw, tmp_path):
+    las, tiles = laspy.read(raw / "00.laz"), tmp_path / "tiles"
+    tiles.mkdir()
+    las.write(tiles / "near.laz")
+    x, y = las.xyz[:, :2].mean(axis=0)
+    las.x = las.x + 2000
+    las.write(tiles / "far.laz")
+    options = FIXED | {"product": "points", "height": True}
+    pointmill.deliver(tiles, tmp_path / "out", **options)
+    fixes = write_fixes(tmp_path / "fixes.geojson", (shapely.Point(x, y).buffer(5), {"class": 1}))
+    report = pointmill.deliver(tiles, tmp_path / "out", fixes=fixes, **options)
+    statuses = {file.input.name: file.status for file in report.files}
+    assert statuses == {"near.laz": "done", "far.laz": "skipped"}

@@ -1,16 +1,15 @@
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from pointmill.segmentation.metrics import TerrainComparison
+from pointmill.segmentation.terrain_error import TerrainComparison
 
 
 def error_of(xyz, reference, predicted):
-    comparison = TerrainComparison([2], [2])
-    comparison.add(xyz, np.asarray(reference), np.asarray(predicted))
-    with ThreadPoolExecutor(1) as pool:
-        return comparison.error(pool)
+    with closing(TerrainComparison([2], [2])) as comparison:
+        comparison.add(xyz, np.asarray(reference), np.asarray(predicted))
+        return comparison.error(1)
 
 
 def test_ground_that_was_missed_far_from_any_found_still_counts():

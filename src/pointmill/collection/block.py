@@ -90,9 +90,8 @@ class Area:
         return LocalTin(xyz, box)
 
 
-def triangulate(area: Area, cells: Sequence[float], at_points: bool) -> Arrays:
+def local_terrain(area: Area, tin: LocalTin, cells: Sequence[float], at_points: bool) -> Arrays:
     """The first step to a block's terrain: its rim, and the heights that need no other's."""
-    tin = area.triangulated(area.box)
     found = {"rim": tin.rim()}
     for cell in cells:
         centres = area.centres(cell)
@@ -111,7 +110,7 @@ def _rim(cache: Cache, key: str) -> np.ndarray:
 
 def _ground_under(points: Points, tin: LocalTin) -> np.ndarray:
     ground, others = points.xyz[:, 2].astype(np.float32), points.flags & 7 != Role.TERRAIN
-    ground[others] = tin.heights(points.xyz[others])
+    ground[others] = tin.heights(points.xyz.compress(others, axis=0))
     return ground
 
 
@@ -180,7 +179,7 @@ class Block(Area):
         x, y = (
             (np.arange(*ends) + 0.5) * cell // _OUTLINE_CELL for ends in self.extent(cell, pad).T
         )
-        return np.asarray(inside[np.ix_(x.astype(int) - first[0], y.astype(int) - first[1])])
+        return np.asarray(inside[x.astype(int) - first[0]][:, y.astype(int) - first[1]])
 
     def terrain_at(self, xy: np.ndarray) -> np.ndarray:
         """The terrain's height at a few places in the block, or NaN."""
@@ -214,7 +213,8 @@ class Block(Area):
         """Give the missing heights inside the surveyed outline those of the gaps' triangles."""
         missing = np.flatnonzero(np.isnan(heights))
         first, inside = self._outline[with_nearest] if len(missing) else (0, np.zeros((0, 0), bool))
-        missing = missing[inside[*(xy[missing, :2] // _OUTLINE_CELL - first).astype(np.intp).T]]
+        cells = np.floor(xy.take(missing, axis=0)[:, :2] / _OUTLINE_CELL) - first
+        missing = missing[inside[*cells.astype(np.intp).T]]
         if len(missing):
             heights[missing] = self._gaps.heights(xy[missing, :2])
         if with_nearest and len(missing := missing[np.isnan(heights[missing])]):
@@ -251,7 +251,7 @@ class Block(Area):
     def _strays(self) -> strays.StrayFinder | None:
         real = selecting(*REAL)
         return strays.StrayFinder.of(
-            lambda: ((own.xyz, real[own.flags]) for own in self._pieces or self._read()),
+            lambda: ((own.xyz, real.take(own.flags)) for own in self._pieces or self._read()),
             grown(self.box, self.reach + POINTS_MARGIN),
         )
 

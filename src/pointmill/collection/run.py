@@ -20,7 +20,7 @@ from pointmill.collection.block import (
     Block,
     cells_in,
     grown,
-    triangulate,
+    local_terrain,
 )
 from pointmill.collection.cache import Arrays, Cache, cache_key
 from pointmill.collection.executor import Executor, Task, Worker
@@ -94,9 +94,16 @@ class Results:
 
 
 def run_stages(
-    survey: Survey, stages: Sequence[Stage], executor: Executor, share: float = 0
+    survey: Survey,
+    stages: Sequence[Stage],
+    executor: Executor,
+    share: float = 0,
+    later: Sequence[Needs] = (),
 ) -> Results:
-    """Run the stages, and advance the meter by `share`. The terrain is worked out once for all."""
+    """Run the stages, and advance the meter by `share`.
+
+    The terrain is worked out once for all, and for the `later` ones that have the same cache.
+    """
     size = PAGE * SQUARE
     while size > SQUARE and survey.fullest(size) > _MOST_POINTS:
         size /= 2
@@ -106,7 +113,7 @@ def run_stages(
             stage
         )
     for size, own in by_size.items():
-        run, half = _Run(survey, own, float(size)), share / len(by_size) / 2
+        run, half = _Run(survey, own, float(size), later), share / len(by_size) / 2
         for make_tasks in (run.terrain_tasks, run.stage_tasks):
             tasks = make_tasks()
             survey.load_points(tile for task in tasks for tile in task.subject.tiles)
@@ -120,33 +127,35 @@ def run_stages(
 class _Run:
     """The stages that share one size of blocks."""
 
-    def __init__(self, survey: Survey, stages: Sequence[Stage], size: float) -> None:
+    def __init__(
+        self, survey: Survey, stages: Sequence[Stage], size: float, later: Sequence[Needs]
+    ) -> None:
         self._survey, self._stages, self.size = survey, stages, size
+        self._later_cells = sorted({own.cell for own in later if own.terrain is not None})
         self.triangulations: dict[Square, str] = {}
         self.keys: dict[int, dict[Square, str]] = {id(stage): {} for stage in stages}
         self._squares = survey.squares()
 
     def terrain_tasks(self) -> list[Task[None]]:
         needs = [stage.needs for stage in self._stages if stage.needs.terrain is not None]
-        cells, at_points = (
-            sorted({n.cell for n in needs}),
-            any(n.ground_under_points for n in needs),
-        )
-        tasks = []
+        cells, tasks = sorted({own.cell for own in needs}), []
+        at_points = any(own.ground_under_points for own in needs)
         for square in self._blocks(TERRAIN_MARGIN) if needs else ():
             box = grown(self._box(square), TERRAIN_MARGIN)
             if not (index := self._survey.index(box))[..., TERRAIN_DIGEST].any():
                 continue
-            tiles = self._survey.tiles_in(box)
-            digests = (
-                (index[..., DIGEST], [t.key for t in tiles])
-                if at_points
-                else (index[..., TERRAIN_DIGEST],)
+            tiles, causes = (
+                self._survey.tiles_in(box),
+                [square, self.size, index[..., TERRAIN_DIGEST]],
             )
-            self.triangulations[square] = key = cache_key(square, self.size, cells, *digests)
+            order = [index[..., DIGEST], [tile.key for tile in tiles]] if at_points else []
+            self.triangulations[square] = key = cache_key(*causes, cells, *order)
             if key not in self._survey.cache:
+                wanted = {key: (cells, at_points)}
+                if self._later_cells:
+                    wanted[cache_key(*causes, self._later_cells)] = self._later_cells, False
                 area = Area(square, self.size, tiles, self._survey.cache)
-                call = partial(_triangulate, area, cells, at_points, key)
+                call = partial(_triangulate, area, wanted)
                 tasks.append(Task(area, call, float(index[..., POINTS].sum())))
         return tasks
 
@@ -222,8 +231,10 @@ def _blocks_of(box: np.ndarray, size: float) -> list[Square]:
     return list(product(range(int(left), int(right)), range(int(front), int(back))))
 
 
-def _triangulate(area: Area, cells: Sequence[float], at_points: bool, key: str, _: Worker) -> None:
-    area.cache.put(key, triangulate(area, cells, at_points))
+def _triangulate(area: Area, wanted: Mapping[str, tuple[list[float], bool]], _: Worker) -> None:
+    tin = area.triangulated(area.box)
+    for key, (cells, at_points) in wanted.items():
+        area.cache.put(key, local_terrain(area, tin, cells, at_points))
 
 
 def _work(block: Block, stages: Mapping[str, Stage], worker: Worker) -> None:

@@ -90,9 +90,11 @@ class Summary:
 class SummaryWriter:
     """Takes a file's chunks in order: in metres, with the fields that `Content.fields` names."""
 
-    def __init__(self, content: Content, file: Source, cache: Cache, stack: ExitStack) -> None:
+    def __init__(
+        self, content: Content, cache: Cache, stack: ExitStack, has_road_code: bool = True
+    ) -> None:
         self._content, self._cache, self._stack = content, cache, stack
-        self._roles = content.codes.roles(file.reader.has_road_code)
+        self._roles = content.codes.roles(has_road_code)
         self._draft = f"{secrets.token_hex(8)}.draft"
         self._points = stack.enter_context(cache.writing(f"{self._draft}.points"))
         self._tags = stack.enter_context(cache.writing(f"{self._draft}.tags"))
@@ -103,7 +105,7 @@ class SummaryWriter:
     def add(self, cloud: PointCloud, guesses: np.ndarray | None = None) -> None:
         """Add a chunk. `guesses` are a model's codes for its points."""
         content, codes, tags = self._content, class_codes(cloud), None
-        flags = self._roles[codes]
+        flags = self._roles.take(codes)
         if guesses is not None:
             guessed = self._roles[guesses]
             flags = np.where(
@@ -120,8 +122,8 @@ class SummaryWriter:
             tags = np.nan_to_num(field_of(cloud, INSTANCE)).clip(0).astype(np.uint32)
         self._read += len(cloud)
         finite = finite_points(cloud.xyz)
-        ticks = cloud.xyz[finite] * [TICKS, TICKS, 1]
-        _round_plan(ticks)
+        xyz = np.ascontiguousarray(cloud.xyz[finite])
+        _plan_in_ticks(xyz, ticks := np.empty(xyz.shape))
         groups = group_by_square(ticks, _SIDE)
         records, order = np.empty(len(ticks), RECORD), groups.order
         table, kept = np.zeros((len(groups.counts), 5), np.uint64), np.zeros_like(groups.counts)
@@ -184,7 +186,7 @@ class SummaryWriter:
 def summarising(content: Content, file: Source, cache: Cache) -> Iterator[SummaryWriter]:
     """Yield a writer, whose drafts are removed unless it is finished."""
     with ExitStack() as stack:
-        yield SummaryWriter(content, file, cache, stack)
+        yield SummaryWriter(content, cache, stack, file.reader.has_road_code)
 
 
 def summarise(content: Content, file: Source, cache: Cache, worker: Worker) -> Summary:
@@ -198,9 +200,10 @@ def summarise(content: Content, file: Source, cache: Cache, worker: Worker) -> S
 
 
 @kernel
-def _round_plan(ticks: np.ndarray) -> None:
+def _plan_in_ticks(xyz: np.ndarray, ticks: np.ndarray) -> None:
     for i in range(len(ticks)):
-        ticks[i, 0], ticks[i, 1] = np.rint(ticks[i, 0]), np.rint(ticks[i, 1])
+        ticks[i, 0], ticks[i, 1] = np.rint(xyz[i, 0] * TICKS), np.rint(xyz[i, 1] * TICKS)
+        ticks[i, 2] = xyz[i, 2]
 
 
 @kernel

@@ -53,7 +53,9 @@ def read_summaries(
 class Survey:
     """Files that make one surface. `read` brings back the points of those that lack them."""
 
-    def __init__(self, summaries: Mapping[Path, Summary], cache: Cache, read: Reader) -> None:
+    def __init__(
+        self, summaries: Mapping[Path, Summary], cache: Cache, read: Reader = lambda *_: {}
+    ) -> None:
         self.summaries = {path: summaries[path] for path in sorted(summaries, key=_in_order)}
         self.paths, self.cache, self._read = list(self.summaries), cache, read
         self.tiles = [Tile(n, s.key, s.bounds) for n, s in enumerate(self.summaries.values())]

@@ -13,10 +13,17 @@ from pointmill.storage import file_lock, remove_drafts, require_folder
 PathLike = str | os.PathLike[str]
 
 
-def names_folder(out: PathLike) -> bool:
-    """Whether `out` is an existing folder, ends in a slash, or has no suffix."""
+def require_output(out: PathLike, is_folder: bool = False) -> None:
+    """Refuse an empty path, and a file in the place of a folder."""
     if not os.fspath(out):
         raise PointmillError("The output path is empty. Name a file or a folder.")
+    if is_folder and (path := Path(out)).exists() and not path.is_dir():
+        raise PointmillError(f"{path}: this is a file, not a folder. Choose another name.")
+
+
+def names_folder(out: PathLike) -> bool:
+    """Whether `out` is an existing folder, ends in a slash, or has no suffix."""
+    require_output(out)
     path = Path(out)
     return path.is_dir() or os.fspath(out).endswith(("/", os.sep)) or not path.suffix[1:2].isalpha()
 
@@ -27,8 +34,7 @@ def plan_targets(
     """The output of each input. Raises before any work if two would clash."""
     path = Path(out)
     if names_folder(out):
-        if path.exists() and not path.is_dir():
-            raise PointmillError(f"{path}: this is a file, not a folder. Choose another name.")
+        require_output(out, is_folder=True)
         targets = {source: path / result_name(source) for source in inputs}
     elif len(inputs) == 1:
         targets = {inputs[0]: path}

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pointmill.geometry.context import box_minimum
 from pointmill.geometry.jit import kernel
 
 _WIDEST_HOLE = 4.0  # metres
@@ -33,14 +34,12 @@ def pit_free(heights: np.ndarray, cell: float) -> np.ndarray:
 
     A pit is a cell far under the median of its 3 x 3 cells, so gaps between crowns stay open.
     """
-    enclosed = ~np.isnan(heights)
-    for spread in [np.logical_or] * fill_rounds(cell) + [np.logical_and] * fill_rounds(cell):
-        for _ in range(2):  # a closing, so that no crown grows past the last points
-            padded = np.pad(enclosed, [(1, 1), (0, 0)], "edge")
-            enclosed = spread(spread(padded[:-2], padded[2:]), enclosed).T
+    reach = fill_rounds(cell)  # of a closing, so that no crown grows past the last points
+    is_far = box_minimum(np.pad(np.isnan(heights), reach, "edge"), reach)
+    enclosed = box_minimum(np.pad(~is_far, reach, "edge"), reach)
     heights = np.pad(np.fmax(without_holes(heights, cell), 0) * enclosed, 1)
     for fewest in [5] * _PIT_ROUNDS + [8]:
-        _fill_pits(heights.copy(), fewest, heights)
+        _fill_pits(heights.copy(), fewest, np.empty(enclosed.shape[1], np.int32), heights)
     return heights[1:-1, 1:-1]
 
 
@@ -59,16 +58,18 @@ def _fill_holes(before: np.ndarray, top: np.ndarray) -> None:
 
 
 @kernel
-def _fill_pits(before: np.ndarray, fewest: int, heights: np.ndarray) -> None:
+def _fill_pits(before: np.ndarray, fewest: int, overs: np.ndarray, heights: np.ndarray) -> None:
     """Raise each cell that `fewest` neighbours stand far over, to a level that so many reach."""
     for x in range(1, len(heights) - 1):
-        for y in range(1, heights.shape[1] - 1):
-            rim, over = before[x, y] + np.float32(_PIT_DEPTH), 0
-            for u in range(x - 1, x + 2):
-                over += (before[u, y - 1] > rim) + (before[u, y] > rim) + (before[u, y + 1] > rim)
-            for step in range(9 if over >= fewest else 0):
-                level, over = before[x + step // 3 - 1, y + step % 3 - 1], 0
+        for y in range(len(overs)):  # a loop of its own runs on several cells at once
+            rim, over = before[x, y + 1] + np.float32(_PIT_DEPTH), 0
+            for step in range(9):
+                over += before[x + step // 3 - 1, y + step % 3] > rim
+            overs[y] = over
+        for y in range(len(overs)):
+            for step in range(9 if overs[y] >= fewest else 0):
+                level, over = before[x + step // 3 - 1, y + step % 3], 0
                 for other in range(9):
-                    over += before[x + other // 3 - 1, y + other % 3 - 1] >= level
-                if over >= fewest:
-                    heights[x, y] = max(heights[x, y], level)
+                    over += before[x + other // 3 - 1, y + other % 3] >= level
+                top = heights[x, y + 1]
+                heights[x, y + 1] = level if (over >= fewest) & (level > top) else top

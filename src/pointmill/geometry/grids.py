@@ -31,9 +31,10 @@ def rasterize(
                 math.floor(xyz[i, 1] * scale) - first[1],
             )
             if 0 <= x < top.shape[0] and 0 <= y < top.shape[1]:
-                count[x, y], z = count[x, y] + 1, sign * xyz[i, 2]
-                if z > top[x, y] or (z == top[x, y] and tags[i] > tag[x, y]):
-                    top[x, y], tag[x, y] = z, tags[i]
+                count[x, y], z = count[x, y] + 1, np.float32(sign * xyz[i, 2])
+                is_top = (z > top[x, y]) | (z == top[x, y]) & (tags[i] > tag[x, y])
+                tag[x, y] = tags[i] if is_top else tag[x, y]
+                top[x, y] = max(top[x, y], z)
 
 
 def paste(window: np.ndarray, cells: np.ndarray, at: np.ndarray) -> None:

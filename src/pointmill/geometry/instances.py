@@ -33,13 +33,15 @@ def find_objects(heights: np.ndarray, cell: float, rule: Peaks) -> np.ndarray:
 
     No height is negative.
     """
-    flat = np.ascontiguousarray(heights, np.float32).ravel()
-    filled = np.flatnonzero(~np.isnan(flat))
-    keys = np.sort(-flat[filled].view(np.int32).astype(np.int64) << 32 | filled)  # a stable argsort
-    order, peaks = keys & 0xFFFFFFFF, np.full(len(flat), -1)
+    padded = np.pad(np.nan_to_num(heights.astype(np.float32), nan=-1), 1, constant_values=-1)
+    flat, depth = padded.ravel(), padded.shape[1]
+    steps = np.delete(np.add.outer([-depth, 0, depth], [-1, 0, 1]).ravel(), 4)
+    parents, saddles = np.full(len(flat), -1, np.int32), np.empty(len(flat), np.int64)
+    count = _climb(flat, flat.view(np.int32), steps, parents, saddles)
     rise, distance, fraction = map(float, rule)
-    _flood(flat, heights.shape[1], order, float(cell), rise, distance, fraction, peaks)
-    return peaks.reshape(heights.shape)
+    order, peaks = np.sort(saddles[:count]), np.empty(heights.shape, np.int64)
+    _flood(flat, steps, order, float(cell), rise, distance, fraction, parents, peaks)
+    return peaks
 
 
 def find_crowns(canopy: np.ndarray) -> np.ndarray:
@@ -58,41 +60,72 @@ def _root(parents: np.ndarray, at: int) -> int:
     return at
 
 
+@inner_kernel
+def _is_before(heights: np.ndarray, first: int, second: int) -> bool:
+    """Whether one cell is taken before another."""
+    return (heights[first] > heights[second]) | (heights[first] == heights[second]) & (
+        first < second
+    )
+
+
+@kernel
+def _climb(
+    heights: np.ndarray,
+    bits: np.ndarray,
+    steps: np.ndarray,
+    parents: np.ndarray,
+    saddles: np.ndarray,
+) -> int:
+    """Join each cell to its peak. List those beside a higher cell of another, as keys to sort."""
+    for at in range(len(heights)):
+        if heights[at] >= 0:
+            highest, top = at, np.float32(-1)
+            for step in steps:
+                height = heights[np.uint64(at + step)]
+                highest, top = (at + step if height > top else highest), max(height, top)
+            parents[at] = highest if _is_before(heights, highest, at) else at
+    for at in range(len(heights)):
+        if heights[at] >= 0:
+            parents[at] = _root(parents, at)
+    count = 0
+    for at in range(len(heights)):
+        if heights[at] >= 0:
+            meets = False
+            for step in steps:
+                meets |= _is_before(heights, at + step, at) & (parents[at + step] != parents[at])
+            saddles[count] = -(int64(bits[at]) & 0x7FFFFFFF) << 32 | at
+            count += meets
+    return count
+
+
 @kernel
 def _flood(
     heights: np.ndarray,
-    depth: int,
-    order: np.ndarray,
+    steps: np.ndarray,
+    saddles: np.ndarray,
     cell: float,
     rise: float,
     distance: float,
     fraction: float,
     parents: np.ndarray,
+    peaks: np.ndarray,
 ) -> None:
-    """A union-find forest, whose roots are the peaks."""
-    width = len(heights) // depth
-    for at in order:
-        x, y, highest = at // depth, at % depth, int64(at)
-        for joining in range(2):  # first find the highest neighbour, and then meet the others
-            for step in range(9):
-                u, v = x + step // 3 - 1, y + step % 3 - 1
-                near = u * depth + v
-                if not (0 <= u < width and 0 <= v < depth) or near == at or parents[near] < 0:
-                    continue
-                if not joining:
-                    highest = near if highest == at or heights[near] > heights[highest] else highest
-                    continue
-                if parents[near] == parents[highest]:
-                    continue
-                high, low = _root(parents, highest), _root(parents, near)
-                if high == low:
-                    continue
-                if heights[low] > heights[high] or (heights[low] == heights[high] and low < high):
-                    high, low = low, high
-                east, north = high // depth - low // depth, high % depth - low % depth
-                apart = cell * math.sqrt(east * east + north * north)
-                if heights[low] - heights[at] < rise or apart < distance + fraction * heights[high]:
-                    parents[low] = high
-            parents[at] = highest if joining == 0 else _root(parents, highest)
-    for at in order:
-        parents[at] = _root(parents, int64(at))
+    """Merge peaks at their saddles, in a union-find forest whose roots are those that remain."""
+    depth = peaks.shape[1] + 2
+    for saddle in saddles:
+        at = saddle & 0xFFFFFFFF
+        for step in steps:
+            if (parents[at + step] == parents[at]) | (not _is_before(heights, at + step, at)):
+                continue
+            high, low = _root(parents, at), _root(parents, at + step)
+            if _is_before(heights, low, high):
+                high, low = low, high
+            east, north = high // depth - low // depth, high % depth - low % depth
+            apart = cell * math.sqrt(east * east + north * north)
+            if heights[low] - heights[at] < rise or apart < distance + fraction * heights[high]:
+                parents[low] = high
+    for x in range(len(peaks)):
+        for y in range(peaks.shape[1]):
+            at = (x + 1) * depth + y + 1
+            root = _root(parents, at) if heights[at] >= 0 else -1
+            peaks[x, y] = -1 if root < 0 else root - depth + 1 - 2 * (root // depth)

@@ -47,7 +47,7 @@ class StrayFinder:
         counts = np.zeros((np.append(box[1] // column, high) - corner + 1).astype(int), np.int32)
         for xyz, counted in pieces():
             cells = _cells(xyz, corner, steps, counts.shape)
-            cells = cells if counted is None else cells[counted]
+            cells = cells if counted is None else cells.compress(counted)
             counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
         around, is_stray = np.pad(counts, [(1, 1), (1, 1), (0, 0)]), np.zeros(counts.shape, bool)
         around = around[:-2] + around[1:-1] + around[2:]

@@ -8,9 +8,9 @@ own triangulation gives the rest.
 
 import numpy as np
 
-from pointmill.geometry.ground import FINE, Tin
+from pointmill.geometry.jit import int64, kernel
 from pointmill.geometry.neighbours import nearest_points
-from pointmill.geometry.rectangles import within
+from pointmill.geometry.tin import FINE, Tin
 
 MARGIN = 8.0  # metres
 LONGEST_EDGE = 500.0  # metres; a triangle with a longer one gives no height
@@ -25,25 +25,22 @@ class LocalTin:
     """The part of the surface in a 2 x 2 box that the points within `MARGIN` of it settle."""
 
     def __init__(self, xyz: np.ndarray, box: np.ndarray) -> None:
-        xyz, self._box = xyz[within(xyz, box, MARGIN)], box
-        self._tin = Tin(_jittered(xyz), FINE) if len(xyz) else None
+        moved, self._box = np.empty_like(xyz), box
+        count = _jitter(xyz, box + np.array([[-MARGIN], [MARGIN]]), moved)
+        self._tin, self._rim = Tin(moved[:count], FINE) if count else None, np.empty((0, 4))
         if self._tin:
-            self._diameters, self._widest = self._tin.circles()
+            self._is_wide, self._rim = self._tin.wide_circles(MARGIN)
 
     def heights(self, xy: np.ndarray) -> np.ndarray:
         """The height at each place, or NaN where its triangle is too wide to be sure of."""
         if self._tin is None:
             return np.full(len(xy), np.nan)
         z, triangles = self._tin.locate(xy)
-        return np.where((triangles < 0) | (self._diameters[triangles] >= MARGIN), np.nan, z)
+        return np.where((triangles < 0) | self._is_wide[triangles], np.nan, z)
 
     def rim(self) -> np.ndarray:
         """The corners of wide triangles, as x, y, z and the widest circle through each."""
-        if self._tin is None:
-            return np.empty((0, 4))
-        rim = np.column_stack(
-            [self._tin.points(wide := self._widest >= MARGIN), self._widest[wide]]
-        )
+        rim = self._rim
         rim = rim[((rim[:, :2] >= self._box[0]) & (rim[:, :2] < self._box[1])).all(axis=1)]
         return np.asarray(rim[np.argsort(rim[:, 0] + 1j * rim[:, 1])])
 
@@ -94,18 +91,23 @@ def _spanned(tin: Tin, xy: np.ndarray) -> np.ndarray:
     return np.where((triangles >= 0) & (longest <= LONGEST_EDGE), z, np.nan)
 
 
-def _jittered(xyz: np.ndarray) -> np.ndarray:
-    """Move each point a little in plan, by a hash of its position.
+@kernel
+def _jitter(xyz: np.ndarray, box: np.ndarray, moved: np.ndarray) -> int:
+    """Take the points in a box, each moved a little in plan by a hash of its position.
 
     Four points on one circle, as in any grid, have two triangulations. Once moved they have one,
     whichever other points are there, and in whatever order.
     """
-    lattice, moved = np.rint(xyz[:, :2] * _LATTICE), xyz.copy()
-    x, y = lattice.astype(np.int64).view(np.uint64).T
-    mixed = x * _PRIMES[0] + y * _PRIMES[1]
-    mixed = (mixed ^ mixed >> np.uint64(29)) * _PRIMES[0]
-    for axis in range(2):
-        bits = mixed >> np.uint64(64 - _JITTER_BITS * (axis + 1)) & np.uint64(2**_JITTER_BITS - 1)
-        ticks = np.rint(lattice[:, axis] * (FINE.ticks / _LATTICE)) - 2 ** (_JITTER_BITS - 1)
-        moved[:, axis] = (ticks + bits) / FINE.ticks
-    return moved
+    count = 0
+    for i in range(len(xyz)):
+        if box[0, 0] <= xyz[i, 0] <= box[1, 0] and box[0, 1] <= xyz[i, 1] <= box[1, 1]:
+            x, y = np.rint(xyz[i, 0] * _LATTICE), np.rint(xyz[i, 1] * _LATTICE)
+            mixed = np.uint64(int64(x)) * _PRIMES[0] + np.uint64(int64(y)) * _PRIMES[1]
+            mixed = (mixed ^ mixed >> np.uint64(29)) * _PRIMES[0]
+            for axis in range(2):
+                bits = mixed >> np.uint64(64 - _JITTER_BITS * (axis + 1))
+                step = int64(bits) % 2**_JITTER_BITS - 2 ** (_JITTER_BITS - 1)
+                ticks = np.rint((y if axis else x) * (FINE.ticks / _LATTICE))
+                moved[count, axis] = (ticks + step) / FINE.ticks
+            moved[count, 2], count = xyz[i, 2], count + 1
+    return count

@@ -12,7 +12,7 @@ from pointmill import __version__
 from pointmill.collection.catalog import Catalog
 from pointmill.collection.executor import Executor, Task, Worker
 from pointmill.collection.report import Report
-from pointmill.collection.targets import reserving
+from pointmill.collection.targets import require_output, reserving
 from pointmill.config.documents import to_yaml
 from pointmill.errors import PointmillError
 from pointmill.formats.vpc import write_vpc
@@ -31,8 +31,7 @@ _CLASSIFYING, _COPYING = 0.7, 0.3  # of the time
 def deliver(order: Order, job: Path | None) -> Report:
     """Fill the folder `order.out`. `job` is the file that the order was read from, if any."""
     out, general, has_points = order.out, order.general, "points" in order.names
-    if out.exists() and not out.is_dir():
-        raise PointmillError(f"{out}: this is a file, not a folder. Choose another name.")
+    require_output(out, is_folder=True)
     with collecting_warnings() as warnings, ExitStack() as stack:
         classifier, orders = order.points.classifier(general), list(order.products())
         homes = out / "points", out / RECORDS / "points"  # a rerun needs them, ordered or not

@@ -60,8 +60,8 @@ def reader(run: "ProductRun", roles: tuple[Role, ...]) -> tuple[Content, Reader]
     from pointmill.runtime.artifact import Artifact
     from pointmill.segmentation.batch.jobs import Jobs
     from pointmill.segmentation.classifier import Classifier
-    from pointmill.segmentation.inference import Options
     from pointmill.segmentation.keeping import Keep
+    from pointmill.segmentation.options import Options
 
     content, executor = replace(run.content, guessed=roles), run.executor
 

@@ -22,9 +22,9 @@ from pointmill.products.run import ProductRun
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.engines.table import engine_name
 from pointmill.segmentation.batch.job import FileReport
-from pointmill.segmentation.batch.run import Batch
+from pointmill.segmentation.batch.run import Batch, Sequel
 from pointmill.segmentation.classifier import Classifier
-from pointmill.segmentation.inference import Options
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.storage import require_space
 
@@ -90,15 +90,21 @@ def classify(
         except PointmillError as error:
             run.drop(path, error)
     catalog.fatal += (OverwriteError,)  # an edited result would leave a hole in every product
-    with closing(Batch(classifier, catalog, f"{folder}/", targets, run.options.overwrite)) as batch:
+    has_numbers = any(INSTANCE in file.fields for file in run.files.values())
+    is_seen = classifier.options.instances or not has_numbers  # it does not read a file's own
+    sequel = Sequel(run.cache, run.needs, run.content if is_seen else None)
+    batch = Batch(
+        classifier,
+        catalog,
+        f"{folder}/",
+        targets,
+        run.options.overwrite,
+        sequel if run.has_products else None,
+    )
+    with closing(batch):
         catalog.fatal = fatal
-        due = [path for path in run.files if path not in catalog.outcomes]
-        _require_room(run, due, folder)
-        has_numbers = not classifier.options.instances and any(
-            INSTANCE in f.fields for f in run.files.values()
-        )
-        is_seen = run.has_products and not has_numbers  # the classifier does not read those
-        batch.run(run.executor, share, (run.content, run.cache) if is_seen else None)
+        _require_room(run, [path for path in run.files if path not in catalog.outcomes], folder)
+        batch.run(run.executor, share)
     for path in list(run.files):
         if catalog.has_failed(path):
             del run.files[path]

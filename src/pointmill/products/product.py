@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from pydantic import AfterValidator, Field
 
 from pointmill.collection.codes import Codes, Role
-from pointmill.collection.run import Parts, Stage
+from pointmill.collection.run import Needs, Parts, Stage
 from pointmill.config.settings import Settings
 from pointmill.errors import PointmillError
 from pointmill.formats.source import ReadOptions
@@ -133,6 +133,10 @@ class Product(Settings):
     def stage(self, run: "ProductRun", claimed: Any) -> Stage:
         """The work on one block. By default the product itself has `needs` and `on_block`."""
         return self  # type: ignore[return-value]
+
+    def foreseen_needs(self, run: "ProductRun", claimed: Any) -> Needs:
+        """The needs of its stage, as far as they are known before any point is read."""
+        return self.stage(run, claimed).needs
 
     def write(self, run: "ProductRun", claimed: Any, parts: Parts) -> Made:
         """Put the blocks' results together."""

@@ -85,6 +85,9 @@ class Qa(Product):
         void = min(max(void, _NARROWEST_VOID), _WIDEST_FILTER) | 1
         return Check(void, shrink, (GROUND, *run.options.codes.terrain), places, cache_key(places))
 
+    def foreseen_needs(self, run: ProductRun, claimed: _Claimed) -> Needs:
+        return Needs(terrain=0, cell=CELL)
+
     def write(self, run: ProductRun, claimed: _Claimed, parts: Parts) -> Made:
         findings = _gather(run, self.stage(run, claimed), parts, claimed.points)
         if self.checkpoints:

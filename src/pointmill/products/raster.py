@@ -16,6 +16,7 @@ from pointmill.collection.codes import REAL, Role, selecting
 from pointmill.collection.executor import Task, Worker
 from pointmill.collection.frame import Frame
 from pointmill.collection.run import Needs, Parts
+from pointmill.collection.targets import require_output
 from pointmill.crs import unit_named
 from pointmill.errors import PointmillError
 from pointmill.formats.table import converted_name
@@ -75,8 +76,7 @@ class Raster(Product):
         return out / str(self.product)
 
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
-        if out.exists() and not out.is_dir():
-            raise PointmillError(f"{out}: this is a file, not a folder. Choose another name.")
+        require_output(out, is_folder=True)
         pixel = _parse_resolution(self.resolution, run.frame)
         names = {path: Path(converted_name(path, "laz")).with_suffix(".tif") for path in run.files}
         targets = {path: self.folder(out) / name for path, name in names.items()}

@@ -1,6 +1,5 @@
 """Making any number of products from one reading of the files, and one terrain."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -14,12 +13,12 @@ from pointmill.collection.codes import Role
 from pointmill.collection.executor import Executor
 from pointmill.collection.neighbours import require_one_date
 from pointmill.collection.report import Outcome, Report
-from pointmill.collection.run import run_stages
+from pointmill.collection.run import Needs, run_stages
 from pointmill.collection.summary import RECORD, Content, Summary
 from pointmill.collection.survey import Reader, Survey, read_summaries
-from pointmill.collection.targets import OutputGuard, PathLike, reserving
+from pointmill.collection.targets import OutputGuard, PathLike, require_output, reserving
 from pointmill.config.classes import UNLABELLED_CODES
-from pointmill.errors import NoSpaceError, PointmillError
+from pointmill.errors import NoSpaceError
 from pointmill.formats.source import ReadOptions
 from pointmill.outputs import RECORDS, Output
 from pointmill.products import guessing
@@ -51,8 +50,7 @@ def make(
     hints: ReadOptions | None = None,
 ) -> Report:
     """Make one product. This is what its command and its function do."""
-    if not os.fspath(out):
-        raise PointmillError("The output path is empty. Name a file or a folder.")
+    require_output(out)
     orders = [(own, Path(out)) for own in product.split()]
     folders = [
         TileFolder(folder, Path(out)) for own, _ in orders if (folder := own.folder(Path(out)))
@@ -152,6 +150,10 @@ class ProductRun:
         products = [product for product, _ in self._orders]
         only_terrain = all(product.only_terrain for product in products)
         return Content(self._codes, only_terrain, any(product.CONFIDENCE for product in products))
+
+    @property
+    def needs(self) -> list[Needs]:
+        return [product.foreseen_needs(self, claimed) for product, claimed in self._orders]
 
     def scratch_bytes(self, paths: Iterable[Path]) -> int:
         """Roughly the most that the points of these files take in the cache."""

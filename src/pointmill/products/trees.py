@@ -24,6 +24,7 @@ from pointmill.progress import counted
 _CROWN_BASE = 0.3  # of the tree's height; lower cells are undergrowth
 _SUMMIT = 0.85  # likewise; the middle of what is higher is steadier than the highest cell
 _FEWEST_CELLS = 4
+_BATCH = 100_000  # trees; GDAL indexes a layer's first batch much faster than later ones
 _TOLERANCE = 0.8  # cells, between a crown's outline and its cells
 
 
@@ -72,15 +73,20 @@ class Trees(Product):
         }
 
     def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
-        """Write them from west to east, a column of blocks at a time."""
+        """Write them from west to east, some columns of blocks at a time."""
         frame, found = run.frame, list(parts.each("peaks", "tags"))
         peaks, tags = (np.concatenate([part[name] for part in found]) for name in ("peaks", "tags"))
         ids = vectors.ids_of(tags[np.lexsort(peaks.T[::-1])])
 
         def layers() -> Iterator[Features]:
-            done = 0
-            for _, column in groupby(zip(parts.keys, parts, strict=True), lambda item: item[0][0]):
-                own = [part for _, part in column]
+            done, batch_of = 0, dict[int, int]()
+            before = np.cumsum([0, *(len(p["tags"]) for p in found)])
+            for (column, _), count in zip(parts.keys, before, strict=False):
+                batch_of.setdefault(column, count // _BATCH)
+            for _, batch in groupby(
+                zip(parts.keys, parts, strict=True), lambda item: batch_of[item[0][0]]
+            ):
+                own = [part for _, part in batch]
                 order = np.lexsort(np.concatenate([part["peaks"] for part in own]).T[::-1])
                 x, y, heights = np.concatenate([part["tops"] for part in own])[order].T
                 crowns = np.concatenate([vectors.unpacked(part) for part in own])[order]

@@ -23,8 +23,10 @@ from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.engines.table import installed_engines
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
+from pointmill.segmentation.classification import run_and_write
 from pointmill.segmentation.features import check_graph, network_inputs
-from pointmill.segmentation.inference import Options, TiledInference, run_and_write
+from pointmill.segmentation.inference import TiledInference
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.spec import SegmentationSpec, spec_for
 from pointmill.segmentation.tiling import fields_to_read, lone_patch
 from pointmill.threads import thread_count

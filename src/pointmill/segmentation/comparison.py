@@ -1,7 +1,6 @@
 """Counting agreement between labelled files and copies that another tool classified."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,8 +29,9 @@ from pointmill.segmentation.batch.job import FileReport, list_changes
 from pointmill.segmentation.batch.run import classes_behind
 from pointmill.segmentation.datasets.benchmarks import benchmark_classes
 from pointmill.segmentation.datasets.semantic_kitti import CLASSES as SEMANTIC_KITTI
-from pointmill.segmentation.metrics import TerrainComparison, count_pairs
+from pointmill.segmentation.metrics import count_pairs
 from pointmill.segmentation.panoptic import OverlapCounter, Overlaps, instance_numbers
+from pointmill.segmentation.terrain_error import TerrainComparison
 
 Ground = tuple[Sequence[int], Sequence[int]]  # its codes in the reference, and in the prediction
 
@@ -174,9 +174,7 @@ def _compare(
             true, found = instance_numbers(ours, true_field), instance_numbers(theirs, found_field)
             overlaps.add(codes[0], true[scored], codes[1], found[scored])
         terrains.add(reference.to_metres(ours.xyz[scored]), *codes)
-    with ThreadPoolExecutor(threads) as pool:
-        terrain = terrains.error(pool)
-    rows = overlaps.rows()
+    terrain, rows = terrains.error(threads), overlaps.rows()
     if not isinstance(classified.reader, SweepFile) and _only_carried_along(rows):
         rows = []
     counts = reference.count, list_changes(pairs)

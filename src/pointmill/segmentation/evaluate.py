@@ -36,9 +36,9 @@ from pointmill.segmentation.comparison import (
 from pointmill.segmentation.datasets.benchmarks import benchmark_classes
 from pointmill.segmentation.datasets.run_split import files_to_score
 from pointmill.segmentation.datasets.strips import Columns, Extent, strips_of
-from pointmill.segmentation.inference import Options
 from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.metrics import Evaluation, Scores
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.panoptic import PanopticQuality, codes_with_instances, things_among
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.worst_files import point_report_data

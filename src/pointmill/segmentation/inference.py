@@ -1,37 +1,32 @@
 """Classifying one cloud of any size: read it into tiles, run them, and put the results in order."""
 
-import math
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pointmill.cloud import CONFIDENCE, HEIGHT, INSTANCE, PointCloud
-from pointmill.collection.codes import Codes
 from pointmill.collection.executor import Advance
-from pointmill.config.classes import Classes
-from pointmill.errors import FormatError, PointmillError
-from pointmill.formats.protocol import Update, Writer
-from pointmill.formats.source import ReadOptions, Source
-from pointmill.formats.table import RESULT_FORMATS, converted_name, result_name
+from pointmill.errors import FormatError
+from pointmill.formats.source import Source
 from pointmill.geometry.squares import Square
 from pointmill.outputs import Output
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import check_units_and_axes, unfamiliar
-from pointmill.segmentation.correcting import Corrector, read_fixes
+from pointmill.segmentation.classification import Classification
+from pointmill.segmentation.correcting import Corrector
 from pointmill.segmentation.features import OUTPUT, network_inputs
-from pointmill.segmentation.instances import instance_classes, is_from_above, number_clusters
-from pointmill.segmentation.keeping import Keep, KeptCodes, close_ground, doubtful_codes
-from pointmill.segmentation.metrics import TerrainComparison, TerrainError
+from pointmill.segmentation.instances import is_from_above, number_clusters
+from pointmill.segmentation.keeping import KeptCodes, close_ground, doubtful_codes
+from pointmill.segmentation.metrics import TerrainError
 from pointmill.segmentation.one_surface import make_one_surface
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.postprocessing import (
     AddedFields,
     ChunkPrediction,
@@ -42,92 +37,17 @@ from pointmill.segmentation.provenance import Provenance
 from pointmill.segmentation.saved_labels import SavedLabels
 from pointmill.segmentation.seen_chunks import SeenChunks
 from pointmill.segmentation.spec import SegmentationSpec, spec_for
+from pointmill.segmentation.terrain_error import TerrainComparison
 from pointmill.segmentation.tiling import Halo, TiledCloud, fields_to_read
 from pointmill.spill import Spill, require_scratch
-from pointmill.storage import require_space
 from pointmill.threads import map_ahead, thread_count
 
 if TYPE_CHECKING:
-    from pointmill.formats.fixes import Fixes
     from pointmill.segmentation.point_fields import FileFields
 
 _READING_FRACTION = 0.3  # of the time on a cloud, for the progress bar
 _CERTAIN = 1e4  # a logit
 _TILE_POINTS, _MOST_HALVINGS = 250_000, 2
-
-
-@dataclass(frozen=True)
-class Options:
-    """The settings of a classifier, without its model: small enough to send to a worker."""
-
-    engine: str = "auto"
-    device: str | None = None
-    threads: int | None = None
-    tile_size: float | None = None
-    keep: Keep = field(default_factory=Keep)
-    hints: ReadOptions = field(default_factory=ReadOptions)
-    confidence: bool = False
-    height: bool = False
-    vegetation_limits: tuple[float, float] | None = None
-    reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
-    instances: tuple[int, ...] = ()  # the indices of the classes whose objects get numbers
-    scores_instances: bool = False  # whether to compare those with the input's own
-    most_blocks: float = math.inf  # of the raster, whose memory grows with the area
-    format: str | None = None  # one of `RESULT_FORMATS`, if not that of each input
-    fixes: "Fixes | None" = None
-    codes: Codes = field(default_factory=Codes)  # what a producer's own mean, for the terrain
-
-    @classmethod
-    def of(
-        cls,
-        scheme: Classes,
-        hints: ReadOptions,
-        *,
-        keep: str | Iterable[int] | None = None,
-        confidence: bool = False,
-        height: bool = False,
-        split_vegetation: bool | str | Sequence[float] = False,
-        instances: str | Iterable[str | int] | None = None,
-        format: str | None = None,
-        fixes: str | os.PathLike[str] | None = None,
-    ) -> "Options":
-        """Parse the options of `predict` that say what a result holds."""
-        if format is not None and (format := format.lower().lstrip(".")) not in RESULT_FORMATS:
-            raise PointmillError(f"Unknown format {format!r}. Use {', '.join(RESULT_FORMATS)}.")
-        return cls(
-            keep=Keep.of(keep),
-            hints=hints,
-            confidence=confidence,
-            height=height,
-            vegetation_limits=heights.vegetation_limits(split_vegetation),
-            instances=instance_classes(instances, scheme),
-            format=format,
-            fixes=None if fixes is None else read_fixes(Path(fixes), scheme),
-        )
-
-    def result_name(self, path: Path) -> str:
-        """The path that a file's result has within a folder."""
-        return converted_name(path, self.format) if self.format else result_name(path)
-
-    def formatted(self, output: Output) -> Output:
-        """The output in the format that was asked for, which its name must not contradict."""
-        if self.format and output.suffix != Path(f"a{RESULT_FORMATS[self.format]}").suffix:
-            raise FormatError(
-                f"{output}: this is no name for {self.format}. End it in "
-                f"{RESULT_FORMATS[self.format]}, or leave out --format."
-            )
-        return replace(output, copc=self.format == "copc")
-
-
-@dataclass(frozen=True)
-class Classification:
-    """A cloud whose classification is under way, with the writer of its classified copy."""
-
-    predictions: Iterator[ChunkPrediction]  # each comes as soon as its tiles are done
-    write: Writer
-    terrain_error: Callable[[], TerrainError | None]  # once every chunk has been taken
-    provenance: Provenance  # likewise
-    plan: list[list[float]]  # the bounds of the stored coordinates, if it has any points
 
 
 class TiledInference:
@@ -423,7 +343,7 @@ class TiledInference:
             for runs in cores.pieces():
                 predicted = heights.class_indices(results.gather(runs))
                 terrains.add(cores.xyz.gather(runs), cores.values.gather(runs)[:, -1], predicted)
-            return terrains.error(self.pool)
+            return terrains.error(self.threads)
 
 
 def _corrected(
@@ -439,48 +359,6 @@ def _corrected(
             xyz = source.to_metres.from_upright(corrector.places(number, fixed))
             provenance.add(xyz, prediction.codes[fixed])
         yield prediction
-
-
-class Finished(NamedTuple):
-    terrain: TerrainError | None  # if the options ask for one
-    plan: list[list[float]]
-
-
-def run_and_write(
-    source: Source,
-    classifying: AbstractContextManager[Classification],
-    target: Output | None,
-    on_chunk: Callable[[ChunkPrediction], None] = lambda _: None,
-) -> "Finished":
-    """Run a classification to its end, and write the classified file if there is a `target`.
-
-    Every classified file is written here. `classifying` is entered only once the disk is known to
-    have room.
-    """
-    if target is not None:
-        path = target.path
-        require_space(path.parent, _least_bytes(source, path), f"Writing {path}")
-    with classifying as classification:
-
-        def updates() -> Iterator[Update]:
-            for prediction in classification.predictions:
-                on_chunk(prediction)
-                yield prediction.update()
-
-        if target is not None:
-            classification.write(target, updates())
-            classification.provenance.save(target)
-        else:
-            for _ in updates():
-                pass
-        return Finished(classification.terrain_error(), classification.plan)
-
-
-def _least_bytes(file: Source, target: Path) -> int:
-    """A low estimate of the output's size, which is known only once it is written."""
-    if target.suffix.lower() == file.path.suffix.lower():
-        return file.path.stat().st_size if file.path.exists() else 0
-    return file.count * (2 if target.suffix.lower() == ".laz" else 12 + len(file.fields))
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pointmill.config.classes import VEGETATION_LAYERS, Classes
 from pointmill.geometry.context import box_minimum
-from pointmill.geometry.ground import Tin
+from pointmill.geometry.tin import Tin
 from pointmill.segmentation.context_network import ODDS
 from pointmill.segmentation.tiling import Patch
 

@@ -136,10 +136,10 @@ class FileFields:
 
 
 def find_point_fields(
-    survey: Survey, stage: PointFields, executor: Executor, share: float
+    survey: Survey, stage: PointFields, executor: Executor, share: float, later: Sequence[Needs]
 ) -> Mapping[Path, FileFields]:
     """Run the stage, and number the objects of the whole survey from 1."""
-    [parts] = run_stages(survey, [stage], executor, share).parts
+    [parts] = run_stages(survey, [stage], executor, share, later).parts
     found = list(parts.each("names", "links", "spans"))
     starts = np.cumsum([0, *(len(part["names"]) for part in found)])
     names = np.concatenate([np.empty((0, 3), np.int64), *(part["names"] for part in found)])

@@ -27,10 +27,11 @@ from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.batch.report import BatchReport
 from pointmill.segmentation.batch.run import run_batch
+from pointmill.segmentation.classification import Classification, run_and_write
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.correcting import codes_fit
 from pointmill.segmentation.heights import require_classes
-from pointmill.segmentation.inference import Classification, Options, run_and_write
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores, with_field
 from pointmill.segmentation.provenance import Provenance
 from pointmill.segmentation.spec import SegmentationSpec

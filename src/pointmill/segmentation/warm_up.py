@@ -15,8 +15,8 @@ import numpy as np
 from pointmill.formats.las.class_layer import encode_classes
 from pointmill.geometry import jit
 from pointmill.geometry.context import drops
-from pointmill.geometry.ground import Tin
 from pointmill.geometry.heights import local_heights
+from pointmill.geometry.tin import Tin
 from pointmill.geometry.voxels import coarsen, voxelize
 
 

@@ -18,9 +18,10 @@ from pointmill.segmentation.batch.job import Job
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.comparison import Ground, open_classified
-from pointmill.segmentation.metrics import Evaluation, Scores, TerrainComparison
+from pointmill.segmentation.metrics import Evaluation, Scores
 from pointmill.segmentation.postprocessing import with_field
 from pointmill.segmentation.report import POINTS_DRAWN, PointReportData, Terrain, Tile
+from pointmill.segmentation.terrain_error import TerrainComparison
 from pointmill.spill import Spill
 from pointmill.visualization.report import MOST_PICTURED
 
@@ -136,5 +137,5 @@ def terrain_grid(compared: Chunks, ground: Ground) -> Iterator[PointCloud]:
             chunk = chunk[finite_points(chunk.xyz)]
             chunk = chunk[chunk.fields["scored"]]
             terrains.add(chunk.xyz, class_codes(chunk), chunk.fields["predicted"])
-        for nodes in terrains.nodes(POINTS_DRAWN):
+        for nodes in terrains.cells(1, POINTS_DRAWN):
             yield PointCloud(nodes[:, :3], {"error": nodes[:, 3]})

@@ -42,8 +42,10 @@ from pointmill.runtime.engines.protocol import Setup
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, Tensor
 from pointmill.segmentation.batch.jobs import Jobs
+from pointmill.segmentation.classification import run_and_write
 from pointmill.segmentation.classifier import Classifier, simulated_cloud
-from pointmill.segmentation.inference import Options, TiledInference, run_and_write
+from pointmill.segmentation.inference import TiledInference
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.postprocessing import ChunkPrediction, gather_scores
 from pointmill.threads import thread_count
 

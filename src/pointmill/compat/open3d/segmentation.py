@@ -24,9 +24,11 @@ from pointmill.outputs import Output
 from pointmill.progress import log, meter
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.jobs import Jobs
-from pointmill.segmentation.inference import Classification, Options, TiledInference
+from pointmill.segmentation.classification import Classification
+from pointmill.segmentation.inference import TiledInference
 from pointmill.segmentation.keeping import Keep
 from pointmill.segmentation.metrics import Evaluation, Scores
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.postprocessing import ChunkPrediction
 from pointmill.segmentation.train.cache import prepare, sample_of
 from pointmill.training.distributed import DistributedContext

@@ -15,7 +15,8 @@ from pointmill.collection.summary import Content, Summary, summarising
 from pointmill.formats import open_cloud
 from pointmill.outputs import Output
 from pointmill.progress import collecting_warnings
-from pointmill.segmentation.inference import Classification, TiledInference, run_and_write
+from pointmill.segmentation.classification import Classification, run_and_write
+from pointmill.segmentation.inference import TiledInference
 from pointmill.segmentation.metrics import TerrainError
 from pointmill.segmentation.panoptic import OverlapCounter, Overlaps, instance_numbers
 from pointmill.segmentation.point_fields import FileFields

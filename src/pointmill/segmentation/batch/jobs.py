@@ -1,11 +1,10 @@
 """The jobs of some files that may be context for each other, for a batch and for a predictor."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from pointmill.collection.cache import Cache
 from pointmill.collection.codes import Codes
 from pointmill.collection.executor import Advance, Executor, Task
 from pointmill.collection.neighbours import BatchFile, find_neighbours, surfaces_of
+from pointmill.collection.run import Needs
 from pointmill.collection.summary import Content
 from pointmill.collection.survey import Survey
 from pointmill.errors import PointmillError
@@ -31,13 +31,18 @@ _MEASURING = 0.15  # of the time that classifying takes
 class Jobs:
     """Makes the job of each file. Heights and objects first need the classes of all those around.
 
-    `cache` takes what that leaves, and is a temporary folder if none is given.
+    `cache` takes what that leaves, and is a temporary folder if none is given. The terrain is left
+    there for stages with the `later` needs.
     """
 
     def __init__(
-        self, classifier: TiledInference, files: Sequence[Source], cache: Cache | None = None
+        self,
+        classifier: TiledInference,
+        files: Sequence[Source],
+        cache: Cache | None = None,
+        later: Sequence[Needs] = (),
     ) -> None:
-        self.classifier, self._given = classifier, cache
+        self.classifier, self._given, self._later = classifier, cache, later
         spec = classifier.spec
         self.places: dict[Path, BatchFile] = find_neighbours(
             files, spec.sensor, spec.margin, spec.widest_margin, classifier.threads
@@ -106,12 +111,11 @@ class Jobs:
                 summaries[path], self.first_reports[path] = report.summary, report
         surfaces = {id(self._surfaces[path]): self._surfaces[path][0] for path in paths}
         for surface in surfaces.values():
-            survey = Survey(
-                {p: summaries[p] for p in surface if p in summaries}, self._cache, _no_reader
-            )
+            survey = Survey({p: summaries[p] for p in surface if p in summaries}, self._cache)
             cell = self.classifier.spec.at_density(survey.density).voxel_size
             stage, part = PointFields(any(wants), *self._objects, cell), share / len(surfaces)
-            found = find_point_fields(survey, stage, executor, part * _MEASURING / (1 + _MEASURING))
+            part *= _MEASURING / (1 + _MEASURING)
+            found = find_point_fields(survey, stage, executor, part, self._later)
             whole = (path for path in found if set(self.around(path)) <= {*needed})
             self._fields |= {(path, wanted): found[path] for path in whole for wanted in wants}
 
@@ -149,7 +153,3 @@ class Jobs:
     @cached_property
     def _cache(self) -> Cache:
         return self._given or Cache(Path(self._scratch.name))
-
-
-def _no_reader(paths: Iterable[Path], share: float) -> dict[Path, Any]:
-    return {}

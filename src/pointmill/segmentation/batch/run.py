@@ -1,8 +1,9 @@
 """Classifying a batch: check every file, skip what is done, run the rest, and report on each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from pointmill.collection.cache import Cache, Receipt, cache_key
 from pointmill.collection.catalog import Catalog
 from pointmill.collection.executor import Executor, Task
 from pointmill.collection.report import Outcome
+from pointmill.collection.run import Needs
 from pointmill.collection.summary import Content
 from pointmill.collection.targets import PathLike, folder_of, names_folder, plan_targets, reserving
 from pointmill.config.classes import Classes
@@ -74,8 +76,20 @@ class _Facts(BaseModel):
     fixes: list[str]
 
 
+@dataclass(frozen=True)
+class Sequel:
+    """The products that are made from a batch's results. They clear the `cache` themselves."""
+
+    cache: Cache
+    needs: Sequence[Needs]
+    content: Content | None  # of their summaries, if the classifier reads all that those hold
+
+
 class Batch:
-    """Classifies a catalog's files. Making one claims its `targets`, which lie inside `out`."""
+    """Classifies a catalog's files. Making one claims its `targets`, which lie inside `out`.
+
+    If products follow, each report has a summary for them, and any terrain is shared with them.
+    """
 
     def __init__(
         self,
@@ -84,6 +98,7 @@ class Batch:
         out: PathLike | None,
         targets: Mapping[Path, Path],
         overwrite: bool,
+        sequel: Sequel | None = None,
     ) -> None:
         self._classifier, self._catalog, self._due = (
             classifier,
@@ -91,16 +106,19 @@ class Batch:
             dict[Path, Output | None](),
         )
         self._folder = None if out is None else folder_of(out)
+        self._summary = (sequel.content, sequel.cache) if sequel and sequel.content else None
         self._work = None
-        if out is not None:
+        if out is not None and not sequel:
             name = "" if names_folder(out) else Path(out).name
             self._work = Cache(folder_of(out) / RECORDS / f"{name}.work", catalog.files)
-        self._jobs = Jobs(classifier, list(catalog.files.values()), self._work)
+        work, later = (sequel.cache, sequel.needs) if sequel else (self._work, ())
+        self._jobs = Jobs(classifier, list(catalog.files.values()), work, later)
         self._receipts: dict[Path, Receipt] = {}
         if out is None or self._folder is None:
             self._due = dict.fromkeys(catalog.files)
             return
         keys = {path: self._labels_key(path) for path in catalog.files}
+        fixes_in = cache(lambda p: self._fixes_within(p, catalog.files[p].stored_plan.tolist())[1])
         for path, file in catalog.files.items():
             with catalog.isolating(path):
                 target, options = targets[path], classifier.options
@@ -109,7 +127,7 @@ class Batch:
                     replace(options, engine="", device=None, threads=None, fixes=None),
                 ]
                 if self._jobs.needs_survey(path):
-                    causes += [options.fixes, *(keys[other] for other in self._jobs.around(path))]
+                    causes += [(keys[p], fixes_in(p)) for p in self._jobs.around(path)]
                 receipt = self._receipts[path] = Receipt(target, self._folder, cache_key(*causes))
                 if names_folder(out):
                     labels = receipt.path.with_suffix(".labels").absolute()
@@ -126,10 +144,8 @@ class Batch:
         """The number of points in the files that are not up to date."""
         return sum(self._catalog.files[path].count for path in self._due)
 
-    def run(
-        self, executor: Executor, share: float, summary: tuple[Content, Cache] | None = None
-    ) -> None:
-        """Do the work, and advance the meter by `share`. With `summary`, each report has one."""
+    def run(self, executor: Executor, share: float) -> None:
+        """Do the work, and advance the meter by `share`."""
         jobs, catalog, tasks = self._jobs, self._catalog, []
         for path in () if executor.scheduler else self._due:
             if jobs.places[path].neighbours or jobs.needs_survey(path):
@@ -145,7 +161,9 @@ class Batch:
         self._prepare(list(fresh), executor)
         for path, target in self._due.items():
             with catalog.isolating(path):
-                job = replace(jobs.job(path), target=target and target.absolute(), summary=summary)
+                job = replace(
+                    jobs.job(path), target=target and target.absolute(), summary=self._summary
+                )
                 tasks.append(Task(path, job, job.input.file.count))
         with closing(executor.map(tasks, share * (_WRITING if first else 1))) as finished:
             for path, result in finished:

@@ -30,7 +30,8 @@ from pointmill.loaders.context import Ranks
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.correcting import read_fixes
 from pointmill.segmentation.datasets.simulated import Simulated
-from pointmill.segmentation.inference import Options, TiledInference
+from pointmill.segmentation.inference import TiledInference
+from pointmill.segmentation.options import Options
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import Patch, fields_to_read
 from pointmill.segmentation.train.crops import CropSampler
