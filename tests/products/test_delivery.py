@@ -11,6 +11,7 @@ import yaml
 import pointmill
 from pointmill import PointmillError, Predictor, read
 from pointmill.collection.block import Area
+from pointmill.formats import write
 from pointmill.formats.las.laz import Compression
 from pointmill.segmentation.inference import TiledInference
 from tests.clouds import write_fixes
@@ -249,7 +250,7 @@ def test_heights_and_products_share_one_terrain(resolution, raw, tmp_path, monke
     monkeypatch.setattr(
         Area,
         "triangulated",
-        lambda area, box: boxes.append(box.tobytes()) or triangulated(area, box),
+        lambda area, box, *more: boxes.append(box.tobytes()) or triangulated(area, box, *more),
     )
     options = FIXED | {"product": "points,dtm,trees,qa", "resolution": resolution}
     pointmill.deliver(raw, tmp_path / "heights", height=True, **options)
@@ -272,3 +273,41 @@ def test_a_correction_leaves_the_heights_of_far_files_alone(raw, tmp_path):
     report = pointmill.deliver(tiles, tmp_path / "out", fixes=fixes, **options)
     statuses = {file.input.name: file.status for file in report.files}
     assert statuses == {"near.laz": "done", "far.laz": "skipped"}
+
+
+@pytest.mark.parametrize("layer", [4, 5])
+def test_a_correction_of_one_layer_of_vegetation_moves_the_terrain(layer, raw, tmp_path):
+    options = FIXED | {"product": "points", "height": True, "split_vegetation": True}
+    pointmill.deliver(raw / "00.laz", tmp_path / "before", **options)
+    before = laspy.read(tmp_path / "before/points/00.laz")
+    everywhere = shapely.box(*before.header.mins[:2] - 1, *before.header.maxs[:2] + 1)
+    fixes = write_fixes(tmp_path / "a.geojson", (everywhere, {"class": 2, "from_class": layer}))
+    pointmill.deliver(raw / "00.laz", tmp_path / "after", fixes=fixes, **options)
+    after = laspy.read(tmp_path / "after/points/00.laz")
+    is_ground = np.array(after.classification) == 2
+    np.testing.assert_array_equal(is_ground, np.isin(before.classification, [2, layer]))
+    assert np.abs(after.height_above_ground[is_ground]).max() < 1e-3
+
+
+@pytest.mark.parametrize(("product", "gap"), [("points", 60), ("points,trees", 2000)])
+def test_no_id_repeats_across_a_gap(product, gap, raw, tmp_path):
+    las, tiles = laspy.read(raw / "00.laz"), tmp_path / "tiles"
+    tiles.mkdir()
+    las.write(tiles / "a.laz")
+    las.x = las.x + np.ptp(las.x) + gap
+    las.write(tiles / "b.laz")
+    pointmill.deliver(tiles, tmp_path / "out", product=product, instances="vegetation", **FIXED)
+    first, second = ({*laspy.read(p).instance_id} for p in tmp_path.glob("out/points/*.laz"))
+    assert first & second == {0}
+
+
+def test_a_tile_without_ground_takes_its_heights_from_across_a_river(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, left, z, code in [("west", 0, 100, 2), ("deck", 90, 108, 17), ("east", 180, 100, 2)]:
+        xyz = rng.uniform([left, 0, z], [left + 50, 50, z], (5000, 3))
+        cloud = pointmill.PointCloud(xyz, {"classification": np.full(5000, code, np.uint8)})
+        write(tmp_path / f"{name}.laz", cloud)
+    predictor = Predictor("aerial", height=True, keep="2,17", units="m", engine="onnxruntime")
+    predictor.predict_files(tmp_path, tmp_path / "out")
+    heights = laspy.read(tmp_path / "out/deck.laz").height_above_ground
+    np.testing.assert_allclose(heights, 8, atol=0.01)

@@ -120,3 +120,6 @@ def test_a_coarse_canopy_does_not_take_the_slope_for_height(site, tmp_path):
     chm, x, y = read_raster(tmp_path / "chm.vrt")
     assert chm[(x == 65) & (y == 15)] == pytest.approx(14, abs=0.8)
     assert chm[(x == 105) & (y == 55)] == 0
+    for cell in (250, 1000):
+        pointmill.raster(tmp_path / "a.laz", tmp_path / str(cell), product="chm", resolution=cell)
+        assert np.nanmax(read_raster(tmp_path / f"{cell}/chm.vrt")[0]) == pytest.approx(20, abs=0.8)

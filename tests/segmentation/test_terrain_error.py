@@ -28,3 +28,9 @@ def test_a_layer_of_grass_taken_for_the_ground():
     assert error_of(xyz, layers, layers).rmse == 0
     assert error_of(xyz, layers, 0 * layers) is None
     assert error_of(xyz, np.repeat([2, 9], len(xy)), np.full(len(xyz), 2)).p95 == 0
+
+
+def test_lone_points_high_above_the_ground_count():
+    xyz = np.pad(np.random.default_rng(0).uniform(0, 60, (8000, 2)), [(0, 0), (0, 1)])
+    xyz[:9, 2] = 25
+    assert error_of(xyz, np.where(xyz[:, 2], 5, 2), np.full(len(xyz), 2)).rmse > 0.3

@@ -73,7 +73,7 @@ class Area:
         axes = ((np.arange(*ends) + 0.5) * cell for ends in self.extent(cell, pad).T)
         return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
 
-    def triangulated(self, box: np.ndarray) -> LocalTin:
+    def triangulated(self, box: np.ndarray, with_strays: bool = False) -> LocalTin:
         """The TIN of the terrain's points in and around a box."""
         wide, parts = grown(box, TERRAIN_MARGIN), []
         wide = (squares_of(wide) + np.array([[0], [1]])) * SQUARE  # so that each is thinned alike
@@ -85,7 +85,7 @@ class Area:
             )
             parts.append(strays.thinned(xyz, SQUARE, _DENSEST_TERRAIN))
         xyz = np.concatenate(parts) if parts[1:] else parts[0]
-        if (finder := strays.StrayFinder.of(lambda: [(xyz, None)], wide)) is not None:
+        if not with_strays and (finder := strays.StrayFinder.of(lambda: [(xyz, None)], wide)):
             xyz = xyz[~finder.are_strays(xyz)]
         return LocalTin(xyz, box)
 

@@ -14,13 +14,15 @@ from pointmill.geometry.instances import CROWN_CELL, CROWN_REACH
 CROWN_PAD = math.ceil(1.5 * CROWN_REACH / CROWN_CELL)  # a crown, and enough of those that bound it
 
 _COARSE = 2.0  # metres, for a cell
+_MOST_UNDER_CELL = 256  # cells of the terrain, along one of the canopy
 _TERRAIN_CELL = 1.0  # metres; a finer canopy takes its ground from this one's, between the cells
 
 
 def canopy_needs(cell: float, pad: int = 0) -> Needs:
     """What `canopy_model` needs."""
     if cell > _COARSE:
-        return Needs(points=cell, terrain=2 * cell, cell=cell)
+        fine = _under_coarse(cell)
+        return Needs(points=cell, terrain=cell + 2 * fine, cell=fine, coarsest=cell)
     reach = (pad + pit_free_reach(cell) + 1) * cell
     return Needs(points=reach, terrain=reach + 3, cell=max(cell, _TERRAIN_CELL), finest=cell)
 
@@ -55,14 +57,21 @@ def canopy_model(block: Block, cell: float, pad: int = 0) -> tuple[np.ndarray, n
     return np.where(is_seen, canopy[inner], np.float32(np.nan)), plants.tag[inner]
 
 
+def _under_coarse(cell: float) -> float:
+    """The cell of the terrain under a coarse canopy. It grows only to bound memory."""
+    return max(_COARSE, cell / _MOST_UNDER_CELL)
+
+
 def _coarse_canopy(block: Block, cell: float) -> tuple[np.ndarray, np.ndarray]:
     """Wide cells have no pits, but the ground differs within one, so each point gets its own."""
-    ground, (first, end) = block.terrain(cell, 2, with_nearest=True), block.extent(cell)
+    (first, end), fine = block.extent(cell), _under_coarse(cell)
+    ground = block.terrain(fine, pad := math.ceil(cell / fine) + 1, with_nearest=True)
+    corner = block.extent(fine, pad)[0]
     top = np.where(block.is_surveyed(cell, 0), np.float32(0), np.float32(np.nan))
     for points in block.points():
         xyz = points.xyz[selecting(Role.VEGETATION)[points.flags]]
         cells = np.floor(xyz[:, :2] / cell).astype(np.int64)
         own = ((cells >= first) & (cells < end)).all(axis=1)
-        heights = xyz[own, 2] - interpolated(ground, xyz[own, :2] / cell - first + 1.5)
+        heights = xyz[own, 2] - interpolated(ground, xyz[own, :2] / fine - corner - 0.5)
         np.fmax.at(top, tuple((cells[own] - first).T), np.fmax(heights, 0))
     return top, np.zeros(top.shape, np.uint32)

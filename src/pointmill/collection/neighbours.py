@@ -99,8 +99,11 @@ def find_neighbours(
     return places
 
 
-def surfaces_of(places: Mapping[Path, BatchFile]) -> list[list[Path]]:
-    """Group the files that make one surface: those joined by context, with no rivals among them."""
+def surfaces_of(places: Mapping[Path, BatchFile], reach: float | None) -> list[list[Path]]:
+    """Group the files that make one surface, with no rivals among them.
+
+    They are joined by context, or across a gap of up to `reach`.
+    """
 
     def unlikeness(pair: tuple[Path, Path]) -> tuple[bool, bool]:
         first, second = (places[path].file for path in pair)
@@ -109,15 +112,28 @@ def surfaces_of(places: Mapping[Path, BatchFile]) -> list[list[Path]]:
             first.path.parent != second.path.parent,
         )
 
+    def join(pairs: Iterable[tuple[Path, Path]]) -> list[list[Path]]:
+        for pair in sorted(pairs, key=unlikeness):
+            small, large = sorted((groups[path] for path in pair), key=lambda group: len(group[0]))
+            if small is not large and large[1].isdisjoint(small[0]):
+                large[0].extend(small[0])
+                large[1].update(small[1])
+                groups.update(dict.fromkeys(small[0], large))
+        return list({id(group): group[0] for group in groups.values()}.values())
+
     groups = {path: ([path], set(place.rivals)) for path, place in places.items()}
-    pairs = ((path, other) for path, place in places.items() for other in place.context)
-    for pair in sorted(pairs, key=unlikeness):
-        small, large = sorted((groups[path] for path in pair), key=lambda group: len(group[0]))
-        if small is not large and large[1].isdisjoint(small[0]):
-            large[0].extend(small[0])
-            large[1].update(small[1])
-            groups |= dict.fromkeys(small[0], large)
-    return list({id(group): group[0] for group in groups.values()}.values())
+    surfaces = join((path, other) for path, place in places.items() for other in place.context)
+    if reach is None:
+        return surfaces
+    wholes = {}
+    for own in surfaces:
+        corners = np.concatenate([places[path].box for path in own])
+        wholes[own[0]] = replace(places[own[0]], box=np.array([corners.min(0), corners.max(0)]))
+    return join(
+        (first.path, second.path)
+        for first, second, *_ in _pairs(wholes, reach)
+        if systems_agree(first.file.georeference.wkt, second.file.georeference.wkt)
+    )
 
 
 def require_one_date(files: Sequence[Source], threads: int) -> None:

@@ -41,7 +41,9 @@ class Needs:
     terrain: float | None = None
     cell: float = 1.0  # of the terrain that it asks for
     finest: float = 1.0  # the cell of its finest raster
+    coarsest: float = 0.0  # likewise, if it is coarser than the terrain
     ground_under_points: bool = False
+    with_strays: bool = False  # whether lone points far above or below are part of the terrain
     fills_gaps: bool = False  # whether it has something to say of a block with no points
     tiles: bool = False  # whether its result depends on which file has which points
 
@@ -140,13 +142,14 @@ class _Run:
         needs = [stage.needs for stage in self._stages if stage.needs.terrain is not None]
         cells, tasks = sorted({own.cell for own in needs}), []
         at_points = any(own.ground_under_points for own in needs)
+        with_strays = any(own.with_strays for own in needs)
         for square in self._blocks(TERRAIN_MARGIN) if needs else ():
             box = grown(self._box(square), TERRAIN_MARGIN)
             if not (index := self._survey.index(box))[..., TERRAIN_DIGEST].any():
                 continue
             tiles, causes = (
                 self._survey.tiles_in(box),
-                [square, self.size, index[..., TERRAIN_DIGEST]],
+                [square, self.size, with_strays, index[..., TERRAIN_DIGEST]],
             )
             order = [index[..., DIGEST], [tile.key for tile in tiles]] if at_points else []
             self.triangulations[square] = key = cache_key(*causes, cells, *order)
@@ -155,7 +158,7 @@ class _Run:
                 if self._later_cells:
                     wanted[cache_key(*causes, self._later_cells)] = self._later_cells, False
                 area = Area(square, self.size, tiles, self._survey.cache)
-                call = partial(_triangulate, area, wanted)
+                call = partial(_triangulate, area, with_strays, wanted)
                 tasks.append(Task(area, call, float(index[..., POINTS].sum())))
         return tasks
 
@@ -176,9 +179,10 @@ class _Run:
         return tasks
 
     def _has_work(self, box: np.ndarray, needs: Needs) -> bool:
-        if not np.diff(cells_in(box, needs.cell), axis=0).all():  # a cell may be wider than a block
+        cell = max(needs.cell, needs.coarsest)
+        if not np.diff(cells_in(box, cell), axis=0).all():  # a cell may be wider than a block
             return False
-        if self._survey.index(grown(box, max(needs.cell, 2.0)))[..., DIGEST].any():
+        if self._survey.index(grown(box, max(cell, 2.0)))[..., DIGEST].any():
             return True
         if not needs.fills_gaps:
             return False
@@ -231,8 +235,10 @@ def _blocks_of(box: np.ndarray, size: float) -> list[Square]:
     return list(product(range(int(left), int(right)), range(int(front), int(back))))
 
 
-def _triangulate(area: Area, wanted: Mapping[str, tuple[list[float], bool]], _: Worker) -> None:
-    tin = area.triangulated(area.box)
+def _triangulate(
+    area: Area, with_strays: bool, wanted: Mapping[str, tuple[list[float], bool]], _: Worker
+) -> None:
+    tin = area.triangulated(area.box, with_strays)
     for key, (cells, at_points) in wanted.items():
         area.cache.put(key, local_terrain(area, tin, cells, at_points))
 

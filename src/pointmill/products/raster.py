@@ -158,7 +158,7 @@ class Cells:
             "chm": (canopy.points, canopy.terrain, canopy.cell),
             "density": (cell, None, cell),
         }[self.kind]
-        return Needs(points, terrain, terrain_cell, finest=cell, fills_gaps=True)
+        return Needs(points, terrain, terrain_cell, finest=cell, coarsest=cell, fills_gaps=True)
 
     def on_block(self, block: Block) -> Arrays:
         cell, surveyed = self.cell, block.is_surveyed(self.cell, 0)

@@ -121,6 +121,7 @@ class TiledInference:
         said: set[str] | None = None,
         labels: SavedLabels | None = None,
         fields: "FileFields | None" = None,
+        layers: "FileFields | None" = None,
         with_points: bool = False,
     ) -> Iterator[Classification]:
         """Read a cloud, and classify it while the caller takes the chunks' predictions.
@@ -129,6 +130,7 @@ class TiledInference:
         `advance` hears of `source.count` points in all, and may raise to stop the work. Warnings
         that are in `said` are not repeated. `labels` take the place of the network if they are
         there, and are saved if not. `fields` have the heights, and objects seen from above.
+        `layers` have the heights before any correction, if one tells layers of vegetation apart.
         """
         added, said = self.added_fields(source, heights), set() if said is None else said
         fixes = self.options.fixes and self.options.fixes.placed_on(source)
@@ -171,11 +173,13 @@ class TiledInference:
             ):
                 log.warning("%s", warning)
                 said.add(warning)
-            if fields:
-                found = stack.enter_context(
-                    closing(self._with_fields(found, source, added, fields))
-                )
+            with_fields = partial(self._with_fields, source=source)
+            if layers:
+                split = with_fields(found, added=AddedFields([], [], []), fields=layers)
+                found = stack.enter_context(closing(split))
             found = _corrected(found, source, corrector, provenance)
+            if fields:
+                found = stack.enter_context(closing(with_fields(found, added=added, fields=fields)))
             write = corrector.guarding(reading.write, source)
             yield Classification(seen.attaching(found), write, terrain_error, provenance, seen.plan)
 
@@ -327,6 +331,7 @@ class TiledInference:
                 height[is_hidden[prediction.before]] = np.nan
                 if limits := self.options.vegetation_limits:
                     codes, free = codes.copy(), prediction.classified
+                    free = free[: len(free) - len(prediction.fixed)]  # those come last
                     codes[free] = heights.split_vegetation(codes[free], height[free], limits)
                 own |= dict.fromkeys(
                     added.height, height / np.float32(source.units.vertical.metres)

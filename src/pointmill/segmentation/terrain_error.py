@@ -28,7 +28,7 @@ _CONTENT = Content(Codes(terrain=(1,), follows_las=False), only_terrain=True)
 class _Heights:
     """The stage that gives the terrain in each square metre, and the nearest ground beyond it."""
 
-    needs = Needs(terrain=0, fills_gaps=True)
+    needs = Needs(terrain=0, fills_gaps=True, with_strays=True)
 
     def on_block(self, block: Block) -> Arrays:
         within, beyond = (block.terrain(1.0, with_nearest=own) for own in (False, True))
@@ -36,8 +36,9 @@ class _Heights:
 
 
 class TerrainComparison:
-    """Compares two terrains, made as for the products, taking a file's points piece by piece.
+    """Compares two terrains, taking a file's points piece by piece.
 
+    They are made as for the products, but from all the ground, since a stray in it is an error.
     The arguments are the codes of ground on each side.
     """
 

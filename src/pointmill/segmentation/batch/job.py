@@ -68,6 +68,7 @@ class Job:
     halos: Iterable[Halo] = ()
     labels: SavedLabels | None = None
     fields: FileFields | None = None
+    layers: FileFields | None = None
     heights: bool = False  # whether they are wanted, beside what the options ask for
     target: Output | None = None  # None to score without saving
     summary: tuple[Content, Cache] | None = None  # of the result, for the second phase
@@ -86,6 +87,7 @@ class Job:
             said={*self.said} if said is None or self.said else said,
             labels=self.labels,
             fields=self.fields,
+            layers=self.layers,
             with_points=self.summary is not None,
         )
 

@@ -15,13 +15,14 @@ from pointmill.collection.neighbours import BatchFile, find_neighbours, surfaces
 from pointmill.collection.run import Needs
 from pointmill.collection.summary import Content
 from pointmill.collection.survey import Survey
+from pointmill.config.classes import VEGETATION_LAYERS
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.geometry.tiled_tin import LONGEST_EDGE
 from pointmill.segmentation.batch.halos import HaloCache
 from pointmill.segmentation.batch.job import FileReport, Job
 from pointmill.segmentation.inference import TiledInference
-from pointmill.segmentation.instances import classes_from_above
+from pointmill.segmentation.instances import classes_from_above, is_from_above
 from pointmill.segmentation.point_fields import FileFields, PointFields, find_point_fields
 from pointmill.segmentation.saved_labels import SavedLabels
 
@@ -32,7 +33,7 @@ class Jobs:
     """Makes the job of each file. Heights and objects first need the classes of all those around.
 
     `cache` takes what that leaves, and is a temporary folder if none is given. The terrain is left
-    there for stages with the `later` needs.
+    there for stages with the `later` needs, and the files are then one survey, as for those.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Jobs:
         self.halos = HaloCache(classifier, self.places)
         self.labels: dict[Path, SavedLabels] = {}
         self.first_reports: dict[Path, FileReport] = {}  # of the runs that `measure` made
+        self._layers: dict[Path, FileFields] = {}  # the heights before any correction
         self._fields: dict[tuple[Path, bool], FileFields | PointmillError] = {}
 
     def job(self, path: Path, advance: Advance = lambda _: None, heights: bool = False) -> Job:
@@ -64,7 +66,8 @@ class Jobs:
             fields = found
         halos = self.halos.of(path, advance)
         said = self.first_reports[path].warnings if path in self.first_reports else ()
-        return Job(self.classifier, place, halos, self.labels.get(path), fields, heights, said=said)
+        saved = self.labels.get(path), fields, self._layers.get(path)
+        return Job(self.classifier, place, halos, *saved, heights, said=said)
 
     def needs_survey(self, path: Path, heights: bool = False) -> bool:
         """Whether a file's result depends on the classes of others."""
@@ -98,26 +101,45 @@ class Jobs:
                 path, SavedLabels(self._cache.folder / f"labels {number}", "", None)
             )
         prepare([path for path in needed if self.labels[path].warnings() is None])
+        wants, options = {self._needs_heights(p, heights) for p in paths}, self.classifier.options
+        if self._corrects_layers:
+            uncorrected = self.classifier.with_options(replace(options, fixes=None))
+            found = self._survey(uncorrected, needed, True, executor, share := share / 2)
+            self._layers |= {p: own for p, own in found.items() if isinstance(own, FileFields)}
+        found = self._survey(self.classifier, needed, any(wants), executor, share)
+        for path, own in found.items():
+            if isinstance(own, PointmillError) or set(self.around(path)) <= {*needed}:
+                self._fields |= {(path, wanted): own for wanted in wants}
+
+    def _survey(
+        self,
+        classifier: TiledInference,
+        paths: Sequence[Path],
+        heights: bool,
+        executor: Executor,
+        share: float,
+    ) -> dict[Path, FileFields | PointmillError]:
         content, summaries, tasks = Content(self._codes, numbers=True), {}, []
-        for path in needed:
-            job = Job(self.classifier, self.places[path], self.halos.of(path), self.labels[path])
-            job = replace(job, summary=(content, self._cache))
+        for path in paths:
+            job = Job(classifier, self.places[path], self.halos.of(path), self.labels[path])
+            layers = self._layers.get(path) if classifier.options.fixes else None
+            job = replace(job, layers=layers, summary=(content, self._cache))
             tasks.append(Task(path, job, job.input.file.count))
-        wants = {self._needs_heights(path, heights) for path in paths}
+        found: dict[Path, FileFields | PointmillError] = {}
         for path, report in executor.map(tasks, share / (1 + _MEASURING)):
             if isinstance(report, PointmillError):
-                self._fields |= {(path, wanted): report for wanted in wants}
+                found[path] = report
             elif report.summary:
-                summaries[path], self.first_reports[path] = report.summary, report
+                summaries[path] = report.summary
+                self.first_reports.setdefault(path, report)
         surfaces = {id(self._surfaces[path]): self._surfaces[path][0] for path in paths}
         for surface in surfaces.values():
             survey = Survey({p: summaries[p] for p in surface if p in summaries}, self._cache)
-            cell = self.classifier.spec.at_density(survey.density).voxel_size
-            stage, part = PointFields(any(wants), *self._objects, cell), share / len(surfaces)
+            cell = classifier.spec.at_density(survey.density).voxel_size
+            stage, part = PointFields(heights, *self._objects, cell), share / len(surfaces)
             part *= _MEASURING / (1 + _MEASURING)
-            found = find_point_fields(survey, stage, executor, part, self._later)
-            whole = (path for path in found if set(self.around(path)) <= {*needed})
-            self._fields |= {(path, wanted): found[path] for path in whole for wanted in wants}
+            found |= find_point_fields(survey, stage, executor, part, self._later)
+        return found
 
     def close(self) -> None:
         self.halos.close()
@@ -127,6 +149,13 @@ class Jobs:
     def _needs_heights(self, path: Path, heights: bool) -> bool:
         added = self.classifier.added_fields(self.places[path].file, heights)
         return bool(added.height or self.classifier.options.vegetation_limits)
+
+    @property
+    def _corrects_layers(self) -> bool:
+        """Whether a correction is for some layers of vegetation, which it must then see."""
+        options, layers = self.classifier.options, {*VEGETATION_LAYERS}
+        polygons = options.fixes.polygons if options.fixes and options.vegetation_limits else ()
+        return any(set() < layers & {*fix.from_codes} < layers for fix in polygons)
 
     @cached_property
     def _objects(self) -> tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]:
@@ -141,9 +170,9 @@ class Jobs:
     @cached_property
     def _surfaces(self) -> dict[Path, tuple[list[Path], np.ndarray]]:
         """For each file, those that make one surface with it, and their bounds."""
-        found = [
-            (own, np.array([self.places[p].box for p in own])) for own in surfaces_of(self.places)
-        ]
+        reach = LONGEST_EDGE if is_from_above(self.classifier.spec) else None
+        groups = [list(self.places)] if self._later else surfaces_of(self.places, reach)
+        found = [(own, np.array([self.places[p].box for p in own])) for own in groups]
         return {path: surface for surface in found for path in surface[0]}
 
     @cached_property
