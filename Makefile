@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-slow test-windows test-install test-qgis test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing bench-products bench-orders bench-networks bench-serving bench-corrections context-network model
+.PHONY: demo browser test test-slow test-windows test-install test-qgis test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing bench-products bench-orders bench-networks bench-serving bench-corrections context-network model feet-check
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -113,26 +113,33 @@ bench-corrections: $(READY)
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
-# These train what is in the package, or go on with it. A released context network must keep its
+# These train what is in the package, or go on with it. SURVEYS is the folder of the three whole surveys.
+# They start from released weights, which they take from git. A released context network must keep its
 # name and its weights, so a new one needs a new name, and the built-in model then needs training.
-IN_DATA := cd $(SHARED)/data && $(CURDIR)/$(BIN)/python -m
 RUNS := $(CURDIR)/runs
 MODELS := src/pointmill/models
+IN_DATA := cd $(RUNS)/data && OPENBLAS_NUM_THREADS=1 $(CURDIR)/$(BIN)/python -m
 
-context-network: $(READY)
-	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context
+$(RUNS)/data/ready: | $(READY)
+	$(if $(SURVEYS),,$(error Give SURVEYS, the folder that large_data.py has filled))
+	mkdir -p $(RUNS)/start $(RUNS)/data && git archive ce070f6:$(MODELS)/aerial | tar -x -C $(RUNS)/start
+	ln -sf $(addprefix $(abspath $(SHARED))/data/,aerial ahn steep surveys) $(RUNS)/data
+	$(BIN)/python -m benchmarks.whole_surveys $(SURVEYS) $(RUNS)/data/whole --model $(RUNS)/start
+	touch $@
+
+context-network: $(RUNS)/data/ready
 	$(IN_DATA) pointmill.segmentation.train.context_unet $(CURDIR)/configs/builtin-context.yaml $(RUNS)/context \
-		training.init=$(RUNS)/context/weights.pt training.steps=9000 training.seed=1 training.learning_rate=0.006
+		training.init=$(CURDIR)/$(MODELS)/context-1.onnx $(ARGS)
 	@echo "The network is $(RUNS)/context/context.onnx. To use it, copy it into $(MODELS)."
 
-model: $(READY)
-	mkdir -p $(RUNS)/start && git archive a8e12b0:$(MODELS)/aerial | tar -x -C $(RUNS)/start
-	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml \
-		--init $(RUNS)/start --processes 2 --resume --out $(RUNS)/builtin-first
-	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial-finish.yaml \
-		--init $(RUNS)/builtin-first/checkpoints/last.pt --processes 2 --resume --out $(RUNS)/builtin-aerial
+model: $(RUNS)/data/ready
+	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml $(ARGS) \
+		--init $(RUNS)/start --processes 2 --resume --out $(RUNS)/builtin-aerial
 	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(MODELS)/aerial
-	$(IN_DATA) pointmill.segmentation.train.feet $(RUNS)/builtin-aerial/config.yaml $(CURDIR)/$(MODELS)/feet.npz
+
+# The check for feet does not depend on the model's weights.
+feet-check: $(RUNS)/data/ready
+	$(IN_DATA) pointmill.segmentation.train.feet $(CURDIR)/configs/builtin-aerial.yaml $(CURDIR)/$(MODELS)/feet.npz
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ import numpy as np
 
 import pointmill
 from benchmarks.accuracy import copy_tiles
+from benchmarks.hard_scenes import print_hard_scenes
 from benchmarks.measure import (
     AERIAL,
     POINTMILL,
@@ -48,6 +49,10 @@ def validation(model: str, out: Path) -> None:
 
 def test(model: str, out: Path) -> None:
     compare_on_surveys(model, SURVEYS / "test", out / "surveys-test")
+
+
+def hard(model: str, out: Path) -> None:
+    print_hard_scenes(model)
 
 
 def classes(model: str, out: Path) -> None:
@@ -137,7 +142,7 @@ def main() -> None:
     parser.add_argument("--model", default="aerial")
     run_parts(
         parser,
-        [validation, test, classes, ground, towns, noise, cost, stability, tuning],
+        [validation, test, hard, classes, ground, towns, noise, cost, stability, tuning],
         "runs/model",
     )
 

@@ -27,7 +27,8 @@ from benchmarks.measure import (
 )
 from benchmarks.speed import VILLAGE
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene, Style, random_scene
+from pointmill.datasets.simulated.scenes import Style, random_scene
+from pointmill.datasets.simulated.site import Scene
 from pointmill.formats import write
 
 _DELFT = sorted((SHARED / "data/ahn/train").glob("delft_centre_*"))

@@ -14,7 +14,10 @@ from matplotlib.patches import Patch
 
 from benchmarks.accuracy import copy_tiles
 from benchmarks.measure import POINTMILL, SHARED, measure, print_header, print_row
+from benchmarks.tools import score_patches
 from benchmarks.tools import score_surveys as scorer
+from benchmarks.whole_surveys import RAISED, with_pylons
+from pointmill.config.classes import PYLON
 from pointmill.geometry.tin import Tin
 
 SURVEYS = SHARED / "data/surveys"
@@ -22,7 +25,7 @@ SURVEYS = SHARED / "data/surveys"
 _TERRAIN, _SURE, _PICTURED = [2, 9], 0.9, 8
 # SMRF refuses a file in which only some points have no return numbers.
 _ONE_RETURN = [f"{name}=1 WHERE NumberOfReturns==0" for name in ("ReturnNumber", "NumberOfReturns")]
-_RARE = ("water", "bridge", "wire")
+_RARE = ("water", "bridge", "wire", "pylon")
 _COLOURS = {
     "ground": "#c8b48c",
     "vegetation": "#3c9646",
@@ -30,6 +33,7 @@ _COLOURS = {
     "water": "#2864dc",
     "bridge": "#9632c8",
     "wire": "#ffdc00",
+    "pylon": "#00c8dc",
     "other": "#303030",
 }
 
@@ -67,6 +71,8 @@ def print_surveys(reference: Path, classified: Path, peer: Path | None, pictures
             rows = [np.append(row, other[-2]) for row, other in zip(rows, theirs, strict=True)]
         tallies = dict(zip(paths, pool.map(_tally, paths, repeat(classified)), strict=True))
         worst = sorted(paths, key=lambda path: -tallies[path][2])[:_PICTURED]
+        patches = pool.map(score_patches.tile_counts, paths, repeat(classified))
+        counts = dict(zip(paths, patches, strict=True))
         pictures.mkdir(exist_ok=True)
         list(pool.map(draw, worst, repeat(classified), repeat(peer), repeat(pictures)))
 
@@ -77,11 +83,26 @@ def print_surveys(reference: Path, classified: Path, peer: Path | None, pictures
     print_header("Survey", *titles, *["SMRF's terrain"] * bool(peer), "Sure and right", "Sure")
     for name, row in zip([*surveys, "mean"], rows, strict=True):
         print_row(name, *("" if np.isnan(value) else f"{value:.1f}" for value in row))
-    counts = dict(zip(scorer.CLASSES, sum(own[0] for own in tallies.values()), strict=True))
+    print_header("Patches to correct", *map(str.title, score_patches.KINDS), "All")
+    for name, own in (surveys | {"all": paths}).items():
+        kinds = [sum(counts[path][kind] for path in own) for kind in score_patches.KINDS]
+        print_row(name, *kinds, sum(kinds))
+    rare = dict(zip(scorer.CLASSES, sum(own[0] for own in tallies.values()), strict=True))
     print_header("Class", "Precision", "Recall")
+    rare["pylon"] = sum(
+        (pylon_counts(p, classified) for p in surveys.get("corridors", ())), np.zeros(3)
+    )
     for name in _RARE:
-        hits, misses, false = counts[name]
+        hits, misses, false = rare[name]
         print_row(name, *(f"{100 * hits / max(hits + wrong, 1):.1f}" for wrong in (false, misses)))
+
+
+def pylon_counts(path: Path, classified: Path) -> np.ndarray:
+    """Hits, misses and false finds in a corridor. A rule stands in for labels of pylons."""
+    las = laspy.read(path)
+    truth = with_pylons(las.xyz, np.array(las.classification))
+    is_true, found = truth == PYLON, laspy.read(classified / path.name).classification == PYLON
+    return np.sum([is_true & found, is_true & ~found, found & ~is_true & (truth != RAISED)], axis=1)
 
 
 def is_right(truth: np.ndarray, guess: np.ndarray) -> np.ndarray:
@@ -121,7 +142,7 @@ def draw(path: Path, classified: Path, peer: Path | None, out: Path) -> None:
     def from_above(own: np.ndarray, shown: np.ndarray) -> np.ndarray:
         colours = np.tile(_rgb(_COLOURS["other"]), (256, 1))
         colours[100:] = 170  # codes that stand for several classes
-        for name, members in scorer.CLASSES.items():
+        for name, members in (scorer.CLASSES | {"pylon": [PYLON]}).items():
             colours[members] = _rgb(_COLOURS[name])
         order = np.flatnonzero(shown)[np.argsort(xyz[shown, 2])]
         image = np.full((*shape, 3), 255, np.uint8)

@@ -1,8 +1,8 @@
-# The context network. `make context-network` trains it twice over, in the folder of the reference data.
+# The context network. `make context-network` trains a successor to `context-1`, going on from that.
 # Here a dataset's weight is its share of the crops.
 format_version: 1
 data:
-  classes: {ground: [2], vegetation: [5], building: [6], water: [9], bridge: [17], other: [1, 7, 14, 18]}
+  classes: {ground: [2], vegetation: [5], building: [6], water: [9], bridge: [17], other: [1, 7, 14, 15, 18]}
   density: 25
   voxel_size: 0.625
   context_network: context-1
@@ -10,7 +10,7 @@ data:
     - &france
       name: Varied
       path: aerial/
-      classes: {ground: [2, 3], vegetation: [3, 4, 5], building: [6], water: [9], bridge: [17], other: [1, 7, 18, 64]}
+      classes: {ground: [2, 3], vegetation: [3, 4, 5], building: [6], water: [9], bridge: [17], other: [1, 7, 14, 15, 18, 64]}
       options: {copies: 4, turn: true, points: 400000}
       weight: 6
     - {<<: *france, options: {copies: 4, turn: true, relief: 0.8, density: [0.2, 12], strays: 0.02}, weight: 4}
@@ -32,7 +32,7 @@ data:
         building: [6, 102]
         water: [9]
         bridge: [17, 102]
-        other: [1, 7, 14, 18]
+        other: [1, 7, 14, 15, 18]
       options: {files: [auckland*], copies: 6, turn: true, stretch: [0.85, 1.2], points: 400000}
       weight: 15
     - {<<: *surveys, options: {files: [auckland*, slovenia*], copies: 3, turn: true, stretch: [0.7, 2.2], density: [0.2, 5], strays: 0.02}, weight: 5}
@@ -49,6 +49,24 @@ data:
       classes: {ground: [2, 3], vegetation: [3, 4, 5], other: [1, 7, 18]}
       options: {copies: 10, turn: true, density: [0.5, 40], points: 450000}
       weight: 3
+    - &whole {<<: *surveys, path: whole/, options: {files: ["auckland_[0-9]*"], turn: true, points: 700000}, weight: 16}
+    - {<<: *whole, options: {files: [auckland_sea*], turn: true}, weight: 2}
+    - {<<: *whole, options: {files: [gelsenkirchen*], copies: 3, turn: true, density: [1, 12], points: 500000}, weight: 3}
+    # This producer left water as ground.
+    - <<: *whole
+      classes: {ground: [2, 100], vegetation: [5, 102], building: [6, 102], water: [2, 100], bridge: [17, 102], other: [1, 7, 14, 18]}
+      options: {files: [holtalen*], copies: 2, turn: true, density: [1, 20], points: 400000}
+      weight: 7
+    - {<<: *france, options: {copies: 4, turn: true, points: 400000, hard: [closed_canopy, hedges+crowns+closed_canopy, cloud_layer]}, weight: 4}
+    - {<<: *surveys, options: {files: ["auckland_[efpsu]*", slovenia*], copies: 3, turn: true, density: [1, 15], hard: crowns+closed_canopy}, weight: 4}
+    - {<<: *whole, options: {files: [gelsenkirchen*], copies: 5, density: [2, 12], hard: [crops, stockpiles, solar_farms, crops+crowns]}, weight: 3}
+    - {name: Simulated, options: {scenes: 180, density: [1, 12], hard: [lakes, canals, lakes, dams]}, weight: 10}
+    - {name: Simulated, options: {scenes: 90, density: [2, 15], style: town, hard: [canals, lakes]}, weight: 4}
+    - {name: Simulated, options: {scenes: 30, density: [0.5, 2], size: 420, hard: lakes}, weight: 2}
+    - {name: Simulated, options: {scenes: 150, density: [1, 20], style: plain, plan_error: 0.16, hard: [headlands, crags, headlands]}, weight: 7}
+    - {name: Simulated, options: {scenes: 200, density: [4, 20], size: 55, rugged: true, plan_error: 0.16, hard: [headlands, crags]}, weight: 5}
+    - {name: Simulated, options: {scenes: 210, density: [3, 15], style: plain, hard: [stockpiles, crops, stockpiles, crops, solar_farms, containers, pits]}, weight: 10}
+    - {name: Simulated, options: {scenes: 90, density: [2, 15], hard: [crops, greenhouses, green_roofs, dunes, snow, crowns]}, weight: 4}
     - {name: Simulated, options: {scenes: 130, density: [0.15, 3], strays: 0.01}, weight: 8}
     - {name: Simulated, options: {scenes: 100, density: [3, 25], strays: 0.01}, weight: 3}
     - {name: Simulated, options: {scenes: 60, density: [1, 15], style: town}, weight: 3}
@@ -67,4 +85,5 @@ dataloader:
   batchsize: 7
 training:
   steps: 6000
-  learning_rate: 0.01
+  learning_rate: 0.004
+  precision: bfloat16

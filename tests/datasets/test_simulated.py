@@ -8,8 +8,9 @@ from pointmill.datasets.file_stats import collect_stats
 from pointmill.datasets.simulated import simulate
 from pointmill.datasets.simulated.photogrammetry import photogrammetric
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene, random_scene
-from pointmill.datasets.simulated.scenes import Tree as Plant
+from pointmill.datasets.simulated.scenes import random_scene
+from pointmill.datasets.simulated.site import Scene
+from pointmill.datasets.simulated.site import Tree as Plant
 from pointmill.datasets.simulated.solids import Solid, wire
 from pointmill.datasets.simulated.strays import with_strays
 from pointmill.datasets.simulated.terrain import Landform, Plot, Terrain

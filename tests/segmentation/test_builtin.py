@@ -12,7 +12,7 @@ import pointmill
 from pointmill import PointCloud, PointmillError, Predictor
 from pointmill.datasets.simulated import simulate
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene
+from pointmill.datasets.simulated.site import Scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write

@@ -7,7 +7,8 @@ import pointmill
 from pointmill import PointCloud
 from pointmill.datasets.simulated.photogrammetry import photogrammetric
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene, Style, random_scene
+from pointmill.datasets.simulated.scenes import Style, random_scene
+from pointmill.datasets.simulated.site import Scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write

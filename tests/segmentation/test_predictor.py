@@ -6,7 +6,7 @@ import pytest
 import pointmill
 from pointmill import PointCloud, PointmillError, Predictor
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene
+from pointmill.datasets.simulated.site import Scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
 from pointmill.formats import write

@@ -14,7 +14,7 @@ from pointmill.errors import PointmillError
 IGNORED = -1
 UNLABELLED_CODES = (0, 1, NO_LABEL)
 NEVER_CLASSIFIED, OTHER, GROUND, VEGETATION, BUILDING, OVERLAP = 0, 1, 2, 5, 6, 12
-WATER, WIRE, BRIDGE = 9, 14, 17
+WATER, WIRE, PYLON, BRIDGE = 9, 14, 15, 17
 VEGETATION_LAYERS = (3, 4, VEGETATION)
 
 ClassesLike = Mapping[str, int | Sequence[int]]

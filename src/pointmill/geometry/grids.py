@@ -37,12 +37,18 @@ def rasterize(
                 top[x, y] = max(top[x, y], z)
 
 
-def paste(window: np.ndarray, cells: np.ndarray, at: np.ndarray) -> None:
-    """Copy the cells that fit into a window. `at` is the place of the first, and may be outside."""
+def common_cells(window: np.ndarray, cells: np.ndarray, at: np.ndarray) -> list[np.ndarray]:
+    """Views of both where they overlap. `at` is the place of the first cell, and may be outside."""
     x, y = at.tolist()
-    cells = cells[max(-x, 0) :, max(-y, 0) :]
-    place = window[max(x, 0) :, max(y, 0) :][: cells.shape[0], : cells.shape[1]]
-    place[:] = cells[: place.shape[0], : place.shape[1]]
+    cells = cells[..., max(-x, 0) :, max(-y, 0) :]
+    place = window[..., max(x, 0) :, max(y, 0) :][..., : cells.shape[-2], : cells.shape[-1]]
+    return [place, cells[..., : place.shape[-2], : place.shape[-1]]]
+
+
+def paste(window: np.ndarray, cells: np.ndarray, at: np.ndarray) -> None:
+    """Copy the cells that fit into a window."""
+    place, own = common_cells(window, cells, at)
+    place[:] = own
 
 
 def interpolated(grid: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -17,6 +17,13 @@ def added(base: torch.Tensor, layer: nn.Module, x: torch.Tensor) -> torch.Tensor
     return base.addmm(x, layer.weight.T) if isinstance(layer, nn.Linear) else base + layer(x)
 
 
+def freeze_norms(module: nn.Module) -> None:
+    """Make each BatchNorm keep the statistics that it has, while the rest trains."""
+    for layer in module.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.eval()
+
+
 class _Affine(nn.Module):
     """A frozen BatchNorm. Engines run these two operations faster than theirs on N x C."""
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from pointmill.collection.frame import Frame
 from pointmill.collection.summary import UNSURE_BELOW
 from pointmill.config.classes import code_name
-from pointmill.geometry.grids import hillshade
+from pointmill.geometry.grids import common_cells, hillshade
 from pointmill.products.checkpoints import Checkpoints
 from pointmill.progress import counted
 from pointmill.visualization.colours import PAPER, WRONG, Colour, class_for_each, palette
@@ -73,10 +73,8 @@ class Overview:
 
     def add(self, other: "Overview") -> None:
         """Add the cells that the two have in common."""
-        x, y = (other.first - self.first).tolist()
-        theirs = other.sums[:, max(-x, 0) :, max(-y, 0) :]
-        ours = self.sums[:, max(x, 0) :, max(y, 0) :][:, : theirs.shape[1], : theirs.shape[2]]
-        ours += theirs[:, : ours.shape[1], : ours.shape[2]]
+        ours, theirs = common_cells(self.sums, other.sums, other.first - self.first)
+        ours += theirs
 
     @property
     def area(self) -> float:

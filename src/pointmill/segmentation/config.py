@@ -254,6 +254,7 @@ class Augmentation(Settings):
     low_buildings: Share = 0.5  # the chance that a crop's buildings (code 6) sink
     rough_buildings: Share = 0.2  # the chance that they get range noise
     bare_roofs: Share = 0.0  # the chance that they lose their walls
+    closed_crowns: Share = 0.0  # the chance that its crowns (codes 3 to 5) become opaque
     strip_offsets: Share = 0.0  # the chance that a crop is two strips, a few decimetres apart
     wrong_context: Share = 0.3  # the chance that the context network is made to err in a crop
     building_brightness: NonNegativeFloat = 0.7  # spread of their own offset, in doublings
@@ -290,6 +291,7 @@ class SegmentationTraining(Training):
     class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
     soft_iou: NonNegativeFloat = 1.0  # the weight of that loss
     consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two voxel grids
+    anchor: NonNegativeFloat = 0.0  # that of straying from the right answers of `init`
 
     @property
     def validates_once(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from pointmill.cloud import PointCloud, class_codes, finite_points, scalar_field
 from pointmill.geometry.raster import BLOCK, CLUMP_GAP, Blocks, Raster, rasterize, require_area
 from pointmill.geometry.rectangles import within
+from pointmill.geometry.speckle import find_speckle
 from pointmill.geometry.squares import Square, group_by_square
 from pointmill.geometry.tiles import Sorted, TileStore
 from pointmill.segmentation.context_maps import ContextMaps
@@ -58,10 +59,12 @@ class Packed:
     codes: np.ndarray  # for every point of the chunk; 0 where a coordinate is not finite
 
     def blocks(self, layout: FieldLayout, cell: float, most: float = math.inf) -> Blocks:
-        """The points as blocks of a raster."""
-        return rasterize(
-            self.xyz, layout.brightness(self.values), layout.echoes(self.values), cell, most
-        )
+        """The points as blocks of a raster, without any noise that is all through the air."""
+        columns = self.xyz, layout.brightness(self.values), layout.echoes(self.values)
+        blocks = rasterize(*columns, cell, most)
+        if (is_noise := find_speckle(self.xyz, blocks, cell)) is None:
+            return blocks
+        return rasterize(columns[0][~is_noise], columns[1][~is_noise], columns[2][~is_noise], cell)
 
 
 def fields_to_read(spec: SegmentationSpec) -> list[str]:

@@ -62,9 +62,9 @@ class Optimizer:
 
 
 class Muon(torch.optim.Optimizer):
-    """The Muon optimiser, in float32.
+    """The Muon optimiser, in the precision of the run.
 
-    `torch.optim.Muon` works in bfloat16, which most CPUs emulate slowly.
+    `torch.optim.Muon` always works in bfloat16, which most CPUs emulate slowly.
     """
 
     def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:

@@ -171,9 +171,9 @@ class Trainer:
                 must_stop = stop.is_set() or self._callbacks.stop_requested
                 loss, asked, progress.share, due = self._synchronize(loss, must_stop, budget)
                 self._require_finite(loss)
-                self._optimizer.step(
-                    learning_rate := settings.rate(moment), settings.momentum(moment)
-                )
+                learning_rate = settings.rate(moment)
+                with self._autocast():
+                    self._optimizer.step(learning_rate, settings.momentum(moment))
                 progress.step, progress.seconds = progress.step + 1, budget.spent
                 progress.loss += (loss - progress.loss) / min(progress.step, 50)
                 share_cores()
@@ -255,7 +255,7 @@ class Trainer:
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
         _set_norm_momentum(network, RunPosition(progress.step, progress.share))
-        with torch.autocast(device.type, torch.bfloat16, self._mixed_precision()):
+        with self._autocast():
             loss = self._module.loss(network, batch)
         network.zero_grad()
         loss.backward()
@@ -271,6 +271,9 @@ class Trainer:
                 unsaved > _MOST_SECONDS_UNSAVED,
             ]
         return list(self._dist.all_reduce(np.array([loss / ranks.size, stop, *by_clock])).tolist())
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self._dist.device.type, torch.bfloat16, self._mixed_precision())
 
     def _mixed_precision(self) -> bool:
         if self._settings.precision != "auto":

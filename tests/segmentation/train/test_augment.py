@@ -7,6 +7,7 @@ from pointmill.segmentation.config import NO_AUGMENTATION, Augmentation, InputFi
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.tiling import Patch
 from pointmill.segmentation.train.crops import (
+    close_crowns,
     deform,
     mislead,
     offset_strips,
@@ -122,3 +123,16 @@ def test_a_misled_context_is_wrong_in_one_place(patch):
         assert changed.any()
         assert not changed[-1]  # a point far away
         np.testing.assert_array_equal(misled.codes, patch.codes)
+
+
+def test_closed_crowns_lose_what_is_under_them_and_become_single_returns(patch):
+    patch.xyz[300:, :2] = patch.xyz[:300, :2]
+    crowns = replace(patch, codes=np.uint8([2] * 300 + [5] * 300))
+    plants, returns = np.arange(256) == 5, LAYOUT.features["returns"].start
+    for rng in rngs(5):
+        closed = close_crowns(crowns, plants, LAYOUT, only(closed_crowns=1), rng)
+        is_ground = closed.codes == 2
+        assert is_ground.sum() < 220
+        assert closed.fields[returns, is_ground].all()
+        assert closed.fields[returns, ~is_ground].mean() < 0.8
+        assert close_crowns(patch, plants, LAYOUT, only(closed_crowns=1), rng) is patch

@@ -4,9 +4,10 @@ import torch
 
 from pointmill.config.experiment import experiment_of
 from pointmill.datasets.simulated.scanner import scan
-from pointmill.datasets.simulated.scenes import Scene
+from pointmill.datasets.simulated.site import Scene
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import Plot, Terrain
+from pointmill.runtime.bundle import BUILT_IN
 from pointmill.runtime.model import Model
 from pointmill.segmentation.context_network import ODDS
 from pointmill.segmentation.spec import SegmentationSpec
@@ -51,3 +52,17 @@ def test_it_learns_and_exports_and_empty_space_changes_nothing(house, tmp_path, 
     )
     np.testing.assert_allclose(narrow, wide, atol=1e-4)
     assert narrow[-1][targets[-1] == 1].mean() > narrow[-1][targets[-1] == 0].mean() + 1
+
+
+def test_training_can_go_on_from_a_released_network(house):
+    raster, network = (
+        labelled_raster(house, SPEC.scheme.members(), SPEC),
+        context_unet.ContextUNet(),
+    )
+    crops = [random_crop(raster, 32, np.random.default_rng(seed))[0] for seed in range(4)]
+    inputs, path = {"cells": torch.from_numpy(np.array(crops))}, BUILT_IN / "context-1.onnx"
+    context_unet.load_context_graph(network, path, inputs)
+    released = Model(path, "onnxruntime").run(crops[0][None])["odds"][0]
+    filled = crops[0][0] > 0
+    found = network(inputs)[0].detach().numpy()
+    np.testing.assert_allclose(found[:, filled], released[:, filled], atol=0.01)

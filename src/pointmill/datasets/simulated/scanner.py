@@ -1,12 +1,13 @@
 """A simulated airborne lidar scanner: pulses fall on a scene and give labelled returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.config.classes import GROUND, OTHER, VEGETATION, WATER, WIRE
-from pointmill.datasets.simulated.scenes import Scene, Tree
+from pointmill.datasets.simulated.site import Crop, Scene, Strut, Tree
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import SOIL, Rng, Terrain, bumps, log_uniform
 
@@ -49,26 +50,37 @@ class Sensor:
         )
 
 
-class _Pulses:
+class Pulses:
     """The laser pulses of a scan, sorted by x. Each is located where it would meet the ground."""
 
-    def __init__(self, terrain: Terrain, density: float, sensor: Sensor, rng: Rng) -> None:
-        strips = [
-            _strip(terrain.size, density / sensor.strips, sensor, rng) for _ in range(sensor.strips)
-        ]
-        place = np.concatenate(strips)
+    def __init__(
+        self,
+        terrain: Terrain,
+        density: float,
+        sensor: Sensor,
+        rng: Rng,
+        ends: np.ndarray | None = None,
+    ) -> None:
+        """`ends` are the N x 3 last returns of a real scan, whose pulses these then are."""
+        if ends is None:
+            share = density / sensor.strips
+            strips = [_strip(terrain.size, share, sensor, rng) for _ in range(sensor.strips)]
+        else:
+            strips = [ends[:, 0] + 1j * ends[:, 1]]
+        place, self.density = np.concatenate(strips), density
         strip = np.repeat(np.arange(len(strips)), list(map(len, strips)))
         angles = rng.uniform(0, 2 * np.pi, len(strips))
         lean = sensor.lean * rng.uniform(0.3, 1, len(strips)) * np.exp(1j * angles)
-        place, strip = _resample_by_slope(terrain, place, strip, lean, rng)
-        order = np.argsort(place.real)
+        if ends is None:
+            place, strip = _resample_by_slope(terrain, place, strip, lean, rng)
+        self.order = order = np.argsort(place.real)
         self.x, self.y, strip = place.real[order], place.imag[order], strip[order]
         self.lean, self.most_lean = (
             lean[strip],
             float(np.abs(lean).max()),
         )  # east + i north, a metre up
         self.error = rng.normal(0, sensor.strip_error, len(strips))[strip]
-        self.ground = terrain.height(self.x, self.y)
+        self.ground = terrain.height(self.x, self.y) if ends is None else ends[order, 2]
         slope = terrain.at(np.hypot(*np.gradient(terrain.z, terrain.cell)), self.x, self.y)
         self.steepness, self.on_wall = np.clip(slope / 2, 0.2, 1) ** 2, slope > _WALL
 
@@ -79,9 +91,15 @@ class _Pulses:
 
 def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -> PointCloud:
     """Scan a scene into points with intensity, return numbers and LAS class codes."""
-    sensor, terrain = sensor or Sensor(), scene.terrain
-    pulses = _Pulses(terrain, density, sensor, rng)
-    count = len(pulses.x)
+    sensor = sensor or Sensor()
+    cloud, _ = trace(scene, Pulses(scene.terrain, density, sensor, rng), sensor, rng)
+    xy = cloud.xyz[:, :2]
+    return cloud[(xy.min(axis=1) >= 0) & (xy.max(axis=1) < scene.terrain.size)]
+
+
+def trace(scene: Scene, pulses: Pulses, sensor: Sensor, rng: Rng) -> tuple[PointCloud, np.ndarray]:
+    """The returns of the pulses, and the pulse of each. A strut's have none, which is -1."""
+    terrain, count = scene.terrain, len(pulses.x)
     soil = bumps(terrain.axis, log_uniform(4, 30, rng), rng)
     # The last echo of each pulse, with its height over where the pulse would meet the ground.
     rise, code = np.zeros(count), np.full(count, GROUND)
@@ -91,19 +109,35 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     wet = terrain.at(terrain.water.astype(np.float32), pulses.x, pulses.y) > 0.5
     reflectance *= np.where(wet, log_uniform(0.05, 1, rng), log_uniform(0.5, 2, rng) ** rock)
     code[pulses.on_wall & (rock < 0.1)] = OTHER  # a terrain model has the top and the foot alone
-    code[wet], wires = WATER, []
+    code[wet], glimpses, echoes = WATER, [], []
+
+    def stop(hit: np.ndarray, height: np.ndarray, kind: int, shine: float) -> None:
+        higher = height > rise[hit] + _LOWEST_LEAF * (kind == VEGETATION)
+        hit = hit[higher]
+        rise[hit], code[hit], reflectance[hit] = height[higher], kind, shine
+
     for solid in scene.solids:
         hit, height = _solid_hits(solid, terrain, pulses, rng)
-        if solid.code == WIRE:  # too thin to stop a pulse
-            wires.append((hit, height, np.full(len(hit), solid.reflectance)))
-            continue
-        higher = height > rise[hit]
-        hit = hit[higher]
-        rise[hit], code[hit], reflectance[hit] = height[higher], solid.code, solid.reflectance
+        if solid.roughness:
+            height = height + _depths(solid.roughness, len(hit), rng)
+        goes_on = np.full(len(hit), solid.code == WIRE)  # which is too thin to stop a pulse
+        if solid.sheer:
+            goes_on = rng.random(len(hit)) < solid.sheer
+        if goes_on.any():
+            ones = np.ones(goes_on.sum(), int)
+            glimpses.append(
+                (hit[goes_on], height[goes_on], solid.code * ones, solid.reflectance * ones)
+            )
+        stop(hit[~goes_on], height[~goes_on], solid.code, solid.reflectance)
+    opaque = [_crown_echoes(tree, terrain, pulses, rng) for tree in scene.trees if tree.roughness]
+    opaque += [_crop_echoes(crop, terrain, pulses, rng) for crop in scene.crops]
+    for hit, height in opaque:
+        stop(hit, height, VEGETATION, log_uniform(0.2, 0.9, rng))
+        outer = rng.random(len(hit)) < 0.3 * rng.random() ** 2  # twigs above it
+        echoes.append((hit[outer], height[outer] + rng.exponential(0.4, outer.sum())))
 
-    echoes = [_crown_echoes(tree, terrain, pulses, rng) for tree in scene.trees] + _scrub_echoes(
-        scene, pulses, rng
-    )
+    echoes += [_crown_echoes(t, terrain, pulses, rng) for t in scene.trees if not t.roughness]
+    echoes += _scrub_echoes(scene, pulses, rng)
     leaf, height = (
         np.concatenate(part) for part in zip((code[:0], rise[:0]), *echoes, strict=True)
     )
@@ -113,12 +147,12 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
     code = np.append(code, np.full(clear.sum(), VEGETATION))
     reflectance = np.append(reflectance, rng.uniform(0.1, log_uniform(0.3, 0.7, rng), clear.sum()))
 
-    if wires:
-        hit, height, shine = map(np.concatenate, zip(*wires, strict=True))
+    if glimpses:
+        hit, height, kind, shine = map(np.concatenate, zip(*glimpses, strict=True))
         clear = height > rise[hit]
         pulse, rise = np.append(pulse, hit[clear]), np.append(rise, height[clear])
         code, reflectance = (
-            np.append(code, [WIRE] * clear.sum()),
+            np.append(code, kind[clear]),
             np.append(reflectance, shine[clear]),
         )
 
@@ -128,6 +162,8 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         x, y = pulses.x[pulse[kept]], pulses.y[pulse[kept]]
         glint, waves = (terrain.at(bumps(terrain.axis, n, rng), x, y) for n in (60, 3))
         returned *= np.exp(rng.uniform(0.3, 2.5) * glint)
+        if terrain.glassy:
+            returned += rng.uniform(0.3, 0.9)
         rise[kept] += (code[kept] == WATER) * waves * log_uniform(0.003, 0.1, rng)
     kept = kept[(code[kept] != WATER) | (draws < returned)]
     pulse, rise = pulse[kept], rise[kept]
@@ -153,8 +189,10 @@ def scan(scene: Scene, density: float, rng: Rng, sensor: Sensor | None = None) -
         "number_of_returns": total.astype(np.uint8),
         "classification": code[kept].astype(np.uint8),
     }
-    inside = (xyz[:, :2].min(axis=1) >= 0) & (xyz[:, :2].max(axis=1) < terrain.size)
-    return PointCloud(xyz, fields)[inside]
+    cloud = PointCloud(xyz, fields)
+    if scene.struts:
+        cloud = concatenate_clouds([cloud, _strut_returns(scene.struts, pulses, sensor, rng)])
+    return cloud, np.pad(pulse, (0, len(cloud) - len(pulse)), constant_values=-1)
 
 
 def _strip(size: float, density: float, sensor: Sensor, rng: Rng) -> np.ndarray:
@@ -185,7 +223,7 @@ def _resample_by_slope(
 
 
 def _solid_hits(
-    solid: Solid, terrain: Terrain, pulses: _Pulses, rng: Rng
+    solid: Solid, terrain: Terrain, pulses: Pulses, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pulses that hit a solid, and how far above their ground."""
     plot, faces = solid.plot, solid.faces()
@@ -202,7 +240,7 @@ def _solid_hits(
 
 
 def _crown_echoes(
-    tree: Tree, terrain: Terrain, pulses: _Pulses, rng: Rng
+    tree: Tree, terrain: Terrain, pulses: Pulses, rng: Rng
 ) -> tuple[np.ndarray, np.ndarray]:
     """A tree's echoes: up to three a pulse, mostly just under the crown's lumpy surface."""
     middle = 0.7 * tree.height
@@ -210,21 +248,64 @@ def _crown_echoes(
     local = pulses.x[near] - tree.x + 1j * (pulses.y[near] - tree.y) + pulses.lean[near] * middle
     phases, across = rng.uniform(0, 7, 3), local / tree.radius
     out = np.abs(across) * (1 + 0.17 * np.sin(3 * np.angle(local) + phases[0]))
-    hits = np.repeat(np.flatnonzero(out < 1), 3)
-    hits = hits[rng.random(len(hits)) < 1 - np.cbrt(1 - tree.cover)]
+    tries = 1 if tree.roughness else 3
+    hits = np.repeat(np.flatnonzero(out < 1), tries)
+    hits = hits[rng.random(len(hits)) < 1 - (1 - tree.cover) ** (1 / tries)]
     if not len(hits):
         return hits, np.empty(0)
     out, across, near = out[hits], across[hits], near[hits]
     lumps = np.sin(6 * across.real + phases[1]) * np.sin(6 * across.imag + phases[2])
-    profile = 0.25 + 0.75 * (1 - out) if tree.conifer else 0.45 + 0.55 * np.sqrt(1 - out**2)
-    depth = rng.exponential(0.1, len(hits))
+    dome = tree.foot + (1 - tree.foot) * np.sqrt(1 - out**2)
+    profile = 0.25 + 0.75 * (1 - out) if tree.conifer else dome
+    if tree.roughness:
+        lumps *= rng.uniform(0.2, 1.5)
+        depth = -_depths(tree.roughness, len(hits), rng) / tree.height
+    else:
+        depth = rng.exponential(0.1, len(hits))
     foot = terrain.z[
         tuple(np.clip(np.array([tree.x, tree.y]) / terrain.cell, 0, len(terrain.z) - 1).astype(int))
     ]
     return near, foot + tree.height * (profile + 0.05 * lumps - depth) - pulses.ground[near]
 
 
-def _ledges(terrain: Terrain, pulses: _Pulses, rng: Rng) -> np.ndarray:
+def _depths(roughness: float, count: int, rng: Rng) -> np.ndarray:
+    """How far echoes lie over the mean surface of dense leaves. Some go deep, in some plants."""
+    tail = rng.random()
+    return roughness * (
+        np.sqrt(1 - tail**2) * rng.normal(size=count) + tail * (1 - rng.exponential(size=count))
+    )
+
+
+def _crop_echoes(
+    crop: Crop, terrain: Terrain, pulses: Pulses, rng: Rng
+) -> tuple[np.ndarray, np.ndarray]:
+    height = terrain.at(crop.heights, pulses.x, pulses.y)
+    hit = np.flatnonzero((height > 0) & (rng.random(len(height)) < crop.cover))
+    above = terrain.height(pulses.x[hit], pulses.y[hit]) - pulses.ground[hit]
+    return hit, above + height[hit] + _depths(crop.roughness, len(hit), rng)
+
+
+def _strut_returns(struts: Sequence[Strut], pulses: Pulses, sensor: Sensor, rng: Rng) -> PointCloud:
+    """Points along the struts. An upright one is seen only by slanting pulses."""
+    starts, ends, gauges, codes = map(np.array, zip(*struts, strict=True))
+    ways = ends - starts
+    seen = np.hypot(*ways[:, :2].T) + (0.1 + pulses.most_lean) * np.abs(ways[:, 2])
+    own = np.repeat(np.arange(len(ways)), rng.poisson(pulses.density * gauges * seen))
+    xyz = starts[own] + ways[own] * rng.random((len(own), 1))
+    xyz += rng.normal(0, sensor.range_noise + rng.uniform(0.01, 0.08), xyz.shape)
+    number = np.minimum(rng.geometric(rng.uniform(0.5, 0.9), len(own)), sensor.returns)
+    total = np.minimum(number + rng.poisson(rng.uniform(0.5, 1.8), len(own)), sensor.returns)
+    intensity = log_uniform(0.02, 0.5, rng) * rng.lognormal(8, 0.6, len(own))
+    fields = {
+        "intensity": intensity.clip(1, 2**16 - 1).astype(np.uint16),
+        "return_number": number.astype(np.uint8),
+        "number_of_returns": total.astype(np.uint8),
+        "classification": codes[own].astype(np.uint8),
+    }
+    return PointCloud(xyz, fields)
+
+
+def _ledges(terrain: Terrain, pulses: Pulses, rng: Rng) -> np.ndarray:
     """A shift in plan that depends on the height, and so folds a steep face into overhangs."""
     period = log_uniform(5, 40, rng)
     phase, heading = (
@@ -236,7 +317,7 @@ def _ledges(terrain: Terrain, pulses: _Pulses, rng: Rng) -> np.ndarray:
     )
 
 
-def _scrub_echoes(scene: Scene, pulses: _Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:
+def _scrub_echoes(scene: Scene, pulses: Pulses, rng: Rng) -> list[tuple[np.ndarray, np.ndarray]]:
     """The pulses that hit brush or crops, and the heights of their echoes."""
     if scene.scrub is None:
         return []

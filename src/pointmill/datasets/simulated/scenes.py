@@ -1,25 +1,19 @@
 """Simulated scenes: terrain, with roads, buildings and plants placed on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from pointmill.config.classes import OTHER
 from pointmill.datasets.simulated import solids
+from pointmill.datasets.simulated.lines import power_line
+from pointmill.datasets.simulated.site import Maker, Scene, Site
 from pointmill.datasets.simulated.solids import Solid
 from pointmill.datasets.simulated.terrain import (
-    SOIL,
     Landform,
-    Plot,
     Rng,
-    Terrain,
     log_uniform,
     patches,
     shape_terrain,
 )
-
-Maker = Callable[[Plot, np.ndarray, Rng], Iterator[Solid]]
 
 # In order of placing: the range of lengths, and of widths.
 _SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
@@ -36,7 +30,6 @@ _SIZES: dict[str, tuple[Maker, tuple[float, float], tuple[float, float]]] = {
     "lorries": (solids.vehicle, (5.3, 14), (2, 2.5)),
     "cars": (solids.vehicle, (3.7, 5), (1.7, 1.9)),
 }
-_MOST_COVER = 0.88  # of a scene, by one roof; with no ground in sight, it might be a field
 _VILLAGE = {"halls": 0.2, "houses": 12, "cars": 30}
 _SETTLEMENTS: list[dict[str, float]] = [
     {},
@@ -186,37 +179,26 @@ class Style:
         return replace(usual, land=land, built=_SETTLEMENTS[1], fences=0, **thinned)
 
 
-@dataclass(frozen=True)
-class Tree:
-    x: float
-    y: float
-    radius: float
-    height: float
-    conifer: bool
-    cover: float  # the chance that a pulse through the crown hits it
-
-
-@dataclass(frozen=True)
-class Scene:
-    """The terrain and the objects that a scanner sees."""
-
-    terrain: Terrain
-    solids: Sequence[Solid] = ()
-    trees: Sequence[Tree] = ()
-    scrub: np.ndarray | None = None  # its height, on the terrain's grid
-
-
 def random_scene(
-    size: float, rng: Rng, style: Style | None = None, fixed: Sequence[Solid] = ()
+    size: float,
+    rng: Rng,
+    style: Style | None = None,
+    fixed: Sequence[Solid] = (),
+    extras: Sequence[Callable[[Site], None]] = (),
 ) -> Scene:
-    """Generate a square scene from 0 to `size`. The ground under `fixed` solids is at height 0."""
+    """Generate a square scene from 0 to `size`. The ground under `fixed` solids is at height 0.
+
+    Each of `extras` has the first choice of the land.
+    """
     style, hectares = style or Style(), size * size / 1e4
-    site = _Site(shape_terrain(size, style.land, rng), rng)
+    site = Site(shape_terrain(size, style.land, rng), rng)
     for solid in fixed:
         site.terrain.z -= site.terrain.under(solid.plot).mean()
         site.terrain.level(solid.plot, 0, 0.2)
         site.take(solid.plot, 2)
         site.solids.append(solid)
+    for extra in extras:
+        extra(site)
     for _ in range(style.giants):
         site.add_giant()
     for _ in range(style.roads):
@@ -228,7 +210,7 @@ def random_scene(
     for _ in range(rng.poisson(style.fences * hectares)):
         site.add_fence()
     for _ in range(style.power_lines):
-        site.add_power_line()
+        power_line(site)
 
     axis, fertile = site.terrain.axis, (1 - 0.8 * site.terrain.rock) * ~site.taken
     woods = patches(axis, 70, style.woods, rng) * bool(style.woods)
@@ -236,175 +218,4 @@ def random_scene(
     site.plant(fertile * style.lone_trees, style.tree_height * 0.8)
     site.plant((0.2 * ~site.taken + fertile * (0.8 + woods)) * style.shrubs, 1.8)
     scrub = patches(axis, 35, style.scrub, rng) * fertile * log_uniform(0.5, 3, rng)
-    return Scene(site.terrain, site.solids, site.trees, scrub if style.scrub else None)
-
-
-class _Site:
-    """A scene under construction, with a mask of the ground that is taken."""
-
-    def __init__(self, terrain: Terrain, rng: Rng) -> None:
-        self.terrain = terrain
-        self._rng = rng
-        self._grain = rng.uniform(0, np.pi)
-        self.taken = terrain.water.copy()
-        self._roads = np.zeros_like(terrain.water)
-        self._giants = np.zeros_like(terrain.water)
-        self.solids: list[Solid] = []
-        self.trees: list[Tree] = []
-
-    def plot(self, length: float, width: float) -> Plot:
-        """A plot at a random position, mostly square to its neighbours."""
-        rng = self._rng
-        heading = self._grain + np.pi / 2 * rng.integers(4) + rng.normal() * (rng.random() < 0.3)
-        x, y = rng.uniform(0, self.terrain.size, 2)
-        return Plot(x, y, length, width, heading)
-
-    def take(self, plot: Plot, clearance: float, parking: bool = False) -> bool:
-        """Reserve a plot if it is free, and return whether it was."""
-        window, _, distance = self.terrain.around(plot, clearance)
-        taken = self.taken[window] & ~self._roads[window] if parking else self.taken[window]
-        if taken[distance <= clearance].any():
-            return False
-        self.taken[window] |= distance <= self.terrain.cell / 2
-        self._roads[window] &= distance > self.terrain.cell / 2
-        return True
-
-    def build(self, make: Maker, plot: Plot) -> None:
-        rng, terrain, parked = self._rng, self.terrain, make is solids.vehicle
-        ground = terrain.under(plot)
-        steep = np.ptp(ground) > (0.8 if parked else 14)
-        if steep or not self.take(plot, 0.4 if parked else 2.5, parked):
-            return
-        if make is solids.quarter:  # its houses follow the slope
-            terrain.even_out(plot)
-        elif not parked and (np.ptp(ground) > 4 or rng.random() < 0.5):
-            self._level_yard(plot, ground[0])
-        self.solids += make(plot, terrain.under(plot), rng)
-
-    def add_giant(self) -> None:
-        """Add a hall that covers much of the scene, and that its edge may cut."""
-        rng, terrain = self._rng, self.terrain
-        placing, heading = rng.integers(3), self._grain * (rng.random() < 0.6)
-        while True:
-            length = terrain.size * log_uniform(0.4, 1.2, rng) * (3 if placing == 2 else 1)
-            spread = (0.02, 0.5, 2)[placing]  # in the middle, over a corner, or along a whole side
-            x, y = terrain.size * (0.5 + spread * rng.uniform(-1, 1, 2))
-            plot = Plot(x, y, length, length * rng.uniform(0.6, 1), heading)
-            window, _, distance = terrain.around(plot, 0)
-            if 0.1 < (distance == 0).sum() / terrain.z.size < _MOST_COVER:
-                break
-        terrain.level(plot, float(terrain.z[window][distance == 0].mean()), 0.5)
-        self.take(plot, 0)
-        self._giants[window] |= distance < 4
-        hall = list(solids.hall(plot, terrain.under(plot)[:1], rng))
-        bare = replace(hall[0], plot=plot, pitch=0)
-        self.solids += hall if rng.random() < 0.6 else [bare]
-
-    def add_road(self) -> None:
-        """Add a straight road with cuttings and embankments, bridged over water and hollows."""
-        rng, terrain = self._rng, self.terrain
-        road = self.plot(3 * terrain.size, log_uniform(3, 26, rng))
-        along = np.arange(-road.length / 2, road.length / 2, 2.0)
-        x = road.x + along * np.cos(road.heading)
-        y = road.y + along * np.sin(road.heading)
-        inside = (np.minimum(x, y) > -10) & (np.maximum(x, y) < terrain.size + 10)
-        window, _, distance = terrain.around(road, 0)
-        if inside.sum() < 6 or self._giants[window][distance < 25].any():
-            return
-        along, ground = along[inside], terrain.height(x[inside], y[inside])
-        wet = terrain.at(terrain.water.astype(np.float32), x[inside], y[inside]) > 0.5
-        grade = float(np.clip(np.polyfit(along, ground, 1)[0], -0.12, 0.12))
-        height = float(np.median(ground - grade * along)) + rng.choice([0, 0, 0, 1.5, 5, 8, -4])
-        if wet.any():
-            height = max(height, (ground - grade * along)[wet].max() + rng.uniform(1.2, 3))
-        clearance = height + grade * along - ground
-        if np.abs(clearance).max() > 25:
-            return
-        stretches, bank = [road], log_uniform(0.5, 1.3 if np.median(clearance) > 2 else 6, rng)
-        shade = log_uniform(0.3, 1.3, rng)
-        middle, span = along[clearance.argmax()], log_uniform(15, 300, rng)
-        if wet.any():
-            middle, span = along[wet][[0, -1]].mean(), np.ptp(along[wet]) + rng.uniform(3, 14)
-        elif (low := np.abs(along - middle)[clearance < 2.5]).size:
-            span = min(span, 2 * low.min() + 2)
-        if wet.any() or (clearance.max() > 4 and rng.random() < 0.7):
-            deck, level = road.part(middle, 0, span + 1, road.width), height + grade * middle
-            self.solids += solids.bridge(deck, level, grade, SOIL * shade, rng)
-            reach = min(np.abs(clearance).max() / bank, 20) * rng.uniform(0, 0.5)
-            stretches = [
-                road.part(middle + side * (span + road.length) / 2, 0, road.length, road.width)
-                for side in (-1, 1)
-            ]
-            gap = road.part(middle, 0, max(span - 2 * reach, span / 2), terrain.size)
-            spared, _, away = terrain.around(gap, 0)
-        else:
-            spared, away = window, np.ones(distance.shape)
-        before = terrain.z.copy()
-        for part in stretches:
-            shift = ((part.x - road.x + 1j * (part.y - road.y)) * np.exp(-1j * road.heading)).real
-            terrain.level(part, height + grade * shift, bank, grade)
-        terrain.z[spared][away == 0] = before[spared][away == 0]
-        terrain.water &= terrain.z == before
-        terrain.shade[window][(distance == 0) & ~terrain.water[window]] = shade
-        self.taken[window] |= distance == 0
-        self._roads[window] |= (distance == 0) & ~terrain.water[window]
-
-    def add_fence(self) -> None:
-        rng = self._rng
-        line = self.plot(log_uniform(6, 40, rng), 0.3)
-        height = rng.uniform(0.9, 2.3)
-        hedge = rng.random() < 0.5
-        thickness, cover = rng.uniform(0.1, 0.4), rng.uniform(0.4, 1)
-        if not self.take(line, 0.7):
-            return
-        for along in np.arange(-line.length / 2, line.length / 2, 0.9 if hedge else 4):
-            part = line.part(along, 0, 4, thickness)
-            if hedge:
-                self.trees.append(Tree(part.x, part.y, 0.6 + thickness, height * 1.2, False, 0.97))
-            else:
-                top = self.terrain.under(part).mean() + height
-                self.solids.append(Solid(part, top, code=OTHER, cover=cover))
-
-    def add_power_line(self) -> None:
-        """Add a line of poles or pylons, with conductors on one to three tiers."""
-        rng, terrain = self._rng, self.terrain
-        line, height = self.plot(0, 0), log_uniform(7, 45, rng)
-        span, tiers = rng.uniform(4, 8) * height, 1 + int(rng.integers(3) * (height > 14))
-        arm, gauge = rng.uniform(0.06, 0.25) * height, log_uniform(0.06, 0.3, rng)
-        offsets, sag = np.linspace(-arm, arm, rng.integers(2, 5)), rng.uniform(0.05, 0.3) * height
-        first = rng.uniform(-4, -3)
-        places = [line.part((first + n) * span, 0, 0.02 * height, 0.02 * height) for n in range(8)]
-        places = [
-            p for p in places if abs(p.x - line.x + 1j * (p.y - line.y)) < terrain.size + span
-        ]
-        tops = [terrain.under(place)[0] + height for place in places]
-        for pole, top, following in zip(places, tops, tops[1:], strict=False):
-            lattice = replace(pole, length=0.08 * height, width=0.08 * height)
-            self.solids.append(Solid(lattice if tiers > 1 else pole, top, code=OTHER, cover=0.6))
-            for drop in 0.14 * height * np.arange(tiers):
-                beam, level = pole.part(0, 0, pole.length, 2 * arm), top - drop
-                self.solids.append(Solid(beam, level + 0.3, code=OTHER, floor=level, cover=0.6))
-                for across in offsets:
-                    way = pole.part(span / 2, across, span, gauge)
-                    self.solids += solids.wire(way, (level, following - drop), sag, rng)
-
-    def plant(self, per_hectare: np.ndarray, usual_height: float) -> None:
-        rng, cell = self._rng, self.terrain.cell
-        conifers = rng.choice([0, 0.3, 0.9]) * (usual_height > 3)
-        leafy = rng.uniform(0.5, 0.97)
-        for spot in np.argwhere(rng.random(per_hectare.shape) < per_hectare * cell * cell / 1e4):
-            height = usual_height * rng.uniform(0.45, 1.4)
-            conifer = rng.random() < conifers
-            radius = height**0.65 * rng.uniform(0.55, 1) * (0.65 if conifer else 1)
-            cover = max(leafy, 0.85) if conifer else leafy
-            x, y = (spot + rng.random(2)) * cell
-            self.trees.append(Tree(x, y, radius, height, conifer, cover))
-
-    def _level_yard(self, plot: Plot, height: float) -> None:
-        """Level the ground around a plot, except under what is built already."""
-        rim, terrain = self._rng.uniform(1, 10), self.terrain
-        yard = plot.part(0, 0, plot.length + rim, plot.width + rim)
-        window, _, distance = terrain.around(plot, 30)
-        before, others = terrain.z[window].copy(), self.taken[window] & (distance > 2)
-        terrain.level(yard, height, log_uniform(0.7, 10, self._rng))
-        terrain.z[window][others] = before[others]
+    return site.scene(scrub if style.scrub else None)

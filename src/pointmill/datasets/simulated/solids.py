@@ -31,6 +31,8 @@ class Solid:
     floor: float = _FOUNDATION
     grade: float = 0.0  # gradient of both floor and roof along the plot
     cover: float = 1.0  # the fraction of pulses that it stops
+    roughness: float = 0.0  # the spread of its echoes in depth
+    sheer: float = 0.0  # the fraction of those pulses that go on, as through glass
 
     @property
     def top(self) -> float:

@@ -95,6 +95,7 @@ class Terrain:
         self.z = np.zeros((len(self.axis),) * 2, np.float32)
         self.rock = np.zeros_like(self.z)  # from 0 to 1
         self.water = np.zeros_like(self.z, bool)
+        self.glassy = False  # whether its water sends back most pulses
         self.shade = np.ones_like(self.z)  # by which paving multiplies the reflectance
 
     def at(self, grid: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -117,6 +118,13 @@ class Terrain:
         local *= np.exp(-1j * plot.heading)
         beyond = np.abs(local.real) - plot.length / 2, np.abs(local.imag) - plot.width / 2
         return (x, y), local.real, np.maximum(np.maximum(*beyond), 0)
+
+    def within(self, plot: Plot) -> tuple[np.ndarray, np.ndarray]:
+        """For the whole grid, each cell's place along the plot and across it, from -1 to 1."""
+        local = (self.axis[:, None] - plot.x + 1j * (self.axis - plot.y)) / np.exp(
+            1j * plot.heading
+        )
+        return 2 * local.real / plot.length, 2 * local.imag / plot.width
 
     def under(self, plot: Plot) -> np.ndarray:
         """The heights at the plot's corners and centre."""

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from pointmill.cloud import PointCloud, concatenate_clouds, finite_points
 from pointmill.config.classes import BUILDING, Classes
-from pointmill.config.data import PHASES, SPLITS
+from pointmill.config.data import PHASES, SPLITS, listed
 from pointmill.config.settings import Settings, Share, validate
 from pointmill.crs import Crs, Units
 from pointmill.datasets import simulated
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import Part
+from pointmill.datasets.simulated import hard
+from pointmill.datasets.simulated.hard.planting import planted
 from pointmill.datasets.simulated.photogrammetry import photogrammetric
 from pointmill.datasets.simulated.rooms import simulate_room
 from pointmill.datasets.simulated.scanner import Sensor, scan
@@ -35,12 +37,30 @@ from pointmill.segmentation.datasets.benchmarks import S3DIS
 from pointmill.segmentation.datasets.folder import Folder
 
 _FIELDS = ("intensity", "return_number", "number_of_returns", "classification")
+_ADDING_LAS = ("strays", "relief", "photogrammetry", "hard")  # the options that add LAS codes
 _PULSES, _WIDEST_SCENE = 110_000, 450
+_BARE = 0.3  # the share of hard scenes that have nothing but coordinates
 _MATCHED_POINTS, _MATCHED_DENSITY = 130_000, (8, 70)  # of simulated photogrammetry
 
 _Style = Literal["mixed", "town", "park", "waterside", "industrial", "plain", "forest", "quarried"]
 _Factor = Annotated[float, Field(ge=0.1, le=10)]
 _Density = Annotated[float, Field(ge=0.001, le=1000)]
+
+
+def _known_kinds(turns: tuple[str, ...]) -> tuple[str, ...]:
+    if unknown := {kind for turn in turns for kind in turn.split("+")} - {*hard.KINDS}:
+        raise ValueError(f"there is no kind {min(unknown)}; use {', '.join(hard.KINDS)}")
+    return turns
+
+
+_Kinds = Annotated[
+    tuple[str, ...], BeforeValidator(listed), Field(min_length=1), AfterValidator(_known_kinds)
+]
+
+
+def _turn(kinds: tuple[str, ...] | None, number: int) -> list[str]:
+    """The kinds of one sample. An entry may join several with a plus."""
+    return kinds[number % len(kinds)].split("+") if kinds else []
 
 
 class _Simulation(Settings):
@@ -52,6 +72,7 @@ class _Simulation(Settings):
     photogrammetry: bool = False
     plan_error: float | None = Field(default=None, gt=0, le=100)  # the most, in metres
     strays: Share = 0.004  # the most noise, as a fraction of the points
+    hard: _Kinds | None = None  # of which the scenes take turns
 
 
 class _Variation(Settings):
@@ -64,6 +85,7 @@ class _Variation(Settings):
     stretch: tuple[_Factor, _Factor] | None = None  # of widths
     photogrammetry: bool = False
     strays: Share = 0.004
+    hard: _Kinds | None = None  # of which the copies take turns
 
 
 class Simulated:
@@ -88,14 +110,16 @@ class Simulated:
             self._seed,
             range(len(self))[index],
         ]
-        return _generated(f"simulated scene {index}", recipe, self._scene)
+        scene = partial(self._scene, _turn(self._options.hard, index))
+        return _generated(f"simulated scene {index}", recipe, scene)
 
-    def _scene(self, rng: Rng) -> PointCloud:
+    def _scene(self, kinds: list[str], rng: Rng) -> PointCloud:
         density = log_uniform(*self._options.density, rng)
         name = "rugged" if self._options.rugged else self._options.style
         style = Style.draw(rng) if name == "mixed" else getattr(Style, name)(rng)
+        style = replace(style, giants=0) if kinds else style  # which would bury them
         size = self._options.size or min(np.sqrt(_PULSES / density), _WIDEST_SCENE)
-        scene = random_scene(size, rng, style)
+        scene = random_scene(size, rng, style, extras=hard.builders(kinds))
         sensor = Sensor.draw(density, rng)
         if style.land.plane:  # down to the exact surfaces of a drawing
             sensor = replace(sensor, range_noise=sensor.range_noise * rng.random(), strip_error=0)
@@ -104,6 +128,11 @@ class Simulated:
         cloud = scan(scene, density, rng, sensor)
         if self._options.photogrammetry:
             cloud = _matched(cloud, rng)
+        cloud = hard.altered(cloud, kinds, rng)
+        if kinds and rng.random() < _BARE:
+            ones = np.ones(len(cloud), np.uint8)
+            bare = {"intensity": 0 * ones, "return_number": ones, "number_of_returns": ones}
+            cloud = PointCloud(cloud.xyz, {**cloud.fields, **bare})
         return _noisy(cloud, self._options.strays, rng)
 
 
@@ -155,27 +184,31 @@ class Varied:
             raise PointmillError(
                 f"{part.file.path.parent}: Varied needs a train/ and a val/ folder."
             )
-        adds_las = self._options.strays or self._options.relief or self._options.photogrammetry
+        adds_las = any(dict(self._options)[name] for name in _ADDING_LAS)
         if self._las is False and adds_las:
             raise PointmillError(
                 f"{part.file.path.parent}: Varied adds noise and terrain by LAS codes, and the "
                 "classes have others. Set its options strays and relief to 0, and leave out "
-                "photogrammetry."
+                "photogrammetry and hard."
             )
         if self._las is None and part.file.label_field and not part.file.has_las_codes:
             raise PointmillError(f"{part.file.name}: its codes are its own. Name data.classes.")
         recipe = [
-            self._options.model_dump(exclude={"copies", "files"}),
+            self._options.model_dump(exclude={"copies", "files", "hard"}),
             part.file.path.name,
             part.file.count,
             copy,
         ]
+        recipe += (kinds := _turn(self._options.hard, index))
         identity = part.file.identity() + repr(part.file.hints)
         return _generated(
-            f"copy {copy} of {part.file.name}", recipe, partial(self._vary, part.file), identity
+            f"copy {copy} of {part.file.name}",
+            recipe,
+            partial(self._vary, part.file, kinds),
+            identity,
         )
 
-    def _vary(self, file: Source, rng: Rng) -> PointCloud:
+    def _vary(self, file: Source, kinds: list[str], rng: Rng) -> PointCloud:
         if not (file.label_field and file.count):
             raise LabelError(f"{file.name}: it has no labelled points. Take it out of the folder.")
         options, cloud = (
@@ -188,7 +221,7 @@ class Varied:
         if options.density:
             wanted = log_uniform(*options.density, rng) * factor**2 * _area(cloud)
             cloud = cloud[rng.random(len(cloud)) < wanted / len(cloud)]
-        cloud = _window(cloud, options.points, rng)
+        cloud = planted(_window(cloud, options.points, rng), hard.builders(kinds), rng)
         if options.photogrammetry:
             cloud = _matched(cloud, rng)
         if options.relief:
@@ -203,7 +236,7 @@ class Varied:
             cloud = PointCloud(
                 np.column_stack([plan.real, plan.imag, cloud.xyz[:, 2]]), cloud.fields
             )
-        return _noisy(cloud, options.strays, rng)
+        return _noisy(hard.altered(cloud, kinds, rng), options.strays, rng)
 
 
 @dataclass(frozen=True)
@@ -278,7 +311,7 @@ def _generated(
 
 @cache
 def _code_digest() -> str:
-    modules = [Path(__file__), *sorted(Path(simulated.__file__).parent.glob("*.py"))]
+    modules = [Path(__file__), *sorted(Path(simulated.__file__).parent.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in modules)).hexdigest()
 
 

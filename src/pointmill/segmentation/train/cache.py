@@ -30,7 +30,7 @@ from pointmill.spill import require_scratch
 from pointmill.storage import require_space
 from pointmill.threads import map_ahead
 
-_VERSION = 8  # of what is stored, including every step from a file to a `Patch`
+_VERSION = 9  # of what is stored, including every step from a file to a `Patch`
 _DENSE_SENSORS, _POINTS_PER_VOXEL = ("indoor", "terrestrial"), 6
 _REMEDY = "Free some space, or set POINTMILL_CACHE to a folder on a larger disk."
 

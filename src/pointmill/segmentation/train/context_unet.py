@@ -12,6 +12,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -37,7 +38,7 @@ _INPUTS, _WIDTHS = 22, (16, 32, 48, 64, 96)
 _FIRST_MASKED = 2  # finer levels reach less than a block
 _LOSS_WEIGHTS = (1.0, 1.0, 2.0, 1.0)  # for each of `ODDS`
 _SMALL = 0.6 * SIDE  # four rasters narrower than this share a crop
-_COPIES_PER_JOB = 16
+_COPIES_PER_JOB, _CALIBRATING_CROPS = 16, 64
 
 
 def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -163,25 +164,61 @@ def train_context(experiment: SegmentationExperiment, folder: Path) -> None:
     chances /= chances.sum()
     torch.manual_seed(settings.seed)
     network = ContextUNet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if settings.init:
-        network.load_state_dict(torch.load(settings.init, weights_only=True))
     optimizer, rng = Optimizer(network, settings.optimizer), np.random.default_rng(settings.seed)
+
+    def batch(size: int) -> tuple[dict[str, Tensor], Tensor]:
+        crops = [_sample(rasters, chances, small, rng) for _ in range(size)]
+        cells, targets = (torch.from_numpy(np.array(part)) for part in zip(*crops, strict=True))
+        return {"cells": cells.contiguous(memory_format=torch.channels_last)}, targets
+
+    if settings.init:
+        load_context_graph(network, Path(settings.init), batch(_CALIBRATING_CROPS)[0])
     steps, losses = settings.steps or 1, []
     for step in range(steps):
-        crops = [
-            _sample(rasters, chances, small, rng) for _ in range(experiment.dataloader.batchsize)
-        ]
-        cells, targets = (torch.from_numpy(np.array(part)) for part in zip(*crops, strict=True))
-        logits = network({"cells": cells.contiguous(memory_format=torch.channels_last)})
+        (inputs, targets), now = (
+            batch(experiment.dataloader.batchsize),
+            RunPosition(step, step / steps),
+        )
+        with (mixed := torch.autocast("cpu", torch.bfloat16, settings.precision == "bfloat16")):
+            logits = network(inputs)
         network.zero_grad()
-        (loss := context_loss(logits.contiguous(), targets)).backward()
-        now = RunPosition(step, step / steps)
-        optimizer.step(settings.rate(now), settings.momentum(now))
+        (loss := context_loss(logits.float().contiguous(), targets)).backward()
+        with mixed:
+            optimizer.step(settings.rate(now), settings.momentum(now))
         losses.append(loss.item())
         if len(losses) % 100 == 0:
             print(f"Step {step + 1} of {steps}: loss {np.mean(losses[-100:]):.3f}", flush=True)
-    torch.save(network.state_dict(), folder / "weights.pt")
+    with torch.no_grad():  # BatchNorm's last few batches are too small a sample
+        torch.optim.swa_utils.update_bn((batch(_CALIBRATING_CROPS)[0] for _ in range(8)), network)
     write_context_graph(network, folder / "context.onnx")
+
+
+@torch.no_grad()
+def load_context_graph(network: ContextUNet, path: Path, inputs: Mapping[str, Tensor]) -> None:
+    """Take the weights of an exported network, and split BatchNorm off again by a batch."""
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    weights, hooks = (torch.tensor(array) for array in arrays if array.ndim), []
+
+    def unfold(bias: Tensor, norm: nn.BatchNorm2d, given: tuple[Tensor]) -> None:
+        variance, mean = torch.var_mean(given[0], (0, 2, 3), correction=0)
+        scale = (variance + norm.eps).sqrt()
+        state = {
+            "weight": scale,
+            "bias": bias + mean,
+            "running_mean": mean,
+            "running_var": variance,
+        }
+        norm.load_state_dict(state, strict=False)
+
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            for own in layer.parameters():
+                own.copy_(next(weights))
+        elif isinstance(layer, nn.BatchNorm2d):
+            hooks.append(layer.register_forward_pre_hook(partial(unfold, next(weights))))
+    network(inputs)
+    for hook in hooks:
+        hook.remove()
 
 
 def write_context_graph(network: ContextUNet, path: Path) -> None:

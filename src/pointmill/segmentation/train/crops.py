@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pointmill.cloud import PointCloud
+from pointmill.config.classes import VEGETATION
+from pointmill.datasets.simulated.hard.plants import with_closed_canopy
 from pointmill.geometry.squares import Square
 from pointmill.segmentation.config import Augmentation, SegmentationTraining
 from pointmill.segmentation.fields import FieldLayout
@@ -82,6 +85,33 @@ def _on_walls(xyz: np.ndarray) -> np.ndarray:
     top = np.full(cell.max() + 1, -np.inf, np.float32)
     np.maximum.at(top, cell, xyz[:, 2])
     return np.asarray(xyz[:, 2] < top[cell] - _WALL_DEPTH)
+
+
+def close_crowns(
+    patch: Patch,
+    plants: np.ndarray,
+    layout: FieldLayout,
+    settings: Augmentation,
+    rng: np.random.Generator,
+) -> Patch:
+    """Leave of the crowns only their skin, as bright single returns. `plants` marks their codes."""
+    is_plant = plants[patch.codes]
+    if not (settings.closed_crowns and is_plant.any()) or rng.random() >= settings.closed_crowns:
+        return patch
+    marks = {
+        "classification": is_plant * VEGETATION,
+        "number_of_returns": np.full(len(is_plant), 2),
+    }
+    closed = with_closed_canopy(
+        PointCloud(patch.xyz, marks | {"row": np.arange(len(is_plant))}), rng
+    )
+    patch, is_skin = patch.pick(closed.fields["row"]), closed.fields["number_of_returns"] == 1
+    if "returns" in layout.features:
+        patch.fields[layout.features["returns"]][:-1] *= ~is_skin
+    if "intensity" in layout.features:
+        brightness, known = patch.fields[layout.features["intensity"]]
+        brightness[is_skin] = known[is_skin] * rng.normal(rng.normal(0.2, 0.4), 0.3, is_skin.sum())
+    return patch
 
 
 def offset_strips(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:

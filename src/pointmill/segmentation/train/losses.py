@@ -59,26 +59,44 @@ def segmentation_loss(
     `targets` marks the classes that each point may be. With several, any of them is right; with
     none, it is ignored.
     """
-    labelled = targets.any(dim=1)
-    log_odds, allowed = logits[labelled].log_softmax(dim=1), targets[labelled]
-    entropy = -log_odds.masked_fill(~allowed, -torch.inf).logsumexp(dim=1)
-    choices = allowed.sum(dim=1, keepdim=True)
+    log_odds, allowed = _by_class(logits).log_softmax(dim=0), _by_class(targets)
+    choices = allowed.sum(dim=0)
+    entropy = -log_odds.masked_fill(~allowed & (choices > 0), -torch.inf).logsumexp(dim=0)
     weight = (
-        torch.ones_like(entropy) if weights is None else (allowed * weights / choices).sum(dim=1)
+        choices.sign()
+        if weights is None
+        else (allowed * weights[:, None]).sum(dim=0) / choices.clamp(min=1)
     )
     loss = (entropy * weight).sum() / weight.sum().clamp(min=1e-6)
 
-    truth, probabilities = allowed & (choices == 1), log_odds.exp() * ((choices == 1) | ~allowed)
-    overlap, present = (probabilities * truth).sum(dim=0), truth.any(dim=0)
-    iou = overlap / ((probabilities + truth).sum(dim=0) - overlap + 1)
+    truth = allowed & (choices == 1)
+    probabilities = log_odds.exp() * (truth | ~allowed & (choices > 0))
+    overlap, present = (probabilities * truth).sum(dim=1), truth.any(dim=1)
+    iou = overlap / ((probabilities + truth).sum(dim=1) - overlap + 1)
     class_weight = present * (1.0 if weights is None else weights)
     return loss + soft_iou * ((1 - iou) * class_weight).sum() / class_weight.sum().clamp(min=1e-6)
 
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:
     """The mean symmetric KL divergence between two sets of logits for the same points."""
-    a, b = first.log_softmax(dim=1), second.log_softmax(dim=1)
-    return ((a.exp() - b.exp()) * (a - b)).sum(dim=1).mean()
+    a, b = _by_class(first).log_softmax(dim=0), _by_class(second).log_softmax(dim=0)
+    return ((a.exp() - b.exp()) * (a - b)).sum(dim=0).mean()
+
+
+def drift(before: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean KL divergence from earlier logits.
+
+    A point counts by the probability that those gave to its label, and in full if it has none.
+    """
+    odds, allowed = _by_class(before).softmax(dim=0), _by_class(targets)
+    agreement = (odds * (allowed | ~allowed.any(dim=0))).sum(dim=0)
+    divergence = odds.xlogy(odds) - odds * _by_class(logits).log_softmax(dim=0)
+    return (agreement * divergence.sum(dim=0)).mean()
+
+
+def _by_class(values: Tensor) -> Tensor:
+    """A row for each class. On a CPU, a softmax over a few columns takes ten times as long."""
+    return values.T.contiguous()
 
 
 class CrossEntropy(nn.CrossEntropyLoss):

@@ -1,7 +1,7 @@
 """The loss and the validation of segmentation networks."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import IGNORED
 from pointmill.errors import PointmillError
+from pointmill.networks.padding import padded
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.metrics import Scores, count_pairs
 from pointmill.segmentation.report import PointReportData, Tile
@@ -65,11 +66,19 @@ class SegmentationModule(TaskModule):
                 "A batch's xyz was changed after the network's inputs were made from it. Change it "
                 "in each sample, or in one of training.transforms."
             )
-        logits = network(self.inputs(batch)).float()
+        points = len((inputs := self.inputs(batch))["points"])
+        inputs = padded(inputs) if torch.is_autocast_enabled("cpu") else inputs
+        logits = network(inputs)[:points].float()
         self._latest = (batch, logits.detach())
-        views = len(logits) // len(targets)
-        loss = self._loss(logits, targets.repeat(views, 1))
+        targets = targets.repeat(views := len(logits) // len(targets), 1)
+        loss = self._loss(logits, targets) + self._penalty(inputs, logits, targets)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
+
+    def _penalty(
+        self, inputs: Mapping[str, Tensor], logits: Tensor, targets: Tensor
+    ) -> Tensor | float:
+        """What a subclass adds to the loss."""
+        return 0.0
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
         """Score the mIoU over all validation sets.

@@ -20,6 +20,7 @@ from pointmill.segmentation.features import network_inputs
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import lone_patch
 from pointmill.segmentation.train import demo
+from pointmill.segmentation.train.anchoring import AnchoredModule
 from pointmill.segmentation.train.fixes.module import CorrectionModule
 from pointmill.segmentation.train.fixes.plan import plan_learning
 from pointmill.segmentation.train.losses import try_loss
@@ -43,9 +44,10 @@ def _plan(
 
 
 def _module(experiment: SegmentationExperiment, *parts: Any) -> SegmentationModule:
-    return (CorrectionModule if experiment.training.fixes else SegmentationModule)(
-        experiment, *parts
-    )
+    if experiment.training.fixes:
+        return CorrectionModule(experiment, *parts)
+    is_anchored = experiment.training.anchor and experiment.quantization is None
+    return (AnchoredModule if is_anchored else SegmentationModule)(experiment, *parts)
 
 
 def _init_network(
@@ -55,6 +57,10 @@ def _init_network(
     if weights and len(weights) != len(spec.classes):
         raise PointmillError(
             f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
+        )
+    if experiment.training.anchor and not experiment.training.init:
+        raise PointmillError(
+            "training.anchor holds a model to the one it starts from. Give --init."
         )
     try_loss(experiment.training, len(spec.classes))
     Transforms(experiment.training.transforms, spec.layout)  # raises if one does not fit

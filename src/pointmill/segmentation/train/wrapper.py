@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pointmill.config.classes import BUILDING, Classes, code_name, label_codes
+from pointmill.config.classes import BUILDING, VEGETATION, Classes, code_name, label_codes
 from pointmill.config.data import PHASES, DatasetEntry
 from pointmill.errors import PointmillError
 from pointmill.loaders.building import PluginConfig, wrapper_config
@@ -24,6 +24,7 @@ from pointmill.segmentation.train.crops import (
     WINDOW_CELLS,
     CropSampler,
     choose_windows,
+    close_crowns,
     deform,
     mislead,
     offset_strips,
@@ -71,8 +72,7 @@ class SegmentationWrapper:
         extended = type(self) is not SegmentationWrapper or isinstance(cfg, PluginConfig)
         self._scored = None if extended else self._settings.scored_points
         self.members = self._members(scheme := self.spec.scheme, entry)
-        roofs = [scheme.follows_las and BUILDING in codes for codes in scheme.codes]
-        self._buildings = (self.members == roofs).all(axis=1) & any(roofs)
+        self._buildings, self._plants = (self._codes_of(code) for code in (BUILDING, VEGETATION))
 
         skip = [code for code in entry.unwanted_noise(scheme) if not self._has_marks]
         self._prefetcher = CachePrefetcher(
@@ -105,6 +105,7 @@ class SegmentationWrapper:
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
         patch, spec = self._draw(rng)
         patch = vary_buildings(patch, self._buildings, settings.augmentation, rng)
+        patch = close_crowns(patch, self._plants, self._layout, settings.augmentation, rng)
         patch = offset_strips(patch, settings.augmentation, rng)
         patch = mislead(patch, settings.augmentation, rng)
         patch = deform(patch, settings.augmentation, rng)
@@ -157,6 +158,12 @@ class SegmentationWrapper:
 
     def _members(self, classes: Classes, entry: DatasetEntry) -> np.ndarray:
         return classes.members(entry.classes)
+
+    def _codes_of(self, las_code: int) -> np.ndarray:
+        """Which of the 256 codes stand for the class with this LAS code, and for no other."""
+        scheme = self.spec.scheme
+        wanted = [scheme.follows_las and las_code in codes for codes in scheme.codes]
+        return np.asarray((self.members == wanted).all(axis=1) & any(wanted))
 
     def _draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
         return self._crops.draw(rng)

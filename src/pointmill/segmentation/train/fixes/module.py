@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from pointmill.networks.layers import freeze_norms
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.train.fixes.data import SIMULATED, STAND_IN, UNSURE, Corrected
 from pointmill.segmentation.train.module import Batch, SegmentationModule, Window
@@ -49,9 +50,7 @@ class CorrectionModule(SegmentationModule):
         self._tallies: list[np.ndarray] = []
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        for layer in network.modules():  # a few crops must not set the statistics for all surveys
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.eval()
+        freeze_norms(network)  # a few crops must not set the statistics for all surveys
         inputs, marks = self.inputs(batch), batch["marks"].to(self._dist.device).long()
         logits = network(inputs).float()[: len(marks)] + self._bias
         self._latest = (batch, logits.detach() - self._bias)
