@@ -113,7 +113,7 @@ bench-corrections: $(READY)
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
-# These train what is in the package, or go on with it. SURVEYS is the folder of the three whole surveys.
+# These train successors to what is in the package. SURVEYS is the folder of the three whole surveys.
 # They start from released weights, which they take from git. A released context network must keep its
 # name and its weights, so a new one needs a new name, and the built-in model then needs training.
 RUNS := $(CURDIR)/runs
@@ -135,7 +135,8 @@ context-network: $(RUNS)/data/ready
 model: $(RUNS)/data/ready
 	$(IN_DATA) pointmill train $(CURDIR)/configs/builtin-aerial.yaml $(ARGS) \
 		--init $(RUNS)/start --processes 2 --resume --out $(RUNS)/builtin-aerial
-	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(MODELS)/aerial
+	$(BIN)/pointmill export $(RUNS)/builtin-aerial --checkpoint last.pt --out $(RUNS)/aerial
+	@echo "The model is $(RUNS)/aerial. If it keeps every floor of the tests, copy it into $(MODELS)."
 
 # The check for feet does not depend on the model's weights.
 feet-check: $(RUNS)/data/ready

@@ -19,6 +19,7 @@ from pointmill.config.classes import BRIDGE, BUILDING, GROUND, PYLON, VEGETATION
 from pointmill.geometry.tin import Tin
 
 LOW, PLANT, RAISED = 100, 101, 102  # the codes that stand for several classes
+_LEFT_OUT = 255  # pylons that nobody has labelled, where a model would be held to its errors
 TOWER_REACH = 15.0  # metres from a pylon's axis
 
 # For each survey: the side of its pieces in metres, and its own codes in ours. Others are unknown.
@@ -77,8 +78,10 @@ def _recoded(las: laspy.LasData, table: dict[int, int], model: pointmill.Predict
         codes[is_beside & np.isin(codes, [VEGETATION, PLANT])] = RAISED
         return codes
     answers = _sure_answers(las, model)
-    is_open = (codes == RAISED) & ~near_towers(xyz, heights)
-    return np.where(is_open & np.isin(answers, [VEGETATION, BUILDING, WIRE]), answers, codes)
+    codes[near_towers(xyz, heights) & (heights > _UNDERGROWTH)] = _LEFT_OUT
+    return np.where(
+        (codes == RAISED) & np.isin(answers, [VEGETATION, BUILDING, WIRE]), answers, codes
+    )
 
 
 def _sure_answers(las: laspy.LasData, model: pointmill.Predictor) -> np.ndarray:
@@ -118,7 +121,9 @@ def write_tiles(surveys: Path, out: Path, model: str) -> None:
                 for number, piece in enumerate(_pieces(path, side)):
                     piece.classification = _recoded(piece, table, predictor)
                     kind = "_sea" if np.mean(piece.classification == WATER) > 0.75 else ""
-                    piece.write(out / f"train/{path.stem.replace('_', f'{kind}_', 1)}_{number}.laz")
+                    piece[piece.classification != _LEFT_OUT].write(
+                        out / f"train/{path.stem.replace('_', f'{kind}_', 1)}_{number}.laz"
+                    )
             print(f"Prepared {name}", flush=True)
 
 

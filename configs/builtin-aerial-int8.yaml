@@ -1,5 +1,5 @@
-# The built-in model in int8, fitted to the original on its own data. Run this in that data's folder:
-#   pointmill quantize aerial --config THIS_FILE --out RUN
+# The result of `make model` in int8, fitted to the original on its own data. Run this in `runs/data`:
+#   pointmill quantize ../aerial --config THIS_FILE --out RUN
 _base_: builtin-aerial.yaml
 training:
   steps: 500

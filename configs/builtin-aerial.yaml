@@ -1,4 +1,4 @@
-# The built-in model. `make model` trains it, going on from released weights and anchored to them.
+# A successor to the built-in model. `make model` trains it, going on from the released weights and anchored to them.
 format_version: 1
 data:
   classes:
@@ -17,7 +17,7 @@ data:
   scales: 3
   context_network: context-1
   keep: [9, 13, 14, 15, 17]  # a producer draws these by hand, and finds more of them
-  class_bias: {building: 0.5, other: -0.5, water: -2, wire: -1, pylon: -1, bridge: -2}  # chosen on `val`
+  class_bias: {building: 0.25, other: -0.5, water: -1.2, wire: -1, bridge: -2}  # chosen on `val`
   check_feet: true
   train:
     - &france
@@ -84,8 +84,8 @@ data:
       weight: 2.2
     # Pieces of three whole surveys, which `benchmarks/whole_surveys.py` has put into the same codes.
     - &whole {<<: *surveys, path: whole/, options: {files: ["auckland_[0-9]*"], turn: true, points: 700000}, weight: 1.9}
-    - {<<: *whole, options: {files: [auckland_sea*], turn: true, points: 60000}, weight: 0.3}
-    - {<<: *whole, options: {files: [corridors*], copies: 4, turn: true, density: [3, 60], points: 1100000}, weight: 5}
+    - {<<: *whole, options: {files: [auckland_sea*], turn: true, points: 60000}, weight: 0.5}
+    - {<<: *whole, options: {files: [corridors*], copies: 4, turn: true, density: [3, 60], points: 1100000}, weight: 9}
     - {<<: *whole, options: {files: [gelsenkirchen*], copies: 2, turn: true, density: [3, 30], points: 600000}, weight: 2}
     # This producer left water as ground.
     - <<: *whole
@@ -127,12 +127,12 @@ data:
     - {name: Simulated, options: {scenes: 100, density: [4, 30], style: town, hard: [street_wires, hedges+crowns, sheds+walls, green_roofs, hedges+walls+street_wires]}, weight: 0.84}
     - {name: Simulated, options: {scenes: 30, density: [0.5, 4], hard: crowns+hedges}, weight: 0.7}
     - {name: Simulated, options: {scenes: 40, density: [10, 16], size: 80, style: town, photogrammetry: true, strays: 0.0005, hard: [crowns+walls, crowns+pits]}, weight: 0.7}
-    - {name: Simulated, options: {scenes: 70, density: [1, 25], style: plain, plan_error: 0.16, hard: [headlands, crags]}, weight: 0.63}
-    - {name: Simulated, options: {scenes: 160, density: [6, 30], size: 55, rugged: true, plan_error: 0.16, hard: [headlands, crags, headlands]}, weight: 0.49}
-    - {name: Simulated, options: {scenes: 120, density: [1.5, 20], hard: [lakes, canals, lakes, dams, canals]}, weight: 0.35}
+    - {name: Simulated, options: {scenes: 70, density: [1, 25], style: plain, plan_error: 0.16, hard: [headlands, crags]}, weight: 1.2}
+    - {name: Simulated, options: {scenes: 160, density: [6, 30], size: 55, rugged: true, plan_error: 0.16, hard: [headlands, crags, headlands]}, weight: 1.1}
+    - {name: Simulated, options: {scenes: 120, density: [1.5, 20], hard: [lakes, canals, lakes, dams, canals]}, weight: 0.6}
     - {name: Simulated, options: {scenes: 50, density: [10, 16], size: 70, photogrammetry: true, strays: 0.0005, hard: crowns}, weight: 0.5}
     - {name: Simulated, options: {scenes: 50, density: [8, 25], size: 70, style: park, hard: [sheds, crowns, green_roofs]}, weight: 0.6}
-    - {name: Simulated, options: {scenes: 70, density: [1.5, 6], size: 150, style: waterside, hard: [crags+lakes, canals, lakes+pits]}, weight: 0.25}
+    - {name: Simulated, options: {scenes: 70, density: [1.5, 6], size: 150, style: waterside, hard: [crags+lakes, canals, lakes+pits]}, weight: 0.6}
     - {name: Simulated, options: {scenes: 120, density: [4, 12], size: 90, style: plain, strays: 0.0005, hard: stockpiles}, weight: 0.4}
   val:
     - {<<: *surveys, name: Folder, options: {}}
@@ -143,15 +143,15 @@ network:
   blocks: [1, 1, 2, 3]
   head_width: 48
 training:
-  steps: 6000
+  steps: 9000
   crop_cells: 3
   scored_points: 5000
-  learning_rate: 0.002
+  learning_rate: 0.003
   optimizer: {weight_decay: 0}
   precision: bfloat16
   anchor: 4
   consistency: 0
   crops_per_file: 10
   class_balance: 0.55
-  class_weights: [1, 1, 1.6, 0.35, 0.5, 0.8, 0.5, 0.7, 0.5, 0.5]
+  class_weights: [1.1, 1, 1.5, 0.35, 0.7, 0.8, 1, 0.7, 0.5, 0.5]
   augmentation: {thinning: 0.25, tilt: 0.15, field_dropout: 0.3, mixed_sensors: 0.1, low_buildings: 0.2, bare_roofs: 0.2, strip_offsets: 0.1, wrong_context: 0.5, closed_crowns: 0.06}

@@ -75,15 +75,15 @@ def _supports(
     places = [line.part(number * span, 0, 0, 0) for number in range(-reach, reach + 1)]
     gauge, sag = log_uniform(0.05, 0.4, rng), most_sag * rng.uniform(0.2, 1)
     for first, second in pairwise(places):
-        ends = terrain.under(first)[0], terrain.under(second)[0]
+        start, end = (float(terrain.under(own)[0]) for own in (first, second))
         for across, up in hangs:
             way = first.part(span / 2, across, span, gauge * rng.uniform(0.6, 1.3))
-            site.solids += solids.wire(way, (ends[0] + up, ends[1] + up), sag, rng)
+            site.solids += solids.wire(way, (start + up, end + up), sag, rng)
     return places
 
 
 def _erect(site: Site, place: Plot, bars: Sequence[Bar], gauge: float, code: int) -> None:
-    ends = np.array(bars)
+    ends: np.ndarray = np.array(bars)
     plan = (ends[..., 0] + 1j * ends[..., 1]) * np.exp(1j * place.heading)
     ground = site.terrain.under(place)[0]
     ends = np.stack([plan.real + place.x, plan.imag + place.y, ends[..., 2] + ground], axis=-1)

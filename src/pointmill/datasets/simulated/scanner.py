@@ -296,7 +296,7 @@ def _strut_returns(struts: Sequence[Strut], pulses: Pulses, sensor: Sensor, rng:
     number = np.minimum(rng.geometric(rng.uniform(0.5, 0.9), len(own)), sensor.returns)
     total = np.minimum(number + rng.poisson(rng.uniform(0.5, 1.8), len(own)), sensor.returns)
     intensity = log_uniform(0.02, 0.5, rng) * rng.lognormal(8, 0.6, len(own))
-    fields = {
+    fields: dict[str, np.ndarray] = {
         "intensity": intensity.clip(1, 2**16 - 1).astype(np.uint16),
         "return_number": number.astype(np.uint8),
         "number_of_returns": total.astype(np.uint8),

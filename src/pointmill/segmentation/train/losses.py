@@ -86,12 +86,12 @@ def disagreement(first: Tensor, second: Tensor) -> Tensor:
 def drift(before: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
     """The mean KL divergence from earlier logits.
 
-    A point counts by the probability that those gave to its label, and in full if it has none.
+    A point counts by the square of the probability that those gave to its label, or else in full.
     """
     odds, allowed = _by_class(before).softmax(dim=0), _by_class(targets)
     agreement = (odds * (allowed | ~allowed.any(dim=0))).sum(dim=0)
     divergence = odds.xlogy(odds) - odds * _by_class(logits).log_softmax(dim=0)
-    return (agreement * divergence.sum(dim=0)).mean()
+    return (agreement**2 * divergence.sum(dim=0)).mean()
 
 
 def _by_class(values: Tensor) -> Tensor:

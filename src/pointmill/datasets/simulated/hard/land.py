@@ -49,7 +49,8 @@ def snow(site: Site) -> None:
 def dams(site: Site) -> None:
     """An embankment with a road on its crest, and water high up on one side."""
     rng, terrain = site.rng, site.terrain
-    crest = Plot(*terrain.size * rng.uniform(0.35, 0.65, 2), 2, 2, rng.uniform(0, 2 * np.pi))
+    x, y = terrain.size * rng.uniform(0.35, 0.65, 2)
+    crest = Plot(x, y, 2, 2, rng.uniform(0, 2 * np.pi))
     across, level = terrain.within(crest)[1], terrain.under(crest)[0] + log_uniform(3, 22, rng)
     body = level - (np.abs(across) - rng.uniform(1.5, 5)).clip(0) * log_uniform(0.35, 1.4, rng)
     site.taken |= body > terrain.z

@@ -34,9 +34,9 @@ def crowns(site: Site) -> None:
         radius = height**0.65 * rng.uniform(0.6, 1.3) * (0.7 if conifer else 1)
         for lobe in range(rng.integers(1, 8) * site.take(place, 0)):
             x, y = np.array([place.x, place.y]) + rng.normal(0, 0.7 * radius, 2) * (lobe > 0)
-            size = rng.uniform(0.7, 1.05, 2) * [radius, height]
+            wide, tall = rng.uniform(0.7, 1.05, 2) * [radius, height]
             cover, foot = rng.uniform(0.9, 1.05), rng.uniform(0.15, 0.7)
-            site.trees.append(Tree(x, y, *size, conifer, cover, roughness, foot))
+            site.trees.append(Tree(x, y, wide, tall, conifer, cover, roughness, foot))
 
 
 def crops(site: Site) -> None:

@@ -39,8 +39,9 @@ def green_roofs(site: Site) -> None:
             roughness, shine = log_uniform(0.02, 0.09, rng), log_uniform(0.3, 0.9, rng)
             site.solids.append(Solid(turf, level + 0.2, reflectance=shine, roughness=roughness))
             for _ in range(rng.poisson(plot.length * plot.width / 30 * rng.random() ** 2)):
-                place = rng.uniform(-0.4, 0.4, 2) * [plot.length, plot.width]
-                shrub = plot.part(*place, *rng.uniform(0.8, 2.5, 2), rng.random())
+                along, across = rng.uniform(-0.4, 0.4, 2) * [plot.length, plot.width]
+                length, width = rng.uniform(0.8, 2.5, 2)
+                shrub = plot.part(along, across, length, width, rng.random())
                 top = level + rng.uniform(0.8, 2.2)
                 site.solids.append(
                     Solid(
@@ -111,7 +112,7 @@ def containers(site: Site) -> None:
             for across in np.arange(-plot.width / 2, plot.width / 2, width + gap):
                 if stack := rng.integers(most + 1):
                     box, shine = plot.part(along, across, length, width), log_uniform(0.1, 0.8, rng)
-                    top = level + stack * height
+                    top = level + int(stack) * height
                     site.solids.append(Solid(box, top, code=OTHER, reflectance=shine))
 
 
