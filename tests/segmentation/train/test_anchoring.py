@@ -24,7 +24,7 @@ def test_an_anchored_model_strays_less_and_may_gain_a_class(small_survey, tmp_pa
     first = load_network(BUILT_IN / "aerial")
     inputs = {k: torch.from_numpy(v) for k, v in _simulated_inputs(first.spec, 3000).items()}
     classes, strayed = first.spec.classes | {"rail": [10]}, {}
-    for anchor in (0, 20):
+    for anchor in (1e-6, 20):
         settings = {"training.anchor": anchor, "training.precision": precision}
         out = tmp_path / str(anchor)
         pointmill.train(
@@ -33,7 +33,7 @@ def test_an_anchored_model_strays_less_and_may_gain_a_class(small_survey, tmp_pa
         with torch.no_grad():
             logits = load_network(out / "checkpoints/last.pt")(inputs)[:, :-1]
             strayed[anchor] = first.discrepancy(logits, first(inputs))
-    assert strayed[20] < strayed[0] / 2
+    assert strayed[20] < strayed[1e-6] / 2
 
 
 @pytest.mark.usefixtures("without_export")

@@ -87,7 +87,8 @@ def make_plan(
     ]
     if derives:
         of_benchmark = given is not None and not Tree.of(request).at("data.classes")
-        data = _derive_from_points(data, samples, given, of_benchmark)
+        may_lack = of_benchmark or bool(experiment.training.anchor)
+        data = _derive_from_points(data, samples, given, may_lack)
     if data.voxel_size is None:
         assert data.density is not None
         data = data.updated(voxel_size=voxel_size_for(data.density, data.sensor))
@@ -165,7 +166,7 @@ def _derive_from_points(
     data: SegmentationData,
     samples: list[_SampledDataset],
     given: Classes | None,
-    of_benchmark: bool,
+    may_lack: bool,
 ) -> SegmentationData:
     """The `data` section with its classes and its density."""
     codes = sum((s.codes for s in samples if not s.entry.classes), np.zeros(256, np.int64))
@@ -181,7 +182,7 @@ def _derive_from_points(
     las = given.follows_las if given else False not in kinds
     classes = given or classes_in(codes, las)
     points = np.sum([s.codes @ classes.members(s.entry.classes) for s in samples], axis=0)
-    if not (of_benchmark and points.any()):  # a part of one may lack a class, and gets a warning
+    if not (may_lack and points.any()):  # a part of a benchmark, or an anchored run, gets a warning
         _check_classes(root, given, codes, points, las)
 
     last_phase = [c for s in samples[: len(data.train)] for c in s.file_stats.values()]
