@@ -54,7 +54,8 @@ test-qgis: $(READY)
 test-gpu: $(READY)
 	nvidia-smi --list-gpus
 	$(BIN)/pip show --quiet onnxruntime-gpu || $(BIN)/pip install --force-reinstall --no-deps onnxruntime-gpu
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+	$(BIN)/pytest -m gpu --numprocesses auto tests/gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

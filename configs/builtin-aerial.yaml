@@ -1,4 +1,4 @@
-# A successor to the built-in model. `make model` trains it, going on from the released weights and anchored to them.
+# The built-in model. `make model` trains it, going on from the weights of release 0.2.0 and anchored to them.
 format_version: 1
 data:
   classes:
@@ -17,7 +17,8 @@ data:
   scales: 3
   context_network: context-1
   keep: [9, 13, 14, 15, 17]  # a producer draws these by hand, and finds more of them
-  class_bias: {building: 0.25, other: -0.5, water: -1.2, wire: -1, bridge: -2}  # chosen on `val`
+  class_bias: {building: 0.35, other: -0.25, water: -1.4, wire: -1, bridge: -2}  # chosen on `val`
+  priors: true
   check_feet: true
   train:
     - &france
@@ -133,24 +134,25 @@ data:
     - {name: Simulated, options: {scenes: 50, density: [10, 16], size: 70, photogrammetry: true, strays: 0.0005, hard: crowns}, weight: 0.5}
     - {name: Simulated, options: {scenes: 50, density: [8, 25], size: 70, style: park, hard: [sheds, crowns, green_roofs]}, weight: 0.6}
     - {name: Simulated, options: {scenes: 70, density: [1.5, 6], size: 150, style: waterside, hard: [crags+lakes, canals, lakes+pits]}, weight: 0.6}
-    - {name: Simulated, options: {scenes: 120, density: [4, 12], size: 90, style: plain, strays: 0.0005, hard: stockpiles}, weight: 0.4}
+    # With coordinates alone, a level yard is hard to tell from water, and is the likelier of the two.
+    - {name: Simulated, options: {scenes: 120, density: [3, 16], size: 90, style: plain, range_noise: 0.05, bare: true, strays: 0.0005, hard: stockpiles}, weight: 0.6}
   val:
     - {<<: *surveys, name: Folder, options: {}}
 dataloader:
-  batchsize: 8
+  batchsize: 4
 network:
   widths: [32, 64, 96, 128]
   blocks: [1, 1, 2, 3]
   head_width: 48
 training:
-  steps: 9000
+  steps: 19000
   crop_cells: 3
   scored_points: 5000
   learning_rate: 0.003
-  optimizer: {weight_decay: 0}
+  optimizer: {weight_decay: 0.1, decay_towards: start}
   precision: bfloat16
   anchor: 4
-  consistency: 0
+  consistency: 1
   crops_per_file: 10
   class_balance: 0.55
   class_weights: [1.1, 1, 1.5, 0.35, 0.7, 0.8, 1, 0.7, 0.5, 0.5]

@@ -50,7 +50,7 @@ def hurried(monkeypatch):
         else:
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 
-    monkeypatch.setattr("pointmill.training.trainer.Budget.fraction_after", lambda *_: 1.0)
+    monkeypatch.setattr("pointmill.training.budget.Budget.fraction_after", lambda *_: 1.0)
     monkeypatch.setattr(export, "require_exportable", lambda _: None)
     monkeypatch.setattr(export, "write_bundle", write_bundle)
     monkeypatch.setattr("pointmill.api.quantize.record_tradeoff", lambda *_: None)

@@ -174,9 +174,3 @@ def test_mixed_precision_learns_too(survey, tmp_path):
     settings = {**TINY, "training.precision": "bfloat16", "training.consistency": 0}
     pointmill.train(survey, out=tmp_path, classes=CLASSES, steps=40, settings=settings)
     assert Checkpoint.load(tmp_path / "checkpoints/best.pt").metrics["iou"]["ground"] > 85
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_on_a_gpu(survey, tmp_path):
-    run = pointmill.train(survey, out=tmp_path, classes=CLASSES, steps=200, device="cuda")
-    assert run.metrics["miou"] > 90

@@ -54,7 +54,7 @@ def test_damage_names_the_file(bundle, name, damage):
     ("change", "message"),
     [
         (lambda m: m.update(format_version=2), "newer than this pointmill"),
-        (lambda m: m["spec"].update(format_version=3), "Upgrade pointmill"),
+        (lambda m: m["spec"].update(format_version=4), "Upgrade pointmill"),
         (lambda m: m["spec"].pop("voxel_size"), r"damaged \(spec.voxel_size"),
         (lambda m: m.pop("inputs"), r"damaged \(inputs"),
         (lambda m: m["inputs"].pop(), "damaged"),

@@ -37,3 +37,11 @@ def test_far_from_sure_ground_only_what_may_be_built_is_taken_out(rival, stays):
     ground = called_ground(8.0 * (X > 5), 1, 9, rival, middle=X > 5)
     assert not ground[(X > 5.5) & (X < 7)].any()
     assert (ground[X > 12] == stays).all()
+
+
+@pytest.mark.parametrize(("depth", "stays"), [(0.5, False), (15, True)], ids=["crop", "wood"])
+def test_specks_of_raised_ground_stay_only_under_something_tall(depth, stays):
+    is_speck = (X > 12) & (X % 2 == 0) & (Y % 2 == 0)
+    z = (X > 5) * (2 + depth * ~is_speck)
+    ground = called_ground(z, np.where(is_speck, 1, -5), 9, rival=1, middle=X > 5)
+    assert (ground[is_speck] == stays).all()

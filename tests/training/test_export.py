@@ -211,7 +211,7 @@ def test_a_failure_after_training_says_where_the_weights_are(train, tmp_path, mo
 
 def test_the_check_takes_nothing_from_a_time_budget(train, without_export, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: clock.now, now=0.0)
-    for module in ("worker", "trainer"):
+    for module in ("worker", "trainer", "budget"):
         monkeypatch.setattr(f"pointmill.training.{module}.time", clock)
     monkeypatch.setattr("pointmill.api.train.monotonic", clock.monotonic)
 

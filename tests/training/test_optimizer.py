@@ -45,5 +45,5 @@ def test_the_gradient_is_clipped_by_its_norm():
 def test_orthogonalizing_keeps_the_directions_and_evens_their_lengths(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalize(matrix) @ right.T
+    core = left.T @ orthogonalize(matrix[None])[0] @ right.T
     torch.testing.assert_close(core, torch.eye(16), atol=0.35, rtol=0)

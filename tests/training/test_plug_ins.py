@@ -183,6 +183,16 @@ def test_a_transform_or_a_wrapper_changes_the_inputs(small_survey):
     assert len(wrapped["inputs"]["points"]) == 2 * len(wrapped["targets"])
 
 
+@pytest.mark.parametrize("rotate", [True, False])
+def test_the_second_view_of_a_crop_is_turned_if_crops_may_be(small_survey, rotate):
+    data, training = {"path": str(small_survey), "classes": CLASSES}, {"rotate": rotate}
+    batch = first_batch(data, dataloader={"batchsize": 1}, training={"augmentation": training})
+    first, second = batch["inputs"]["xyz0"][batch["inputs"]["voxel"]].chunk(2)
+    fit = np.linalg.lstsq(*(own - own.mean(dim=0) for own in (first, second)))[0]
+    assert (np.linalg.det(fit), fit[2, 2]) == pytest.approx((1, 1), abs=0.05)
+    assert np.allclose(fit, np.eye(3), atol=0.05) != rotate
+
+
 @pytest.mark.parametrize("name", TRANSFORM_REGISTRY.names())
 def test_a_built_in_transform_changes_colours_or_points_and_keeps_them_valid(name):
     transform, rng = TRANSFORM_REGISTRY.get(name)(), np.random.default_rng(0)

@@ -11,10 +11,11 @@ from pointmill import PointmillError
 from pointmill.config.training import Training
 from pointmill.loaders.context import Ranks
 from pointmill.loaders.sampling import SeededSampler
+from pointmill.training.budget import Budget, Progress
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.distributed import DistributedContext, distributed_context, torch_device
 from pointmill.training.task import Validation
-from pointmill.training.trainer import Budget, OutputPaths, Phase, Progress, Trainer
+from pointmill.training.trainer import OutputPaths, Phase, Trainer
 
 
 class Scripted:

@@ -30,6 +30,7 @@ _DATA_KEYS = (
     "density",
     "keep",
     "class_bias",
+    "priors",
 )  # that a spec may have
 _OPTIMIZER = {"type": "Adam", "weight_decay": 0, INHERITED: False}
 _DEFAULTS = {

@@ -142,6 +142,11 @@ class Classes:
         ]
         return [] if self.ground is None else [self.ground, *water]
 
+    def written_as(self, las_code: int) -> int | None:
+        """The index of the class that gets this code, if the codes are LAS's."""
+        matches = (self.written == las_code) & self.follows_las
+        return int(matches.argmax()) if matches.any() else None
+
     @property
     def low_noise(self) -> int | None:
         """The index of the class of code 7, if its name says noise: other schemes use 7 too."""

@@ -82,10 +82,17 @@ class Optimizer(Settings):
 
     type: Literal["Muon", "Adam", "AdamW", "OneCycleAdam", "Momentum", "SGD"] = "Muon"
     weight_decay: NonNegativeFloat = 0.05
+    decay_towards: Literal["zero", "start"] = "zero"  # `start` is L2-SP (Li et al., 2018)
     beta1: Share | OneCycleDecayWarmupMomentum = 0.9  # also the momentum of Muon and Momentum
     beta2: Share = 0.999
     epsilon: PositiveFloat = 1e-8
     clip_norm: PositiveFloat | None = 1.0
+
+    @model_validator(mode="after")
+    def _can_decay_so(self) -> Self:
+        if self.decay_towards == "start" and self.type != "Muon":
+            raise ValueError("only Muon can decay towards the start")
+        return self
 
 
 class Phases(Settings):

@@ -180,7 +180,7 @@ def wide_context(
         down = drops(np.ascontiguousarray(_trim(lows, border - walk - STEP_BORDER)), walk)
         surfaces += list(np.where(np.isinf(floor), surfaces[0], floor) - down)
     near = _trim(cells, reach - max(radii))
-    total, count = (_box_sum(near[name], max(radii)) for name in ("brightness", "lit"))
+    total, count = (box_sum(near[name], max(radii)) for name in ("brightness", "lit"))
     brightness = total / np.maximum(count, 1)
     return WideContext(_trim(cells, reach), floor, -negated, np.array(surfaces), brightness)
 
@@ -219,7 +219,7 @@ def box_minimum(grid: np.ndarray, radius: int) -> np.ndarray:
     return grid
 
 
-def _box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
+def box_sum(grid: np.ndarray, radius: int) -> np.ndarray:
     """The sum over a square window, trimmed by the radius."""
     for _ in "xy":
         sums = np.cumsum(grid, axis=0)

@@ -108,3 +108,11 @@ def around(square: Square, rings: int) -> list[Square]:
     """The squares within `rings` of a square, itself included."""
     steps = range(-rings, rings + 1)
     return [(square[0] + east, square[1] + north) for east in steps for north in steps]
+
+
+def grid_cells(xyz: np.ndarray, size: float) -> tuple[np.ndarray, tuple[int, int]]:
+    """Each point's flat index in a dense grid of squares that just holds them, and its shape."""
+    x, y = (np.floor(axis / size).astype(np.intp) for axis in xyz.T[:2])
+    x, y = x - x.min(), y - y.min()
+    shape = int(x.max()) + 1, int(y.max()) + 1
+    return x * shape[1] + y, shape

@@ -19,6 +19,7 @@ from pointmill.collection.survey import Reader, Survey, read_summaries
 from pointmill.collection.targets import OutputGuard, PathLike, require_output, reserving
 from pointmill.config.classes import UNLABELLED_CODES
 from pointmill.errors import NoSpaceError
+from pointmill.formats.finding import some_names
 from pointmill.formats.source import ReadOptions
 from pointmill.outputs import RECORDS, Output
 from pointmill.products import guessing
@@ -234,9 +235,9 @@ class ProductRun:
             is_raw &= own.area >= _RAW_AREA and own.points >= _RAW_DENSITY * own.area
             if own.points and not own.roles[Role.TERRAIN] and (is_raw or not has_terrain):
                 self.drop(path, _NO_GROUND)
-        if empty := sorted(path.name for path, own in summaries.items() if not own.points):
+        if empty := sorted(path for path, own in summaries.items() if not own.points):
             say = log.warning if len(empty) == len(summaries) else notice
-            listed = counted(len(empty), "file"), ", ".join(empty[:5])
+            listed = counted(len(empty), "file"), some_names(empty)
             say(
                 "Nothing is made of %s with no points, or only noise and withheld ones: %s", *listed
             )

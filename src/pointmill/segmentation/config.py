@@ -224,6 +224,7 @@ class SegmentationData(Data):
     context_network: ContextNetwork | None = None
     keep: Codes = Field(default_factory=list)  # codes that `predict` keeps, though it writes them
     class_bias: dict[str, Bias] = Field(default_factory=dict)  # added to logits in prediction
+    priors: bool = False  # whether prediction applies `apply_priors`
     check_feet: bool = False  # whether to stop a survey that seems to be in feet
 
     @property
@@ -232,6 +233,8 @@ class SegmentationData(Data):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if self.priors and not self.context_network:
+            raise ValueError("priors need a context_network")
         if unknown := self.class_bias.keys() - (self.classes or {}).keys():
             raise ValueError(f"class_bias has {min(unknown)}, which is not in classes")
         if self.context_network and self.sensor != "aerial":
@@ -290,7 +293,7 @@ class SegmentationTraining(Training):
     loss: PlugIn | None = None  # in place of cross-entropy and soft IoU
     class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
     soft_iou: NonNegativeFloat = 1.0  # the weight of that loss
-    consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two voxel grids
+    consistency: NonNegativeFloat = 3.0  # the weight of disagreement between two views
     anchor: NonNegativeFloat = 0.0  # that of straying from the right answers of `init`
 
     @property
@@ -301,6 +304,8 @@ class SegmentationTraining(Training):
     def _one_loss(self) -> Self:
         if self.loss and self.class_weights:
             raise ValueError("class_weights go with the default loss; give yours its own weights")
+        if self.anchor and self.fixes:
+            raise ValueError("a run on corrections has its own anchor; leave out `anchor`")
         return self
 
 

@@ -33,6 +33,7 @@ from pointmill.segmentation.postprocessing import (
     decode_chunk,
     gather_scores,
 )
+from pointmill.segmentation.priors import apply_priors
 from pointmill.segmentation.provenance import Provenance
 from pointmill.segmentation.saved_labels import SavedLabels
 from pointmill.segmentation.seen_chunks import SeenChunks
@@ -269,6 +270,8 @@ class TiledInference:
             if biases := self.spec.class_bias:
                 logits += np.array([biases.get(name, 0) for name in self.spec.classes], np.float32)
             if self.spec.context_network and self.spec.scheme.terrain:
+                if self.spec.priors:
+                    apply_priors(logits, patch, self.spec)
                 make_one_surface(logits, patch, self.spec.scheme, cloud.spec.voxel_size)
             if (noise := self.spec.scheme.low_noise) is not None:
                 logits[cloud.clumped(patch, origin), noise] = _CERTAIN

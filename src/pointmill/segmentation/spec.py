@@ -28,7 +28,7 @@ from pointmill.segmentation.fields import FieldLayout
 
 _LEAST_TILE_VOXELS, _MOST_TILE_VOXELS = 8, 2048
 _MOST_CONTEXT_CELLS = 512  # across a window, or along the reach of the steps
-_NEW_IN_VERSION_2 = ("context_network", "keep", "class_bias", "check_feet")
+_FIRST_VERSIONS = {"context_network": 2, "keep": 2, "class_bias": 2, "check_feet": 2, "priors": 3}
 _WINDOWS, _STEP_REACH = (13, 33, 83, 200), 150
 _INDOOR_VOXELS = 0.04, 0.1
 _STREET = {"margin_voxels": 8, "context_cell": 1.0, "context_windows": (3, 7, 21), "step_reach": 0}
@@ -59,7 +59,7 @@ class SegmentationSpec(Spec):
 
     TASK = "segmentation"
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     units: Literal["metre"] = "metre"
     classes: dict[str, list[int]] = Field(min_length=1)
     fields: InputFields = InputFields()
@@ -77,10 +77,11 @@ class SegmentationSpec(Spec):
     keep: Codes = Field(default_factory=list)
     class_bias: dict[str, Bias] = Field(default_factory=dict)
     check_feet: bool = False
+    priors: bool = False
 
     @model_serializer(mode="wrap")
     def _as_its_version(self, serialize: Callable[[Any], dict[str, Any]]) -> Any:
-        later = _NEW_IN_VERSION_2 if self.format_version == 1 else ()
+        later = [key for key, first in _FIRST_VERSIONS.items() if first > self.format_version]
         return {key: value for key, value in serialize(self).items() if key not in later}
 
     @model_validator(mode="after")

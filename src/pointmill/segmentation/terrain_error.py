@@ -48,6 +48,7 @@ class TerrainComparison:
         self._left_out = [code for code in _LEFT_OUT if is_las and code not in reference]
         self._xyz, self._is_ground = Spill(np.float64, 3), Spill(np.uint8, 2)
         self._corner = np.full(2, np.inf)  # of the reference's ground, where the grid starts
+        self._end = np.full(2, -np.inf)  # likewise. On that edge, the triangles are slivers.
         self._sum_of_heights = 0.0  # of the predicted ground
 
     def add(self, xyz: np.ndarray, reference: np.ndarray, predicted: np.ndarray) -> None:
@@ -56,6 +57,7 @@ class TerrainComparison:
         self._xyz.append(xyz)
         self._is_ground.append(np.column_stack([is_true, is_found]))
         self._corner = np.minimum(self._corner, xyz[is_true, :2].min(axis=0, initial=np.inf))
+        self._end = np.maximum(self._end, xyz[is_true, :2].max(axis=0, initial=-np.inf))
         self._sum_of_heights += float(xyz[is_found, 2].sum())
 
     def error(self, threads: int) -> TerrainError | None:
@@ -82,6 +84,7 @@ class TerrainComparison:
             sides = [run_stages(own, [_Heights()], Executor(None, threads)) for own in surveys]
             for true, found in zip(*(side.parts[0] for side in sides), strict=True):
                 own = np.argwhere(~np.isnan(true["within"]))
+                own = own[(own + true["first"] + self._corner < self._end).all(axis=1)]
                 own = own[rng.random(len(own)) < share]
                 z = true["within"][*own.T].astype(float)
                 # Ground that was missed must count as an error, even with none in reach.

@@ -1,5 +1,6 @@
 """The optimisers. The default is Muon (Jordan et al., 2024), with Adam for what is no matrix."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,8 @@ class Optimizer:
                 sides = {p: min(len(p), p[0].numel()) if p.ndim > 1 else 0 for p in parameters}
                 hidden = {p: side >= _SMALLEST_SIDE for p, side in sides.items()}
                 rest = Adam([{"params": [p for p in parameters if not hidden[p]]}], **adam)
-                self._optimizers = [rest, Muon([p for p in parameters if hidden[p]], decay)]
+                matrices = [p for p in parameters if hidden[p]]
+                self._optimizers = [rest, Muon(matrices, decay, settings.decay_towards == "start")]
             case "Adam":
                 self._optimizers = [Adam(parameters, weight_decay=decay, **adam)]
             case "AdamW" | "OneCycleAdam":
@@ -67,30 +69,52 @@ class Muon(torch.optim.Optimizer):
     `torch.optim.Muon` always works in bfloat16, which most CPUs emulate slowly.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], weight_decay: float) -> None:
+    def __init__(
+        self, matrices: list[nn.Parameter], weight_decay: float, to_start: bool = False
+    ) -> None:
         super().__init__([{"params": matrices}], {"lr": 0, "momentum": 0, "decay": weight_decay})
+        if to_start:
+            self.state.update({matrix: {"start": matrix.detach().clone()} for matrix in matrices})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         group = self.param_groups[0]
         learning_rate, beta = group["lr"], group["momentum"]
-        for matrix in group["params"]:
-            if matrix.grad is not None:
-                state = self.state[matrix]
-                state.setdefault("momentum", torch.zeros_like(matrix)).lerp_(matrix.grad, 1 - beta)
-                update = orthogonalize(matrix.grad.lerp(state["momentum"], beta).flatten(1))
-                size = learning_rate * _ADAM_STEP * max(update.shape) ** 0.5
-                matrix.mul_(1 - learning_rate * group["decay"])
-                matrix.sub_(update.reshape(matrix.shape), alpha=size)
+        for matrices in _by_shape(group["params"]):
+            gradients = [matrix.grad for matrix in matrices]
+            momenta = list(map(self._momentum, matrices))
+            torch._foreach_lerp_(momenta, gradients, 1 - beta)
+            ahead = torch.stack(gradients).lerp_(torch.stack(momenta), beta)
+            updates = orthogonalize(ahead.flatten(2)).to(ahead.dtype)
+            size = learning_rate * _ADAM_STEP * max(updates.shape[1:]) ** 0.5
+            torch._foreach_mul_(matrices, 1 - (decay := learning_rate * group["decay"]))
+            if "start" in self.state[matrices[0]]:
+                starts = [self.state[matrix]["start"] for matrix in matrices]
+                torch._foreach_add_(matrices, starts, alpha=decay)
+            torch._foreach_sub_(matrices, updates.reshape(ahead.shape).unbind(), alpha=size)
+
+    def _momentum(self, matrix: Tensor) -> Any:
+        if "momentum" not in (state := self.state[matrix]):
+            state["momentum"] = torch.zeros_like(matrix)
+        return state["momentum"]
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """The matrix with the same singular vectors, and singular values brought close to 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T).T
+def _by_shape(matrices: list[Tensor]) -> list[list[Any]]:
+    """Those that have a gradient, in batches. A GPU takes as long for one as for several."""
+    batches = defaultdict(list)
+    for matrix in matrices:
+        if matrix.grad is not None:
+            batches[matrix.shape].append(matrix)
+    return list(batches.values())
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """A batch of matrices with the same singular vectors, and singular values close to 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
-    x = matrix / (matrix.norm() + 1e-7)
+    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = x.addmm(gram.addmm(gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), x, beta=a)
     return x

@@ -20,6 +20,7 @@ from pointmill.networks.network import TaskNetwork
 from pointmill.outputs import Output
 from pointmill.progress import counted, log
 from pointmill.training import export
+from pointmill.training.budget import Budget, Progress
 from pointmill.training.callbacks import Callbacks
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.dataloaders import RunData, open_data, permission_sources
@@ -41,11 +42,9 @@ from pointmill.training.run_folder import (
 from pointmill.training.task import TaskModule, TrainingModule, Validation, get_training
 from pointmill.training.trainer import (
     VALIDATE_AT,
-    Budget,
     Outcome,
     OutputPaths,
     Phase,
-    Progress,
     Trainer,
 )
 from pointmill.training.weights import load_network, restore_network

@@ -3,6 +3,7 @@ import torch
 
 import pointmill
 from pointmill import PointmillError
+from pointmill.config.experiment import experiment_of
 from pointmill.runtime.bundle import BUILT_IN
 from pointmill.segmentation.train.losses import drift
 from pointmill.segmentation.train.task import _simulated_inputs
@@ -43,3 +44,8 @@ def test_an_anchor_needs_a_model_and_all_its_classes(small_survey, tmp_path, ini
         pointmill.train(
             small_survey, out=tmp_path, init=init, steps=1, settings={"training.anchor": 1}
         )
+
+
+def test_an_anchor_beside_corrections_is_refused():
+    with pytest.raises(PointmillError, match="leave out `anchor`"):
+        experiment_of({"training": {"anchor": 1, "fixes": "fixes.gpkg"}})

@@ -71,6 +71,8 @@ class _Simulation(Settings):
     size: float | None = Field(default=None, ge=20, le=1000)  # metres; by default, by the density
     photogrammetry: bool = False
     plan_error: float | None = Field(default=None, gt=0, le=100)  # the most, in metres
+    range_noise: float | None = Field(default=None, gt=0, le=100)  # likewise
+    bare: bool | None = None  # whether there are only coordinates; by default, in some hard scenes
     strays: Share = 0.004  # the most noise, as a fraction of the points
     hard: _Kinds | None = None  # of which the scenes take turns
 
@@ -125,11 +127,14 @@ class Simulated:
             sensor = replace(sensor, range_noise=sensor.range_noise * rng.random(), strip_error=0)
         if most := self._options.plan_error:
             sensor = replace(sensor, plan_error=most * rng.uniform(0.2, 1))
+        if most := self._options.range_noise:
+            sensor = replace(sensor, range_noise=most * rng.uniform(0.2, 1))
         cloud = scan(scene, density, rng, sensor)
         if self._options.photogrammetry:
             cloud = _matched(cloud, rng)
         cloud = hard.altered(cloud, kinds, rng)
-        if kinds and rng.random() < _BARE:
+        is_bare = self._options.bare
+        if is_bare or (is_bare is None and kinds and rng.random() < _BARE):
             ones = np.ones(len(cloud), np.uint8)
             bare = {"intensity": 0 * ones, "return_number": ones, "number_of_returns": ones}
             cloud = PointCloud(cloud.xyz, {**cloud.fields, **bare})

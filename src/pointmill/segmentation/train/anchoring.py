@@ -2,7 +2,8 @@
 
 Plain fine-tuning moves every doubtful answer a little, so some survey always gets worse. Here the
 model is also held to its first answers, as far as the labels agree with them. This follows Li and
-Hoiem, "Learning without Forgetting".
+Hoiem, "Learning without Forgetting". Where a crop has two views, those answers are the mean of
+both, which is right more often than either.
 """
 
 from collections.abc import Mapping
@@ -44,6 +45,8 @@ class AnchoredModule(SegmentationModule):
 
     def _penalty(self, inputs: Mapping[str, Tensor], logits: Tensor, targets: Tensor) -> Tensor:
         with torch.no_grad():
-            before = torch.full_like(logits, -torch.inf)
-            before[:, self._columns] = self._teacher(inputs)[: len(logits)].float()
-        return self._experiment.training.anchor * drift(before, logits, targets)
+            views = self._teacher(inputs)[: len(logits)].float().unflatten(0, (-1, len(targets)))
+            before = torch.full_like(logits[: len(targets)], -torch.inf)
+            before[:, self._columns] = views.mean(dim=0)
+        drifts = [drift(before, own, targets) for own in logits.chunk(len(views))]
+        return self._experiment.training.anchor * torch.stack(drifts).mean()

@@ -150,6 +150,7 @@ def prepare(
             "classes",
             "keep",
             "class_bias",
+            "priors",
             "check_feet",
             "density",
             "network",

@@ -147,6 +147,12 @@ def mislead(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> P
     return replace(patch, heights=heights, odds=patch.odds + inside * (wrong[:, None] - patch.odds))
 
 
+def turned(xyz: np.ndarray, angle: float) -> np.ndarray:
+    """The points, turned about the vertical through the origin."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    return xyz @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]], xyz.dtype) if angle else xyz
+
+
 def deform(patch: Patch, settings: Augmentation, rng: np.random.Generator) -> Patch:
     """Turn, mirror, stretch, tilt and shake the crop."""
     angle = rng.uniform(0, 2 * np.pi) * settings.rotate

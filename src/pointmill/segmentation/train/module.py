@@ -70,14 +70,14 @@ class SegmentationModule(TaskModule):
         inputs = padded(inputs) if torch.is_autocast_enabled("cpu") else inputs
         logits = network(inputs)[:points].float()
         self._latest = (batch, logits.detach())
-        targets = targets.repeat(views := len(logits) // len(targets), 1)
-        loss = self._loss(logits, targets) + self._penalty(inputs, logits, targets)
+        views = len(logits) // len(targets)
+        loss = self._loss(logits, targets.repeat(views, 1)) + self._penalty(inputs, logits, targets)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
 
     def _penalty(
         self, inputs: Mapping[str, Tensor], logits: Tensor, targets: Tensor
     ) -> Tensor | float:
-        """What a subclass adds to the loss."""
+        """What a subclass adds to the loss. `logits` has each view of the targets' points."""
         return 0.0
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:

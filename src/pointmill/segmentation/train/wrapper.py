@@ -28,6 +28,7 @@ from pointmill.segmentation.train.crops import (
     deform,
     mislead,
     offset_strips,
+    turned,
     vary_buildings,
     vary_fields,
 )
@@ -44,7 +45,7 @@ class _Origin:
     """What the inputs of a sample were made from."""
 
     patch: Patch
-    shifts: np.ndarray
+    poses: np.ndarray
     spec: SegmentationSpec
 
 
@@ -54,9 +55,9 @@ class SegmentationWrapper:
     A training sample is a random crop, and any other a fixed window with a margin.
 
     A sample has `xyz`, `feat` and `targets` (N x classes: which each point may be) for the
-    points to score, and the network's inputs for one or two `views` of them on different voxel
-    grids. If a wrapper around this one changes `xyz` or `feat`, the inputs are made again. For
-    such a wrapper every point of a crop is scored, so that it can move them all.
+    points to score, and the network's inputs for one or two `views` of them on voxel grids
+    that are shifted and turned. If a wrapper around this one changes `xyz` or `feat`, the inputs
+    are made again. For such a wrapper every point of a crop is scored, so that it can move them.
     """
 
     seeds_itself, plan = True, staticmethod(make_plan)
@@ -99,7 +100,7 @@ class SegmentationWrapper:
             margin = math.ceil(self.spec.margin_voxels / CELL_VOXELS)
             x, y = file.place_of(corner, self._window_cells)
             patch = file.read(corner, self._window_cells, margin)
-            sample = self._sample(patch, np.zeros((1, 3), np.float32), file.spec)
+            sample = self._sample(patch, np.zeros((1, 4), np.float32), file.spec)
             return sample | {"name": f"{file.name}, around x {x}, y {y}"}
         seed = index.seed if isinstance(index, SeededIndex) else index % self._length
         rng, settings = np.random.default_rng([self._settings.seed, seed]), self._settings
@@ -113,7 +114,8 @@ class SegmentationWrapper:
         patch = self._transforms(patch, spec.voxel_size, rng)
         patch = replace(patch, core=min(patch.core, self._scored or patch.core))
         shifts = rng.uniform(0, spec.coarsest_voxel, (self._views, 3))
-        return self._sample(patch, shifts.astype(np.float32), spec)
+        turns = np.arange(self._views) * rng.uniform(0, 2 * np.pi) * settings.augmentation.rotate
+        return self._sample(patch, np.column_stack([shifts, turns]).astype(np.float32), spec)
 
     def collate_fn(self, samples: Sequence[Sample]) -> Sample:
         """Join samples into a batch.
@@ -199,15 +201,15 @@ class SegmentationWrapper:
         covering = float(cells) / self._settings.crop_cells**2
         return len(self.dataset) * (self._settings.crops_per_file or max(covering, 1))
 
-    def _sample(self, patch: Patch, shifts: np.ndarray, spec: SegmentationSpec) -> Sample:
-        """The sample of a patch, with a view for each of the V x 3 `shifts`."""
-        views = [replace(patch, xyz=patch.xyz + shift) for shift in shifts]
+    def _sample(self, patch: Patch, poses: np.ndarray, spec: SegmentationSpec) -> Sample:
+        """The sample of a patch, with a view for each of the V x 4 `poses`: a shift and a turn."""
+        views = [replace(patch, xyz=turned(patch.xyz, pose[3]) + pose[:3]) for pose in poses]
         return {
             "xyz": views[0].xyz[: patch.core].copy(),
             "feat": patch.fields[:, : patch.core].T.copy(),
             "targets": self.members[patch.codes[: patch.core]],
             "views": [network_inputs(view, spec) for view in views],
-            "origin": _Origin(views[0], shifts - shifts[0], spec),
+            "origin": _Origin(views[0], poses - poses[0], spec),
         }
 
     def _brought_up_to_date(self, sample: Sample) -> Sample:
@@ -228,7 +230,7 @@ class SegmentationWrapper:
             xyz=np.ascontiguousarray(xyz, np.float32),
             fields=np.ascontiguousarray(feat.T, np.float32),
         )
-        fresh = self._sample(changed, origin.shifts, origin.spec)
+        fresh = self._sample(changed, origin.poses, origin.spec)
         return sample | {key: fresh[key] for key in ("xyz", "views", "origin")}
 
 

@@ -202,8 +202,8 @@ class CorrectionWrapper(SegmentationWrapper):
     def _draw(self, rng: np.random.Generator) -> tuple[Patch, SegmentationSpec]:
         return self._samplers[rng.integers(len(self._samplers))].draw(rng)
 
-    def _sample(self, patch: Patch, shifts: np.ndarray, spec: SegmentationSpec) -> Sample:
-        return super()._sample(patch, shifts, spec) | {"marks": patch.codes[: patch.core]}
+    def _sample(self, patch: Patch, poses: np.ndarray, spec: SegmentationSpec) -> Sample:
+        return super()._sample(patch, poses, spec) | {"marks": patch.codes[: patch.core]}
 
     def collate_fn(self, samples: Sequence[Sample]) -> Sample:
         batch = super().collate_fn(samples)

@@ -87,7 +87,7 @@ def plan_learning(
     files = {"tiles": map(Path, inputs), "corrected": corrected, "others": others}
     options = {key: [str(path.absolute()) for path in own] for key, own in files.items()}
     entry = {**listed[0], "name": "Corrected", "options": options}
-    kept = spec.model_dump(include={"density", "keep", "class_bias"})
+    kept = spec.model_dump(include={"density", "keep", "class_bias", "priors"})
     derived = {
         "data": {split: [] for split in SPLITS}
         | {"train": [entry], "val": [entry], "classes": classes.as_dict() | {INHERITED: False}},
