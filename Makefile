@@ -114,7 +114,7 @@ bench-corrections: $(READY)
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
-# These train successors to what is in the package. SURVEYS is the folder of the three whole surveys.
+# These train what is in the package again. SURVEYS is the folder of the three whole surveys.
 # They start from released weights, which they take from git. A released context network must keep its
 # name and its weights, so a new one needs a new name, and the built-in model then needs training.
 RUNS := $(CURDIR)/runs

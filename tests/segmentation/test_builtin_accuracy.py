@@ -1,7 +1,6 @@
 """Floors for the built-in model, by survey and by class, on real data that it never trained on.
 
-They are its published scores. A better model raises them, and none is ever lowered to let a worse
-one pass. They are a guard, so no model is chosen by them.
+Each is the best score that a built-in model has had. None is ever lowered to let a worse one pass.
 """
 
 import laspy
@@ -13,27 +12,27 @@ from benchmarks.tools import score_surveys as scorer
 SLACK = 0.3  # for other processors, on which a few points get another class
 # IoU in percent, the share of whole buildings, and that of the area where the terrain is right.
 FLOORS = {
-    "val/andrews": {"ground": 84.4, "terrain": 98.2},
-    "val/auckland": {"ground": 98.2, "vegetation": 96.5, "building": 94.9, "bridge": 84.3}
+    "val/andrews": {"ground": 84.5, "terrain": 98.3},
+    "val/auckland": {"ground": 98.2, "vegetation": 96.7, "building": 96.0, "bridge": 85.9}
     | {"whole": 78.1, "terrain": 95.1},
-    "val/bogor": {"ground": 77.7, "terrain": 84.2},
+    "val/bogor": {"ground": 78.1, "terrain": 84.4},
     "val/corridors": {"ground": 100, "wire": 100, "terrain": 100},
-    "val/jujuy": {"vegetation": 99.0, "building": 81.5},
+    "val/jujuy": {"vegetation": 99.2, "building": 83.1},
     "val/lyttelton": {"ground": 90.2, "water": 94.0, "terrain": 97.5},
     "val/neuchatel": {"ground": 99.9, "vegetation": 99.8, "building": 91.5, "terrain": 99.6},
-    "val/saopaulo": {"ground": 98.2, "vegetation": 93.7, "building": 98.7}
-    | {"whole": 89.3, "terrain": 97.5},
-    "test/colorado": {"ground": 98.1, "vegetation": 99.0, "water": 93.1, "terrain": 100},
-    "test/costarica": {"ground": 88.6, "vegetation": 96.9, "building": 83.4, "water": 74.5}
-    | {"whole": 84.9, "terrain": 96.6},
-    "test/hawaii": {"ground": 98.0, "vegetation": 99.6, "terrain": 100},
-    "test/lososos": {"ground": 96.5, "terrain": 98.8},
-    "test/seville": {"ground": 95.8, "vegetation": 73.0, "building": 89.9}
+    "val/saopaulo": {"ground": 98.4, "vegetation": 95.0, "building": 99.0}
+    | {"whole": 92.9, "terrain": 97.5},
+    "test/colorado": {"ground": 98.1, "vegetation": 99.1, "water": 93.2, "terrain": 100},
+    "test/costarica": {"ground": 88.8, "vegetation": 97.3, "building": 87.8, "water": 76.3}
+    | {"whole": 84.9, "terrain": 96.8},
+    "test/hawaii": {"ground": 98.4, "vegetation": 99.7, "terrain": 100},
+    "test/lososos": {"ground": 97.3, "terrain": 99.4},
+    "test/seville": {"ground": 95.8, "vegetation": 74.6, "building": 90.2}
     | {"whole": 86.7, "terrain": 98.1},
-    "test/wedel": {"ground": 99.8, "building": 99.1, "terrain": 100},
+    "test/wedel": {"ground": 99.8, "building": 99.3, "terrain": 100},
 }
 FRENCH_FLOORS = {
-    "0563_6449_village": {"ground": 97.9, "vegetation": 86.5, "building": 74.0},
+    "0563_6449_village": {"ground": 98.0, "vegetation": 90.8, "building": 85.0},
     "0737_6385_forest": {"ground": 90.6, "vegetation": 97.8},
 }
 

@@ -1,43 +1,43 @@
 """Floors for the built-in model on each kind of hard scene, which are its published scores.
 
-Many are low, since it has yet to learn those kinds. A better model raises them.
+A better model raises them, and none is ever lowered.
 """
 
 import numpy as np
 import pytest
 
 import pointmill
-from benchmarks.hard_scenes import CASES, classifier, kind_scores
+from benchmarks.hard_scenes import CASES, case_scores, classifier, kind_scores
 
 SLACK = 1  # for other processors, and other releases of NumPy
 # The IoU of the kind's class, and the share of the terrain that is right to 1 m, in percent.
 FLOORS = {
-    "hedges": (61.4, 100.0),
-    "crowns": (78.7, 100.0),
-    "crops": (83.0, 84.4),
-    "vineyards": (98.9, 100.0),
-    "closed_canopy": (95.7, 100.0),
-    "sheds": (95.9, 100.0),
-    "green_roofs": (96.1, 100.0),
+    "hedges": (86.9, 100.0),
+    "crowns": (96.9, 100.0),
+    "crops": (99.7, 97.7),
+    "vineyards": (99.8, 100.0),
+    "closed_canopy": (96.8, 100.0),
+    "sheds": (96.7, 100.0),
+    "green_roofs": (97.0, 100.0),
     "greenhouses": (100.0, 100.0),
-    "walls": (32.6, 100.0),
-    "solar_farms": (3.6, 100.0),
-    "containers": (1.3, 100.0),
-    "pylons": (0.0, 100.0),
-    "street_wires": (44.2, 100.0),
-    "railway_wires": (6.7, 100.0),
-    "stockpiles": (99.2, 99.7),
-    "dunes": (93.5, 97.9),
-    "snow": (99.0, 99.9),
-    "dams": (98.7, 100.0),
-    "pits": (95.5, 97.8),
-    "crags": (81.7, 84.8),
-    "headlands": (77.2, 83.9),
-    "lakes": (36.5, 100.0),
-    "canals": (36.9, 96.4),
-    "photon_noise": (81.6, 92.3),
-    "low_echoes": (19.4, 83.5),
-    "cloud_layer": (0.1, 97.6),
+    "walls": (66.6, 100.0),
+    "solar_farms": (99.8, 100.0),
+    "containers": (87.7, 100.0),
+    "pylons": (99.2, 100.0),
+    "street_wires": (94.8, 100.0),
+    "railway_wires": (77.1, 100.0),
+    "stockpiles": (99.9, 100.0),
+    "dunes": (97.5, 99.6),
+    "snow": (99.9, 100.0),
+    "dams": (99.9, 100.0),
+    "pits": (98.5, 99.9),
+    "crags": (88.2, 93.1),
+    "headlands": (82.3, 88.1),
+    "lakes": (44.5, 100.0),
+    "canals": (58.4, 96.4),
+    "photon_noise": (97.2, 99.6),
+    "low_echoes": (96.2, 99.8),
+    "cloud_layer": (99.7, 99.7),
 }
 
 
@@ -55,3 +55,15 @@ def test_noise_from_a_single_photon_sensor_leaves_the_ground_where_it_is(aerial)
     truth, found = cloud.fields["user_data"], classifier(aerial)(cloud)
     assert np.mean(found[truth == 2] == 2) > 0.95
     assert np.mean(found[truth == 7] == 7) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared")
+def test_noise_crops_heaps_and_panels_of_the_reference_data(aerial):
+    scores = case_scores(classifier(aerial))
+    errors = [scores.pop(name) for name in [*scores] if "RMSE" in name]
+    on_top = [scores.pop(name) for name in [*scores] if "called ground" in name]
+    assert (len(errors), max(errors) < 0.1, on_top) == (2, True, [0, 0])
+    assert scores.pop("echoes_under_ground: noise found as 7") > 94
+    assert scores.pop("photon_noise: noise found as 7") > 98
+    assert min(scores.values()) > 99.5, scores

@@ -183,14 +183,15 @@ def test_a_transform_or_a_wrapper_changes_the_inputs(small_survey):
     assert len(wrapped["inputs"]["points"]) == 2 * len(wrapped["targets"])
 
 
-@pytest.mark.parametrize("rotate", [True, False])
-def test_the_second_view_of_a_crop_is_turned_if_crops_may_be(small_survey, rotate):
-    data, training = {"path": str(small_survey), "classes": CLASSES}, {"rotate": rotate}
-    batch = first_batch(data, dataloader={"batchsize": 1}, training={"augmentation": training})
+@pytest.mark.parametrize(("anchor", "rotate"), [(1, True), (1, False), (0, True)])
+def test_an_anchored_run_turns_the_second_view_if_crops_may_turn(small_survey, anchor, rotate):
+    data = {"path": str(small_survey), "classes": CLASSES}
+    training = {"anchor": anchor, "augmentation": {"rotate": rotate}}
+    batch = first_batch(data, dataloader={"batchsize": 1}, training=training)
     first, second = batch["inputs"]["xyz0"][batch["inputs"]["voxel"]].chunk(2)
     fit = np.linalg.lstsq(*(own - own.mean(dim=0) for own in (first, second)))[0]
     assert (np.linalg.det(fit), fit[2, 2]) == pytest.approx((1, 1), abs=0.05)
-    assert np.allclose(fit, np.eye(3), atol=0.05) != rotate
+    assert np.allclose(fit, np.eye(3), atol=0.05) != bool(anchor and rotate)
 
 
 @pytest.mark.parametrize("name", TRANSFORM_REGISTRY.names())

@@ -56,8 +56,9 @@ class SegmentationWrapper:
 
     A sample has `xyz`, `feat` and `targets` (N x classes: which each point may be) for the
     points to score, and the network's inputs for one or two `views` of them on voxel grids
-    that are shifted and turned. If a wrapper around this one changes `xyz` or `feat`, the inputs
-    are made again. For such a wrapper every point of a crop is scored, so that it can move them.
+    that are shifted and, in an anchored run, turned. If a wrapper around this one changes `xyz` or
+    `feat`, the inputs are made again. For such a wrapper every point of a crop is scored, so that
+    it can move them all.
     """
 
     seeds_itself, plan = True, staticmethod(make_plan)
@@ -114,7 +115,8 @@ class SegmentationWrapper:
         patch = self._transforms(patch, spec.voxel_size, rng)
         patch = replace(patch, core=min(patch.core, self._scored or patch.core))
         shifts = rng.uniform(0, spec.coarsest_voxel, (self._views, 3))
-        turns = np.arange(self._views) * rng.uniform(0, 2 * np.pi) * settings.augmentation.rotate
+        is_turned = settings.anchor > 0 and settings.augmentation.rotate
+        turns = np.arange(self._views) * rng.uniform(0, 2 * np.pi) * is_turned
         return self._sample(patch, np.column_stack([shifts, turns]).astype(np.float32), spec)
 
     def collate_fn(self, samples: Sequence[Sample]) -> Sample:
