@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import pointmill
+from pointmill import PointmillError
 from pointmill.segmentation.context_network import ODDS
 from pointmill.segmentation.priors import (
     doubt_high_wires,
@@ -71,3 +73,8 @@ def test_only_a_pylon_with_wires_near_it_stays():
     logits[(X < 10) & (Y == 1), wire], logits[np.isin(X, [12, 70]), pylon] = 5, 5
     doubt_unstrung_pylons(logits, np.column_stack([X, Y, 0 * X]), pylon, wire)
     np.testing.assert_array_equal(logits.argmax(axis=1) == pylon, X == 12)
+
+
+def test_priors_without_a_context_network_are_refused(small_survey, tmp_path):
+    with pytest.raises(PointmillError, match=r"needs data\.context_network"):
+        pointmill.train(small_survey, out=tmp_path, steps=1, settings={"data.priors": True})

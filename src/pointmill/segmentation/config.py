@@ -233,8 +233,6 @@ class SegmentationData(Data):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.priors and not self.context_network:
-            raise ValueError("priors need a context_network")
         if unknown := self.class_bias.keys() - (self.classes or {}).keys():
             raise ValueError(f"class_bias has {min(unknown)}, which is not in classes")
         if self.context_network and self.sensor != "aerial":

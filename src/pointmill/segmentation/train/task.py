@@ -58,6 +58,8 @@ def _init_network(
         raise PointmillError(
             f"There are {len(weights)} class weights for {len(spec.classes)} classes. Match them."
         )
+    if spec.priors and not spec.context_network:
+        raise PointmillError("data.priors needs data.context_network. Give it, or leave both out.")
     if experiment.training.anchor and not experiment.training.init:
         raise PointmillError(
             "training.anchor holds a model to the one it starts from. Give --init."
