@@ -43,6 +43,11 @@ def test_gathering_gives_the_values_and_gradients_of_the_cpu():
     torch.testing.assert_close(*found)
 
 
+def test_training_on_a_gpu(survey, tmp_path):
+    run = pointmill.train(survey, out=tmp_path, classes=CLASSES, steps=200, device="cuda")
+    assert run.metrics["miou"] > 90
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_network_learns_and_then_runs_as_on_the_cpu(name, survey, town, tmp_path):
     settings = {"network.name": name}

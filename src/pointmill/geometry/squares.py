@@ -116,3 +116,10 @@ def grid_cells(xyz: np.ndarray, size: float) -> tuple[np.ndarray, tuple[int, int
     x, y = x - x.min(), y - y.min()
     shape = int(x.max()) + 1, int(y.max()) + 1
     return x * shape[1] + y, shape
+
+
+def cell_tops(cell: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """For each point, the height of the highest one in its cell."""
+    tops = np.full(cell.max() + 1, -np.inf, z.dtype)
+    np.maximum.at(tops, cell, z)
+    return np.asarray(tops[cell])

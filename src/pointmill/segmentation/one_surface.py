@@ -10,7 +10,7 @@ import numpy as np
 
 from pointmill.config.classes import VEGETATION_LAYERS, Classes
 from pointmill.geometry.context import box_minimum
-from pointmill.geometry.squares import grid_cells
+from pointmill.geometry.squares import cell_tops, grid_cells
 from pointmill.geometry.tin import Tin
 from pointmill.segmentation.context_network import ODDS
 from pointmill.segmentation.tiling import Patch
@@ -74,7 +74,5 @@ def _far_from(xyz: np.ndarray, is_sure: np.ndarray, points: np.ndarray, size: fl
 def _are_specks(xyz: np.ndarray, is_ground: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Whether each is one of few ground points in a thin layer. Under trees, the layer is deep."""
     cell, z = grid_cells(xyz, _CROP_CELL)[0], xyz[:, 2].copy()
-    top = np.full(cell.max() + 1, -np.inf, z.dtype)
-    np.maximum.at(top, cell, z)
     is_rare = np.bincount(cell, is_ground) < _SPECKS * np.bincount(cell)
-    return np.asarray(is_rare[cell[points]] & (top[cell[points]] - z[points] < _CROP_DEPTH))
+    return np.asarray(is_rare[cell[points]] & ((cell_tops(cell, z) - z)[points] < _CROP_DEPTH))

@@ -9,7 +9,7 @@ import numpy as np
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import VEGETATION
 from pointmill.datasets.simulated.hard.plants import with_closed_canopy
-from pointmill.geometry.squares import Square
+from pointmill.geometry.squares import Square, cell_tops, grid_cells
 from pointmill.segmentation.config import Augmentation, SegmentationTraining
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.spec import SegmentationSpec
@@ -80,11 +80,8 @@ def vary_buildings(
 
 def _on_walls(xyz: np.ndarray) -> np.ndarray:
     """Which of a crop's building points lie well under the highest one near by."""
-    x, y = ((axis - axis.min()) // _WALL_CELL for axis in xyz.T[:2])
-    cell = (x * (y.max() + 1) + y).astype(np.intp)
-    top = np.full(cell.max() + 1, -np.inf, np.float32)
-    np.maximum.at(top, cell, xyz[:, 2])
-    return np.asarray(xyz[:, 2] < top[cell] - _WALL_DEPTH)
+    cell, z = grid_cells(xyz - xyz.min(axis=0), _WALL_CELL)[0], xyz[:, 2]
+    return np.asarray(z < cell_tops(cell, z) - _WALL_DEPTH)
 
 
 def close_crowns(
