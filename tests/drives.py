@@ -3,8 +3,8 @@
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
+from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
-from pointmill.predict.saving import write_table
 
 
 def write_drives(root):

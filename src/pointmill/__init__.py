@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from pointmill.api.deliver import deliver
     from pointmill.api.evaluate import evaluate
     from pointmill.api.export import export
-    from pointmill.api.products import footprints, qa, raster, trees
+    from pointmill.api.products import (
+        change,
+        contours,
+        footprints,
+        qa,
+        raster,
+        trees,
+        volume,
+        water,
+    )
     from pointmill.api.quantize import quantize
     from pointmill.api.serve import serve
     from pointmill.api.train import train
@@ -28,7 +37,9 @@ __all__ = [
     "PointCloud",
     "PointmillError",
     "Predictor",
+    "change",
     "compare",
+    "contours",
     "deliver",
     "evaluate",
     "export",
@@ -41,6 +52,8 @@ __all__ = [
     "train",
     "trees",
     "view",
+    "volume",
+    "water",
 ]
 
 _MODULE_OF_NAME = {

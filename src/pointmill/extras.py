@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pointmill.errors import PointmillError
 
 _MODULES = {
-    "train": ("torch", "onnx", "onnxscript", "scipy", "tensorboard", "jinja2", "matplotlib"),
+    "train": ("torch", "onnx", "onnxscript", "tensorboard", "jinja2", "matplotlib"),
     "report": ("jinja2", "matplotlib"),
-    "products": ("rasterio", "pyogrio", "shapely", "scipy", "jinja2", "matplotlib"),
-    "fixes": ("pyogrio", "shapely"),
-    "view": ("starlette", "uvicorn", "matplotlib", "pyogrio", "shapely"),
+    "products": ("contourpy", "rasterio", "pyogrio", "jinja2", "matplotlib"),
+    "fixes": ("pyogrio",),
+    "view": ("starlette", "uvicorn", "matplotlib", "pyogrio"),
     "serve": ("starlette", "uvicorn", "httptools", "prometheus_client"),
     "dask": ("distributed",),
 }

@@ -50,10 +50,12 @@ def _signature(name: str) -> Signature:
     from pointmill.products.product import SharedOptions
 
     places = (
-        Parameter(own, Parameter.POSITIONAL_OR_KEYWORD) for own in ("inputs", kind.TARGET.name)
+        Parameter(own, Parameter.POSITIONAL_OR_KEYWORD)
+        for own in (*kind.ARGUMENTS, "inputs", kind.TARGET.name)
     )
     options = (
         Parameter(key, Parameter.KEYWORD_ONLY, default=field.default, annotation=field.annotation)
         for key, field in (kind.model_fields | SharedOptions.model_fields).items()
+        if key not in kind.ARGUMENTS
     )
     return Signature([*places, *options])

@@ -46,6 +46,12 @@ def predict(
         Option(metavar="NAME", help="Of classified clouds: copc, laz, las, ply, pcd, csv, ..."),
     ] = None,
     fixes: options.Fixes = None,
+    water: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="For heights: your own water polygons, or none to flatten none."
+        ),
+    ] = None,
     units: options.Units = None,
     up: options.Up = None,
     crs: options.Crs = None,
@@ -95,6 +101,7 @@ def predict(
         "instances": instances,
         "format": format,
         "fixes": fixes,
+        "water": water,
         "score_threshold": score_threshold,
         "calib": calib,
         "topk": topk,

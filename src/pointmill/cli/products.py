@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SUMMARIES = {"deliver": "Classify raw tiles and make every product, in one pass."} | PRODUCTS
 
-_TYPES: dict[Any, Any] = {bool: bool, float: float, int | None: int, float | None: float}
+_TYPES: dict[Any, Any] = {bool: bool, int: int, float: float, int | None: int, float | None: float}
 
 
 class Commands(TyperGroup):
@@ -41,20 +41,20 @@ def _product_command(name: str) -> Callable[..., None]:
     kind = load(name)
     from pointmill.products.product import SharedOptions
 
-    target, inputs = (
-        kind.TARGET,
-        Argument(metavar="INPUT...", help="Classified files, folders or globs."),
-    )
+    target, fields = kind.TARGET, kind.model_fields | SharedOptions.model_fields
+    inputs = Argument(metavar=kind.INPUTS, help="Classified files, folders or globs.")
+    earlier = Argument(help="A classified file, folder or glob.")
     return _command(
         getattr(pointmill, name),
         {
+            **dict.fromkeys(kind.ARGUMENTS, (Annotated[str, earlier], Parameter.empty)),
             "inputs": (Annotated[list[str], inputs], Parameter.empty),
             target.name: (
                 Annotated[str, Option(metavar=target.metavar, help=target.help)],
                 Parameter.empty,
             ),
         },
-        kind.model_fields | SharedOptions.model_fields,
+        {n: f for n, f in fields.items() if n not in kind.ARGUMENTS},
     )
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from pointmill.geometry.grids import paste, rasterize
 from pointmill.geometry.outline import surveyed
 from pointmill.geometry.squares import Square
 from pointmill.geometry.tiled_tin import LONGEST_EDGE, MARGIN, GapTin, LocalTin, reaching
+
+if TYPE_CHECKING:  # it is slow to load, and plain `predict` does without it
+    from pointmill.collection.water.bodies import Water
 
 POINTS_MARGIN = strays.REACH  # metres beyond a stage's own reach, within which points are read
 TERRAIN_MARGIN = MARGIN + strays.REACH
@@ -49,12 +53,13 @@ class Grids:
 
 @dataclass(frozen=True)
 class Area:
-    """A square of the global grid, with the files whose points may be needed there."""
+    """A square of the global grid, with the files and any water that may be needed there."""
 
     square: Square
     size: float
     tiles: Sequence[Tile]
     cache: Cache
+    water: "Water | None" = None
 
     @cached_property
     def box(self) -> np.ndarray:
@@ -87,7 +92,7 @@ class Area:
         xyz = np.concatenate(parts) if parts[1:] else parts[0]
         if not with_strays and (finder := strays.StrayFinder.of(lambda: [(xyz, None)], wide)):
             xyz = xyz[~finder.are_strays(xyz)]
-        return LocalTin(xyz, box)
+        return LocalTin(self.water.flatten(xyz, grown(box, MARGIN)) if self.water else xyz, box)
 
 
 def local_terrain(area: Area, tin: LocalTin, cells: Sequence[float], at_points: bool) -> Arrays:
@@ -99,7 +104,7 @@ def local_terrain(area: Area, tin: LocalTin, cells: Sequence[float], at_points: 
         found[f"cells of {cell}"] = heights.astype(np.float32)
     if at_points:
         pieces = read_points(area.cache, area.tiles, area.box, _ALL)
-        found["at points"] = np.concatenate([_ground_under(own, tin) for own in pieces])
+        found["at points"] = np.concatenate([_ground_under(own, tin, area.water) for own in pieces])
     return found
 
 
@@ -108,8 +113,10 @@ def _rim(cache: Cache, key: str) -> np.ndarray:
     return cache.get(key, "rim")["rim"]
 
 
-def _ground_under(points: Points, tin: LocalTin) -> np.ndarray:
+def _ground_under(points: Points, tin: LocalTin, water: "Water | None") -> np.ndarray:
     ground, others = points.xyz[:, 2].astype(np.float32), points.flags & 7 != Role.TERRAIN
+    if water:
+        others[~others] = water.covers(points.xyz[~others])
     ground[others] = tin.heights(points.xyz.compress(others, axis=0))
     return ground
 
@@ -120,6 +127,7 @@ class Block(Area):
 
     reach: float = 0.0  # metres around it, within which points are needed
     terrain_reach: Mapping[float, float] = field(default_factory=dict)  # likewise, by cell size
+    outline_reach: float = 0.0  # likewise
     triangulations: Mapping[Square, str] = field(default_factory=dict)  # the keys of those near by
     occupied: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.uint64))
     _terrains: dict[tuple[float, bool], np.ndarray] = field(default_factory=dict)
@@ -192,7 +200,7 @@ class Block(Area):
     @cached_property
     def terrain_box(self) -> np.ndarray:
         reaches = (math.ceil(reach / cell + 1) * cell for cell, reach in self.terrain_reach.items())
-        return grown(self.box, max(reaches, default=0))
+        return grown(self.box, max([self.outline_reach, *reaches]))
 
     def rims(self) -> np.ndarray:
         """The points of rims whose triangles may reach the block or its surroundings."""
@@ -214,11 +222,13 @@ class Block(Area):
         missing = np.flatnonzero(np.isnan(heights))
         first, inside = self._outline[with_nearest] if len(missing) else (0, np.zeros((0, 0), bool))
         cells = np.floor(xy.take(missing, axis=0)[:, :2] / _OUTLINE_CELL) - first
-        missing = missing[inside[*cells.astype(np.intp).T]]
-        if len(missing):
-            heights[missing] = self._gaps.heights(xy[missing, :2])
-        if with_nearest and len(missing := missing[np.isnan(heights[missing])]):
-            heights[missing] = self._gaps.nearest(xy[missing, :2])
+        gaps = missing[inside[*cells.astype(np.intp).T]]
+        if len(gaps):
+            heights[gaps] = self._gaps.heights(xy[gaps, :2])
+        if self.water and len(missing := missing[np.isnan(heights[missing])]):
+            heights[missing] = self.water.levels_at(xy[missing])  # wider than any triangle
+        if with_nearest and len(gaps := gaps[np.isnan(heights[gaps])]):
+            heights[gaps] = self._gaps.nearest(xy[gaps, :2])
 
     @cached_property
     def _gaps(self) -> GapTin:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -26,9 +26,13 @@ from pointmill.collection.cache import Arrays, Cache, cache_key
 from pointmill.collection.executor import Executor, Task, Worker
 from pointmill.collection.summary import DIGEST, OCCUPIED, POINTS, SQUARE, TERRAIN_DIGEST
 from pointmill.collection.survey import PAGE, Survey
+from pointmill.geometry.grids import paste
 from pointmill.geometry.outline import surrounds
 from pointmill.geometry.squares import Square
 from pointmill.geometry.tiled_tin import LONGEST_EDGE
+
+if TYPE_CHECKING:
+    from pointmill.collection.water.bodies import Water
 
 _MOST_POINTS, _MOST_CELLS = 1_500_000, 1024  # in a block; and along its side
 
@@ -39,11 +43,13 @@ class Needs:
 
     points: float | None = None  # None if it needs no points but the terrain's
     terrain: float | None = None
+    outline: float = 0.0  # if it asks for the surveyed outline beyond its terrain
     cell: float = 1.0  # of the terrain that it asks for
     finest: float = 1.0  # the cell of its finest raster
     coarsest: float = 0.0  # likewise, if it is coarser than the terrain
     ground_under_points: bool = False
     with_strays: bool = False  # whether lone points far above or below are part of the terrain
+    water: bool = False  # whether it looks at that, if not at the terrain
     fills_gaps: bool = False  # whether it has something to say of a block with no points
     tiles: bool = False  # whether its result depends on which file has which points
 
@@ -77,6 +83,14 @@ class Parts:
         """Only the arrays of these names."""
         return (self.cache.get(key, *names) for key in self.keys.values())
 
+    def window(self, name: str, extent: np.ndarray, cell: float) -> np.ndarray:
+        """The cells of an extent from the blocks' rasters of this name, or NaN."""
+        own = self.reaching(extent * cell)
+        window = np.full(extent[1] - extent[0], np.nan, np.float32)
+        for box, part in zip(own.boxes, own.each(name), strict=True):
+            paste(window, part[name], cells_in(box, cell)[0] - extent[0])
+        return window
+
     def reaching(self, box: np.ndarray) -> "Parts":
         """Those of the blocks that a box reaches."""
         (left, front), (right, back) = box / self.size
@@ -101,10 +115,12 @@ def run_stages(
     executor: Executor,
     share: float = 0,
     later: Sequence[Needs] = (),
+    water: "Water | None" = None,
 ) -> Results:
     """Run the stages, and advance the meter by `share`.
 
-    The terrain is worked out once for all, and for the `later` ones that have the same cache.
+    The terrain is worked out once for all, and for the `later` ones that have the same cache. It
+    has the shores of the `water` as breaklines.
     """
     size = PAGE * SQUARE
     while size > SQUARE and survey.fullest(size) > _MOST_POINTS:
@@ -115,7 +131,7 @@ def run_stages(
             stage
         )
     for size, own in by_size.items():
-        run, half = _Run(survey, own, float(size), later), share / len(by_size) / 2
+        run, half = _Run(survey, own, float(size), later, water), share / len(by_size) / 2
         for make_tasks in (run.terrain_tasks, run.stage_tasks):
             tasks = make_tasks()
             survey.load_points(tile for task in tasks for tile in task.subject.tiles)
@@ -130,9 +146,14 @@ class _Run:
     """The stages that share one size of blocks."""
 
     def __init__(
-        self, survey: Survey, stages: Sequence[Stage], size: float, later: Sequence[Needs]
+        self,
+        survey: Survey,
+        stages: Sequence[Stage],
+        size: float,
+        later: Sequence[Needs],
+        water: "Water | None",
     ) -> None:
-        self._survey, self._stages, self.size = survey, stages, size
+        self._survey, self._stages, self.size, self._water = survey, stages, size, water
         self._later_cells = sorted({own.cell for own in later if own.terrain is not None})
         self.triangulations: dict[Square, str] = {}
         self.keys: dict[int, dict[Square, str]] = {id(stage): {} for stage in stages}
@@ -143,13 +164,16 @@ class _Run:
         cells, tasks = sorted({own.cell for own in needs}), []
         at_points = any(own.ground_under_points for own in needs)
         with_strays = any(own.with_strays for own in needs)
-        for square in self._blocks(TERRAIN_MARGIN) if needs else ():
+        for square in (
+            self._blocks(LONGEST_EDGE if self._water else TERRAIN_MARGIN) if needs else ()
+        ):
             box = grown(self._box(square), TERRAIN_MARGIN)
-            if not (index := self._survey.index(box))[..., TERRAIN_DIGEST].any():
+            index, water = self._survey.index(box), self._water_near(box)
+            if not (index[..., TERRAIN_DIGEST].any() or water):
                 continue
             tiles, causes = (
                 self._survey.tiles_in(box),
-                [square, self.size, with_strays, index[..., TERRAIN_DIGEST]],
+                [square, self.size, with_strays, index[..., TERRAIN_DIGEST], water],
             )
             order = [index[..., DIGEST], [tile.key for tile in tiles]] if at_points else []
             self.triangulations[square] = key = cache_key(*causes, cells, *order)
@@ -157,9 +181,9 @@ class _Run:
                 wanted = {key: (cells, at_points)}
                 if self._later_cells:
                     wanted[cache_key(*causes, self._later_cells)] = self._later_cells, False
-                area = Area(square, self.size, tiles, self._survey.cache)
+                area = Area(square, self.size, tiles, self._survey.cache, water)
                 call = partial(_triangulate, area, with_strays, wanted)
-                tasks.append(Task(area, call, float(index[..., POINTS].sum())))
+                tasks.append(Task(area, call, 1 + float(index[..., POINTS].sum())))
         return tasks
 
     def stage_tasks(self) -> list[Task[None]]:
@@ -186,6 +210,8 @@ class _Run:
             return True
         if not needs.fills_gaps:
             return False
+        if needs.terrain is not None and self._water_near(box):
+            return True
         occupied = self._survey.index(grown(box, LONGEST_EDGE))[..., OCCUPIED]
         return surrounds(occupied != 0, self.size / SQUARE)
 
@@ -194,15 +220,17 @@ class _Run:
         for own in (own for own in needs if own.terrain is not None):
             reaches[own.cell] = max(reaches.get(own.cell, 0), own.terrain or 0)
         reach = max((own.points for own in needs if own.points is not None), default=None)
-        block = Block(square, self.size, (), survey.cache, reach or 0, reaches)
+        outline = max(own.outline for own in needs)
+        block = Block(square, self.size, (), survey.cache, None, reach or 0, reaches, outline)
         if reach is not None:
             block = replace(block, tiles=survey.tiles_in(grown(block.box, reach + TERRAIN_MARGIN)))
-        if not (reaches or any(own.fills_gaps for own in needs)):
+        if not (reaches or any(own.fills_gaps or own.water for own in needs)):
             return block
         far = grown(block.terrain_box, LONGEST_EDGE)
         near = (s for s in _blocks_of(far, self.size) if s in self.triangulations)
         return replace(
             block,
+            water=self._water_near(grown(block.terrain_box, TERRAIN_MARGIN)),
             triangulations={s: self.triangulations[s] for s in near},
             occupied=survey.index(far)[..., OCCUPIED].copy(),
         )
@@ -214,10 +242,15 @@ class _Run:
             causes += [survey.index(grown(block.box, needs.points + POINTS_MARGIN))[..., DIGEST]]
         if needs.terrain is not None:
             index = survey.index(grown(block.terrain_box, TERRAIN_MARGIN))
-            causes += [index[..., TERRAIN_DIGEST], block.rims()[:, :3]]
+            causes += [index[..., TERRAIN_DIGEST], block.rims()[:, :3], block.water]
+        if needs.water:
+            causes += [block.water]
         if needs.tiles:
             causes += [(tile.rank, tile.key) for tile in survey.tiles_in(block.box)]
         return cache_key(stage, square, self.size, block.occupied, *causes)
+
+    def _water_near(self, box: np.ndarray) -> "Water | None":
+        return (self._water and self._water.near(box)) or None
 
     def _box(self, square: Square) -> np.ndarray:
         return Area(square, self.size, (), self._survey.cache).box

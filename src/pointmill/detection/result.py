@@ -16,9 +16,10 @@ from pointmill.errors import FormatError, OverwriteError
 from pointmill.formats.boxes.folder import may_label
 from pointmill.formats.boxes.kitti import Camera, calibration_of
 from pointmill.formats.boxes.plain import as_records, as_table
+from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
 from pointmill.predict.samples import SampleResult
-from pointmill.predict.saving import InputOrigin, write_table
+from pointmill.predict.saving import InputOrigin
 
 
 def claim_result(frame: Frame, folder: Path, overwrite: bool) -> Output:

@@ -14,10 +14,11 @@ import shapely
 
 from pointmill.errors import FormatError
 from pointmill.formats.layers import open_layer
-from pointmill.formats.layers.layer import Feature, Layer
+from pointmill.formats.layers.layer import Feature, Layer, number_in
 from pointmill.formats.layers.placing import Placement
 from pointmill.formats.projection import parse_system
 from pointmill.formats.source import Source
+from pointmill.geometry.shapes import covering, mended
 from pointmill.progress import log
 
 Names = Mapping[str, Sequence[int]]  # the codes of classes, of which the first is written
@@ -45,12 +46,8 @@ class Fix:
 
     def covered(self, xyz: np.ndarray) -> np.ndarray:
         """The indices of the points that lie in it, whatever their class."""
-        (west, south, east, north), (x, y, z) = self.shape.bounds, xyz.T
-        near = np.flatnonzero((x >= west) & (x <= east) & (y >= south) & (y <= north))
-        near = near[(z[near] >= self.z_min) & (z[near] <= self.z_max)]
-        shape = shapely.from_wkb(self.shape.wkb)  # threads cannot share a prepared geometry
-        shapely.prepare(shape)
-        return np.asarray(near[shapely.intersects_xy(shape, x[near], y[near])])
+        inside = covering(self.shape, xyz)
+        return np.asarray(inside[(xyz[inside, 2] >= self.z_min) & (xyz[inside, 2] <= self.z_max)])
 
 
 @dataclass(frozen=True, repr=False)
@@ -194,13 +191,6 @@ def remove_fix(path: Path, *fixes: Fix) -> None:
     _layer(path).remove([fix.number for fix in fixes])
 
 
-def mended(shape: shapely.Geometry) -> shapely.Geometry:
-    """A valid polygon, also from a hasty outline that crosses itself."""
-    if shape.is_valid:
-        return shape
-    return shapely.make_valid(shape, method="structure", keep_collapsed=False)
-
-
 def _layer(path: Path) -> Layer:
     return open_layer(path, "fixes", _FIELDS)
 
@@ -212,14 +202,14 @@ def _parse(feature: Feature, path: Path, names: Mapping[str, tuple[int, ...]]) -
     def codes(name: str, value: Any) -> tuple[int, ...]:
         if named := names.get(_word(value)):
             return named
-        number = _number(value)
+        number = number_in(value)
         if number.is_integer() and 0 <= number <= 255:
             return (int(number),)
         known = f", or one of {', '.join(names)}" if names else ""
         raise fault(f"has the {name} {value!r}. Give a code from 0 to 255{known}")
 
     def height(name: str, otherwise: float) -> float:
-        if math.isnan(number := _number(value := fields.get(_word(name), otherwise))):
+        if math.isnan(number := number_in(value := fields.get(_word(name), otherwise))):
             raise fault(f"has the {name} {value!r}. Give a height, or leave it empty")
         return number
 
@@ -235,14 +225,6 @@ def _parse(feature: Feature, path: Path, names: Mapping[str, tuple[int, ...]]) -
         raise fault(f"has a z_min of {low:g} and a z_max of {high:g}. Swap them")
     before = codes("from_class", fields["fromclass"]) if "fromclass" in fields else ()
     return Fix(mended(shape), codes("class", fields["class"])[0], before, low, high, feature.number)
-
-
-def _number(value: Any) -> float:
-    """The number in a field, which may be text with a decimal comma. NaN if there is none."""
-    try:
-        return float(str(value).replace(",", "."))
-    except ValueError:
-        return math.nan
 
 
 def _word(text: object) -> str:

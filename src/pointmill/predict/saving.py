@@ -1,10 +1,9 @@
 """What the result of every task can do: print, and save as JSON, a picture or a table."""
 
-import csv
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -132,16 +129,3 @@ def require_suffix(target: Path, suffixes: Sequence[str]) -> None:
         raise PointmillError(
             f"{target}: give a folder, or a name that ends in {', '.join(suffixes)}."
         )
-
-
-def write_table(output: Output, rows: Iterable[Sequence[object]]) -> None:
-    """Write rows as CSV.
-
-    Text that a spreadsheet would run as a formula gets an apostrophe first.
-    """
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-        [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
-        for row in rows
-    )
-    with output.open() as stream:
-        stream.write(text.getvalue().encode(errors="backslashreplace"))

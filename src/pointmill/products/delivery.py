@@ -58,7 +58,8 @@ def deliver(order: Order, job: Path | None) -> Report:
         run.executor.meter = stack.enter_context(meter("Delivering", total, "points", whole=True))
         share = total * ((_CLASSIFYING if classifier else _COPYING * has_points) if orders else 1)
         if classifier:
-            fresh = points.classify(run, classifier, home, targets, share)
+            floods = has_points and not run.water_choice.is_off
+            fresh = points.classify(run, classifier, home, targets, share, floods)
         elif has_points:
             points.copy(run, home, targets, order.points.format == "copc", share)
         results = [targets[path] for path in run.files if targets]
@@ -68,6 +69,8 @@ def deliver(order: Order, job: Path | None) -> Report:
             write_vpc(index, results, run.frame.wkt)
             made.append(Made([index.path], tiles=results))
         made += run.make(total - share, fresh) if orders else []
+        if not orders:
+            run.tidy()
         if made:
             if saved:
                 with saved.open() as stream:

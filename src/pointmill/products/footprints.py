@@ -16,6 +16,7 @@ from pointmill.collection.run import Needs, Parts
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.grids import trimmed
+from pointmill.geometry.shapes import joined, packed, scaled, touching, unpacked
 from pointmill.products import vectors
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
@@ -36,7 +37,7 @@ _ROOF_QUANTILE, _ROOF_STEP = 0.9, 0.05  # of the roof's cells; metres
 
 
 class Footprints(Product):
-    """Write a polygon for each building, as `.gpkg` or `.geojson`."""
+    """Write a polygon for each building."""
 
     min_area: float = option(5.0, "M2", "The smallest building, in square metres.", ge=0)
 
@@ -84,16 +85,16 @@ class Footprints(Product):
         def pieces(chosen: np.ndarray) -> Arrays:
             rows = histogram[chosen[histogram[:, 0]]]
             rows[:, 0] = chosen.cumsum()[rows[:, 0]] - 1
-            return {**vectors.packed(shapes[chosen]), "table": table[chosen], "roofs": rows}
+            return {**packed(shapes[chosen]), "table": table[chosen], "roofs": rows}
 
         whole, facts = _buildings([pieces(~is_cut)], self.min_area, _outline)
-        return {**pieces(is_cut), **vectors.packed(whole, "whole"), "facts": facts}
+        return {**pieces(is_cut), **packed(whole, "whole"), "facts": facts}
 
     def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
         frame, found = run.frame, list(parts)
         with vectors.remembering(_outline, run.cache, run.keep("outlines")) as outline:
             shapes, facts = _buildings(found, self.min_area, outline)
-        shapes = np.concatenate([shapes, *(vectors.unpacked(part, "whole") for part in found)])
+        shapes = np.concatenate([shapes, *(unpacked(part, "whole") for part in found)])
         order = np.lexsort(shapely.bounds(shapes).T[::-1])  # from the south-west onwards
         ground, roof, tags = np.concatenate([facts, *(part["facts"] for part in found)])[order].T
         if not len(shapes) and (points := int(run.survey.roles[Role.BUILDING])):
@@ -104,14 +105,16 @@ class Footprints(Product):
             )
         elif not len(shapes):
             notice("There are no buildings (class 6).")
-        shapes = vectors.scaled(shapes[order], 1 / frame.metres_per_unit)
+        shapes = scaled(shapes[order], 1 / frame.metres_per_unit)
         fields = {
             "id": vectors.ids_of(tags.astype(np.int64)),
             "area": shapely.area(shapes).round(2),
             "ground_z": (ground / frame.metres_per_height_unit).round(2),
             "height": ((roof - ground) / frame.metres_per_height_unit).round(2),
         }
-        claimed.write([Features("footprints", "Polygon", shapes, fields)], frame.wkt)
+        claimed.write(
+            [Features("footprints", "Polygon", shapes, fields, fields["ground_z"])], frame.wkt
+        )
         sentence = f"Found {counted(len(shapes), 'building')}."
         return Made(claimed.paths, {"buildings": len(shapes)}, sentence)
 
@@ -161,13 +164,13 @@ def _buildings(
     parts: Sequence[Arrays], min_area: float, outline: vectors.Drawing
 ) -> tuple[np.ndarray, np.ndarray]:
     """Join pieces. Return the outlines, and the ground level, roof level and tag of each."""
-    pieces = np.concatenate([vectors.unpacked(part) for part in parts])
+    pieces = np.concatenate([unpacked(part) for part in parts])
     table, shapes, facts = np.concatenate([part["table"] for part in parts]), [], []
     firsts = np.cumsum([0, *(len(part["table"]) for part in parts)])
     roofs = np.concatenate([p["roofs"] + [at, 0, 0] for p, at in zip(parts, firsts, strict=False)])
     starts = np.searchsorted(roofs[:, 0], np.arange(len(pieces) + 1))
     areas = shapely.area(pieces) * _CELL**2
-    for members in vectors.touching(pieces):
+    for members in touching(pieces):
         rows = np.concatenate([roofs[starts[piece] : starts[piece + 1]] for piece in members])
         if areas[members].sum() < min_area or not len(rows):
             continue
@@ -183,7 +186,7 @@ def _buildings(
 
 def _outline(pieces: np.ndarray) -> shapely.Geometry:
     """The walls of a building, in metres, from the cells of its pieces."""
-    outline = shapely.transform(vectors.joined(pieces), lambda xy: xy * _CELL)
+    outline = shapely.transform(joined(pieces), lambda xy: xy * _CELL)
     if outline.geom_type != "Polygon":  # its parts meet at corners
         outline = outline.buffer(0.01, join_style="mitre")
     yards = [ring for ring in outline.interiors if shapely.Polygon(ring).area >= _SMALLEST_YARD]

@@ -10,11 +10,13 @@ from typing import Annotated, Any
 from pydantic import create_model
 from pydantic.fields import FieldInfo
 
+from pointmill.collection.water.choice import WORDS
 from pointmill.config.documents import line_of, read_yaml
 from pointmill.config.settings import S, Settings, validate
 from pointmill.errors import PointmillError
 from pointmill.products.points import PointOptions
 from pointmill.products.product import (
+    LayerFormat,
     Names,
     Product,
     SharedOptions,
@@ -25,7 +27,7 @@ from pointmill.products.product import (
 from pointmill.products.table import PRODUCTS, load
 
 _USUAL = "points,dtm,dsm,chm,hillshade,footprints,trees,qa"
-_NAMED_MODELS = "aerial", "none"
+_WORDS = {"model": ("aerial", "none"), "water": WORDS}  # any other value is a path
 _OF_ONE_RUN = "threads", "scheduler", "overwrite"  # they change no result, so no job keeps them
 
 
@@ -38,6 +40,7 @@ class General(SharedOptions):
     model: str | Path = option(
         "aerial", "MODEL", "A bundle, a run folder, aerial, or none for the files' own classes."
     )
+    layer_format: LayerFormat = "gpkg"
     engine: str = option("auto", "NAME", "What runs the network: onnxruntime, openvino, ...")
     device: str = option("auto", "NAME", "Where the network runs: cpu, cuda or cuda:1.")
     tile_size: float | None = option(None, "METRES", "Side of the network's tiles.")
@@ -85,8 +88,8 @@ class Order:
         """Each product but the points, with its place."""
         for name in (name for name in self.names if name != "points"):
             command, place, fixed = _deliverables()[name]
-            fixed = {k: self.out / v if isinstance(v, Path) else v for k, v in fixed.items()}
-            yield self._settings(load(command), command, name, **fixed), self.out / place
+            fixed = {k: self._placed(v) if isinstance(v, Path) else v for k, v in fixed.items()}
+            yield self._settings(load(command), command, name, **fixed), self._placed(Path(place))
 
     def to_dict(self, more_inputs: Iterable[Path] = ()) -> dict[str, Any]:
         """Every setting, as a job file in `out` holds them. A section has only what differs."""
@@ -102,8 +105,14 @@ class Order:
             | {"product": [*self.names]}
         )
 
+    def _placed(self, place: Path) -> Path:
+        is_layer = place.suffix == ".gpkg"
+        return self.out / (
+            place.with_suffix(f".{self.general.layer_format}") if is_layer else place
+        )
+
     def _settings(self, kind: type[S], *sections: str, **fixed: Any) -> S:
-        layers = self.values, *(self.values[name] for name in sections)
+        layers = self.values, *(self.values[name] for name in sections if kind.model_fields)
         own = {k: v for layer in layers for k, v in layer.items() if k in kind.model_fields}
         return validate(kind, own | fixed)
 
@@ -131,7 +140,8 @@ def _sections() -> Iterator[tuple[str, dict[str, FieldInfo]]]:
     yield "points", PointOptions.model_fields
     for name, (command, _, fixed) in _deliverables().items():
         fields = {key: own for key, own in load(command).model_fields.items() if key not in fixed}
-        yield from dict.fromkeys([command, name], fields).items()
+        if fields:  # `water` has none, and its name is that of an option
+            yield from dict.fromkeys([command, name], fields).items()
 
 
 @cache
@@ -167,11 +177,9 @@ def _read_job(path: Path) -> dict[str, Any]:
 
 def _is_path(key: str, value: object) -> bool:
     is_file = key in options() and options()[key].title == "FILE"
-    return (
-        is_file
-        or key in _Places.model_fields
-        or (key == "model" and str(value) not in _NAMED_MODELS)
-    )
+    if key in _WORDS:
+        return str(value) not in _WORDS[key]
+    return is_file or key in _Places.model_fields
 
 
 def _plain(key: str, value: Any) -> Any:

@@ -64,6 +64,7 @@ class PointOptions(Settings):
             return None
         artifact, own = Artifact.open(Path(general.model)), dict(self)
         own["split_vegetation"] = own.pop("vegetation_heights") or self.split_vegetation
+        own["water"] = general.water
         own["keep"] = [self.keep] if isinstance(self.keep, int) else self.keep
         options = Options.of(
             SegmentationSpec.of(artifact.require_bundle()).scheme, general.hints, **own
@@ -80,9 +81,17 @@ class PointOptions(Settings):
 
 
 def classify(
-    run: ProductRun, classifier: Classifier, folder: Path, targets: dict[Path, Path], share: float
+    run: ProductRun,
+    classifier: Classifier,
+    folder: Path,
+    targets: dict[Path, Path],
+    share: float,
+    floods: bool,
 ) -> dict[Path, Summary]:
-    """Classify the run's files, which the results replace. Return the new ones' summaries."""
+    """Classify the run's files, which the results replace. Return the new ones' summaries.
+
+    With `floods`, the points on a water body become water.
+    """
     catalog, fatal = run.catalog, run.catalog.fatal
     for path, file in list(run.files.items()):
         try:
@@ -92,19 +101,20 @@ def classify(
     catalog.fatal += (OverwriteError,)  # an edited result would leave a hole in every product
     has_numbers = any(INSTANCE in file.fields for file in run.files.values())
     is_seen = classifier.options.instances or not has_numbers  # it does not read a file's own
-    sequel = Sequel(run.cache, run.needs, run.content if is_seen else None)
+    sequel = Sequel(run.cache, run.needs, run.content if is_seen else None, floods)
     batch = Batch(
         classifier,
         catalog,
         f"{folder}/",
         targets,
         run.options.overwrite,
-        sequel if run.has_products else None,
+        sequel if run.has_products or floods else None,
     )
     with closing(batch):
         catalog.fatal = fatal
         _require_room(run, [path for path in run.files if path not in catalog.outcomes], folder)
         batch.run(run.executor, share)
+    run.water, run.kept = next(iter(batch.waters.found.values()), None), batch.waters.kept
     for path in list(run.files):
         if catalog.has_failed(path):
             del run.files[path]
@@ -147,4 +157,4 @@ def _copy(file: Source, output: Output, worker: Worker) -> None:
 
 def _require_room(run: ProductRun, paths: Sequence[Path], folder: Path) -> None:
     sizes = (min(p.stat().st_size, _NEW_BYTES * run.files[p].count) for p in paths)
-    require_space(folder, sum(sizes) + run.scratch_bytes(paths) * run.has_products, "This delivery")
+    require_space(folder, sum(sizes) + run.scratch_bytes(paths), "This delivery")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from pointmill.products.run import ProductRun
 
 Names = str | Sequence[str]  # a list, or its items with commas between them
+LayerFormat = Annotated[
+    Literal["gpkg", "geojson", "shp", "dxf", "csv"],
+    Field(title="NAME", description="Of the layers: gpkg, geojson, shp, dxf or csv."),
+]
 _Codes = str | int | Sequence[int] | None
 
 
@@ -54,6 +58,9 @@ class SharedOptions(Settings):
     terrain_codes: _Codes = option(None, "CODE,...", "A producer's own codes for terrain.")
     vegetation_codes: _Codes = option(None, "CODE,...", "A producer's own codes for vegetation.")
     ignore_codes: _Codes = option(None, "CODE,...", "The codes of points to leave out.")
+    water: str | Path = option(
+        "auto", "FILE", "Your own water polygons for the terrain, or none to flatten no water."
+    )
     units: str | None = option(
         None, "UNIT[,UNIT]", "Overrule the files' units: m, cm, mm, ft or us-ft; or PLAN,HEIGHT."
     )
@@ -84,7 +91,7 @@ class Target(NamedTuple):
 
     name: str = "out"
     metavar: str = "FILE"
-    help: str = "A .gpkg or a .geojson file."
+    help: str = "A .gpkg, .geojson, .shp, .dxf or .csv file."
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,8 @@ class Product(Settings):
     """A product. Its fields are its options, and its docstring is its function's."""
 
     TARGET: ClassVar[Target] = Target()
+    ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # the options that come before its inputs, unnamed
+    INPUTS: ClassVar[str] = "INPUT..."  # as its help shows them
     CONFIDENCE: ClassVar[bool] = False  # whether it looks at the model's doubts
 
     @property
@@ -110,7 +119,7 @@ class Product(Settings):
 
     @property
     def only_terrain(self) -> bool:
-        """Whether the terrain's points are all that it needs."""
+        """Whether the terrain's points are all that it needs, unless water is to be found."""
         return False
 
     @classmethod

@@ -23,6 +23,7 @@ from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.formats.source import ReadOptions
 from pointmill.geometry.grids import trimmed
+from pointmill.geometry.shapes import joined, packed, scaled, touching, unpacked
 from pointmill.outputs import Output
 from pointmill.products import vectors
 from pointmill.products.checkpoints import Checkpoints, read_checkpoints
@@ -59,7 +60,7 @@ class Qa(Product):
     checkpoint_columns: Names | None = option(
         None, "NAME,...", "The columns of that table, as in id,y,x,z."
     )
-    issues: Path | None = option(None, "FILE", "A .gpkg or .geojson for the doubtful places.")
+    issues: Path | None = option(None, "FILE", "A layer for the doubtful places, such as a .gpkg.")
 
     @classmethod
     def in_delivery(cls, name: str) -> Mapping[str, tuple[str, Mapping[str, Any]]]:
@@ -150,8 +151,8 @@ class Check:
         heights[own] = block.terrain_at(self.places[own]) if own.any() else np.nan
         codes = (p.codes[block.holds(p.xyz) & (p.flags < COPY)] for p in block.points())
         return {
-            **vectors.packed(voids, "voids"),
-            **vectors.packed(vectors.outlines(trimmed(doubted, _PAD), first)[0], "unsure"),
+            **packed(voids, "voids"),
+            **packed(vectors.outlines(trimmed(doubted, _PAD), first)[0], "unsure"),
             "wet": np.bincount(labels[wet], minlength=labels.max() + 1)[numbers] > 0,
             "spikes": _faults(top, ground, first),
             "pits": _faults(-bottom, -ground, first),
@@ -192,9 +193,9 @@ def _gather(run: ProductRun, check: Check, blocks: Parts, points: Checkpoints) -
     ]
     wet = np.concatenate([part["wet"] for part in parts])
     for name in ("voids", "unsure"):
-        pieces = np.concatenate([vectors.unpacked(part, name) for part in parts])
-        for members in vectors.touching(pieces := vectors.scaled(pieces, CELL)):
-            shape = vectors.joined(pieces[members])
+        pieces = np.concatenate([unpacked(part, name) for part in parts])
+        for members in touching(pieces := scaled(pieces, CELL)):
+            shape = joined(pieces[members])
             kind = "unsure" if name == "unsure" else "water" if wet[members].any() else "void"
             issues += [Issue(kind, shape, shape.area)] if shape.area >= _SMALLEST_AREA else []
     issues.sort(key=lambda issue: (KINDS.index(issue.kind), -issue.size, issue.shape.bounds))
@@ -239,5 +240,5 @@ def _as_features(findings: Findings) -> Features:
         "size": np.array([issue.size for issue in issues], float).round(2),
         "note": np.array([issue.note for issue in issues], object),
     }
-    shapes_in_units = vectors.scaled(multiple, 1 / findings.frame.metres_per_unit)
+    shapes_in_units = scaled(multiple, 1 / findings.frame.metres_per_unit)
     return Features("issues", "MultiPolygon", shapes_in_units, fields)

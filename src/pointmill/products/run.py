@@ -1,6 +1,6 @@
 """Making any number of products from one reading of the files, and one terrain."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,11 @@ from pointmill.collection.codes import Role
 from pointmill.collection.executor import Executor
 from pointmill.collection.neighbours import require_one_date
 from pointmill.collection.report import Outcome, Report
-from pointmill.collection.run import Needs, run_stages
+from pointmill.collection.run import Needs, Parts, Stage, run_stages
 from pointmill.collection.summary import RECORD, Content, Summary
 from pointmill.collection.survey import Reader, Survey, read_summaries
 from pointmill.collection.targets import OutputGuard, PathLike, require_output, reserving
+from pointmill.collection.water.choice import WaterChoice
 from pointmill.config.classes import UNLABELLED_CODES
 from pointmill.errors import NoSpaceError
 from pointmill.formats.finding import some_names
@@ -30,11 +31,12 @@ from pointmill.storage import require_space
 from pointmill.threads import thread_count
 
 if TYPE_CHECKING:
+    from pointmill.collection.water.bodies import Water
     from pointmill.formats.layers.writing import LayerOutput
 
 Inputs = PathLike | Iterable[PathLike]
 
-_READING, _WORKING, _WRITING = 0.4, 0.45, 0.15  # of the time
+_READING, _WATER, _WORKING, _WRITING = 0.35, 0.1, 0.4, 0.15  # of the time
 _NO_GROUND = (
     "it has no ground points (class 2). Classify it first, with `pointmill predict aerial`, or "
     "name its codes with --terrain-codes."
@@ -56,9 +58,10 @@ def make(
     folders = [
         TileFolder(folder, Path(out)) for own, _ in orders if (folder := own.folder(Path(out)))
     ]
-    place = f"{out}/" if folders else Path(out)
+    is_folder = product.TARGET.metavar == "DIR"
+    place = f"{out}/" if is_folder else Path(out)
     name = ",".join(folder.path.name for folder in folders) or Path(out).name
-    cache = (Path(out) if folders else Path(out).parent) / RECORDS / f"{name}.cache"
+    cache = (Path(out) if is_folder else Path(out).parent) / RECORDS / f"{name}.cache"
     with collecting_warnings() as warnings, ExitStack() as stack:
         catalog = Catalog(inputs, hints or options.hints, results=True)
         run = stack.enter_context(closing(ProductRun(catalog, options, folders, cache)))
@@ -91,11 +94,13 @@ class ProductRun:
         add_earlier_inputs(catalog, self.frame, folders if catalog.files else (), options.overwrite)
         self.files = dict(catalog.files)  # by input: the file that products are made from
         self.cache, self.guard = Cache(cache, catalog.paths), OutputGuard(catalog.paths)
+        self.water_choice = WaterChoice.of(options.water)
+        self.water: Water | None = None  # once it is found
+        self.kept: set[str] = set()  # the keys of what stays in the cache
         self.writing_share = 0.0  # of the meter, for one product
         self._orders: list[tuple[Product, Any]] = []
         self._claimed: list[Path] = []
         self._worked_on: set[Path] = set()
-        self._kept: set[str] = set()
         self._outputs: dict[Path, Path] = {}
 
     @property
@@ -128,7 +133,7 @@ class ProductRun:
 
     def keep(self, name: str) -> str:
         """The key of a product's own entry in the cache, which is kept for the next run."""
-        self._kept.add(key := cache_key(name))
+        self.kept.add(key := cache_key(name))
         return key
 
     def note(self, path: Path, output: Path, is_new: bool) -> None:
@@ -141,6 +146,7 @@ class ProductRun:
         """Check all that can be checked before the work, and keep other commands off `out`."""
         if self.files:
             self._orders = [(product, product.claim(self, path)) for product, path in orders]
+            self.water_choice.check(next(iter(self.files.values())), self.guard)
         if self._orders:
             require_one_date(list(self.files.values()), self.executor.threads)
         with reserving(out, self._claimed) if self.files else ExitStack():
@@ -148,9 +154,7 @@ class ProductRun:
 
     @property
     def content(self) -> Content:
-        products = [product for product, _ in self._orders]
-        only_terrain = all(product.only_terrain for product in products)
-        return Content(self._codes, only_terrain, any(product.CONFIDENCE for product in products))
+        return self._content_for([product for product, _ in self._orders])
 
     @property
     def needs(self) -> list[Needs]:
@@ -162,13 +166,33 @@ class ProductRun:
 
     def make(self, share: float, fresh: Mapping[Path, Summary] = {}) -> list[Made]:
         """Make the products, and advance the meter by `share`. `fresh` files were just read."""
+
+        def stages() -> list[Stage]:
+            return [product.stage(self, claimed) for product, claimed in self._orders]
+
+        parts = self.work([product for product, _ in self._orders], stages, share, fresh)
+        self.writing_share = share * _WRITING / max(len(parts), 1)
+        orders = zip(self._orders, parts, strict=False)
+        made = [product.write(self, claimed, own) for (product, claimed), own in orders]
+        if not made:
+            self.kept.clear()
+        self.tidy()
+        return made
+
+    def work(
+        self,
+        products: Sequence[Product],
+        stages: Callable[[], Sequence[Stage]],
+        share: float,
+        fresh: Mapping[Path, Summary] = {},
+    ) -> list[Parts]:
+        """Read what the products need, find the water, and run stages. Nothing, with no points."""
         self._worked_on |= fresh.keys()
-        needed = {role for product, _ in self._orders for role in product.roles}
+        needed, content = {r for own in products for r in own.roles}, self._content_for(products)
         read: Reader = partial(
-            read_summaries, self.files, self.content, self.executor, self.cache, self.drop
+            read_summaries, self.files, content, self.executor, self.cache, self.drop
         )
-        summaries = self._summaries(self.content, read, share * _READING, fresh)
-        kept = {summary.key for summary in summaries.values()}
+        summaries = self._summaries(content, read, share * _READING, fresh)
         self._check(summaries, needs_terrain=Role.TERRAIN in needed)
         summaries = {path: own for path, own in summaries.items() if path in self.files}
         if lacking := guessing.lacking_roles(summaries, self.files, needed, self._codes):
@@ -177,17 +201,20 @@ class ProductRun:
         self.survey = Survey(
             {p: own for p, own in summaries.items() if own.points}, self.cache, read
         )
-        made = []
-        if self.survey.paths:
-            stages = [product.stage(self, claimed) for product, claimed in self._orders]
-            results = run_stages(self.survey, stages, self.executor, share * _WORKING)
-            self._worked_on.update(self.survey.paths[rank] for rank in results.ranks)
-            self.writing_share = share * _WRITING / len(stages)
-            for (product, claimed), parts in zip(self._orders, results.parts, strict=True):
-                made.append(product.write(self, claimed, parts))
-            kept |= results.keys | {summary.key for summary in summaries.values()}
-        self.cache.keep_only(kept | self._kept if made else ())
-        return made
+        if not self.survey.paths:
+            return []
+        if self.water is None and Role.TERRAIN in needed and not self.water_choice.is_off:
+            file = self.files[self.survey.paths[0]]
+            found = self.water_choice.find(self.survey, file, self.executor, share * _WATER)
+            self.water, self.kept = found.water, self.kept | found.keys
+        results = run_stages(self.survey, stages(), self.executor, share * _WORKING, (), self.water)
+        self._worked_on.update(self.survey.paths[rank] for rank in results.ranks)
+        self.kept |= results.keys
+        return results.parts
+
+    def tidy(self) -> None:
+        """Clear the cache of the points, and of all else that a rerun cannot use."""
+        self.cache.keep_only(self.kept)
 
     def report(self, made: Sequence[Made], warnings: Iterable[str]) -> Report:
         for path in self.catalog.files.keys() & self.files.keys():
@@ -210,6 +237,10 @@ class ProductRun:
     def close(self) -> None:
         self.executor.close()
 
+    def _content_for(self, products: Sequence[Product]) -> Content:
+        only_terrain = self.water_choice.is_off and all(own.only_terrain for own in products)
+        return Content(self._codes, only_terrain, any(product.CONFIDENCE for product in products))
+
     def _summaries(
         self, content: Content, read: Reader, share: float, fresh: Mapping[Path, Summary]
     ) -> dict[Path, Summary]:
@@ -220,7 +251,9 @@ class ProductRun:
         unread = [path for path in keys if path not in known]
         require_space(self.cache.folder, self.scratch_bytes(unread), "Holding the points")
         self._worked_on.update(unread)
-        return {**fresh, **known, **read(unread, share)}
+        summaries = {**fresh, **known, **read(unread, share)}
+        self.kept.update(summary.key for summary in summaries.values())
+        return summaries
 
     def drop(self, path: Path, error: object) -> None:
         """Go on without a bad file."""

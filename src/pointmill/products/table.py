@@ -13,6 +13,10 @@ PRODUCTS = {
     "raster": "Make terrain, surface and canopy models, hillshade and density.",
     "footprints": "Outline each building, with its height.",
     "trees": "Find the top, the height and the crown of each tree.",
+    "water": "Outline lakes and rivers in 3D, with their levels.",
+    "contours": "Draw smooth contours of the terrain.",
+    "volume": "Measure stockpiles and pits, over a base through the rim of each.",
+    "change": "Compare the terrain of two dates, and measure cut and fill.",
     "qa": "Check a delivery, with no reference labels.",
 }
 

@@ -9,13 +9,14 @@ import shapely
 
 from pointmill.collection.block import Block
 from pointmill.collection.cache import Arrays
-from pointmill.collection.canopy import CROWN_PAD, canopy_model, canopy_needs
+from pointmill.collection.canopy import CROWN_PAD, canopy_model, canopy_needs, ground_model
 from pointmill.collection.codes import Role
 from pointmill.collection.run import Needs, Parts
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.grids import outer_rings
 from pointmill.geometry.instances import CROWN_CELL, find_crowns
+from pointmill.geometry.shapes import packed, scaled, unpacked
 from pointmill.products import vectors
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
@@ -29,7 +30,7 @@ _TOLERANCE = 0.8  # cells, between a crown's outline and its cells
 
 
 class Trees(Product):
-    """Write the top and the crown of each tree, as `.gpkg` or `.geojson`."""
+    """Write the top and the crown of each tree."""
 
     min_height: float = option(3.0, "METRES", "The lowest tree.", ge=0)
 
@@ -65,9 +66,10 @@ class Trees(Product):
         crowns = _simplified(patches[largest])
         astray = ~shapely.contains_xy(crowns, *xy.T)  # as in a crown that curls round another
         xy[astray] = shapely.get_coordinates(shapely.point_on_surface(crowns[astray]))
+        ground = ground_model(block, CROWN_CELL, CROWN_PAD).ravel()[own] if len(own) else own
         return {
-            **vectors.packed(crowns),
-            "tops": np.column_stack([xy * CROWN_CELL, heights[own]]),
+            **packed(crowns),
+            "tops": np.column_stack([xy * CROWN_CELL, heights[own], ground]),
             "peaks": np.transpose(np.unravel_index(own, canopy.shape)) + first,
             "tags": vectors.commonest_tags(peaks[in_crown], tags[in_crown], canopy.size)[own],
         }
@@ -88,17 +90,18 @@ class Trees(Product):
             ):
                 own = [part for _, part in batch]
                 order = np.lexsort(np.concatenate([part["peaks"] for part in own]).T[::-1])
-                x, y, heights = np.concatenate([part["tops"] for part in own])[order].T
-                crowns = np.concatenate([vectors.unpacked(part) for part in own])[order]
-                crowns = vectors.scaled(crowns, CROWN_CELL / frame.metres_per_unit)
+                x, y, heights, ground = np.concatenate([part["tops"] for part in own])[order].T
+                crowns = np.concatenate([unpacked(part) for part in own])[order]
+                crowns = scaled(crowns, CROWN_CELL / frame.metres_per_unit)
                 fields = {
                     "id": ids[done : (done := done + len(order))],
                     "height": (heights / frame.metres_per_height_unit).round(2),
                     "crown_area": shapely.area(crowns).round(2),
+                    "ground_z": (ground / frame.metres_per_height_unit).round(2),
                 }
                 tops = shapely.points(x / frame.metres_per_unit, y / frame.metres_per_unit)
-                yield Features("tops", "Point", tops, fields)
-                yield Features("crowns", "Polygon", crowns, fields)
+                yield Features("tops", "Point", tops, fields, fields["ground_z"] + fields["height"])
+                yield Features("crowns", "Polygon", crowns, fields, fields["ground_z"])
 
         claimed.write(layers(), frame.wkt)
         return Made(claimed.paths, {"trees": len(ids)}, f"Found {counted(len(ids), 'tree')}.")

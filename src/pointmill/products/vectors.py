@@ -1,16 +1,16 @@
-"""Polygons from rasters, packing them, and joining them across borders."""
+"""Objects on rasters: their outlines and their numbers."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 import numpy as np
 import rasterio
 import rasterio.features
 import shapely
 
-from pointmill.collection.cache import Arrays, Cache, cache_key
+from pointmill.collection.cache import Cache, cache_key
+from pointmill.geometry.shapes import packed, unpacked
 
 Drawing = Callable[[np.ndarray], shapely.Geometry]  # of one shape from its pieces
 
@@ -38,13 +38,6 @@ def outlines(labels: np.ndarray, first_cell: np.ndarray) -> tuple[np.ndarray, np
     return shapely.from_ragged_array(kind, np.array(vertices), offsets), np.array(values)
 
 
-def packed(shapes: Sequence[shapely.Geometry] | np.ndarray, name: str = "shapes") -> Arrays:
-    """Geometries as plain arrays."""
-    encoded = shapely.to_wkb(np.asarray(shapes, object)).tolist()
-    ends = np.cumsum([0, *map(len, encoded)])
-    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends}
-
-
 def commonest_tags(owners: np.ndarray, tags: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` objects, the `instance_id` that most of its cells have, or 0."""
     pairs, votes = np.unique(
@@ -66,30 +59,6 @@ def ids_of(tags: np.ndarray) -> np.ndarray:
     return np.asarray(ids)
 
 
-def unpacked(part: Arrays, name: str = "shapes") -> np.ndarray:
-    content, ends = part[name].tobytes(), part[f"{name}_ends"].tolist()
-    encoded = np.array([content[a:b] for a, b in pairwise(ends)], object)
-    return np.asarray(shapely.from_wkb(encoded), object)
-
-
-def touching(pieces: np.ndarray) -> list[np.ndarray]:
-    """The indices of each group of pieces that touch."""
-    if not len(pieces):
-        return []
-    from scipy import sparse  # trees do without it, and it is slow to load
-
-    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
-    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (len(pieces),) * 2)
-    groups = sparse.csgraph.connected_components(links, directed=False)[1]
-    order = np.argsort(groups, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-
-
-def joined(pieces: np.ndarray) -> shapely.Geometry:
-    """One shape, whose corners do not depend on how it was cut."""
-    return shapely.normalize(shapely.simplify(shapely.union_all(pieces), 0))
-
-
 @contextmanager
 def remembering(draw: Drawing, cache: Cache, key: str) -> Iterator[Drawing]:
     """Yield `draw`, which is spared the pieces that it was given in the last run."""
@@ -103,7 +72,3 @@ def remembering(draw: Drawing, cache: Cache, key: str) -> Iterator[Drawing]:
 
     yield remembered
     cache.put(key, {"names": np.array([*now], "U32"), **packed([*now.values()])})
-
-
-def scaled(shapes: np.ndarray, factor: float) -> np.ndarray:
-    return np.asarray(shapely.transform(shapes, lambda xy: xy * factor), object)

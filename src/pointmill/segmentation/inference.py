@@ -91,6 +91,7 @@ class TiledInference:
         source.claimed_bounds  # noqa: B018 (raises if the file cannot be measured)
         if fixes := self.options.fixes:
             fixes.placed_on(source)  # raises if their CRS cannot be related to the file's
+        self.options.water.check(source)
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointmill.collection.codes import Codes
+from pointmill.collection.water.choice import WaterChoice
 from pointmill.config.classes import Classes
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.source import ReadOptions
@@ -41,6 +42,7 @@ class Options:
     most_blocks: float = math.inf  # of the raster, whose memory grows with the area
     format: str | None = None  # one of `RESULT_FORMATS`, if not that of each input
     fixes: "Fixes | None" = None
+    water: WaterChoice = field(default_factory=WaterChoice)  # for the terrain
     codes: Codes = field(default_factory=Codes)  # what a producer's own mean, for the terrain
 
     @classmethod
@@ -56,6 +58,7 @@ class Options:
         instances: str | Iterable[str | int] | None = None,
         format: str | None = None,
         fixes: str | os.PathLike[str] | None = None,
+        water: str | os.PathLike[str] | None = None,
     ) -> "Options":
         """Parse the options of `predict` that say what a result holds."""
         if format is not None and (format := format.lower().lstrip(".")) not in RESULT_FORMATS:
@@ -69,6 +72,7 @@ class Options:
             instances=instance_classes(instances, scheme),
             format=format,
             fixes=None if fixes is None else read_fixes(Path(fixes), scheme),
+            water=WaterChoice.of(water),
         )
 
     def result_name(self, path: Path) -> str:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from pointmill.collection.run import Needs, run_stages
 from pointmill.collection.survey import Survey
 from pointmill.geometry.instances import CONNECTED, CROWN_CELL, find_crowns, find_objects
 from pointmill.spill import Spill
+
+if TYPE_CHECKING:
+    from pointmill.collection.water.bodies import Water
 
 _AT_ONCE = 2**23  # points that are put back in their file's order together
 
@@ -136,10 +140,15 @@ class FileFields:
 
 
 def find_point_fields(
-    survey: Survey, stage: PointFields, executor: Executor, share: float, later: Sequence[Needs]
+    survey: Survey,
+    stage: PointFields,
+    executor: Executor,
+    share: float,
+    later: Sequence[Needs],
+    water: "Water | None",
 ) -> Mapping[Path, FileFields]:
     """Run the stage, and number the objects of the whole survey from 1."""
-    [parts] = run_stages(survey, [stage], executor, share, later).parts
+    [parts] = run_stages(survey, [stage], executor, share, later, water).parts
     found = list(parts.each("names", "links", "spans"))
     starts = np.cumsum([0, *(len(part["names"]) for part in found)])
     names = np.concatenate([np.empty((0, 3), np.int64), *(part["names"] for part in found)])

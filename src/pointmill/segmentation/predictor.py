@@ -208,6 +208,7 @@ class SegmentationPredictor(Predictor):
         instances: str | Iterable[str | int] | None = None,
         format: str | None = None,
         fixes: PathLike | None = None,
+        water: PathLike | None = None,
     ) -> None:
         """Open the model with the options for its inputs and outputs.
 
@@ -222,6 +223,7 @@ class SegmentationPredictor(Predictor):
 
         `instances` names the classes whose objects each get a number. `format`, such as `copc` or
         `las`, is that of saved files. `fixes` is a file of corrections, which overrule the model.
+        `water` is a file of polygons for the terrain under heights, or `"none"` to flatten none.
         """
         options = Options.of(
             SegmentationSpec.of(self._artifact.require_bundle()).scheme,
@@ -233,6 +235,7 @@ class SegmentationPredictor(Predictor):
             instances=instances,
             format=format,
             fixes=fixes,
+            water=water,
         )
         device, threads = str(self._setup.device), self._threads
         options = replace(

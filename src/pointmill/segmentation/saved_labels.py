@@ -59,7 +59,7 @@ class SavedLabels:
                     both = np.frombuffer(zlib.decompress(added.pop("").data), np.uint8)
                     classified = np.flatnonzero(np.unpackbits(both[len(before) :]))
                     yield ChunkPrediction(
-                        before, both[: len(before)], classified, None, added, confidence
+                        before, both[: len(before)].copy(), classified, None, added, confidence
                     )
         except (OSError, ValueError, LookupError, TypeError, zlib.error) as error:
             self.remove()

@@ -12,10 +12,10 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validato
 from pointmill.compat.paddlex.stacking import StackingPredictor
 from pointmill.config.settings import Settings, validate
 from pointmill.errors import ConfigError, InputError, ModelError
+from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
 from pointmill.predict.predictor import whole_number
 from pointmill.predict.samples import Sample, SampleResult
-from pointmill.predict.saving import write_table
 from pointmill.visualization.colours import INK, PAPER
 
 # Files and arrays as upright RGB images.

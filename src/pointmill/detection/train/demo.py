@@ -6,9 +6,9 @@ import pointmill
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import write
 from pointmill.formats.boxes.plain import as_table
+from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
 from pointmill.predict.predictor import Predictor
-from pointmill.predict.saving import write_table
 from pointmill.progress import log
 from pointmill.training.task import DATA, Demo
 

@@ -4,18 +4,18 @@ GDAL is not used, since it overlooks a disk that fills in a file's last block.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import shapely
 
 from pointmill.crs import Units
 from pointmill.errors import PointmillError
-from pointmill.formats.layers.features import Features
+from pointmill.formats.layers.features import Adding, Features, LayerWriter
 from pointmill.formats.projection import plan_system, plan_transform
 from pointmill.formats.vertical import local_wkt
+from pointmill.geometry.shapes import moved_in_plan
 from pointmill.outputs import Output
 from pointmill.progress import log
 
@@ -23,14 +23,14 @@ _WGS84 = "OGC:CRS84"
 _DEGREE_DECIMALS, _LOCAL_DECIMALS = 8, 3  # about a millimetre each
 
 
-class GeoJsonWriter:
+class GeoJsonWriter(LayerWriter):
     """The claim on a GeoJSON file, which is replaced whole."""
 
-    def __init__(self, path: Path, overwrite: bool, sources: Sequence[Path]) -> None:
-        self.path, self._output = path, Output.claim(path, overwrite=overwrite, source=sources)
+    def __init__(self, output: Output) -> None:
+        self.path, self._output = output.path, output
 
     @contextmanager
-    def open(self, crs: str | None) -> Iterator[Callable[[Features], None]]:
+    def open(self, crs: str | None) -> Iterator[Adding]:
         """Yield a function that adds features. Those with no place on earth keep their numbers."""
         head: dict[str, object] = {"type": "FeatureCollection", "name": self.path.stem}
         to_degrees = plan_transform(crs, _WGS84) if crs and plan_system(crs) else None
@@ -48,10 +48,9 @@ class GeoJsonWriter:
             if to_degrees:
                 shapes = self._in_degrees(features.shapes, to_degrees)
             else:
-                shapes = shapely.transform(features.shapes, lambda xy: xy.round(_LOCAL_DECIMALS))
-            columns = [_plain(values) for values in features.fields.values()]
+                shapes = moved_in_plan(features.shapes, lambda xy: xy.round(_LOCAL_DECIMALS))
             geometries = shapely.to_geojson(shapely.orient_polygons(shapes))
-            for geometry, *values in zip(geometries, *columns, strict=True):
+            for geometry, values in zip(geometries, features.rows(), strict=True):
                 fields = json.dumps(dict(zip(features.fields, values, strict=True)))
                 feature = f'{{"type": "Feature", "properties": {fields}, "geometry": {geometry}}}'
                 stream.write(f"{separator}{feature}".encode())
@@ -66,7 +65,7 @@ class GeoJsonWriter:
     def _in_degrees(
         self, shapes: np.ndarray, to_degrees: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        shapes = shapely.transform(shapes, lambda xy: to_degrees(xy).round(_DEGREE_DECIMALS))
+        shapes = moved_in_plan(shapes, lambda xy: to_degrees(xy).round(_DEGREE_DECIMALS))
         if not np.isfinite(shapely.get_coordinates(shapes)).all():
             raise PointmillError(
                 f"{self.path}: the clouds lie outside their CRS, so they have no longitude and "
@@ -79,12 +78,8 @@ class GeoJsonWriter:
 
 
 def _cut_at_antimeridian(shape: shapely.Geometry) -> shapely.Geometry:
-    whole = shapely.transform(shape, lambda xy: xy + np.outer(xy[:, 0] < 0, [360, 0]))
-    west, east = (shapely.clip_by_rect(whole, left, -90, left + 180, 90) for left in (0, 180))
-    east = shapely.transform(east, lambda xy: xy - [360, 0])
-    return shapely.multipolygons(shapely.get_parts([west, east]))
-
-
-def _plain(values: np.ndarray) -> list[object]:
-    """A column as JSON's values, in which NaN is null."""
-    return [None if value != value else value for value in values.tolist()]
+    [whole] = moved_in_plan(np.array([shape]), lambda xy: xy + np.outer(xy[:, 0] < 0, [360, 0]))
+    sides = shapely.intersection(whole, shapely.box([0, 180], -90, [180, 360], 90))
+    parts = shapely.get_parts([sides[0], *moved_in_plan(sides[1:], lambda xy: xy - [360, 0])])
+    collect = shapely.multipolygons if shape.area else shapely.multilinestrings
+    return collect(parts[shapely.get_dimensions(parts) == shapely.get_dimensions(shape)])

@@ -20,7 +20,8 @@ from pointmill.formats.schema import normalise_name
 from pointmill.progress import log
 from pointmill.storage import atomic_file
 
-_PRODUCTS = ("footprints", "tops", "crowns", "issues")  # the layers that pointmill's commands make
+# The layers that pointmill's commands make, which are never taken for one of corrections.
+_PRODUCTS = ("footprints", "tops", "crowns", "issues", "water", "contours", "changes", "volumes")
 _SQL_TYPES = {int: "INTEGER", float: "REAL"}
 
 # A geometry's header: "GP", the version, the flags, the CRS, and then west, east, south and north.
@@ -83,9 +84,9 @@ class GeoPackage(Layer):
             raise FormatError(f"{self.path}: it is no GeoPackage. Export the layer again.")
         layers = _layers(database)
         found = [name for name in layers if name.casefold() == self._name]
-        if len(layers) == 1 and layers[0] not in _PRODUCTS:
+        if len(layers) == 1 and not (self._fields and layers[0] in _PRODUCTS):
             found = layers
-        if found and not self._has_key(database, found[0]):
+        if found and self._fields and not self._has_key(database, found[0]):
             names = ", ".join(own["name"] for own in _columns(database, found[0]).values())
             raise FormatError(
                 f"{self.path}: its layer {found[0]} has no field {next(iter(self._fields))}. Its "

@@ -9,33 +9,24 @@ The checksum of each layer that pointmill wrote is kept in `.pointmill/`, as tha
 import hashlib
 import marshal
 import os
-import re
 import shutil
 import sqlite3
 import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import pyogrio.errors
-import pyogrio.raw
-import shapely
-
-from pointmill.errors import NoSpaceError, OverwriteError, PointmillError
+from pointmill.errors import OverwriteError, PointmillError
 from pointmill.formats.layers.database import connect, is_database, quoted, remove_journals
-from pointmill.formats.layers.features import Features
+from pointmill.formats.layers.drafts import in_scratch, write_draft
+from pointmill.formats.layers.features import Adding, Features, LayerWriter
 from pointmill.formats.projection import as_registered
 from pointmill.outputs import RECORDS, Output, untouched_checksum
-from pointmill.spill import SCRATCH_REMEDY
 from pointmill.storage import atomic_file, restrict_mode
 
-# What GDAL says of a file's contents. A full disk shows in too many ways to list.
-_is_refusal = re.compile(r"already|constraint|not (a|recogni[sz]ed|supported)\b|reserved").search
 
-
-class GeoPackageWriter:
+class GeoPackageWriter(LayerWriter):
     """The claim on some layers of a GeoPackage."""
 
     def __init__(
@@ -51,27 +42,20 @@ class GeoPackageWriter:
             self._claim_whole()
 
     @contextmanager
-    def open(self, crs: str | None) -> Iterator[Callable[[Features], None]]:
+    def open(self, crs: str | None) -> Iterator[Adding]:
         """Yield a function that adds features. The layers change when the block ends well."""
         counts, titles = Counter[str](), dict[str, str]()
 
         def add(features: Features) -> None:
-            with _in_scratch(self.path), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "'crs' was not provided")
-                pyogrio.raw.write(
+            title = titles.get(features.layer, features.layer)
+            with in_scratch(self.path):
+                write_draft(
                     draft,
-                    shapely.to_wkb(features.shapes),
-                    list(features.fields.values()),
-                    list(features.fields),
-                    layer=features.layer,
-                    driver="GPKG",
-                    geometry_type=features.kind,
-                    crs=crs and as_registered(crs),
+                    features,
+                    crs and as_registered(crs),
                     append=features.layer in counts,
-                    layer_options={
-                        "OVERWRITE": "YES",  # a name may differ in letter case
-                        "IDENTIFIER": titles.get(features.layer, features.layer),
-                    },
+                    # It overwrites, since a name may differ in letter case.
+                    layer_options={"OVERWRITE": "YES", "IDENTIFIER": title},
                     dataset_options={"VERSION": "1.2"},  # for older readers
                 )
             counts[features.layer] += len(features.shapes)
@@ -88,7 +72,7 @@ class GeoPackageWriter:
                 before = state()
                 titles |= {name: _free_title(database, name) for name in self._layers}
                 earlier = self._require_replaceable(database, is_ours)
-                with _in_scratch(self.path), closing(sqlite3.connect(draft)) as copy:
+                with in_scratch(self.path), closing(sqlite3.connect(draft)) as copy:
                     database.backup(copy)
                 yield add
                 self._record(self._verified(draft, counts, others), earlier)
@@ -151,7 +135,7 @@ class GeoPackageWriter:
         self, draft: Path, counts: Mapping[str, int], others: Sequence[str]
     ) -> Mapping[str, str]:
         """The checksums of the draft's layers, if it is whole. GDAL may overlook a full disk."""
-        with _in_scratch(self.path), closing(sqlite3.connect(draft)) as database:
+        with in_scratch(self.path), closing(sqlite3.connect(draft)) as database:
             if lost := {*map(str.casefold, others)} - {*map(str.casefold, _contents(database))}:
                 raise PointmillError(
                     f"{self.path}: GDAL cannot open it to keep {', '.join(sorted(lost))}. "
@@ -193,22 +177,6 @@ class GeoPackageWriter:
             source.backup(database, pages=1, progress=check)
             with suppress(sqlite3.Error):  # so that a copy of the file alone has the new rows too
                 database.execute("PRAGMA wal_checkpoint(FULL)")
-
-
-@contextmanager
-def _in_scratch(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, sqlite3.Error) as error:
-        cause = str(error).rpartition("failed: ")[2]
-        if not isinstance(error, sqlite3.Error) and _is_refusal(str(error)):
-            raise PointmillError(
-                f"{path}: GDAL refuses to write into it ({cause}). Write elsewhere."
-            ) from error
-        raise NoSpaceError(
-            f"{path}: its draft cannot be written in {tempfile.gettempdir()} ({cause}). "
-            f"{SCRATCH_REMEDY}"
-        ) from error
 
 
 def _kind_of(database: sqlite3.Connection, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """The `Layer` interface of every vector format, and the features that it reads."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Feature:
     number: int  # as a GIS shows it; in GeoJSON, its place from 1
     shape: shapely.Geometry | None
     fields: Mapping[str, Any]
+    row: Mapping[str, Any]  # all of them, as the file names them
 
     @classmethod
     def of(cls, number: int, shape: shapely.Geometry | None, row: Mapping[str, Any]) -> "Feature":
@@ -31,11 +33,19 @@ class Feature:
             for name, value in row.items()
             if value is not None and value == value and str(value).strip()  # GDAL's empty is NaN
         }
-        return cls(number, shape, fields)
+        return cls(number, shape, fields, row)
+
+
+def number_in(value: Any) -> float:
+    """The number in a field, which may be text with a decimal comma. NaN if there is none."""
+    try:
+        return float(str(value).replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 class Layer(ABC):
-    """The layer `name` of a file, or its only one. It needs the first of `fields`."""
+    """The layer `name` of a file, or its only one. It needs the first of any `fields`."""
 
     default_crs: str | None = None  # what the format prescribes for a file that states none
 
@@ -76,7 +86,7 @@ class Layer(ABC):
         try:
             self._require_few(pyogrio.read_info(source, layer=layer)["features"])
             about, numbers, shapes, columns = pyogrio.raw.read(
-                source, layer=layer, return_fids=True, force_2d=True
+                source, layer=layer, return_fids=True, datetime_as_string=True
             )
             rows = zip(numbers.tolist(), shapely.from_wkb(shapes), *columns, strict=True)
         except (

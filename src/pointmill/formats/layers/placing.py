@@ -12,6 +12,7 @@ from pointmill.crs import DEGREE
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.projection import parse_system, plan_transform, same_plan
 from pointmill.formats.source import Source
+from pointmill.geometry.shapes import moved_in_plan
 
 Shapes = Sequence[shapely.Geometry] | np.ndarray
 
@@ -85,7 +86,7 @@ class Placement:
     def _converted(shapes: Shapes, systems: tuple[str, str] | None) -> np.ndarray:
         if systems is None:
             return np.asarray(shapes, object)
-        moved = shapely.transform(np.asarray(shapes, object), _transform(*systems))
+        moved = moved_in_plan(np.asarray(shapes, object), _transform(*systems))
         corners, owners = shapely.get_coordinates(moved, return_index=True)
         moved[owners[~np.isfinite(corners).all(axis=1)]] = shapely.Polygon()
         return np.asarray(moved)

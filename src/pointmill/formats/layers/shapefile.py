@@ -44,7 +44,7 @@ class Shapefile(Layer):
 
     def _read_only(self) -> FormatError:
         return FormatError(
-            f"{self.path}: pointmill does not write shapefiles, whose parts cannot be saved at "
+            f"{self.path}: pointmill does not edit shapefiles, whose parts cannot be saved at "
             "once. To draw corrections, give a .gpkg or a .geojson file."
         )
 

@@ -1,21 +1,31 @@
-"""Writing whole layers, batch by batch, as GeoPackage or GeoJSON."""
+"""Writing whole layers, batch by batch, in the format that a file's name gives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from pointmill.errors import PointmillError
-from pointmill.formats.layers.features import Features
+from pointmill.formats.layers.csv_writer import CsvWriter
+from pointmill.formats.layers.dxf_writer import DxfWriter
+from pointmill.formats.layers.features import Features, LayerWriter
 from pointmill.formats.layers.geojson_writer import GeoJsonWriter
 from pointmill.formats.layers.geopackage_writer import GeoPackageWriter
+from pointmill.formats.layers.shapefile_writer import ShapefileWriter
+from pointmill.outputs import Output
+
+_OF_ONE_LAYER: dict[str, Callable[[Output], LayerWriter]] = {
+    ".geojson": GeoJsonWriter,
+    ".shp": ShapefileWriter,
+    ".csv": CsvWriter,
+}
 
 
 @dataclass(frozen=True)
 class LayerOutput:
     """The files that a command's layers go to. Make it with `claim`, before any work is done."""
 
-    writers: Mapping[str, GeoPackageWriter | GeoJsonWriter]  # by layer
+    writers: Mapping[str, LayerWriter]  # by layer
 
     @classmethod
     def claim(
@@ -23,19 +33,27 @@ class LayerOutput:
     ) -> "LayerOutput":
         """Raise if writing these layers would lose something.
 
-        GeoJSON holds one layer, so each further one goes to `<name>_<layer>.geojson`.
+        Where a file holds one layer, each further one goes to `<name>_<layer>`.
         """
-        if path.suffix.lower() == ".gpkg":
+
+        def output(own: Path) -> Output:
+            return Output.claim(own, overwrite=overwrite, source=sources)
+
+        if (suffix := path.suffix.lower()) == ".gpkg":
             return cls(dict.fromkeys(layers, GeoPackageWriter(path, layers, overwrite, sources)))
-        if path.suffix.lower() != ".geojson":
-            raise PointmillError(f"{path}: unknown format. End the name in .gpkg or .geojson.")
+        if suffix == ".dxf":
+            return cls(dict.fromkeys(layers, DxfWriter(output(path))))
+        if suffix not in _OF_ONE_LAYER:
+            raise PointmillError(
+                f"{path}: unknown format. End the name in .gpkg, .geojson, .shp, .dxf or .csv."
+            )
         paths = [path, *(path.with_stem(f"{path.stem}_{layer}") for layer in layers[1:])]
-        writers = (GeoJsonWriter(own, overwrite, sources) for own in paths)
+        writers = (_OF_ONE_LAYER[suffix](output(own)) for own in paths)
         return cls(dict(zip(layers, writers, strict=True)))
 
     @property
     def paths(self) -> list[Path]:
-        return list(dict.fromkeys(writer.path for writer in self.writers.values()))
+        return list(dict.fromkeys(path for own in self.writers.values() for path in own.paths))
 
     def write(self, batches: Iterable[Features], crs: str | None) -> None:
         """Write features that are in `crs`. If that fails, the files stay as they were."""

@@ -4,14 +4,17 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pointmill.cloud import NOISE_CODES
 from pointmill.collection.cache import Cache
 from pointmill.collection.executor import Advance, Worker
 from pointmill.collection.neighbours import BatchFile
 from pointmill.collection.report import Outcome
 from pointmill.collection.summary import Content, Summary, summarising
+from pointmill.config.classes import WATER
 from pointmill.formats import open_cloud
 from pointmill.outputs import Output
 from pointmill.progress import collecting_warnings
@@ -23,6 +26,9 @@ from pointmill.segmentation.point_fields import FileFields
 from pointmill.segmentation.postprocessing import ChunkPrediction
 from pointmill.segmentation.saved_labels import SavedLabels
 from pointmill.segmentation.tiling import Halo
+
+if TYPE_CHECKING:
+    from pointmill.collection.water.bodies import Water
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Job:
     target: Output | None = None  # None to score without saving
     summary: tuple[Content, Cache] | None = None  # of the result, for the second phase
     said: Sequence[str] = ()  # the warnings of an earlier pass over the file
+    summary_key: str = ""  # if it is not to be named after the file that it is of
+    flood: "Water | None" = None  # whose surface makes water of the points on it
 
     def classify(
         self, advance: Advance, scores: bool = False, said: set[str] | None = None
@@ -88,7 +96,7 @@ class Job:
             labels=self.labels,
             fields=self.fields,
             layers=self.layers,
-            with_points=self.summary is not None,
+            with_points=bool(self.summary or self.flood),
         )
 
     def __call__(self, worker: Worker) -> FileReport:
@@ -101,6 +109,8 @@ class Job:
         corrected, writer = [], None
 
         def count(prediction: ChunkPrediction) -> None:
+            if self.flood:
+                _make_water(prediction, self.flood)
             if references and names[0] in prediction.added:
                 true = instance_numbers(next(references), file.instance_field)
                 columns = prediction.before, true, prediction.codes, prediction.added[names[0]]
@@ -123,7 +133,7 @@ class Job:
             path, summary = self.target.path if self.target else None, None
             if writer:
                 result = open_cloud(path, file.hints.for_results()) if path else file
-                summary = writer.finish(content.key(result))
+                summary = writer.finish(self.summary_key or content.key(result))
         left = before - pairs.sum(axis=1)
         return FileReport(
             file.path,
@@ -141,3 +151,11 @@ class Job:
             summary=summary,
             warnings=[*self.said, *warnings],
         )
+
+
+def _make_water(prediction: ChunkPrediction, water: "Water") -> None:
+    """Recode the points on the water's surface in place, but for noise and corrected ones."""
+    assert prediction.points is not None
+    free = prediction.classified[: len(prediction.classified) - len(prediction.fixed)]
+    free = free[~np.isin(prediction.codes[free], (WATER, *NOISE_CODES))]
+    prediction.codes[free[water.floats(prediction.points.xyz[free])]] = WATER

@@ -24,6 +24,7 @@ from pointmill.progress import collecting_warnings, meter
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.batch.report import BatchReport
+from pointmill.segmentation.batch.waters import Waters
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.instances import is_from_above
 from pointmill.segmentation.metrics import TerrainError
@@ -32,6 +33,7 @@ from pointmill.segmentation.tiling import fields_to_read
 from pointmill.storage import file_stamp
 
 _Code = Annotated[int, Field(ge=0, le=255)]
+_OF_RECEIPT = {"fixes", "water", "first_summary"}  # the facts that no report has
 _WRITING = 0.3  # of the time on a file whose heights or objects are found first
 
 
@@ -74,6 +76,8 @@ class _Facts(BaseModel):
     corrected: int
     plan: list[tuple[float, float]]
     fixes: list[str]
+    water: str  # the mark of that which it depends on
+    first_summary: tuple[str, str]  # a key for the content, and that of the summary
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Sequel:
     cache: Cache
     needs: Sequence[Needs]
     content: Content | None  # of their summaries, if the classifier reads all that those hold
+    floods: bool = False  # whether the points on a water body become water
 
 
 class Batch:
@@ -112,7 +117,11 @@ class Batch:
             name = "" if names_folder(out) else Path(out).name
             self._work = Cache(folder_of(out) / RECORDS / f"{name}.work", catalog.files)
         work, later = (sequel.cache, sequel.needs) if sequel else (self._work, ())
-        self._jobs = Jobs(classifier, list(catalog.files.values()), work, later)
+        more = (sequel.content, sequel.floods) if sequel else (None, False)
+        self._jobs = Jobs(
+            classifier, list(catalog.files.values()), work, later, *more, self._prepare
+        )
+        self._targets, self._overwrite, self._marks = targets, overwrite, dict[Path, str]()
         self._receipts: dict[Path, Receipt] = {}
         if out is None or self._folder is None:
             self._due = dict.fromkeys(catalog.files)
@@ -129,43 +138,76 @@ class Batch:
                 if self._jobs.needs_survey(path):
                     causes += [(keys[p], fixes_in(p)) for p in self._jobs.around(path)]
                 receipt = self._receipts[path] = Receipt(target, self._folder, cache_key(*causes))
+                first = cache_key(receipt.cache_key, fixes_in(path), self._jobs.first_content)
+                self._jobs.waters.keys[path] = first
                 if names_folder(out):
                     labels = receipt.path.with_suffix(".labels").absolute()
                     self._jobs.labels[path] = SavedLabels(labels, keys[path], file.absolute_path)
                     if earlier := self._earlier_report(path):
                         catalog.finish(earlier)
                         continue
-                output = Output.claim(target, overwrite=overwrite, source=path, folder=self._folder)
-                classifier.check(file, output := options.formatted(output))
-                self._due[path] = output
+                self._claim(path)
 
     @property
     def points(self) -> int:
         """The number of points in the files that are not up to date."""
         return sum(self._catalog.files[path].count for path in self._due)
 
+    @property
+    def waters(self) -> Waters:
+        return self._jobs.waters
+
     def run(self, executor: Executor, share: float) -> None:
         """Do the work, and advance the meter by `share`."""
-        jobs, catalog, tasks = self._jobs, self._catalog, []
+        jobs, catalog = self._jobs, self._catalog
         for path in () if executor.scheduler else self._due:
             if jobs.places[path].neighbours or jobs.needs_survey(path):
                 catalog.files[path].hold(fields_to_read(self._classifier.spec))
-        if first := [path for path in self._due if jobs.needs_survey(path)]:
-            jobs.measure(
-                first,
-                executor,
-                share * (1 - _WRITING),
-                prepare=lambda p: self._prepare(p, executor),
-            )
-        fresh = (p for p in self._due if p not in jobs.labels or jobs.labels[p].warnings() is None)
-        self._prepare(list(fresh), executor)
+        share *= _WRITING if self._measure(self._due, executor, share * (1 - _WRITING)) else 1
+        self._redo_for_water(executor)
+        self._write(executor, share)
+        if jobs.waters.floods and not jobs.waters.found:
+            # Few files have points to flood, so each was written as if it had none.
+            jobs.find_water(jobs.waters, [p for p in catalog.files if p in self._marks], executor)
+            self._due.clear()
+            self._redo_for_water(executor)
+            self._write(executor, 0)
+        self._warn_of_idle_fixes()
+
+    def _claim(self, path: Path) -> None:
+        target, options = self._targets[path], self._classifier.options
+        output = Output.claim(target, overwrite=self._overwrite, source=path, folder=self._folder)
+        self._classifier.check(self._catalog.files[path], output := options.formatted(output))
+        self._due[path] = output
+
+    def _measure(self, paths: Iterable[Path], executor: Executor, share: float) -> bool:
+        """Find the heights and the objects of those files that need them, if any do."""
+        if first := [path for path in paths if self._jobs.needs_survey(path)]:
+            self._jobs.measure(first, executor, share)
+        return bool(first)
+
+    def _redo_for_water(self, executor: Executor) -> None:
+        """Make due the results that were written with other water than is now known."""
+        jobs, stale = self._jobs, []
+        for path, mark in self._marks.items():
+            if path in jobs.waters.found and mark != jobs.water_mark(path):
+                with self._catalog.isolating(path):
+                    self._claim(path)
+                    self._receipts[path].remove()
+                    jobs.first_reports.setdefault(path, _as_report(self._catalog.outcomes[path]))
+                    stale.append(path)
+        self._measure(stale, executor, 0)
+
+    def _write(self, executor: Executor, share: float) -> None:
+        jobs, catalog, tasks = self._jobs, self._catalog, []
+        self._prepare(list(self._due), executor)
         for path, target in self._due.items():
             with catalog.isolating(path):
                 job = replace(
                     jobs.job(path), target=target and target.absolute(), summary=self._summary
                 )
                 tasks.append(Task(path, job, job.input.file.count))
-        with closing(executor.map(tasks, share * (_WRITING if first else 1))) as finished:
+        with closing(executor.map(tasks, share)) as finished:
             for path, result in finished:
                 self._finish(path, result)
         for path in (path for path in self._due if path in self._receipts):
@@ -174,7 +216,6 @@ class Batch:
                 self._receipts[path].remove()
                 if path in jobs.labels:
                     jobs.labels[path].remove()
-        self._warn_of_idle_fixes()
 
     def report(self, warnings: Iterable[str]) -> BatchReport:
         files = [_as_report(self._catalog.outcomes[path]) for path in self._catalog.paths]
@@ -191,8 +232,9 @@ class Batch:
             self._work.keep_only()
 
     def _prepare(self, paths: list[Path], executor: Executor) -> None:
-        """Settle the engine for files that the network is about to run on, and plan their halos."""
-        if paths:
+        """Settle the engine for those files that have no saved labels, and plan their halos."""
+        labels = self._jobs.labels
+        if paths := [p for p in paths if p not in labels or labels[p].warnings() is None]:
             self._classifier.prepare_for([self._catalog.files[path] for path in paths], executor)
             self._jobs.halos.expect(paths, executor)
 
@@ -210,7 +252,11 @@ class Batch:
             facts = {name: getattr(report, name, None) for name in _Facts.model_fields}
             facts |= {"hits": [[indices.index(index), *hits] for index, *hits in result.hits]}
             facts |= {"terrain": result.terrain and vars(result.terrain), "fixes": keys}
-            scheme = self._classifier.spec.scheme
+            scheme, jobs = self._classifier.spec.scheme, self._jobs
+            if result.summary and not jobs.waters.found and not jobs.needs_survey(path):
+                jobs.waters.keys[path] = result.summary.key
+            facts["water"] = self._marks[path] = jobs.water_mark(path)
+            facts["first_summary"] = cache_key(jobs.first_content), jobs.waters.keys[path]
             self._receipts[path].write(
                 self._catalog.files[path],
                 **facts,
@@ -249,10 +295,13 @@ class Batch:
             facts = _Facts.model_validate(self._receipts[path].read())
             indices, keys = self._fixes_within(path, facts.plan)
             if keys == facts.fixes:
-                saved: dict[str, Any] = facts.model_dump(mode="json", exclude={"fixes"})
+                saved: dict[str, Any] = facts.model_dump(mode="json", exclude=_OF_RECEIPT)
                 saved |= {"hits": [[indices[at], *hits] for at, *hits in facts.hits]}
                 saved |= {"terrain": facts.terrain}
-                output = self._receipts[path].output
+                output, self._marks[path] = self._receipts[path].output, facts.water
+                content, key = facts.first_summary
+                if content == cache_key(self._jobs.first_content):
+                    self._jobs.waters.keys[path] = key
                 return FileReport(path, output, "skipped", **saved)
         return None
 

@@ -16,9 +16,10 @@ from pointmill.compat.paddlex.series.history import SUFFIXES, History, parse_fre
 from pointmill.compat.paddlex.series.spec import SeriesSpec
 from pointmill.compat.paddlex.stacking import StackingPredictor
 from pointmill.errors import ConfigError, InputError
+from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
 from pointmill.predict.samples import Sample, SampleResult
-from pointmill.predict.saving import InputOrigin, write_table
+from pointmill.predict.saving import InputOrigin
 from pointmill.runtime.bundle import first_fault
 from pointmill.visualization.colours import GREY, INK, PAPER
 

@@ -1,0 +1,249 @@
+"""Deciding which open patches of a survey are water, and drawing the bodies that they make.
+
+A patch is water if it has water points, if it lies in a hollow with low banks, or if it goes
+on from such a patch under a bridge. A shadow, a dark roof and a gap in the flight do none of these.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+
+from pointmill.collection.cache import cache_key
+from pointmill.collection.executor import Executor
+from pointmill.collection.run import Parts, run_stages
+from pointmill.collection.survey import Survey
+from pointmill.collection.water.bodies import Body, Water
+from pointmill.collection.water.evidence import (
+    BANK,
+    BANK_X,
+    END,
+    FAR_BANK,
+    KIND,
+    RISE,
+    ROOF,
+    SURFACE,
+    Evidence,
+    X,
+    Z,
+    cell_for,
+)
+from pointmill.collection.water.levels import FEWEST_SURFACE, water_surface
+from pointmill.collection.water.mesh import Mesh, diffused
+from pointmill.geometry.shapes import (
+    covering,
+    joined,
+    packed,
+    smoothed,
+    touching,
+    unpacked,
+)
+
+_SMALLEST, _SMALLEST_ISLAND, _SURE_ISLAND = 100.0, 12.0, 2000.0  # square metres
+_RISES, _FALLS = 0.08, -0.25  # metres, from a bank to the ground behind it
+_OFF_LEVEL, _AWASH = 0.35, 0.15  # metres, of a shore from the water; and of an island over it
+_USUAL_QUAY, _HIGHEST_QUAY = 1.5, 4.0  # metres
+_RIVER_EDGE = 4.0  # metres between the corners of a river
+
+
+@dataclass(frozen=True)
+class Found:
+    """A survey's water, with the keys of all in the cache that a rerun may use."""
+
+    water: Water
+    keys: set[str]
+
+
+def find_water(
+    survey: Survey, given: Sequence[shapely.Geometry] | None, executor: Executor, share: float = 0
+) -> Found:
+    """The water bodies of a survey, or else the `given` ones. Those in 2D get their levels here."""
+    flat = [shape for shape in given or () if not shape.has_z]
+    bodies, keys = [Body.of(shape) for shape in given or () if shape.has_z], set[str]()
+    if survey.paths and (given is None or flat):
+        patches = Water(tuple(map(Body.of, shapely.force_3d(flat)))) if flat else None
+        stage = Evidence(cell_for(survey.density), patches)
+        [parts] = run_stages(survey, [stage], executor, share).parts
+        keys = {key := cache_key(parts.keys), *parts.keys.values()}
+        if key not in survey.cache:
+            seen = _Seen(parts)
+            shapes = (seen.levelled(own) for own in flat or seen.bodies(stage.cell))
+            survey.cache.put(key, packed([shape for shape in shapes if shape]))
+        bodies += map(Body.of, unpacked(survey.cache.get(key)))
+    return Found(Water(tuple(bodies)), keys)
+
+
+class _Seen:
+    """The evidence of all the blocks."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = [part for part in parts if part]
+
+    def bodies(self, cell: float) -> list[shapely.Geometry]:
+        """The outlines of the water, from the west on."""
+        patches, links = (self._joined(name) for name in ("open", "links"))
+        pieces = _with_links(patches, links, [*map(self.inside, patches)])
+        pieces = np.concatenate([pieces, self._calm_beside(pieces)])
+        wholes = (joined(pieces[members]) for members in touching(pieces))
+        outlines = [
+            smoothed(self._with_islands(part), cell)
+            for whole in wholes
+            for part in shapely.get_parts(_without_gaps(whole, self.inside(whole)))
+            if part.area >= _SMALLEST
+        ]
+        parts = [own for own in shapely.get_parts(outlines) if own.area >= _SMALLEST / 2]
+        return sorted(parts, key=lambda shape: shape.bounds)
+
+    def levelled(self, shape: shapely.Geometry) -> shapely.Geometry | None:
+        """A polygon with the heights of its water. None if no point tells them."""
+        if not (surface := water_surface(shape, self.inside(shape.buffer(1)))):
+            return None
+        if np.ptp(surface(shapely.get_coordinates(shape))) > 1e-6:
+            shape = shapely.segmentize(shape, _RIVER_EDGE)
+        xy = shapely.get_coordinates(shape)
+        xyz = np.column_stack([xy, surface(xy).round(3)])
+        return shapely.set_coordinates(shapely.force_3d(shape), xyz)
+
+    def inside(self, shape: shapely.Geometry) -> np.ndarray:
+        """The samples in a polygon."""
+        near = self._samples[slice(*np.searchsorted(self._eastings, shape.bounds[::2]))]
+        return np.asarray(near[covering(shape, near)])
+
+    def _calm_beside(self, water: np.ndarray) -> np.ndarray:
+        """The ground that is level with adjoining water, unless it is a wider, unbanked plain."""
+        calm = self._joined("calm")
+        own, other = shapely.STRtree(water).query(calm, "intersects")
+        areas = np.bincount(own, shapely.area(water)[other], len(calm))
+        is_beside = (areas > 0) & (shapely.area(calm) >= 2 * _SMALLEST)
+        pairs = zip(calm[is_beside], areas[is_beside], strict=True)
+        return np.array([c for c, a in pairs if c.area < a or _is_hollow(self.inside(c))], object)
+
+    def _with_islands(self, shape: shapely.Geometry) -> shapely.Geometry:
+        """Fill the holes that boats and waves leave, and keep those with ground above the water."""
+        if not shape.interiors:
+            return shape
+        samples, islands = self.inside(shape), []
+        banks = samples[np.isin(samples[:, KIND], (BANK, FAR_BANK))]
+        surface = water_surface(shape, samples)
+        for hole in map(shapely.Polygon, shape.interiors):
+            if hole.area >= _SMALLEST_ISLAND and surface:
+                own = banks[covering(hole, banks[:, BANK_X:])]
+                over = own[:, Z] + own[:, RISE].clip(0) - surface(own[:, :2])
+                if hole.area >= _SURE_ISLAND or (len(own) > 3 and np.median(over) > _AWASH):
+                    islands.append(hole.exterior)
+        return shapely.Polygon(shape.exterior, islands)
+
+    def _joined(self, name: str) -> np.ndarray:
+        pieces = np.concatenate([np.empty(0, object), *(unpacked(p, name) for p in self._parts)])
+        return np.array([joined(pieces[members]) for members in touching(pieces)], object)
+
+    @cached_property
+    def _samples(self) -> np.ndarray:
+        samples = np.concatenate([np.empty((0, 7)), *(part["samples"] for part in self._parts)])
+        return np.asarray(samples[np.lexsort(samples.T[1::-1])])
+
+    @cached_property
+    def _eastings(self) -> np.ndarray:
+        return self._samples[:, X].copy()
+
+
+def _with_links(patches: np.ndarray, links: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
+    """The patches that are water, and the links that lie mostly between those."""
+    is_water = np.array([*map(_is_water, patches, samples)], bool)
+    may_be = np.array([_share(own, ROOF) < 0.35 for own in samples], bool)
+    link, patch = shapely.STRtree(patches).query(links, "intersects")
+    while True:
+        is_reached = np.isin(link, link[is_water[patch]])
+        if not len(more := patch[is_reached & may_be[patch] & ~is_water[patch]]):
+            break
+        is_water[more] = True
+    is_kept = np.isin(np.arange(len(links)), link[is_water[patch]])
+    for index in np.unique(link[is_kept[link] & ~is_water[patch]]):
+        own = patch[link == index]
+        contacts = shapely.length(shapely.intersection(links[index], patches[own]))
+        is_kept[index] = contacts @ is_water[own] > 0.75 * contacts.sum()
+    return np.concatenate([patches[is_water], links[is_kept]])
+
+
+def _is_water(patch: shapely.Geometry, samples: np.ndarray) -> bool:
+    """Whether a patch is water by its own samples."""
+    wet, banks = (samples[samples[:, KIND] == kind] for kind in (SURFACE, BANK))
+    if patch.area < _SMALLEST:
+        return False
+    if len(wet) >= FEWEST_SURFACE:
+        caps = samples[np.isin(samples[:, KIND], (BANK, FAR_BANK))]
+        if not len(caps):
+            return _share(samples, ROOF) < 0.5
+        under = wet[KDTree(wet[:, :2]).query(caps[:, :2])[1], Z] - caps[:, Z]
+        return bool(np.median(under) < _OFF_LEVEL)
+    if not _is_hollow(samples):
+        return _is_in_a_bog(patch, samples)
+    surface = water_surface(patch, samples)
+    return bool(surface and np.median(np.abs(banks[:, Z] - surface(banks[:, :2]))) < _USUAL_QUAY)
+
+
+def _is_in_a_bog(patch: shapely.Geometry, samples: np.ndarray) -> bool:
+    """Whether a rounded patch has a dead level rim, with a rise behind some of it."""
+    banks = samples[samples[:, KIND] == BANK]
+    if _share(samples, BANK) < 0.5 or _share(samples, ROOF):
+        return False
+    is_level = np.ptp(np.quantile(banks[:, Z], [0.05, 0.9])) < _AWASH
+    is_sheltered = np.mean(banks[:, RISE] > _AWASH) >= 0.25 > np.mean(banks[:, RISE] < -_RISES)
+    return bool(is_level and is_sheltered and patch.area < 0.85 * patch.oriented_envelope.area)
+
+
+def _is_hollow(samples: np.ndarray) -> bool:
+    """Whether a rim is bare enough to tell, and the ground rises behind most of it."""
+    if _share(samples, BANK) < 0.3 or _share(samples, ROOF) > 0.2:
+        return False
+    rise = samples[samples[:, KIND] == BANK, RISE]
+    return bool(np.mean(rise > _RISES) >= 0.6 and np.mean(rise < -_RISES) <= 0.15)
+
+
+def _without_gaps(shape: shapely.Geometry, samples: np.ndarray) -> shapely.Geometry:
+    """Cut off any shadow or gap in the flight that adjoins the water.
+
+    Its rim cuts through roofs, or has ground that falls away or is far from the water's level.
+    Each place goes by the samples that are nearest to it over the water.
+    """
+    kind, rise = samples[:, KIND], samples[:, RISE]
+    sure = samples[kind == SURFACE] if (kind == SURFACE).sum() >= FEWEST_SURFACE else samples[:0]
+    sure = np.concatenate([sure, samples[(kind == BANK) & (rise > 3 * _RISES)]])
+    over = np.zeros(len(samples))
+    if len(sure):
+        over = samples[:, Z] - sure[KDTree(sure[:, :2]).query(samples[:, :2])[1], Z]
+    is_off = (rise < _FALLS) | (over > _HIGHEST_QUAY) | (over < -3 * _OFF_LEVEL)
+    is_cut = _on_tile_edge(samples) | (kind == BANK) & is_off
+    is_against = is_cut | (kind == ROOF) & (over > _HIGHEST_QUAY) | (kind == END)
+    if (is_against & (kind != END)).sum() < 20:
+        return shape
+    weights = np.select([kind == SURFACE, is_cut, (kind == BANK) & (rise > _RISES)], [8, 1, 1], 0.3)
+    mesh = Mesh(shape)
+    nodes = mesh.nodes_at(samples)
+    total, against = (np.bincount(nodes, weights * own, len(mesh)) for own in (1, is_against))
+    doubt = diffused(mesh.edges(1.5), against / total.clip(1e-9), 0.02 * total)
+    if not len(cells := (mesh.xy[doubt > 0.5] // mesh.cell).astype(np.intp)):
+        return shape
+    gaps = shapely.union_all(shapely.box(*cells.T * mesh.cell, *(cells.T + 1) * mesh.cell))
+    return shape - gaps
+
+
+def _on_tile_edge(samples: np.ndarray) -> np.ndarray:
+    """Which lie on a long line to the north or the east that runs through both roofs and ground."""
+    found = np.zeros(len(samples), bool)
+    for across, along in (samples.T[:2], samples.T[1::-1]):
+        line = np.unique(across + 1j * (along // 100), return_inverse=True)[1]
+        roofs, banks = (np.bincount(line, samples[:, KIND] == kind) for kind in (ROOF, BANK))
+        found |= ((np.minimum(roofs, banks) >= 10) & (roofs + banks >= 60))[line]
+    return np.asarray(found & (samples[:, KIND] != SURFACE))
+
+
+def _share(samples: np.ndarray, kind: int) -> float:
+    """The share of a rim's samples that are of this kind."""
+    return float(
+        (samples[:, KIND] == kind).sum()
+        / max((~np.isin(samples[:, KIND], (SURFACE, END))).sum(), 1)
+    )

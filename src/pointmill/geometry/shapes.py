@@ -1,0 +1,91 @@
+"""Shapely's geometries: drawing them from cells, packing them, and joining them across borders."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+import shapely
+
+
+def packed(
+    shapes: Sequence[shapely.Geometry] | np.ndarray, name: str = "shapes"
+) -> dict[str, np.ndarray]:
+    """Geometries as plain arrays."""
+    encoded = shapely.to_wkb(np.asarray(shapes, object)).tolist()
+    ends = np.cumsum([0, *map(len, encoded)])
+    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends}
+
+
+def unpacked(part: Mapping[str, np.ndarray], name: str = "shapes") -> np.ndarray:
+    content, ends = part[name].tobytes(), part[f"{name}_ends"].tolist()
+    encoded = np.array([content[a:b] for a, b in pairwise(ends)], object)
+    return np.asarray(shapely.from_wkb(encoded), object)
+
+
+def touching(pieces: np.ndarray) -> list[np.ndarray]:
+    """The indices of each group of pieces that touch."""
+    if not len(pieces):
+        return []
+    from scipy import sparse  # trees do without it, and it is slow to load
+
+    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
+    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (len(pieces),) * 2)
+    groups = sparse.csgraph.connected_components(links, directed=False)[1]
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+
+
+def joined(pieces: np.ndarray) -> shapely.Geometry:
+    """One shape, whose corners do not depend on how it was cut."""
+    return shapely.normalize(shapely.simplify(shapely.union_all(pieces), 0))
+
+
+def scaled(shapes: np.ndarray, factor: float, height_factor: float = 1.0) -> np.ndarray:
+    def scale(corners: np.ndarray) -> np.ndarray:
+        return corners * [factor, factor, height_factor][: corners.shape[1]]
+
+    return np.asarray(shapely.transform(shapes, scale, include_z=None), object)
+
+
+def moved_in_plan(shapes: np.ndarray, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The shapes with other x and y, and with any heights that they had."""
+
+    def moved(corners: np.ndarray) -> np.ndarray:
+        return np.column_stack([move(corners[:, :2]), corners[:, 2:]])
+
+    return np.asarray(shapely.transform(shapes, moved, include_z=None), object)
+
+
+def mended(shape: shapely.Geometry) -> shapely.Geometry:
+    """A valid polygon, also from a hasty outline that crosses itself."""
+    if shape.is_valid:
+        return shape
+    return shapely.make_valid(shape, method="structure", keep_collapsed=False)
+
+
+def covering(shape: shapely.Geometry, xy: np.ndarray) -> np.ndarray:
+    """The indices of the places that lie in a polygon, or on its edge."""
+    (west, south, east, north), x, y = shape.bounds, xy[:, 0], xy[:, 1]
+    near = np.flatnonzero((x >= west) & (x <= east) & (y >= south) & (y <= north))
+    shape = shapely.from_wkb(shape.wkb)  # threads cannot share a prepared geometry
+    shapely.prepare(shape)
+    return np.asarray(near[shapely.intersects_xy(shape, x[near], y[near])])
+
+
+def patches_of(cells: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
+    """A polygon for each patch of true cells that share sides. `first` numbers the first cell."""
+    x, y = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))
+    x, y = (x[::2] + first[0]) * cell, (y + first[1]) * cell
+    runs = shapely.box(x, y[::2], x + cell, y[1::2])
+    return np.asarray(shapely.get_parts(shapely.union_all(runs)))
+
+
+def smoothed(shape: shapely.Geometry, cell: float) -> shapely.Geometry:
+    """A polygon that was drawn along cells, without their steps."""
+    rings = []
+    for ring in shapely.get_rings(shapely.segmentize(shape, cell)):
+        xy = shapely.get_coordinates(ring)[:-1]
+        for _ in range(2):
+            xy = (np.roll(xy, 1, axis=0) + 2 * xy + np.roll(xy, -1, axis=0)) / 4
+        rings.append(xy.round(3))
+    return shapely.simplify(mended(shapely.Polygon(rings[0], rings[1:])), cell / 6)

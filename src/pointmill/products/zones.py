@@ -1,0 +1,72 @@
+"""The zones of an order, and sums of a raster over each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import shapely
+from pydantic import Field
+
+from pointmill.collection.block import cells_in
+from pointmill.collection.run import Parts
+from pointmill.errors import PointmillError
+from pointmill.formats.layers.features import Features
+from pointmill.formats.layers.zones import Zones
+from pointmill.geometry.shapes import covering, scaled
+from pointmill.products.run import ProductRun
+
+ZonesFile = Annotated[
+    Path | None, Field(title="FILE", description="Polygons to measure, as .gpkg, .geojson or .shp.")
+]
+
+
+@dataclass(frozen=True)
+class PlacedZones:
+    zones: Zones
+    shapes: np.ndarray  # in metres, with no heights
+
+    @classmethod
+    def read(cls, path: Path, run: ProductRun) -> "PlacedZones":
+        zones = Zones.read(path, "zones")
+        if not zones.features:
+            raise PointmillError(f"{path}: it has no polygons. Draw one around each zone.")
+        run.guard.protect(path)
+        return cls(zones, shapely.force_2d(zones.placed_on(next(iter(run.files.values())))))
+
+    def with_figures(
+        self, layer: str, figures: Mapping[str, np.ndarray], run: ProductRun
+    ) -> Features:
+        """The zones with their own fields, and these after them."""
+        numbers = {"zone": np.array([feature.number for feature in self.zones.features])}
+        fields = numbers | self.zones.columns([*numbers, *figures]) | dict(figures)
+        shapes = np.array([shapely.multipolygons(shapely.get_parts(s)) for s in self.shapes])
+        return Features(
+            layer, "MultiPolygon", scaled(shapes, 1 / run.frame.metres_per_unit), fields
+        )
+
+    def named(self, chosen: np.ndarray) -> str:
+        """Such as `polygons 3, 5`."""
+        from pointmill.formats.fixes import name_polygons
+
+        return name_polygons([self.zones.features[n].number for n in np.flatnonzero(chosen)])
+
+
+def as_records(features: Features) -> list[dict[str, Any]]:
+    return [dict(zip(features.fields, row, strict=True)) for row in features.rows()]
+
+
+def cells_inside(
+    shape: shapely.Geometry, parts: Parts, cell: float, *names: str
+) -> Iterator[list[np.ndarray]]:
+    """Block by block: the centres of the cells in a polygon, and their values in some rasters."""
+    if shape.is_empty:
+        return
+    own = parts.reaching(bounds := np.reshape(shape.bounds, (2, 2)))
+    for box, part in zip(own.boxes, own.each(*names), strict=True):
+        first, end = cells_in(box, cell)
+        low, high = cells_in(bounds, cell).clip(first, end)
+        cells = np.indices(high - low).reshape(2, -1).T + low
+        cells = cells[covering(shape, (cells + 0.5) * cell)]
+        yield [(cells + 0.5) * cell, *(part[name][*(cells - first).T] for name in names)]
