@@ -201,7 +201,7 @@ def test_a_shapefile_needs_its_parts_in_any_letter_case_and_is_only_read(tmp_pat
         part.rename(part.with_suffix(part.suffix.upper()))
     path = tmp_path / "A.SHP"
     assert classes_in(path) == [9]
-    with pytest.raises(PointmillError, match="does not write shapefiles"):
+    with pytest.raises(PointmillError, match="does not edit shapefiles"):
         fixes_of(path).append(squares(6))
     (tmp_path / "A.DBF").unlink()
     with pytest.raises(PointmillError, match=r"A\.dbf is missing"):

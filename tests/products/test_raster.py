@@ -38,7 +38,7 @@ def test_water_is_terrain_and_bridges_noise_and_withheld_points_are_not(site, tm
     cloud.xyz[deck | withheld, 2] += 8
     fields = {"classification": np.where(deck, 17, codes), "withheld": withheld}
     write(tmp_path / "a.laz", with_fields(cloud, **fields))
-    pointmill.raster(tmp_path / "a.laz", tmp_path)
+    pointmill.raster(tmp_path / "a.laz", tmp_path, water="none")
     values, x, y = read_raster(tmp_path / "dtm.vrt")
     assert np.abs(values - ground_at(x, y))[1:-1, 1:35].max() < 0.6
 

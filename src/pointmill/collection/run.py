@@ -43,10 +43,10 @@ class Needs:
 
     points: float | None = None  # None if it needs no points but the terrain's
     terrain: float | None = None
-    outline: float = 0.0  # if it asks for the surveyed outline beyond its terrain
     cell: float = 1.0  # of the terrain that it asks for
     finest: float = 1.0  # the cell of its finest raster
     coarsest: float = 0.0  # likewise, if it is coarser than the terrain
+    outline: float = 0.0  # if it asks for the surveyed outline beyond its terrain
     ground_under_points: bool = False
     with_strays: bool = False  # whether lone points far above or below are part of the terrain
     water: bool = False  # whether it looks at that, if not at the terrain

@@ -93,6 +93,8 @@ class Tracing:
         """A block's lines run on to the first cells of the next, where they meet that one's."""
         first, end = block.extent(self.cell)
         steps = _smoothed(block.terrain(self.cell, _PAD).astype(float) / self.interval)
+        # At the edge of a survey the triangles are slivers, along which lines would crowd.
+        steps[ndimage.binary_dilation(np.isnan(steps))] = np.nan
         steps = trimmed(steps, _PAD - 1)[1:, 1:]
         if np.isnan(steps).all():
             return {"sizes": np.empty((0, 2), np.int64)}

@@ -220,7 +220,11 @@ def _without_gaps(shape: shapely.Geometry, samples: np.ndarray) -> shapely.Geome
     is_against = is_cut | (kind == ROOF) & (over > _HIGHEST_QUAY) | (kind == END)
     if (is_against & (kind != END)).sum() < 20:
         return shape
-    weights = np.select([kind == SURFACE, is_cut, (kind == BANK) & (rise > _RISES)], [8, 1, 1], 0.3)
+    weights = np.select(
+        [kind == SURFACE, is_cut, kind == END, (kind == BANK) & (rise > _RISES)],
+        [8, 1, 0.5, 1],
+        0.3,
+    )
     mesh = Mesh(shape)
     nodes = mesh.nodes_at(samples)
     total, against = (np.bincount(nodes, weights * own, len(mesh)) for own in (1, is_against))

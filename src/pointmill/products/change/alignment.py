@@ -22,7 +22,7 @@ _SIDE, _MOST_WINDOWS, _PAD = 64, 96, 12  # cells; and windows, which are spread 
 _ROUNDS = 4.0, 4.0, 2.0, 1.0, 1.0, 1.0  # cells, over which both surfaces are smoothed in each
 _FEWEST = 200  # cells
 _LEAST_SLOPE, _LEAST_AGREEMENT = 0.01, 0.5  # of a direction in which a shift can be seen
-_LEAST_NOISE = 0.01  # metres
+_LEAST_NOISE, _LEAST_PLAIN = 0.01, 0.1  # metres
 _GAPS = np.array([0.5, 1.2, 1.9, 2.5, 3.5, 5])  # cells, between the rows of the noise's table
 _ROUGH = 0.02 * 1.6 ** np.arange(10)  # metres, between its columns
 
@@ -33,6 +33,7 @@ class Alignment:
     is_sure: bool  # whether the relief showed the shift in both directions of the plan
     table: np.ndarray  # the deviation of a cell's difference
     limit: float  # of detection in a typical cell, at 95% confidence
+    least_gap: float  # that a tenth of the cells have; it is 0 unless ground points are few
 
     def deviation(self, window: Window) -> np.ndarray:
         return np.asarray(self.table.ravel()[_classes(window)])
@@ -51,10 +52,14 @@ def align(
         step, is_sure = _step(np.concatenate(rows))
         shift = shift + step
     windows = [(dates.window(extent, shift), own) for extent, own in places]
+    calm = [(window, own & ~_plainly_changed(window)) for window, own in windows]
+    windows = calm if sum(own.sum() for _, own in calm) >= _FEWEST else windows
     change = np.concatenate([window.difference[own] for window, own in windows])
     classes = np.concatenate([_classes(window)[own] for window, own in windows])
     table = _noise_table(classes[~np.isnan(change)], change[~np.isnan(change)])
-    return Alignment(shift, is_sure, table, 1.96 * float(np.median(table.ravel()[classes])))
+    gaps = np.concatenate([window.gap[own] for window, own in windows])
+    limit = 1.96 * float(np.median(table.ravel()[classes]))
+    return Alignment(shift, is_sure, table, limit, float(np.quantile(gaps, 0.1)))
 
 
 def _stable_cells(
@@ -143,6 +148,16 @@ def _spread(residuals: np.ndarray) -> float:
     for _ in range(3):
         spread = 1.4826 * float(np.median(sizes[sizes <= 4 * spread]))
     return max(spread, _LEAST_NOISE / 10)
+
+
+def _plainly_changed(window: Window) -> np.ndarray:
+    """Where measured ground differs smoothly, as noise does not. It would pass for rough ground."""
+    change = np.nan_to_num(window.difference)
+    smooth = ndimage.uniform_filter(change, 3)
+    jitter = np.sqrt(ndimage.uniform_filter((change - smooth) ** 2, 5).clip(0))
+    is_plain = (np.abs(smooth) > np.fmax(3 * jitter, _LEAST_PLAIN)) & (window.gap <= 1.5)
+    is_plain = ndimage.binary_opening(is_plain, np.ones((3, 3)))
+    return np.asarray(ndimage.binary_dilation(is_plain, iterations=3))
 
 
 def _classes(window: Window) -> np.ndarray:

@@ -16,12 +16,21 @@ from pointmill.products.change.surfaces import Dates
 from pointmill.products.tiled_raster import raster_part
 
 SIGNS = {"fill": 1, "cut": -1}
-AREA, VOLUME, CORE, DEEPEST = range(4)  # of a piece
+# Of a piece: its area and volume; the cells of its core, with those that are near ground points of
+# both dates and those that hold some; and its greatest change.
+AREA, VOLUME, CORE, NEAR, MEASURED, DEEPEST = range(6)
 
-_SURE, _LIKELY = 3.5, 0.7  # deviations: of a patch's core, and of the skirt around it
-_SEEN = 2.5  # cells to a ground point; beyond them the terrain is a guess
-_SKIRT = 6  # cells
-_PAD = _SKIRT + 8
+_SURE, _LIKELY = 3.5, 1.0  # deviations: of a patch's core, and of the skirt around it
+_LEAST_AT_WATER = 0.5  # metres, since a water level is less sure than ground
+_FEWEST_MEASURED, _MANY_MEASURED, _LEAST_NEAR = 5, 25, 0.3  # cells; and a share of the core
+_SKIRT = 5  # cells
+_PAD = _SKIRT + 10
+
+
+def is_real(row: np.ndarray) -> bool:
+    """Whether points bear a patch out. Under buildings and on cliffs, only the guesses differ."""
+    is_near = row[NEAR] >= _LEAST_NEAR * row[CORE]
+    return bool(row[MEASURED] >= (_FEWEST_MEASURED if is_near else _MANY_MEASURED))
 
 
 @dataclass(frozen=True)
@@ -41,20 +50,23 @@ class Difference:
         cell = self.dates.cell
         window = self.dates.window(block.extent(cell, _PAD), self.alignment.shift)
         change, deviation = window.difference, self.alignment.deviation(window)
-        own = trimmed(change, _PAD)
-        found = dict(raster_part(block, cell, own))
+        found = dict(raster_part(block, cell, trimmed(change, _PAD)))
+        is_wet, gap = window.wet.any(axis=0), trimmed(window.gap, _PAD).ravel()
+        usual = self.alignment.least_gap
+        measured = (gap <= usual) / (1 + 3 * usual)  # the same points lie near several cells
+        least = np.fmax(_SURE * deviation, np.fmax(self.least, _LEAST_AT_WATER * is_wet))
         for name, sign in SIGNS.items():
             rise = np.nan_to_num(sign * change)
-            is_core = ndimage.binary_opening(
-                rise > np.fmax(_SURE * deviation, self.least), np.ones((2, 2))
-            )
+            is_core = ndimage.binary_opening(rise > least, np.ones((2, 2)))
             is_skirt = (ndimage.uniform_filter(rise, 3) > _LIKELY * deviation) & (rise > 0)
-            is_changed = ndimage.binary_dilation(is_core, iterations=_SKIRT, mask=is_skirt)
+            is_changed = ndimage.binary_dilation(is_core, None, _SKIRT, is_skirt & ~is_wet)
+            is_changed |= ndimage.binary_closing(is_changed, iterations=2) & (rise > 0)
             labels, count = ndimage.label(trimmed(is_changed, _PAD))
             shapes, numbers = vectors.outlines(labels, block.extent(cell)[0])
-            cells, core = labels.ravel(), trimmed(is_core & (window.gap <= _SEEN), _PAD)
+            cells, core = labels.ravel(), trimmed(is_core, _PAD).ravel()
             rise, deepest = trimmed(rise, _PAD).ravel(), np.zeros(count + 1)
-            sums = [np.bincount(cells, by) * cell**2 for by in (None, rise, core.ravel())]
+            sums = [np.bincount(cells, by) * cell**2 for by in (None, rise)]
+            sums += [np.bincount(cells, core * by) for by in (1, gap <= usual + 1, measured)]
             np.maximum.at(deepest, cells, rise)
             found |= packed(shapes, name)
             found[f"{name} table"] = np.column_stack([*sums, deepest])[numbers]

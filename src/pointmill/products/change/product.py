@@ -18,7 +18,15 @@ from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.shapes import covering, joined, scaled, touching, unpacked
 from pointmill.outputs import RECORDS
 from pointmill.products.change.alignment import align
-from pointmill.products.change.difference import AREA, CORE, DEEPEST, SIGNS, VOLUME, Difference
+from pointmill.products.change.difference import (
+    AREA,
+    CORE,
+    DEEPEST,
+    SIGNS,
+    VOLUME,
+    Difference,
+    is_real,
+)
 from pointmill.products.change.surfaces import Dates, Surface
 from pointmill.products.lengths import Resolution
 from pointmill.products.product import LayerFormat, Made, Product, Target, checked_by, option
@@ -158,12 +166,15 @@ class Change(Product):
             pieces = np.concatenate([unpacked(part, name) for part in found])
             table = np.concatenate([part[f"{name} table"] for part in found])
             for members in touching(pieces):
-                if (row := table[members].sum(axis=0))[CORE] >= max(self.min_change_area, cell**2):
+                row = table[members].sum(axis=0)
+                if row[CORE] * cell**2 >= self.min_change_area and is_real(row):
                     row[DEEPEST] = table[members, DEEPEST].max()
                     shapes.append(shapely.multipolygons(shapely.get_parts(joined(pieces[members]))))
                     kinds.append(name)
                     rows.append(row)
-        order = np.argsort(-(table := np.reshape(rows, (-1, 4)))[:, VOLUME], kind="stable")
+        order = np.argsort(
+            -(table := np.reshape(rows, (-1, DEEPEST + 1)))[:, VOLUME], kind="stable"
+        )
         return (
             scaled(np.array(shapes, object), cell)[order],
             np.array(kinds, object)[order],

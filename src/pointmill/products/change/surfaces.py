@@ -13,6 +13,7 @@ from pointmill.collection.run import Needs, Parts
 from pointmill.geometry.grids import trimmed
 
 _FARTHEST = 8  # cells, up to which the distance to a ground point is measured
+_SEEN = 2.5  # cells to a ground point; beyond them the terrain is a guess
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Window:
         """NaN where water hides the ground. It counts only as the height that ground is under."""
         change = self.after - self.before
         is_hidden = self.wet[0] & (change < 0) | self.wet[1] & (change > 0) | self.wet.all(axis=0)
+        is_hidden |= self.wet.any(axis=0) & (self.gap > _SEEN)
         return np.where(is_hidden, np.float32(np.nan), change)
 
     @cached_property
