@@ -1,7 +1,7 @@
 """What one block shows of water: open patches, the covered links between them, and their banks.
 
 A patch is open if it has water points or no points at all. Whether it is water is decided later,
-once it is joined to those of other blocks.
+once it is joined to those of other blocks. What lies beyond the surveyed outline is kept apart.
 """
 
 import math
@@ -69,20 +69,24 @@ class Evidence:
         else:
             is_free = self.given.covers(block.centres(cell, pad).reshape(-1, 2))
             is_open = is_free = is_free.reshape(cells.is_wet.shape)
-        if not is_open.any():
-            return {}
-        is_link = is_calm = np.zeros_like(is_open)
-        if self.given is None:
+        is_link = is_calm = is_beyond = np.zeros_like(is_open)
+        if self.given is None and is_open.any():
             is_open, is_link, is_calm = _parts(cells, is_free, is_open, cell)
+        if self.given is None and not cells.is_surveyed.all():
+            is_beyond = ndimage.binary_opening(~cells.has_points, _DISC) & ~is_open
+            is_beyond = ndimage.binary_propagation(is_beyond & ~cells.is_surveyed, mask=is_beyond)
+        if not (is_open.any() or is_beyond.any()):
+            return {}
         ground = np.where(cells.is_land & ~is_link, cells.heights[_GROUND], np.inf)
         samples = [_surface_samples(cells, is_open, pad), _rim(cells, is_open, ground, pad, cell)]
-        if is_calm.any():
-            outer = _rim(cells, is_open | is_calm, np.where(is_calm, np.inf, ground), pad, cell)
-            samples.append(outer[is_calm[*(outer[:, :2] + pad).astype(np.intp).T]])
+        for own in filter(np.any, (is_calm, is_beyond)):
+            outer = _rim(cells, is_open | own, np.where(own, np.inf, ground), pad, cell)
+            samples.append(outer[own[*(outer[:, :2] + pad).astype(np.intp).T]])
         first, found = block.extent(cell)[0], {"samples": np.concatenate(samples)}
         for columns in (slice(X, Y + 1), slice(BANK_X, None)):
             found["samples"][:, columns] = (found["samples"][:, columns] + first + 0.5) * cell
-        for name, own in {"open": is_open, "links": is_link, "calm": is_calm}.items():
+        masks = {"open": is_open, "links": is_link, "calm": is_calm, "beyond": is_beyond}
+        for name, own in masks.items():
             found |= packed(patches_of(trimmed(own, pad), first, cell), name)
         return found
 

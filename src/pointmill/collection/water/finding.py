@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
+from pointmill.collection.block import cells_in
 from pointmill.collection.cache import cache_key
 from pointmill.collection.executor import Executor
 from pointmill.collection.run import Parts, run_stages
@@ -46,6 +47,7 @@ _SMALLEST, _SMALLEST_ISLAND, _SURE_ISLAND = 100.0, 12.0, 2000.0  # square metres
 _RISES, _FALLS = 0.08, -0.25  # metres, from a bank to the ground behind it
 _OFF_LEVEL, _AWASH = 0.35, 0.15  # metres, of a shore from the water; and of an island over it
 _USUAL_QUAY, _HIGHEST_QUAY = 1.5, 4.0  # metres
+_FEWEST_SHORE, _EDGE_CELLS = 30, 2  # samples of a bay; and cells in the ragged edge of a survey
 _RIVER_EDGE = 4.0  # metres between the corners of a river
 
 
@@ -80,18 +82,17 @@ class _Seen:
     """The evidence of all the blocks."""
 
     def __init__(self, parts: Parts) -> None:
-        self._parts = [part for part in parts if part]
+        self._parts, self._boxes = [part for part in parts if part], parts.boxes
 
     def bodies(self, cell: float) -> list[shapely.Geometry]:
         """The outlines of the water, from the west on."""
         patches, links = (self._joined(name) for name in ("open", "links"))
         pieces = _with_links(patches, links, [*map(self.inside, patches)])
         pieces = np.concatenate([pieces, self._calm_beside(pieces)])
-        wholes = (joined(pieces[members]) for members in touching(pieces))
+        wholes = [_without_gaps(whole, self.inside(whole)) for whole in _merged(pieces)]
         outlines = [
             smoothed(self._with_islands(part), cell)
-            for whole in wholes
-            for part in shapely.get_parts(_without_gaps(whole, self.inside(whole)))
+            for part in shapely.get_parts(_merged(np.array([*wholes, *self._bays(patches, cell)])))
             if part.area >= _SMALLEST
         ]
         parts = [own for own in shapely.get_parts(outlines) if own.area >= _SMALLEST / 2]
@@ -121,6 +122,22 @@ class _Seen:
         pairs = zip(calm[is_beside], areas[is_beside], strict=True)
         return np.array([c for c, a in pairs if c.area < a or _is_hollow(self.inside(c))], object)
 
+    def _bays(self, patches: np.ndarray, cell: float) -> list[shapely.Geometry]:
+        """The notches and holes in the survey that have a shore, with the patches beside them.
+
+        Such water gave no points, and it is too wide or too open to be inside the outline.
+        """
+        blocks = shapely.box(*(cells_in(self._boxes, cell) * cell).reshape(-1, 4).T)
+        land = shapely.union_all(blocks) - shapely.union_all(self._joined("beyond"))
+        hull = land.convex_hull.buffer(-_EDGE_CELLS * cell, join_style="mitre")
+        bays = [
+            own
+            for own in shapely.get_parts(hull - land)
+            if own.area >= _SMALLEST and _is_shore(self.inside(own))
+        ]
+        beside = patches[shapely.intersects(shapely.union_all(bays), patches)]
+        return [*bays, *(own for own in beside if _share(self.inside(own), ROOF) < 0.35)]
+
     def _with_islands(self, shape: shapely.Geometry) -> shapely.Geometry:
         """Fill the holes that boats and waves leave, and keep those with ground above the water."""
         if not shape.interiors:
@@ -138,7 +155,7 @@ class _Seen:
 
     def _joined(self, name: str) -> np.ndarray:
         pieces = np.concatenate([np.empty(0, object), *(unpacked(p, name) for p in self._parts)])
-        return np.array([joined(pieces[members]) for members in touching(pieces)], object)
+        return _merged(pieces)
 
     @cached_property
     def _samples(self) -> np.ndarray:
@@ -148,6 +165,10 @@ class _Seen:
     @cached_property
     def _eastings(self) -> np.ndarray:
         return self._samples[:, X].copy()
+
+
+def _merged(pieces: np.ndarray) -> np.ndarray:
+    return np.array([joined(pieces[members]) for members in touching(pieces)], object)
 
 
 def _with_links(patches: np.ndarray, links: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
@@ -193,6 +214,14 @@ def _is_in_a_bog(patch: shapely.Geometry, samples: np.ndarray) -> bool:
     is_level = np.ptp(np.quantile(banks[:, Z], [0.05, 0.9])) < _AWASH
     is_sheltered = np.mean(banks[:, RISE] > _AWASH) >= 0.25 > np.mean(banks[:, RISE] < -_RISES)
     return bool(is_level and is_sheltered and patch.area < 0.85 * patch.oriented_envelope.area)
+
+
+def _is_shore(samples: np.ndarray) -> bool:
+    """Whether a rim follows a contour at the foot of a slope, as the end of a flight does not."""
+    z = samples[samples[:, KIND] == BANK, Z]
+    if len(z) < _FEWEST_SHORE or not _is_hollow(samples):
+        return False
+    return bool(np.ptp(np.quantile(z, [0.05, 0.9])) < 2 * _OFF_LEVEL)
 
 
 def _is_hollow(samples: np.ndarray) -> bool:
