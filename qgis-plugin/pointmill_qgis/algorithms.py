@@ -17,14 +17,16 @@ from qgis.core import QgsProcessingParameterNumber as Number
 from .tool import FOLDER, Call, Tool
 
 _GEOPACKAGE = "GeoPackage (*.gpkg)"
+_LAYERS = f"{_GEOPACKAGE};;Shapefile (*.shp);;3D DXF (*.dxf);;GeoJSON (*.geojson);;CSV (*.csv)"
 _PRODUCTS = ["dtm", "dsm", "chm", "hillshade", "density"]
 _DELIVERABLES = ["points", *_PRODUCTS, "footprints", "trees", "qa"]
+_DELIVERABLES += ["water", "contours", "volume"]
 
 
 class Deliver(Tool):
     """Classifies raw tiles and makes every product, in one pass. What you leave empty comes from
-    the job file, such as the job.yaml of an earlier delivery. Without one, it makes every product
-    but density, with cells of 1 m, and writes the points as LAZ.
+    the job file, such as the job.yaml of an earlier delivery. Without one, it makes the points as
+    LAZ, four rasters with cells of 1 m, footprints, trees and the check.
     """
 
     TITLE = "All products in one pass"  # the toolbox sorts by title, and this one comes first
@@ -38,6 +40,8 @@ class Deliver(Tool):
             File("JOB", "Job file", optional=True, fileFilter="YAML files (*.yaml *.yml)"),
             _corrections(optional=True),
             _checkpoints(),
+            _water(),
+            _polygons("ZONES", "Zones, for the volume"),
             _number("RESOLUTION", "Cell size in metres", None),
             _choice("FORMAT", "Format of the points (QGIS draws copc)", ["copc", "laz", "las"]),
             NewFolder("OUTPUT", "Delivery"),
@@ -56,6 +60,8 @@ class Deliver(Tool):
             model="none" if call.is_on("OWN_CLASSES") else model,
             fixes=call.polygons("FIXES"),
             checkpoints=call.path("CHECKPOINTS"),
+            water=call.polygons("WATER"),
+            zones=call.polygons("ZONES"),
             resolution=call.text("RESOLUTION") and call.number("RESOLUTION"),
             format=call.text("FORMAT"),
         )
@@ -113,16 +119,93 @@ class Terrain(Tool):
         return [
             Choice("PRODUCTS", "Rasters", _PRODUCTS, True, ["dtm"], usesStaticStrings=True),
             _number("RESOLUTION", "Cell size in metres", 1),
+            _water(),
             NewFolder("OUTPUT", "Rasters"),
         ]
 
     def perform(self, call: Call) -> dict[str, Any]:
         out = call.destination("OUTPUT")
         products = call.tool.parameterAsEnumStrings(call.values, "PRODUCTS", call.context)
-        resolution = call.number("RESOLUTION")
-        call.run(["raster"], out=out, product=",".join(products), resolution=resolution)
+        options = {"resolution": call.number("RESOLUTION"), "water": call.polygons("WATER")}
+        call.run(["raster"], out=out, product=",".join(products), **options)
         for product in products:
             call.load(str(Path(out, f"{product}.vrt")), product, "Raster")
+        return {"OUTPUT": out}
+
+
+class Water(Tool):
+    """Outlines the lakes and rivers that the terrain is flattened to, with their levels. You can
+    edit the result, and choose it as the water of another tool.
+    """
+
+    TITLE = "Water bodies"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [NewFile("OUTPUT", "Water", _LAYERS)]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        call.run(["water"], out=(out := call.destination("OUTPUT")))
+        call.load_layer(out, "water", "Water")
+        return {"OUTPUT": out}
+
+
+class Contours(Tool):
+    """Draws smooth contours of the terrain as 3D lines. Every fifth is an index line."""
+
+    TITLE = "Contours"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [
+            _number("INTERVAL", "Interval in metres", 0.5),
+            _water(),
+            NewFile("OUTPUT", "Contours", _LAYERS),
+        ]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        out, interval = call.destination("OUTPUT"), call.number("INTERVAL")
+        call.run(["contours"], out=out, interval=interval, water=call.polygons("WATER"))
+        call.load_layer(out, "contours", "Contours")
+        return {"OUTPUT": out}
+
+
+class Volume(Tool):
+    """Measures stockpiles in cubic metres. Draw a polygon around the foot of each."""
+
+    TITLE = "Volumes"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [_polygons("ZONES", "Zones", optional=False), NewFile("OUTPUT", "Volumes", _LAYERS)]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        call.run(["volume"], out=(out := call.destination("OUTPUT")), zones=call.polygons("ZONES"))
+        call.load_layer(out, "volumes", "Volumes")
+        return {"OUTPUT": out}
+
+
+class Change(Tool):
+    """Compares the terrain with that of an earlier date, once their shift is taken out. It gives
+    the difference, polygons of real change, and the cut and fill in any zones.
+    """
+
+    TITLE = "Change since an earlier date"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [
+            File("BEFORE", "Point cloud of the earlier date", optional=True),
+            File("BEFORE_FOLDER", "Or a folder of the earlier date", FOLDER, optional=True),
+            _polygons("ZONES", "Zones"),
+            _polygons("STABLE", "Ground that has not changed"),
+            NewFolder("OUTPUT", "Change"),
+        ]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        out, earlier = call.destination("OUTPUT"), map(call.path, ("BEFORE", "BEFORE_FOLDER"))
+        if len(before := list(filter(None, earlier))) != 1:
+            raise QgsProcessingException("Choose a point cloud or a folder for the earlier date.")
+        zones, stable = call.polygons("ZONES"), call.polygons("STABLE")
+        report = call.run(["change", *before], json=True, out=out, zones=zones, stable=stable)
+        for path in json.loads(report)["outputs"]:
+            call.load_file(Path(path))
         return {"OUTPUT": out}
 
 
@@ -134,7 +217,7 @@ class Footprints(Tool):
     def own_parameters(self) -> list[Parameter]:
         return [
             _number("MIN_AREA", "Smallest area in square metres", 5),
-            NewFile("OUTPUT", "Footprints", _GEOPACKAGE),
+            NewFile("OUTPUT", "Footprints", _LAYERS),
         ]
 
     def perform(self, call: Call) -> dict[str, Any]:
@@ -152,13 +235,13 @@ class Trees(Tool):
     def own_parameters(self) -> list[Parameter]:
         return [
             _number("MIN_HEIGHT", "Lowest tree in metres", 3),
-            NewFile("OUTPUT", "Trees", _GEOPACKAGE),
+            NewFile("OUTPUT", "Trees", _LAYERS),
         ]
 
     def perform(self, call: Call) -> dict[str, Any]:
         out = call.destination("OUTPUT")
         call.run(["trees"], out=out, min_height=call.number("MIN_HEIGHT"))
-        is_one_layer = (path := Path(out)).suffix.lower() == ".geojson"
+        is_one_layer = (path := Path(out)).suffix.lower() not in (".gpkg", ".dxf")
         crowns = str(path.with_stem(f"{path.stem}_crowns")) if is_one_layer else out
         call.load_layer(crowns, "crowns", "Tree crowns")
         call.load_layer(out, "tops", "Tree tops")
@@ -208,16 +291,36 @@ class Learn(Tool):
         return {"OUTPUT": out}
 
 
-ALGORITHMS = (Deliver, Classify, Terrain, Footprints, Trees, Check, Learn)
+ALGORITHMS = (
+    Deliver,
+    Classify,
+    Terrain,
+    Water,
+    Contours,
+    Volume,
+    Change,
+    Footprints,
+    Trees,
+    Check,
+    Learn,
+)
 
 
 def _model() -> Parameter:
     return File("MODEL", "Model, if not the built-in one", FOLDER, optional=True)
 
 
-def _corrections(optional: bool) -> Parameter:
+def _polygons(name: str, title: str, optional: bool = True) -> Parameter:
     polygons = [Qgis.ProcessingSourceType.VectorPolygon.value]  # it takes plain numbers
-    return Features("FIXES", "Corrections", polygons, optional=optional)
+    return Features(name, title, polygons, optional=optional)
+
+
+def _corrections(optional: bool) -> Parameter:
+    return _polygons("FIXES", "Corrections", optional)
+
+
+def _water() -> Parameter:
+    return _polygons("WATER", "Water, in place of that which is found")
 
 
 def _checkpoints() -> Parameter:

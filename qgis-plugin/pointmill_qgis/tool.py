@@ -109,7 +109,7 @@ class Call:
         if source is None:
             return ""
         source.setInvalidGeometryCheck(Qgis.InvalidGeometryCheck.NoCheck)  # pointmill mends them
-        path = QgsProcessingUtils.generateTempFilename("fixes.gpkg", self.context)
+        path = QgsProcessingUtils.generateTempFilename(f"{name.lower()}.gpkg", self.context)
         options = QgsVectorFileWriter.SaveVectorOptions()
         options.layerOptions = ["FID=position"]  # new features have no fid yet
         layout = source.fields(), source.wkbType(), source.sourceCrs()
@@ -118,7 +118,7 @@ class Call:
         features = sorted(source.getFeatures(), key=lambda own: (own.id() < 0, abs(own.id())))
         is_open = writer.hasError() == QgsVectorFileWriter.WriterError.NoError
         if not (is_open and writer.addFeatures(features)):
-            raise QgsProcessingException(f"The corrections cannot be read: {writer.errorMessage()}")
+            raise QgsProcessingException(f"The polygons cannot be read: {writer.errorMessage()}")
         del writer  # which closes the file
         return path
 
@@ -145,11 +145,13 @@ class Call:
         self.load(f"{path}|layername={layer}" if has_layers else path, title, "Vector")
 
     def load_file(self, path: Path) -> None:
-        """Load a virtual point cloud, a mosaic or each layer of a GeoPackage, but no other file."""
+        """Load a virtual point cloud, a mosaic or each layer of a vector file, but no page."""
         if path.suffix == ".vpc":
             self.load(str(path), "points", "PointCloud")
         elif path.suffix == ".vrt":
             self.load(str(path), path.stem, "Raster")
+        elif path.suffix in (".geojson", ".shp", ".dxf"):
+            self.load(str(path), path.stem, "Vector")
         elif path.suffix == ".gpkg":
             for layer in QgsProviderRegistry.instance().querySublayers(str(path)):
                 is_namesake = layer.name() == path.stem

@@ -8,6 +8,7 @@ from pointmill import PointCloud
 from pointmill.crs import Crs
 from pointmill.formats import write
 from tests.site import site_points, write_cut
+from tests.valley import valley
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +26,9 @@ def whole(site, tmp_path_factory):
 @pytest.fixture(scope="session")
 def quarters(site, tmp_path_factory):
     return write_cut(site, tmp_path_factory.mktemp("quarters"))
+
+
+@pytest.fixture(scope="session")
+def wet(tmp_path_factory):
+    write(path := tmp_path_factory.mktemp("wet") / "valley.laz", valley())
+    return path

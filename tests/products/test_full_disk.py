@@ -39,6 +39,8 @@ def content(path):
     [
         ("trees", "a.geojson", "a_crowns.geojson", "--min-height=15", "--min-height=3"),
         ("trees", "a.gpkg", "a.gpkg", "--min-height=15", "--min-height=3"),
+        ("trees", "a.shp", "a_crowns.shp", "--min-height=15", "--min-height=3"),
+        ("contours", "a.dxf", "a.dxf", "--interval=5", "--interval=1"),
         ("raster", "out", "out/dtm/a.tif", "--resolution=5", "--resolution=0.5"),
     ],
 )

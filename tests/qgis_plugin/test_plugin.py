@@ -18,7 +18,9 @@ from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.fixes import Fix, add_fix, create_fixes
 from tests.clouds import moved, write_fixes
+from tests.gis import write_layer
 from tests.processes import python
+from tests.valley import ZONE, placed, valley
 
 pytestmark = pytest.mark.qgis
 
@@ -139,6 +141,7 @@ def test_qgis_process_learns_and_classifies(qgis, tile, tmp_path):
         ("terrain", "out", {"PRODUCTS": ["dtm", "chm"]}, ["chm", "dtm"]),
         ("footprints", "out.gpkg", {}, ["Footprints"]),
         ("trees", "out.gpkg", {}, ["Tree crowns", "Tree tops"]),
+        ("contours", "out.gpkg", {"INTERVAL": 0.1}, ["Contours"]),
         ("check", "out.html", {}, ["Doubtful places"]),
     ],
 )
@@ -151,7 +154,24 @@ def test_each_product_is_made_and_loads_as_layers(qgis, tile, tmp_path, tool, ou
     assert seen["layers"] == layers, seen["log"]
 
 
-@pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
+def test_water_volumes_and_change_take_and_load_layers(qgis, tmp_path):
+    write(before := tmp_path / "before.laz", valley(1))
+    write(after := tmp_path / "after.laz", valley(2, heap=3))
+    zones = write_layer(tmp_path / "z.gpkg", "pile", [placed(ZONE)], "EPSG:32631", name=["sand"])
+    seen = qgis.desktop("water", {"INPUT": [after], "OUTPUT": (water := tmp_path / "w.shp")})
+    assert {"kind", "level"} <= set(seen["fields"]["Water"]), seen["log"]
+    seen = qgis.desktop(
+        "contours", {"INPUT": [after], "WATER": water, "OUTPUT": tmp_path / "c.dxf"}
+    )
+    assert seen["layers"] == ["Contours"], seen["log"]
+    seen = qgis.desktop("volume", {"INPUT": [after], "ZONES": zones, "OUTPUT": tmp_path / "v.gpkg"})
+    assert {"name", "volume"} <= set(seen["fields"]["Volumes"]), seen["log"]
+    values = {"INPUT": [after], "BEFORE": before, "ZONES": zones, "OUTPUT": tmp_path / "out"}
+    seen = qgis.desktop("change", values)
+    assert seen["layers"] == ["changes", "changes: zones", "difference"], seen["log"]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".shp"])
 def test_a_tool_loads_its_own_layers(qgis, tile, tmp_path, suffix):
     trees = qgis.desktop("trees", {"INPUT": [tile], "OUTPUT": tmp_path / f"all{suffix}"})
     assert trees["layers"] == ["Tree crowns", "Tree tops"], trees["log"]

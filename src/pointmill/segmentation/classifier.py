@@ -142,7 +142,7 @@ def _load(model: Path, options: Options, digest: str) -> Classifier:
 def simulated_cloud(spec: SegmentationSpec) -> PointCloud:
     """Houses and trees on a slope, with every field, and about two points in a column of voxels.
 
-    The simulator for training is not used, because it needs SciPy.
+    The simulator for training is not used, because it is slow to load.
     """
     rng, count = np.random.default_rng(0), 25_000
     xy = rng.uniform(0, 70, (count, 2))

@@ -16,9 +16,9 @@ from pointmill.products.change.surfaces import Dates
 from pointmill.products.tiled_raster import raster_part
 
 SIGNS = {"fill": 1, "cut": -1}
-# Of a piece: its area and volume; the cells of its core, with those that are near ground points of
-# both dates and those that hold some; and its greatest change.
-AREA, VOLUME, CORE, NEAR, MEASURED, DEEPEST = range(6)
+# Of a piece: its area, its volume, and that under its earlier ground; the cells of its core, with
+# those near ground points of both dates and those that hold some; and its greatest change.
+AREA, VOLUME, UNDER, CORE, NEAR, MEASURED, DEEPEST = range(7)
 
 _SURE, _LIKELY = 3.5, 1.0  # deviations: of a patch's core, and of the skirt around it
 _LEAST_AT_WATER = 0.5  # metres, since a water level is less sure than ground
@@ -52,6 +52,7 @@ class Difference:
         change, deviation = window.difference, self.alignment.deviation(window)
         found = dict(raster_part(block, cell, trimmed(change, _PAD)))
         is_wet, gap = window.wet.any(axis=0), trimmed(window.gap, _PAD).ravel()
+        before = np.nan_to_num(trimmed(window.before, _PAD)).ravel()
         usual = self.alignment.least_gap
         measured = (gap <= usual) / (1 + 3 * usual)  # the same points lie near several cells
         least = np.fmax(_SURE * deviation, np.fmax(self.least, _LEAST_AT_WATER * is_wet))
@@ -65,7 +66,7 @@ class Difference:
             shapes, numbers = vectors.outlines(labels, block.extent(cell)[0])
             cells, core = labels.ravel(), trimmed(is_core, _PAD).ravel()
             rise, deepest = trimmed(rise, _PAD).ravel(), np.zeros(count + 1)
-            sums = [np.bincount(cells, by) * cell**2 for by in (None, rise)]
+            sums = [np.bincount(cells, by) * cell**2 for by in (None, rise, before)]
             sums += [np.bincount(cells, core * by) for by in (1, gap <= usual + 1, measured)]
             np.maximum.at(deepest, cells, rise)
             found |= packed(shapes, name)

@@ -23,6 +23,7 @@ from pointmill.products.change.difference import (
     CORE,
     DEEPEST,
     SIGNS,
+    UNDER,
     VOLUME,
     Difference,
     is_real,
@@ -136,7 +137,8 @@ class Change(Product):
             "depth": (table[:, DEEPEST] / unit).round(2),
         }
         drawn = scaled(shapes, 1 / frame.metres_per_unit)
-        layers = [Features("changes", "MultiPolygon", drawn, fields, drawn_on=kinds)]
+        heights = table[:, UNDER] / table[:, AREA] / unit
+        layers = [Features("changes", "MultiPolygon", drawn, fields, heights, kinds)]
         figures: dict[str, Any] = {
             "shift": (alignment.shift.round(3) + 0).tolist(),
             "detection_limit": round(alignment.limit, 3),
