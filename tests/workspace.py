@@ -17,6 +17,7 @@ from pointmill.formats.fixes import Fix, add_fix, create_fixes
 from tests import layouts, models
 from tests.clouds import moved
 from tests.compatibility.stored import HOME
+from tests.gis import write_layer
 
 STORED = max(HOME.iterdir())  # the newest
 
@@ -125,6 +126,8 @@ _MAKERS = {
     "aerial.yaml": lambda path, _: _copy(Path(__file__).parents[1] / "configs/aerial.yaml", path),
     "survey.txt": _listed_points,
     "classified": _tiles,
+    "last-year": _tiles,
+    "piles.gpkg": lambda path, _: write_layer(path, "piles", [shapely.box(20, 20, 30, 30)], None),
     "fixes.gpkg": _fixes,
     "checkpoints.csv": lambda path, _: path.write_text("id,x,y,z\nA,30.5,20.5,1.5\n"),
     "scan.e57": _reference("formats/e57/libe57format_ColouredCubeFloat.e57"),
