@@ -80,11 +80,13 @@ def peer(out: Path, lasr: Path | None, survey: Path | None, runs: int) -> None:
     for name, (classified, raw) in surveys(out, survey).items():
         jobs = {
             "order": (ours("deliver", *raw, _AS_LASR), raw),
-            "dtm": (ours("raster", *classified), classified),
+            "dtm": (ours("raster", *classified, "--water=none"), classified),
+            "dtm, with flat water": (ours("raster", *classified), classified),
             "trees": (ours("trees", *classified, name="trees.gpkg"), classified),
         }
         for job, (command, files) in jobs.items():
-            theirs = {"lasR": lambda to: [lasr, _LASR, job, to, *files]} if lasr else {}  # noqa: B023
+            own_job = job.partition(",")[0]
+            theirs = {"lasR": lambda to: [lasr, _LASR, own_job, to, *files]} if lasr else {}  # noqa: B023
             seconds = medians({"ours": command, **theirs}, out, runs)
             own, other = seconds["ours"], seconds.get("lasR", np.nan)
             rows.append((name, job, f"{own:.1f} s", f"{other:.1f} s", f"{other / own:.1f}"))

@@ -220,13 +220,16 @@ class Block(Area):
     def _fill(self, heights: np.ndarray, xy: np.ndarray, with_nearest: bool) -> None:
         """Give the missing heights inside the surveyed outline those of the gaps' triangles."""
         missing = np.flatnonzero(np.isnan(heights))
+        if self.water and len(missing):
+            heights[missing] = self.water.lakes.levels_at(xy[missing])
+            missing = missing[np.isnan(heights[missing])]
         first, inside = self._outline[with_nearest] if len(missing) else (0, np.zeros((0, 0), bool))
         cells = np.floor(xy.take(missing, axis=0)[:, :2] / _OUTLINE_CELL) - first
         gaps = missing[inside[*cells.astype(np.intp).T]]
         if len(gaps):
             heights[gaps] = self._gaps.heights(xy[gaps, :2])
         if self.water and len(missing := missing[np.isnan(heights[missing])]):
-            heights[missing] = self.water.levels_at(xy[missing])  # wider than any triangle
+            heights[missing] = self.water.rivers.levels_at(xy[missing])  # wider than any triangle
         if with_nearest and len(gaps := gaps[np.isnan(heights[gaps])]):
             heights[gaps] = self._gaps.nearest(xy[gaps, :2])
 

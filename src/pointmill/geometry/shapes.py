@@ -74,10 +74,18 @@ def covering(shape: shapely.Geometry, xy: np.ndarray) -> np.ndarray:
 
 def patches_of(cells: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
     """A polygon for each patch of true cells that share sides. `first` numbers the first cell."""
-    x, y = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))
-    x, y = (x[::2] + first[0]) * cell, (y + first[1]) * cell
-    runs = shapely.box(x, y[::2], x + cell, y[1::2])
-    return np.asarray(shapely.get_parts(shapely.union_all(runs)))
+    sides = [_sides(cells), _sides(cells.T)[..., ::-1]]
+    faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(np.concatenate(sides))))
+    inside = shapely.get_coordinates(shapely.point_on_surface(faces)).astype(np.intp)
+    return np.asarray(shapely.transform(faces[cells[*inside.T]], lambda xy: (xy + first) * cell))
+
+
+def _sides(cells: np.ndarray) -> np.ndarray:
+    """The ends of each straight border that runs north between true and false cells."""
+    steps = np.diff(np.pad(cells, 1).astype(np.int8), axis=0)
+    x, y = np.nonzero(np.diff(steps, axis=1))
+    corners, is_side = np.column_stack([x, y]).astype(float), steps[x, y + 1][:-1] != 0
+    return np.stack([corners[:-1][is_side], corners[1:][is_side]], axis=1)
 
 
 def smoothed(shape: shapely.Geometry, cell: float) -> shapely.Geometry:

@@ -71,6 +71,14 @@ class Water:
     def __reduce__(self) -> tuple[type["Water"], tuple[Sequence[Body]]]:
         return Water, (self.bodies,)
 
+    @property
+    def lakes(self) -> "Water":
+        return Water([body for body in self.bodies if not body.is_river])
+
+    @property
+    def rivers(self) -> "Water":
+        return Water([body for body in self.bodies if body.is_river])
+
     def near(self, box: np.ndarray) -> "Water":
         """Those that reach a box. Only one thread may ask."""
         found = self._tree.query(shapely.box(*box.ravel()))

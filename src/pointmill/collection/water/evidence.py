@@ -28,6 +28,9 @@ X, Y, Z, KIND, RISE, BANK_X, BANK_Y = range(7)
 # other cover or at the end of the survey.
 SURFACE, BANK, FAR_BANK, ROOF, COVER, END = range(6)
 
+SMALLEST_ISLAND = 12.0  # square metres
+
+_BOAT = 100.0  # likewise
 _LONGEST_LINK = 40.0  # metres, under a bridge or a row of trees
 _NEAR, _BEYOND = 2.5, 4.0  # cells to a bare bank; and from there to where its rise is measured
 _FAR = 12.0  # metres to a bank under cover
@@ -137,7 +140,7 @@ def _parts(
 
     Ground that is level with water points, or with a bridge, may be more of the same.
     """
-    ground = cells.heights[_GROUND]
+    ground, is_open = cells.heights[_GROUND], is_open | _specks(cells, is_open, cell)
     over_water, _ = _over(ground, cells.surface, cells.is_wet & is_open)
     over_deck, away = _over(ground, cells.heights[_DECK], cells.counts[_DECK] > 0)
     if (at_deck := away * cell <= _BESIDE_DECK).any():
@@ -156,6 +159,13 @@ def _parts(
         is_calm = ndimage.binary_opening((for_it > against + 0.01) & ~is_open & ~is_closed, _DISC)
         is_calm = ndimage.binary_dilation(is_calm, _DISC, mask=~cells.is_land | is_doubtful)
     return is_open, is_link, is_calm & ~(is_open | is_link | is_closed)
+
+
+def _specks(cells: _Cells, is_open: np.ndarray, cell: float) -> np.ndarray:
+    """The small holes that boats, birds and waves leave. There may be thousands in a block."""
+    labels, _ = ndimage.label(~is_open)
+    areas, land = (np.bincount(labels.ravel(), own) for own in (None, cells.is_land.ravel()))
+    return np.asarray((areas * cell**2 < np.where(land, SMALLEST_ISLAND, _BOAT))[labels])
 
 
 def _over(ground: np.ndarray, z: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

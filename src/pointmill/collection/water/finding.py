@@ -26,6 +26,7 @@ from pointmill.collection.water.evidence import (
     KIND,
     RISE,
     ROOF,
+    SMALLEST_ISLAND,
     SURFACE,
     Evidence,
     X,
@@ -39,11 +40,10 @@ from pointmill.geometry.shapes import (
     joined,
     packed,
     smoothed,
-    touching,
     unpacked,
 )
 
-_SMALLEST, _SMALLEST_ISLAND, _SURE_ISLAND = 100.0, 12.0, 2000.0  # square metres
+_SMALLEST, _SURE_ISLAND = 100.0, 2000.0  # square metres
 _RISES, _FALLS = 0.08, -0.25  # metres, from a bank to the ground behind it
 _OFF_LEVEL, _AWASH = 0.35, 0.15  # metres, of a shore from the water; and of an island over it
 _USUAL_QUAY, _HIGHEST_QUAY = 1.5, 4.0  # metres
@@ -90,9 +90,11 @@ class _Seen:
         pieces = _with_links(patches, links, [*map(self.inside, patches)])
         pieces = np.concatenate([pieces, self._calm_beside(pieces)])
         wholes = [_without_gaps(whole, self.inside(whole)) for whole in _merged(pieces)]
+        if bays := self._bays(patches, cell):
+            wholes = [*_merged(np.array([*wholes, *bays]))]
         outlines = [
             smoothed(self._with_islands(part), cell)
-            for part in shapely.get_parts(_merged(np.array([*wholes, *self._bays(patches, cell)])))
+            for part in shapely.get_parts(wholes)
             if part.area >= _SMALLEST
         ]
         parts = [own for own in shapely.get_parts(outlines) if own.area >= _SMALLEST / 2]
@@ -146,7 +148,7 @@ class _Seen:
         banks = samples[np.isin(samples[:, KIND], (BANK, FAR_BANK))]
         surface = water_surface(shape, samples)
         for hole in map(shapely.Polygon, shape.interiors):
-            if hole.area >= _SMALLEST_ISLAND and surface:
+            if hole.area >= SMALLEST_ISLAND and surface:
                 own = banks[covering(hole, banks[:, BANK_X:])]
                 over = own[:, Z] + own[:, RISE].clip(0) - surface(own[:, :2])
                 if hole.area >= _SURE_ISLAND or (len(own) > 3 and np.median(over) > _AWASH):
@@ -168,7 +170,7 @@ class _Seen:
 
 
 def _merged(pieces: np.ndarray) -> np.ndarray:
-    return np.array([joined(pieces[members]) for members in touching(pieces)], object)
+    return np.asarray(shapely.get_parts(joined(pieces)))
 
 
 def _with_links(patches: np.ndarray, links: np.ndarray, samples: list[np.ndarray]) -> np.ndarray:
