@@ -89,7 +89,7 @@ def test_a_delivery_is_made_and_loads_as_layers(qgis, tile, tmp_path):
     assert seen["results"] == {"OUTPUT": str(out), "REPORT": str(out / "check.html")}
     assert np.unique(codes_in_square(out / "points/a b.laz")).tolist() == [64]
     job = yaml.safe_load((out / "job.yaml").read_bytes())
-    assert (float(job["dtm"]["resolution"]), job["qa"]["checkpoints"]) == (2, str(table))
+    assert (float(job["resolution"]), job["checkpoints"]) == (2, str(table))
 
 
 def test_a_job_file_gives_what_is_left_empty(qgis, tile, tmp_path):
@@ -98,7 +98,7 @@ def test_a_job_file_gives_what_is_left_empty(qgis, tile, tmp_path):
     ended = qgis.process("deliver", JOB=job, OUTPUT=(out := tmp_path / "out"))
     assert ended.returncode == 0, ended.stderr
     saved = yaml.safe_load((out / "job.yaml").read_bytes())
-    assert (saved["model"], saved["product"], saved["dsm"]) == ("none", ["dsm"], {"resolution": 3})
+    assert (saved["model"], saved["product"], saved["resolution"]) == ("none", ["dsm"], 3)
     empty = {"RESOLUTION": None, "FORMAT": None}
     seen = qgis.desktop("deliver", empty | {"JOB": job, "PRODUCTS": ["density"], "OUTPUT": out})
     assert seen["layers"] == ["density"], seen["log"]

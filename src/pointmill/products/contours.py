@@ -28,7 +28,7 @@ from pointmill.progress import counted
 
 _LEEWAY = 0.2  # of the interval
 _SMOOTHING = 4.0, 2.0, 1.0  # cells, as the deviation of each round
-_PAD = 1 + sum(round(3 * sigma) for sigma in _SMOOTHING)
+_PAD = 1 + sum(round(3 * sigma) + 1 for sigma in _SMOOTHING)
 _OFF_LEVEL = 1e-3  # of the interval. Lines would touch at a cell that had just their height.
 _BATCH = 500_000  # vertices
 
@@ -127,10 +127,25 @@ def _smoothed(steps: np.ndarray) -> np.ndarray:
     """A surface in intervals, made as smooth as the leeway allows."""
     known, smooth = ~np.isnan(steps), steps
     for sigma in _SMOOTHING:
-        weights = 1 if known.all() else ndimage.gaussian_filter(known * 1.0, sigma, truncate=3)
-        smooth = ndimage.gaussian_filter(np.nan_to_num(smooth), sigma, truncate=3)
-        smooth = np.clip(smooth / np.fmax(weights, 1e-9), steps - _LEEWAY, steps + _LEEWAY)
+        smooth = _blurred(smooth, sigma) if known.all() else _blurred_to_edges(smooth, known, sigma)
+        smooth = np.clip(smooth, steps - _LEEWAY, steps + _LEEWAY)
     return smooth
+
+
+def _blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    return np.asarray(ndimage.gaussian_filter(np.nan_to_num(values), sigma, truncate=3))
+
+
+def _blurred_to_edges(values: np.ndarray, known: np.ndarray, sigma: float) -> np.ndarray:
+    """Beside a gap, the mean of the known cells is that of a place further in, so it is led back.
+
+    Otherwise the contours of a slope would hook at the edge of the survey.
+    """
+    weights = np.fmax(_blurred(known * 1.0, sigma), 1e-9)
+    mean = _blurred(values, sigma) / weights
+    for slope, inward in zip(np.gradient(values), np.gradient(weights), strict=True):
+        mean -= _blurred(slope, sigma) * sigma**2 * inward / weights**2
+    return np.asarray(mean)
 
 
 def _whole_lines(parts: Parts) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -99,15 +99,18 @@ def _from_outlet(
     means = np.bincount(nodes, known[:, Z], len(mesh)) / counts.clip(1)
     lowest = diffused(sides, means, 0.02 * counts.clip(max=1)).argmin()
 
-    def away_from(node: np.intp) -> np.ndarray:
-        distance = sparse.csgraph.dijkstra(edges, indices=node)
+    def away_from(nodes: np.intp | np.ndarray) -> np.ndarray:
+        distance = sparse.csgraph.dijkstra(edges, indices=nodes, min_only=True)
         return np.asarray(np.nan_to_num(distance, posinf=0))
 
     # The lowest place may lie short of the end, which is then the farthest one beyond it.
     from_lowest = away_from(lowest)
     from_top = away_from(from_lowest.argmax())
     is_beyond = from_top >= from_top[lowest] + 0.7 * from_lowest
-    distance = away_from((from_top * is_beyond).argmax())
+    end = (from_top * is_beyond).argmax()
+    # From one corner of the mouth alone, the first sections would be arcs around that.
+    is_mouth = (from_top >= from_top[end] - 0.6 * half_width) & (away_from(end) <= 3 * half_width)
+    distance = away_from(np.flatnonzero(is_mouth))
     return diffused(sides, distance, np.full(len(mesh), min(mesh.cell / half_width, 1) ** 2))
 
 

@@ -67,8 +67,8 @@ class Difference:
             cells, core = labels.ravel(), trimmed(is_core, _PAD).ravel()
             rise, deepest = trimmed(rise, _PAD).ravel(), np.zeros(count + 1)
             sums = [np.bincount(cells, by) * cell**2 for by in (None, rise, before)]
-            sums += [np.bincount(cells, core * by) for by in (1, gap <= usual + 1, measured)]
+            cores = [np.bincount(cells, core * by) for by in (1, gap <= usual + 1, measured)]
             np.maximum.at(deepest, cells, rise)
             found |= packed(shapes, name)
-            found[f"{name} table"] = np.column_stack([*sums, deepest])[numbers]
+            found[f"{name} table"] = np.column_stack([*sums, *cores, deepest])[numbers]
         return found
