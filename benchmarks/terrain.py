@@ -54,7 +54,7 @@ class Grid:
             self.z, self._place = file.read(1, masked=True).filled(np.nan), ~file.transform
 
     def indices(self, xy: np.ndarray) -> np.ndarray:
-        return np.array(self._place * (xy[:, 0], xy[:, 1]))[::-1]
+        return (np.reshape(self._place, (3, 3))[:2] @ np.c_[xy[:, :2], np.ones(len(xy))].T)[::-1]
 
     def at(self, xy: np.ndarray) -> np.ndarray:
         return ndimage.map_coordinates(self.z, self.indices(xy) - 0.5, order=1, mode="nearest")

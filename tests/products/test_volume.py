@@ -34,7 +34,7 @@ def test_a_heap_on_a_slope_is_measured_over_its_rim(yard, tmp_path):
     assert np.isnan(fields["volume"][2])
     assert fields["zone_Volume"].tolist() == [*"abcd"]
     assert "no volume for polygon 3" in report.warnings[0]
-    assert "much of polygon 4 has no ground" in report.warnings[1]
+    assert "part of polygon 4 has no ground" in report.warnings[1]
 
 
 def test_a_survey_in_feet_gives_cubic_metres(cloud, tmp_path):
@@ -56,3 +56,14 @@ def test_zones_are_needed_must_lie_on_the_survey_and_are_never_replaced(yard, tm
     with pytest.raises(PointmillError):
         pointmill.volume(yard, zones, zones=zones, overwrite=True)
     assert zones.read_bytes() == before
+
+
+def test_a_hole_in_a_zone_is_left_out_and_a_gap_in_the_points_is_told(cloud, yard, tmp_path):
+    top = shapely.Point(v.HEAP).buffer(v.RADIUS / 2)
+    zones = write_layer(tmp_path / "z.gpkg", "z", [v.placed(v.ZONE - top), v.placed(v.ZONE)], UTM)
+    report = pointmill.volume(yard, tmp_path / "v.csv", zones=zones)
+    assert report.figures["volumes"][0]["volume"] == pytest.approx(v.cone_volume(4) / 2, rel=0.02)
+    assert ["overlap" in own for own in report.warnings] == [True]
+    write(tmp_path / "a.laz", cloud[~shapely.contains_xy(v.placed(top), *cloud.xyz[:, :2].T)])
+    report = pointmill.volume(tmp_path / "a.laz", tmp_path / "w.csv", zones=zones)
+    assert "part of polygon 2 has no ground" in report.warnings[0]

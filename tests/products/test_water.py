@@ -172,3 +172,16 @@ def test_amsterdam_has_flat_canals_no_dams_and_no_specks(shared, tmp_path):
     assert (level > 99, dams, bridges) == (True, 0, 6)
     near, short, _ = terrain.contour_scores(out)
     assert (near > 99.9, short) == (True, 0)
+
+
+@pytest.mark.parametrize("has_points", [True, False])
+def test_ponds_on_the_two_sides_of_a_hedge_keep_their_levels(has_points, tmp_path):
+    x, y = np.random.default_rng(0).uniform(0, [160, 100], (64_000, 2)).T
+    ashore = np.maximum(np.abs(x - 80) - 60, np.abs(y - 50) - 30).clip(0)
+    codes = np.select([(np.abs(x - 80) < 4) & (ashore < 2), ashore == 0], [5, 9], 2).astype("u1")
+    z = np.where(x < 80, 100, 97) + 0.15 * ashore + 4 * (codes == 5)
+    cloud = PointCloud(
+        np.column_stack([x + ORIGIN[0], y + ORIGIN[1], z]), {"classification": codes}
+    )
+    _, fields, _ = delivered(cloud[has_points | (codes != 9)], tmp_path)
+    assert fields["level"] == pytest.approx([100, 97], abs=0.05)

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from scipy import ndimage
 
 from pointmill.collection.block import Block, cells_in, grown
 from pointmill.collection.cache import Arrays
-from pointmill.collection.codes import REAL, Role, selecting
+from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs, Parts
 from pointmill.errors import PointmillError
 from pointmill.formats.layers.writing import LayerOutput
-from pointmill.geometry.grids import interpolated
+from pointmill.geometry.grids import interpolated, trimmed
 from pointmill.geometry.tin import Tin
 from pointmill.products.product import Made, Product
 from pointmill.products.run import ProductRun
@@ -21,7 +22,8 @@ from pointmill.products.zones import PlacedZones, ZonesFile, as_records, cells_i
 from pointmill.progress import counted, log
 
 _CELL = 0.5  # metres
-_LEAST_COVERED, _LEAST_BARE = 0.99, 0.7  # of a zone's cells; and of those that have points
+_LEAST_COVERED, _LEAST_BARE = 0.99, 0.95  # of a zone's cells
+_GAP_SPACINGS, _NARROWEST_GAP = 5, 4.0  # across a place with no ground points; metres
 _WIDEST = 3000.0  # metres
 _FIGURES = "volume", "above", "below", "height", "bare", "base_z"
 
@@ -37,10 +39,6 @@ class Volume(Product):
 
     zones: ZonesFile = None
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(points=0, terrain=0, cell=_CELL, finest=_CELL, fills_gaps=True)
-
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
         if self.zones is None:
             raise PointmillError("A volume needs --zones: a polygon around the foot of each heap.")
@@ -52,15 +50,12 @@ class Volume(Product):
             )
         return _Claimed(zones, run.claim_layers(out, "volumes"))
 
-    def stage(self, run: ProductRun, claimed: _Claimed) -> "Volume":
-        return self.model_copy(update={"zones": None})  # other zones take the same cells
+    def stage(self, run: ProductRun, claimed: _Claimed) -> "Ground":
+        gap = max(_GAP_SPACINGS / math.sqrt(run.survey.density), _NARROWEST_GAP)
+        return Ground(min(math.ceil(gap / _CELL), 60) | 1)
 
-    def on_block(self, block: Block) -> Arrays:
-        seen, bare = (
-            block.rasterize(_CELL, 0, selecting(*roles)).count > 0
-            for roles in (REAL, [Role.TERRAIN])
-        )
-        return {"z": block.terrain(_CELL), "seen": seen, "bare": bare}
+    def foreseen_needs(self, run: ProductRun, claimed: _Claimed) -> Needs:
+        return Ground(0).needs
 
     def write(self, run: ProductRun, claimed: _Claimed, parts: Parts) -> Made:
         zones, frame = claimed.zones, run.frame
@@ -77,13 +72,15 @@ class Volume(Product):
             log.warning("%s: no volume for %s, as %s.", self.zones, zones.named(is_outside), cause)
         if (is_hidden := figures["bare"] < _LEAST_BARE).any():
             log.warning(
-                "%s: much of %s has no ground points, and what stands there is not measured. If a "
-                "heap has another class, name it with --terrain-codes.",
+                "%s: part of %s has no ground points, so the surface there is a guess. If a heap "
+                "has another class, name it with --terrain-codes.",
                 self.zones,
                 zones.named(is_hidden),
             )
         features = zones.with_figures("volumes", figures, run)
         claimed.layer.write([replace(features, elevations=figures["base_z"])], frame.wkt)
+        if shapely.union_all(zones.shapes).area < 0.999 * shapely.area(zones.shapes).sum():
+            log.warning("%s: some polygons overlap, so the total counts a part twice.", self.zones)
         total = round(float(np.nansum(figures["volume"])), 2)
         sentence = f"{counted(int((~is_outside).sum()), 'zone')}: {total:,.1f} m³ in all."
         return Made(
@@ -91,20 +88,36 @@ class Volume(Product):
         )
 
 
+@dataclass(frozen=True)
+class Ground:
+    """The stage that gives the terrain, and where ground points bear it out."""
+
+    gap: int  # cells across the smallest place where they do not
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.gap * _CELL, terrain=0, cell=_CELL, finest=_CELL, fills_gaps=True)
+
+    def on_block(self, block: Block) -> Arrays:
+        is_empty = block.rasterize(_CELL, self.gap, selecting(Role.TERRAIN)).count == 0
+        is_gap = trimmed(ndimage.grey_opening(is_empty, self.gap), self.gap)
+        return {"z": block.terrain(_CELL), "bare": ~is_gap}
+
+
 def _measure(shape: shapely.Geometry, parts: Parts) -> np.ndarray:
     """The `_FIGURES` of a zone in metres, or NaN if some of it has no terrain."""
     sums, cells, top, base_z = np.zeros(4), 0, 0.0, []
     for polygon in shapely.get_parts(shape):
-        rim = shapely.get_coordinates(shapely.segmentize(polygon, _CELL))
+        rim = shapely.get_coordinates(shapely.segmentize(polygon.exterior, _CELL))
         rim = np.column_stack([rim, _heights(parts, rim)])
         if not len(rim) or np.isnan(rim[:, 2]).mean() > 1 - _LEAST_COVERED:
             return np.full(len(_FIGURES), math.nan)
         base = Tin(rim := rim[~np.isnan(rim[:, 2])])
         base_z.append(rim[:, 2])
-        for xy, z, seen, bare in cells_inside(polygon, parts, _CELL, "z", "seen", "bare"):
+        for xy, z, bare in cells_inside(polygon, parts, _CELL, "z", "bare"):
             if len(z):
                 over = (z - base.heights(xy)[0])[~np.isnan(z)]
-                sums += over.clip(min=0).sum(), -over.clip(max=0).sum(), seen.sum(), bare.sum()
+                sums += over.clip(min=0).sum(), -over.clip(max=0).sum(), len(z), bare.sum()
                 cells, top = cells + len(over), max(top, over.max(initial=0))
     if not cells or cells < _LEAST_COVERED * shape.area / _CELL**2 - shape.length / _CELL / 4:
         return np.full(len(_FIGURES), math.nan)

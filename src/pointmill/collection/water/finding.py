@@ -48,6 +48,7 @@ _RISES, _FALLS = 0.08, -0.25  # metres, from a bank to the ground behind it
 _OFF_LEVEL, _AWASH = 0.35, 0.15  # metres, of a shore from the water; and of an island over it
 _USUAL_QUAY, _HIGHEST_QUAY = 1.5, 4.0  # metres
 _FEWEST_SHORE, _EDGE_CELLS = 30, 2  # samples of a bay; and cells in the ragged edge of a survey
+_WEIR, _BESIDE_LINK = 0.6, 30.0  # metres: the most fall across a link, measured so near to it
 _RIVER_EDGE = 4.0  # metres between the corners of a river
 
 
@@ -178,17 +179,51 @@ def _with_links(patches: np.ndarray, links: np.ndarray, samples: list[np.ndarray
     is_water = np.array([*map(_is_water, patches, samples)], bool)
     may_be = np.array([_share(own, ROOF) < 0.35 for own in samples], bool)
     link, patch = shapely.STRtree(patches).query(links, "intersects")
+    is_level = _level_across(links, link, patch, samples, shapely.area(patches) + 1e12 * is_water)
     while True:
-        is_reached = np.isin(link, link[is_water[patch]])
+        is_reached = np.isin(link, link[is_water[patch] & is_level]) & is_level
         if not len(more := patch[is_reached & may_be[patch] & ~is_water[patch]]):
             break
         is_water[more] = True
-    is_kept = np.isin(np.arange(len(links)), link[is_water[patch]])
-    for index in np.unique(link[is_kept[link] & ~is_water[patch]]):
-        own = patch[link == index]
-        contacts = shapely.length(shapely.intersection(links[index], patches[own]))
-        is_kept[index] = contacts @ is_water[own] > 0.75 * contacts.sum()
+    is_wet = is_water[patch] & is_level
+    is_kept = np.isin(np.arange(len(links)), link[is_wet])
+    for index in np.unique(link[is_kept[link] & ~is_wet]):
+        own = link == index
+        contacts = shapely.length(shapely.intersection(links[index], patches[patch[own]]))
+        is_kept[index] = contacts @ is_wet[own] > 0.75 * contacts.sum()
+        is_kept[index] &= not (is_water[patch[own]] & ~is_level[own]).any()
     return np.concatenate([patches[is_water], links[is_kept]])
+
+
+def _level_across(
+    links: np.ndarray,
+    link: np.ndarray,
+    patch: np.ndarray,
+    samples: list[np.ndarray],
+    ranks: np.ndarray,
+) -> np.ndarray:
+    """Whether each patch may be level with the highest ranked one at its link.
+
+    Those on the two sides of a dam, or of a dike under a hedge, are not.
+    """
+    is_level = np.ones(len(link), bool)
+    for index in np.flatnonzero(np.bincount(link) > 1):
+        own, near = np.flatnonzero(link == index), links[index].envelope.buffer(_BESIDE_LINK, 1)
+        low, high = np.transpose([_level_range(samples[n], near) for n in patch[own]])
+        main = ranks[patch[own]].argmax()
+        is_level[own] = (low <= high[main] + _WEIR) & (high >= low[main] - _WEIR)
+    return is_level
+
+
+def _level_range(samples: np.ndarray, near: shapely.Geometry) -> tuple[float, float]:
+    """The heights between which a patch's water lies near a place. Banks may be quays."""
+    samples = samples[covering(near, samples)]
+    if len(wet := samples[samples[:, KIND] == SURFACE, Z]) >= FEWEST_SURFACE:
+        return float(np.quantile(wet, 0.25)), float(np.quantile(wet, 0.75))
+    if not len(banks := samples[np.isin(samples[:, KIND], (BANK, FAR_BANK)), Z]):
+        return -np.inf, np.inf
+    lowest = float(np.quantile(banks, 0.05))
+    return lowest - (_USUAL_QUAY if _is_hollow(samples) else _HIGHEST_QUAY), lowest
 
 
 def _is_water(patch: shapely.Geometry, samples: np.ndarray) -> bool:

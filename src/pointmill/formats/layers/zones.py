@@ -60,7 +60,8 @@ def _column(values: list[object]) -> np.ndarray:
     """Numbers if all are, and otherwise text."""
     if all(type(value) is int and abs(value) < 2**63 for value in values):
         return np.array(values, np.int64)
-    if all(type(value) in (int, float, type(None)) for value in values):
+    is_exact = all(type(value) is not int or abs(value) < 2**53 for value in values)
+    if is_exact and all(type(value) in (int, float, type(None)) for value in values):
         return np.array(values, float)
     return np.array([None if value is None else str(value) for value in values], object)
 

@@ -23,7 +23,7 @@ AREA, VOLUME, UNDER, CORE, NEAR, MEASURED, DEEPEST = range(7)
 _SURE, _LIKELY = 3.5, 1.0  # deviations: of a patch's core, and of the skirt around it
 _LEAST_AT_WATER = 0.5  # metres, since a water level is less sure than ground
 _FEWEST_MEASURED, _MANY_MEASURED, _LEAST_NEAR = 5, 25, 0.3  # cells; and a share of the core
-_SKIRT = 5  # cells
+_SKIRT, _GUESSED = 5, 2.5  # cells; and those to a ground point, past which the terrain is a guess
 _PAD = _SKIRT + 10
 
 
@@ -54,6 +54,7 @@ class Difference:
         is_wet, gap = window.wet.any(axis=0), trimmed(window.gap, _PAD).ravel()
         before = np.nan_to_num(trimmed(window.before, _PAD)).ravel()
         usual = self.alignment.least_gap
+        found["seen"] = trimmed(np.isfinite(change) & (window.gap <= usual + _GUESSED), _PAD)
         measured = (gap <= usual) / (1 + 3 * usual)  # the same points lie near several cells
         least = np.fmax(_SURE * deviation, np.fmax(self.least, _LEAST_AT_WATER * is_wet))
         for name, sign in SIGNS.items():

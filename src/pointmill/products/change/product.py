@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import shapely
@@ -36,7 +36,8 @@ from pointmill.products.tiled_raster import NO_DATA, TiledRaster
 from pointmill.products.zones import PlacedZones, ZonesFile, as_records, cells_inside
 from pointmill.progress import counted, log, notice
 
-_LEAST_COVERED = 0.95  # of a zone
+_FORMATS = get_args(get_args(LayerFormat)[0])
+_LEAST_COVERED, _MUCH = 0.95, 1 / 3  # of a zone; and of the site
 
 
 def _parse_shift(given: str | Sequence[float]) -> np.ndarray | None:
@@ -106,6 +107,10 @@ class Change(Product):
         names = ["changes", "zones"][: 1 + bool(zones)]
         layers = run.claim_layers(out / f"changes.{self.layer_format}", *names)
         table = run.claim_layers(out / "zones.csv", "zones") if zones else None
+        ours = {*layers.paths, *(table.paths if table else ())}
+        others = {*(out / f"changes.{own}" for own in _FORMATS), out / "zones.csv"} - ours
+        if left := sorted(path.name for path in others if path.exists()):
+            log.warning("An earlier run left %s in %s, which is out of date.", ", ".join(left), out)
         return _Claimed(earlier, raster, layers, table, zones, stable)
 
     def stage(self, run: ProductRun, claimed: _Claimed) -> Surface:
@@ -128,6 +133,12 @@ class Change(Product):
         run.kept |= results.keys
         [differences] = results.parts
         shapes, kinds, table = self._changes(differences, cell)
+        seen = sum(part["seen"].sum() for part in differences.each("seen")) * cell**2
+        if table[:, AREA].sum() > _MUCH * seen and not stable and _parse_shift(self.shift) is None:
+            log.warning(
+                "Over a third of the ground has changed, so the shift may have been measured on "
+                "the wrong part. Give --stable or --shift."
+            )
         unit = frame.metres_per_height_unit
         fields = {
             "id": np.arange(1, len(shapes) + 1),
@@ -199,13 +210,13 @@ def _by_zone(
     tree, sums = shapely.STRtree(changes), np.zeros((len(zones.shapes), 4))
     for zone, row in zip(zones.shapes, sums, strict=True):
         changed = shapely.union_all(changes[tree.query(zone)])
-        for xy, cells in cells_inside(zone, parts, cell, "cells"):
+        for xy, cells, seen in cells_inside(zone, parts, cell, "cells", "seen"):
             real = cells[covering(changed, xy)].astype(float)
             row += (
                 -real[real < 0].sum(),
                 real[real > 0].sum(),
                 np.nansum(cells),
-                np.isfinite(cells).sum(),
+                seen.sum(),
             )
     cut, fill, every, area = sums.T * cell**2
     covered = (area / shapely.area(zones.shapes).clip(1e-9)).clip(max=1)
