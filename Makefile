@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-slow test-windows test-install test-qgis test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing bench-products bench-terrain bench-orders bench-networks bench-serving bench-corrections context-network model feet-check
+.PHONY: demo browser test test-slow test-windows test-install test-qgis test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-quantization bench-viewing bench-products bench-terrain bench-orders bench-networks bench-serving bench-corrections bench-check context-network model feet-check doubt-network
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -114,6 +114,9 @@ bench-serving: $(READY)
 bench-corrections: $(READY)
 	$(BIN)/python -m benchmarks.corrections $(ARGS)
 
+bench-check: $(READY)
+	$(BIN)/python -m benchmarks.check $(ARGS)
+
 bench-viewing: $(READY)
 	$(BIN)/python -m benchmarks.viewing $(ARGS)
 
@@ -145,6 +148,16 @@ model: $(RUNS)/data/ready
 # The check for feet does not depend on the model's weights.
 feet-check: $(RUNS)/data/ready
 	$(IN_DATA) pointmill.segmentation.train.feet $(CURDIR)/configs/builtin-aerial.yaml $(CURDIR)/$(MODELS)/feet.npz
+
+# The network that finds doubtful places learns from the errors of this model and of the released ones.
+RELEASES := ce070f6 375fc3a
+doubt-network: $(READY)
+	mkdir -p $(RUNS)/data $(addprefix $(RUNS)/,$(RELEASES))
+	for own in $(RELEASES); do git archive $$own:$(MODELS)/aerial | tar -x -C $(RUNS)/$$own; done
+	ln -sf $(addprefix $(abspath $(SHARED))/data/,aerial ahn steep surveys) $(RUNS)/data
+	export PYTHONPATH=$(CURDIR) && $(IN_DATA) benchmarks.doubt_network $(CURDIR)/configs/builtin-aerial.yaml \
+		$(RUNS)/doubts aerial aerial $(addprefix $(RUNS)/,$(RELEASES)) $(ARGS)
+	@echo "The network is $(RUNS)/doubts/doubts.onnx. To use it, copy it into $(MODELS)."
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -85,6 +85,12 @@ def collecting_warnings(
         del _collector.lists[key]
 
 
+def warnings_so_far() -> list[str]:
+    """Those of the command that is running: of the outermost block that collects them all."""
+    lists = (messages for thread, messages in list(_collector.lists.values()) if thread is None)
+    return list(dict.fromkeys(next(lists, [])))
+
+
 log.addHandler(_ConsoleHandler())
 log.addHandler(_collector)
 if log.level == logging.NOTSET:

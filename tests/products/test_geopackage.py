@@ -62,11 +62,11 @@ def test_all_products_share_one_file_and_each_replaces_its_own(whole, tmp_path):
     out = tmp_path / "a.gpkg"
     pointmill.footprints(whole, out)
     pointmill.trees(whole, out)
-    pointmill.qa(whole, tmp_path / "a.html", issues=out)
-    assert counts(out) == {"footprints": 2, "tops": 4, "crowns": 4, "issues": 1}
+    issues = 1 + pointmill.qa(whole, tmp_path / "a.html", issues=out).figures["doubts"]
+    assert counts(out) == {"footprints": 2, "tops": 4, "crowns": 4, "issues": issues}
     pointmill.footprints(whole, out, min_area=200)
     pointmill.trees(whole, out, min_height=10)
-    assert counts(out) == {"footprints": 1, "tops": 3, "crowns": 3, "issues": 1}
+    assert counts(out) == {"footprints": 1, "tops": 3, "crowns": 3, "issues": issues}
     assert len(pyogrio.raw.read(out, layer="tops", bbox=(500_155, 0, 500_165, 1e7))[2]) == 1
 
 

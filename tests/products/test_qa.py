@@ -9,7 +9,7 @@ import pointmill
 from pointmill import PointmillError
 from pointmill.collection.frame import Frame
 from pointmill.formats import write
-from pointmill.products.checkpoints import read_checkpoints
+from pointmill.products.qa.checkpoints import read_checkpoints
 from tests.browser import open_page
 from tests.clouds import with_fields
 from tests.site import CUT, HOLE, ORIGIN, ground_at, read_layer, write_cut
@@ -47,14 +47,18 @@ def test_planted_faults_are_found_once_and_the_page_shows_them(faulty, site, cli
     assert "under 1 checkpoint: far" in figures["warnings"][-1]
 
     shapes, fields = read_layer(tmp_path / "a.gpkg")
-    assert fields["kind"].tolist() == ["spike", "pit", "void", "unsure"]
-    true = [*map(shapely.Point, FAULTS.values())]
-    assert shapely.contains(shapes, [*true[:2], HOLE.centroid, true[2]]).all()
-    np.testing.assert_allclose(fields["size"], [2, 3, HOLE.area, np.pi * 36], rtol=0.25)
+    is_fault = np.isnan(fields["score"])
+    shapes, fields = shapes[is_fault], {name: own[is_fault] for name, own in fields.items()}
+    assert fields["kind"].tolist() == ["checkpoint", "spike", "pit", "void", "unsure"]
+    true = [*map(shapely.Point, [PLACES[2], *FAULTS.values()])]
+    assert shapely.contains(shapes, [*true[:3], HOLE.centroid, true[3]]).all()
+    np.testing.assert_allclose(fields["size"], [0.4, 2, 3, HOLE.area, np.pi * 36], rtol=0.25)
     with open_page() as page:
         page.goto((tmp_path / "a.html").as_uri())
         assert page.get_by_role("cell", name="<b>P1</b>").is_visible()
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 400)") == [True] * 3
+        assert "under 1 checkpoint: far" in page.locator("#warnings").inner_text()
+        assert "on 3 of 4 checkpoints" in page.locator(".headlines").inner_text()
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 400)") == [True] * 4
 
 
 def test_a_clean_survey_has_no_faults(whole, tmp_path):
@@ -68,7 +72,8 @@ def test_a_void_beside_water_is_no_issue(site, tmp_path):
     codes = np.where(shore, 9, site.fields["classification"])
     write(tmp_path / "a.laz", with_fields(site, classification=codes))
     report = pointmill.qa(tmp_path / "a.laz", tmp_path / "a.html", issues=tmp_path / "a.gpkg")
-    assert report.figures["voids"] == len(read_layer(tmp_path / "a.gpkg")[0]) == 0
+    assert report.figures["voids"] == 0
+    assert "void" not in read_layer(tmp_path / "a.gpkg")[1]["kind"]
 
 
 def read(tmp_path, text, box=(ORIGIN, ORIGIN + 120)):

@@ -14,7 +14,7 @@ from pointmill.errors import ConfigError, PointmillError
 from pointmill.formats.finding import is_cloud
 from pointmill.outputs import Output
 from pointmill.predict.saving import require_suffix
-from pointmill.progress import log
+from pointmill.progress import collecting_warnings, log
 from pointmill.runtime.artifact import Artifact, is_archive
 from pointmill.runtime.bundle import find_bundle
 from pointmill.storage import require_folder
@@ -74,7 +74,8 @@ def evaluate(
     if odd := given.keys() - inspect.signature(evaluate_task).parameters:
         raise ConfigError(f"{min(odd)} does not apply to {task}. Leave it out.")
     page = None if report is None else _page(report, model, data, given)
-    evaluation = evaluate_task(model, data, report=page, **given)
+    with collecting_warnings():  # for the page
+        evaluation = evaluate_task(model, data, report=page, **given)
     if page:
         log.info("The report is in %s", page.path)
     return evaluation

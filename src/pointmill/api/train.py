@@ -13,6 +13,7 @@ from pointmill.config.data import crs_text
 from pointmill.config.documents import CONFIG_SUFFIXES
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import task_of
+from pointmill.progress import collecting_warnings
 from pointmill.training.launcher import launch_training
 from pointmill.training.plug_ins import NetworkLike, PlugIn, PlugIns
 from pointmill.training.run_folder import Run, TrainRequest
@@ -80,10 +81,12 @@ def train(
     }
     given = {**(settings or {}), **{k: v for k, v in arguments.items() if v is not None}}
     plug_ins = PlugIns.of(network, loss, transforms, callbacks)
-    with plug_ins.registered():
+    with plug_ins.registered(), collecting_warnings() as said:
         given |= plug_ins.settings
         merged = read_request(_as_config(data), given, DATASET_REGISTRY.names(), task_of)
-    request = TrainRequest(merged, Path(out), device, resume, overwrite, began, processes, plug_ins)
+    request = TrainRequest(
+        merged, Path(out), device, resume, overwrite, began, processes, plug_ins, said
+    )
     return launch_training(request)  # each process then runs `training.worker.run_training`
 
 

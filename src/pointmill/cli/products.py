@@ -95,7 +95,7 @@ def _command(
             options.print_json(report.to_dict())
         elif summary := report.summary():
             print(printable(summary))
-        raise Exit(2 if report.failed else 0)
+        raise Exit(2 if report.failed else 3 if report.is_rejected else 0)
 
     kinds = {
         name: _option(name, field, is_known="job" not in first) for name, field in fields.items()

@@ -5,10 +5,11 @@ origin. A block owns the cells whose centres lie in it.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from pointmill.geometry.tiled_tin import LONGEST_EDGE, MARGIN, GapTin, LocalTin,
 
 if TYPE_CHECKING:  # it is slow to load, and plain `predict` does without it
     from pointmill.collection.water.bodies import Water
+
+T = TypeVar("T")
 
 POINTS_MARGIN = strays.REACH  # metres beyond a stage's own reach, within which points are read
 TERRAIN_MARGIN = MARGIN + strays.REACH
@@ -131,6 +134,7 @@ class Block(Area):
     triangulations: Mapping[Square, str] = field(default_factory=dict)  # the keys of those near by
     occupied: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.uint64))
     _terrains: dict[tuple[float, bool], np.ndarray] = field(default_factory=dict)
+    _shared: dict[object, object] = field(default_factory=dict)
 
     def points(self) -> Iterator[Points]:
         """The points within reach, piece by piece. Strays and copies are flagged."""
@@ -152,7 +156,15 @@ class Block(Area):
             yield points, ground
 
     def rasterize(
-        self, cell: float, pad: int, chosen: np.ndarray, sign: int = 1, codes: Sequence[int] = ()
+        self,
+        cell: float,
+        pad: int,
+        chosen: np.ndarray,
+        sign: int = 1,
+        codes: Sequence[int] = (),
+        *,
+        tags: Callable[[Points], np.ndarray] = attrgetter("tags"),
+        first_returns: bool = False,
     ) -> Grids:
         """Rasterize the points whose flags are `chosen`, and of these `codes` if any are given.
 
@@ -164,8 +176,16 @@ class Block(Area):
         others[list(codes)] = 0
         for own in self.points():
             flags = own.flags | others[own.codes] if codes else own.flags
-            rasterize(own.xyz, flags, own.tags, chosen, cell, first, float(sign), top, count, tag)
+            if first_returns:
+                flags = flags | (own.pulses["return_number"] > 1) * np.uint8(7)
+            rasterize(own.xyz, flags, tags(own), chosen, cell, first, float(sign), top, count, tag)
         return Grids(np.where(count > 0, sign * top, np.float32(np.nan)), count, tag)
+
+    def shared(self, layer: Callable[["Block"], T]) -> T:
+        """What a function makes of the block, worked out once for all the stages that ask."""
+        if layer not in self._shared:
+            self._shared[layer] = layer(self)
+        return cast(T, self._shared[layer])
 
     def terrain(self, cell: float, pad: int = 0, *, with_nearest: bool = False) -> np.ndarray:
         """The terrain's height at the centre of each cell, or NaN.

@@ -9,7 +9,7 @@ import numpy as np
 
 from pointmill.collection.cache import Cache, read_arrays
 from pointmill.collection.codes import COPY
-from pointmill.collection.summary import RECORD, SQUARE, TICKS
+from pointmill.collection.summary import PULSE, RECORD, SQUARE, TICKS
 from pointmill.geometry.jit import kernel
 from pointmill.geometry.rectangles import within
 from pointmill.storage import file_stamp
@@ -36,6 +36,7 @@ class Points:
     flags: np.ndarray
     ranks: np.ndarray  # of their tiles
     tags: np.ndarray  # as `Content.numbers` says; 0 if there are none
+    pulses: np.ndarray  # of `PULSE`
 
 
 def squares_of(box: np.ndarray) -> np.ndarray:
@@ -77,10 +78,10 @@ def _read(
 ) -> Points:
     """Read runs that are sorted by tile."""
     total = int(runs[:, 3].sum())
-    records, tags, at = np.empty(total, RECORD), np.zeros(total, np.uint32), 0
+    records, (tags, pulses), at = np.empty(total, RECORD), np.zeros((2, total), np.uint32), 0
     for number in np.unique(runs[:, 4]).tolist():
         own = runs[runs[:, 4] == number, 2:4]
-        for ending, column in (("points", records), ("tags", tags)):
+        for ending, column in (("points", records), ("tags", tags), ("pulses", pulses)):
             _gather(cache, f"{tiles[number].key}.{ending}", own, column[at:])
         at += own[:, 1].sum()
     xyz, rows = np.empty((total, 3)), np.empty(total, np.int32)
@@ -89,8 +90,8 @@ def _read(
     rows, ends = rows[:count], np.searchsorted(rows[:count], runs[:, 3].cumsum())
     ranks = np.array([tile.rank for tile in tiles], np.int32)[runs[:, 4]]
     ranks = np.repeat(ranks, np.diff(ends, prepend=0))
-    tags = tags.take(rows) if tags.any() else tags[:count]
-    points = Points(xyz[:count], codes[:count], flags[:count], ranks, tags)
+    tags, pulses = (own.take(rows) if own.any() else own[:count] for own in (tags, pulses))
+    points = Points(xyz[:count], codes[:count], flags[:count], ranks, tags, pulses.view(PULSE))
     _mark_copies(points, [tiles[number] for number in np.unique(runs[:, 4]).tolist()])
     return points
 

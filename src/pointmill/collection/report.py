@@ -49,6 +49,7 @@ class Report:
     outputs: Sequence[Path] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)
     sentence: str = field(default="", repr=False)  # about the figures
+    is_rejected: bool = False  # whether it has failed the specification that was given
 
     folder: Path | None = field(default=None, repr=False)  # which stands for all the outputs
 

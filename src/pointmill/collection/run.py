@@ -277,7 +277,7 @@ def _triangulate(
 
 
 def _work(block: Block, stages: Mapping[str, Stage], worker: Worker) -> None:
-    own = replace(block, _terrains={})  # a copy, which is freed with all that it has worked out
+    own = replace(block, _terrains={}, _shared={})  # it is freed with all that it has worked out
     for key, stage in stages.items():
         block.cache.put(key, stage.on_block(own))
         worker.advance(0)

@@ -26,6 +26,8 @@ SQUARE, CELLS = 32.0, 8  # metres; and the cells along a square in its map of wh
 TICKS = 2000  # per metre, in plan
 UNSURE_BELOW = 0.7  # a confidence
 RECORD = np.dtype([("x", "<u2"), ("y", "<u2"), ("z", "<f4"), ("code", "u1"), ("flags", "u1")])
+PULSE_FIELDS = "point_source_id", "return_number", "number_of_returns"
+PULSE = np.dtype(list(zip(PULSE_FIELDS, ("<u2", "u1", "u1"), strict=True)))  # 0 where unknown
 # The columns of an index. A digest is a sum over points, so their order does not matter.
 POINTS, TERRAIN_POINTS, DIGEST, TERRAIN_DIGEST, OCCUPIED = range(5)
 
@@ -39,7 +41,7 @@ class Content:
 
     codes: Codes
     only_terrain: bool = False
-    confidence: bool = False
+    for_check: bool = False  # with each point's `PULSE`, and whether the model was unsure of it
     # Beside each point: its number in the file, or else the `instance_id` that it may have.
     numbers: bool = False
     guessed: tuple[Role, ...] = ()  # the roles that a model gives to points of unknown codes
@@ -48,8 +50,12 @@ class Content:
         return cache_key(self, file.hints, file.identity())
 
     def fields(self, file: Source) -> list[str]:
-        wanted = [CONFIDENCE] * self.confidence + [INSTANCE] * (not self.only_terrain)
-        return ["classification", "withheld", *(name for name in wanted if name in file.fields)]
+        wanted = [CONFIDENCE] * self.for_check + [INSTANCE] * (not self.only_terrain)
+        present = (name for name in wanted if name in file.fields)
+        return ["classification", "withheld", *present, *self.pulse_fields(file)]
+
+    def pulse_fields(self, file: Source) -> list[str]:
+        return [name for name in PULSE_FIELDS if self.for_check and name in file.fields]
 
 
 @dataclass(frozen=True)
@@ -96,8 +102,10 @@ class SummaryWriter:
         self._content, self._cache, self._stack = content, cache, stack
         self._roles = content.codes.roles(has_road_code)
         self._draft = f"{secrets.token_hex(8)}.draft"
-        self._points = stack.enter_context(cache.writing(f"{self._draft}.points"))
-        self._tags = stack.enter_context(cache.writing(f"{self._draft}.tags"))
+        self._streams = {
+            ending: stack.enter_context(cache.writing(f"{self._draft}.{ending}"))
+            for ending in ("points", "tags", "pulses")
+        }
         self._runs = [np.empty((0, 4), np.int64)]  # the square, the start and the count
         self._tables, self._boxes = [np.empty((0, 5), np.uint64)], [np.empty((0, 2, 2))]
         self._counts, self._read, self._written = np.zeros((8, 256), np.int64), 0, 0
@@ -113,7 +121,7 @@ class SummaryWriter:
             )
         if "withheld" in cloud.fields:
             flags[field_of(cloud, "withheld") != 0] = Role.IGNORED | WITHHELD
-        if content.confidence and CONFIDENCE in cloud.fields:
+        if content.for_check and CONFIDENCE in cloud.fields:
             confidence = field_of(cloud, CONFIDENCE)  # it is 0 where the model left a point alone
             flags[(confidence > 0) & (confidence < UNSURE_BELOW)] |= UNSURE
         if content.numbers:
@@ -134,6 +142,9 @@ class SummaryWriter:
             if tags is None
             else tags[finite] * (not content.numbers)
         )
+        if content.for_check:
+            marks = marks ^ (pulses := _pulses(cloud)[finite]) * np.uint32(0x9E3779B1)
+            self._streams["pulses"].write(pulses[order].view(np.uint8).data)
         _pack(
             ticks,
             *labels,
@@ -152,15 +163,15 @@ class SummaryWriter:
         )
         self._tables.append(table)
         self._boxes.append(boxes / TICKS)
-        self._points.write(records[: kept.sum()].view(np.uint8).data)
+        self._streams["points"].write(records[: kept.sum()].view(np.uint8).data)
         if tags is not None:
-            self._tags.write(tags[finite][order].view(np.uint8).data)
+            self._streams["tags"].write(tags[finite][order].view(np.uint8).data)
         self._written += int(kept.sum())
 
     def finish(self, key: str) -> Summary:
         """Give the summary its name, once all the chunks are in."""
         self._stack.close()
-        for ending in ("points", "tags"):
+        for ending in self._streams:
             (self._cache.folder / f"{self._draft}.{ending}").replace(
                 self._cache.folder / f"{key}.{ending}"
             )
@@ -197,6 +208,15 @@ def summarise(content: Content, file: Source, cache: Cache, worker: Worker) -> S
             writer.add(chunk)
             worker.advance(len(chunk))
         return writer.finish(key)
+
+
+def _pulses(cloud: PointCloud) -> np.ndarray:
+    """Each point's `PULSE`, as one number."""
+    pulses = np.zeros(len(cloud), PULSE)
+    with np.errstate(invalid="ignore"):
+        for name in cloud.fields.keys() & PULSE_FIELDS:
+            pulses[name] = field_of(cloud, name)
+    return pulses.view(np.uint32)
 
 
 @kernel

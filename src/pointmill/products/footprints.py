@@ -1,7 +1,8 @@
-"""Building footprints: one polygon for each building, with its ground level and its height."""
+"""Building footprints: one polygon for each building, with its heights and a confidence."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.grids import trimmed
 from pointmill.geometry.shapes import joined, packed, scaled, touching, unpacked
 from pointmill.products import vectors
+from pointmill.products.doubts import witnesses
+from pointmill.products.doubts.odds import FALSE, odds_of
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
 from pointmill.products.walls import straightened
@@ -39,6 +42,8 @@ _ROOF_QUANTILE, _ROOF_STEP = 0.9, 0.05  # of the roof's cells; metres
 class Footprints(Product):
     """Write a polygon for each building."""
 
+    CHECKS = True
+
     min_area: float = option(5.0, "M2", "The smallest building, in square metres.", ge=0)
 
     @property
@@ -47,7 +52,7 @@ class Footprints(Product):
 
     @property
     def needs(self) -> Needs:
-        return Needs(points=_PAD * _CELL, terrain=2, finest=_CELL)
+        return replace(witnesses.NEEDS, points=max(_PAD * _CELL, witnesses.PAD), finest=_CELL)
 
     def claim(self, run: ProductRun, out: Path) -> LayerOutput:
         return run.claim_layers(out, "footprints")
@@ -55,8 +60,8 @@ class Footprints(Product):
     def on_block(self, block: Block) -> Arrays:
         """The buildings inside the block, and the pieces of those that touch its border.
 
-        A piece has the sum and the count of the terrain under it, its tag, and a histogram of its
-        roof, all of which can be joined.
+        A piece has the sum and the count of the terrain under it, its tag, the sum of the odds
+        that its roof is none, and a histogram of that roof, all of which can be joined.
         """
         roofs, (first, end) = (
             block.rasterize(_CELL, _PAD, selecting(Role.BUILDING)),
@@ -74,7 +79,9 @@ class Footprints(Product):
         ground = ground_model(block, _CELL, 0)[covered] if count else top
         known, seen = ~np.isnan(ground), ~np.isnan(top)
         sums = [np.bincount(owner[known], z, count) for z in (ground[known], None)]
-        table = np.column_stack([*sums, vectors.commonest_tags(owner, tags, count)])
+        odds = _odds_of_no_roof(block)[covered] if count else top
+        doubts = np.bincount(owner[seen], odds[seen], count)
+        table = np.column_stack([*sums, vectors.commonest_tags(owner, tags, count), doubts])
         levels, counts = np.unique(
             owner[seen] + 1j * np.rint(top[seen] / _ROOF_STEP), return_counts=True
         )
@@ -96,7 +103,8 @@ class Footprints(Product):
             shapes, facts = _buildings(found, self.min_area, outline)
         shapes = np.concatenate([shapes, *(unpacked(part, "whole") for part in found)])
         order = np.lexsort(shapely.bounds(shapes).T[::-1])  # from the south-west onwards
-        ground, roof, tags = np.concatenate([facts, *(part["facts"] for part in found)])[order].T
+        facts = np.concatenate([facts, *(part["facts"] for part in found)])
+        ground, roof, tags, confidence = facts[order].T
         if not len(shapes) and (points := int(run.survey.roles[Role.BUILDING])):
             log.warning(
                 "Class 6 has %s, but no roof among them is 1.5 m wide and covers %g m².",
@@ -111,12 +119,18 @@ class Footprints(Product):
             "area": shapely.area(shapes).round(2),
             "ground_z": (ground / frame.metres_per_height_unit).round(2),
             "height": ((roof - ground) / frame.metres_per_height_unit).round(2),
+            "confidence": confidence.round(2),
         }
         claimed.write(
             [Features("footprints", "Polygon", shapes, fields, fields["ground_z"])], frame.wkt
         )
         sentence = f"Found {counted(len(shapes), 'building')}."
         return Made(claimed.paths, {"buildings": len(shapes)}, sentence)
+
+
+def _odds_of_no_roof(block: Block) -> np.ndarray:
+    odds, times = block.shared(odds_of).wrong[FALSE], round(witnesses.CELL / _CELL)
+    return trimmed(odds, witnesses.PAD).repeat(times, 0).repeat(times, 1)
 
 
 def _covered(roof: np.ndarray, ground: np.ndarray, tops: np.ndarray) -> np.ndarray:
@@ -163,7 +177,7 @@ def _see_through(has_roof: np.ndarray, has_ground: np.ndarray, tops: np.ndarray)
 def _buildings(
     parts: Sequence[Arrays], min_area: float, outline: vectors.Drawing
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Join pieces. Return the outlines, and the ground level, roof level and tag of each."""
+    """Join pieces. Return the outlines, and their ground levels, roofs, tags and confidences."""
     pieces = np.concatenate([unpacked(part) for part in parts])
     table, shapes, facts = np.concatenate([part["table"] for part in parts]), [], []
     firsts = np.cumsum([0, *(len(part["table"]) for part in parts)])
@@ -174,14 +188,15 @@ def _buildings(
         rows = np.concatenate([roofs[starts[piece] : starts[piece + 1]] for piece in members])
         if areas[members].sum() < min_area or not len(rows):
             continue
-        (total, count, _), tag = (
-            table[members].sum(axis=0),
+        total, count, _, doubts = table[members].sum(axis=0)
+        tag, confidence = (
             table[members[table[members, 1].argmax()], 2],
+            1 - doubts / rows[:, 2].sum(),
         )
         level = np.quantile(rows[:, 1], _ROOF_QUANTILE, weights=rows[:, 2], method="inverted_cdf")
         shapes.append(outline(pieces[members]))
-        facts.append((total / count if count else math.nan, level * _ROOF_STEP, tag))
-    return np.array(shapes, object), np.reshape(facts, (-1, 3))
+        facts.append((total / count if count else math.nan, level * _ROOF_STEP, tag, confidence))
+    return np.array(shapes, object), np.reshape(facts, (-1, 4))
 
 
 def _outline(pieces: np.ndarray) -> shapely.Geometry:

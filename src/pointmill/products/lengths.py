@@ -22,6 +22,11 @@ def parse_interval(given: str | float, metres_per_unit: float = 1.0) -> float:
     return _parse(given, metres_per_unit, "contours every")
 
 
+def parse_limit(given: str | float) -> float:
+    """A specification's length in metres."""
+    return _parse(given, 1.0, "a limit of")
+
+
 def _parse(given: str | float, metres_per_unit: float, things: str) -> float:
     if match := re.fullmatch(r"\s*(\d+[.,]?\d*|\.\d+)\s*(\D*)", str(given)):
         number, unit = float(match[1].replace(",", ".")), unit_named(match[2] or "m")

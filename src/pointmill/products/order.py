@@ -24,7 +24,9 @@ from pointmill.products.product import (
     option,
     parse_names,
 )
+from pointmill.products.qa.limits import built_in_name
 from pointmill.products.table import PRODUCTS, load
+from pointmill.products.zones import parse_box
 
 _USUAL = "points,dtm,dsm,chm,hillshade,footprints,trees,qa"
 _WORDS = {"model": ("aerial", "none"), "water": WORDS}  # any other value is a path
@@ -179,6 +181,10 @@ def _is_path(key: str, value: object) -> bool:
     is_file = key in options() and options()[key].title == "FILE"
     if key in _WORDS:
         return str(value) not in _WORDS[key]
+    if key == "spec":
+        return not built_in_name(value)
+    if key == "area":
+        return parse_box(value) is None
     return is_file or key in _Places.model_fields
 
 

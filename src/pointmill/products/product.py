@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pointmill.collection.codes import Codes, Role
 from pointmill.collection.run import Needs, Parts, Stage
@@ -32,15 +32,19 @@ def option(default: Any, metavar: str, help: str, **limits: Any) -> Any:
 
 def checked_by(parse: Callable[[Any], object]) -> AfterValidator:
     """A check of a setting by its parser, so that a mistake in a job file gets its line."""
+    return AfterValidator(lambda value: (value, _parsed(parse, value))[0])
 
-    def check(value: Any) -> Any:
-        try:
-            parse(value)
-        except PointmillError as error:
-            raise ValueError(str(error).removesuffix(".")) from None
-        return value
 
-    return AfterValidator(check)
+def parsed_by(parse: Callable[[Any], object]) -> BeforeValidator:
+    """Likewise, for a setting that is kept as its parser gives it."""
+    return BeforeValidator(lambda value: _parsed(parse, value))
+
+
+def _parsed(parse: Callable[[Any], object], value: Any) -> object:
+    try:
+        return parse(value)
+    except PointmillError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 def parse_names(given: Names, known: Iterable[str]) -> tuple[str, ...]:
@@ -102,6 +106,7 @@ class Made:
     figures: Mapping[str, Any] = field(default_factory=dict)
     sentence: str = ""
     tiles: Sequence[Path] = ()  # the files that `outputs` refer to
+    is_rejected: bool = False  # by a specification
 
 
 class Product(Settings):
@@ -110,7 +115,7 @@ class Product(Settings):
     TARGET: ClassVar[Target] = Target()
     ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # the options that come before its inputs, unnamed
     INPUTS: ClassVar[str] = "INPUT..."  # as its help shows them
-    CONFIDENCE: ClassVar[bool] = False  # whether it looks at the model's doubts
+    CHECKS: ClassVar[bool] = False  # whether it needs what `Content.for_check` adds
 
     @property
     def roles(self) -> set[Role]:

@@ -14,7 +14,7 @@ from pointmill.collection.executor import Executor
 from pointmill.collection.neighbours import require_one_date
 from pointmill.collection.report import Outcome, Report
 from pointmill.collection.run import Needs, Parts, Stage, run_stages
-from pointmill.collection.summary import RECORD, Content, Summary
+from pointmill.collection.summary import PULSE, RECORD, Content, Summary
 from pointmill.collection.survey import Reader, Survey, read_summaries
 from pointmill.collection.targets import OutputGuard, PathLike, require_output, reserving
 from pointmill.collection.water.choice import WaterChoice
@@ -162,7 +162,8 @@ class ProductRun:
 
     def scratch_bytes(self, paths: Iterable[Path]) -> int:
         """Roughly the most that the points of these files take in the cache."""
-        return sum(self.files[path].count for path in paths) * (RECORD.itemsize + 1)
+        size = RECORD.itemsize + 1 + PULSE.itemsize * self.content.for_check
+        return sum(self.files[path].count for path in paths) * size
 
     def make(self, share: float, fresh: Mapping[Path, Summary] = {}) -> list[Made]:
         """Make the products, and advance the meter by `share`. `fresh` files were just read."""
@@ -232,6 +233,7 @@ class ProductRun:
             outputs=[path for own in made for path in own.outputs],
             figures={name: value for own in made for name, value in own.figures.items()},
             sentence=" ".join(filter(None, (own.sentence for own in made))),
+            is_rejected=any(own.is_rejected for own in made),
         )
 
     def close(self) -> None:
@@ -239,7 +241,7 @@ class ProductRun:
 
     def _content_for(self, products: Sequence[Product]) -> Content:
         only_terrain = self.water_choice.is_off and all(own.only_terrain for own in products)
-        return Content(self._codes, only_terrain, any(product.CONFIDENCE for product in products))
+        return Content(self._codes, only_terrain, any(product.CHECKS for product in products))
 
     def _summaries(
         self, content: Content, read: Reader, share: float, fresh: Mapping[Path, Summary]

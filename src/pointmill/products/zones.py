@@ -1,6 +1,7 @@
 """The zones of an order, and sums of a raster over each."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,10 +29,10 @@ class PlacedZones:
     shapes: np.ndarray  # in metres, with no heights
 
     @classmethod
-    def read(cls, path: Path, run: ProductRun) -> "PlacedZones":
-        zones = Zones.read(path, "zones")
+    def read(cls, path: Path, run: ProductRun, layer: str = "zones") -> "PlacedZones":
+        zones = Zones.read(path, layer)
         if not zones.features:
-            raise PointmillError(f"{path}: it has no polygons. Draw one around each zone.")
+            raise PointmillError(f"{path}: it has no polygons. Draw at least one.")
         run.guard.protect(path)
         return cls(zones, shapely.force_2d(zones.placed_on(next(iter(run.files.values())))))
 
@@ -70,3 +71,21 @@ def cells_inside(
         cells = np.indices(high - low).reshape(2, -1).T + low
         cells = cells[covering(shape, (cells + 0.5) * cell)]
         yield [(cells + 0.5) * cell, *(part[name][*(cells - first).T] for name in names)]
+
+
+def parse_box(given: object) -> np.ndarray | None:
+    """The 2 x 2 box that four numbers give, or None if they are not that."""
+    words = re.split(r"[,;\s]+", given.strip()) if isinstance(given, str) else given
+    try:
+        return np.asarray_chkfinite(np.array(words, float).reshape(2, 2))
+    except (TypeError, ValueError):
+        return None
+
+
+def read_area(given: str | Path | Sequence[float], run: ProductRun) -> shapely.Geometry:
+    """A project's area in metres: the polygons of a file, or a box in the files' units."""
+    if (box := parse_box(given)) is None and isinstance(given, str | Path):
+        return shapely.union_all(PlacedZones.read(Path(given), run, "area").shapes)
+    if box is None or (box[0] >= box[1]).any():
+        raise PointmillError(f"The area {given} is no box. Give XMIN,YMIN,XMAX,YMAX, or a file.")
+    return shapely.box(*box.ravel() * run.frame.metres_per_unit)

@@ -124,7 +124,7 @@ class TiledInference:
         labels: SavedLabels | None = None,
         fields: "FileFields | None" = None,
         layers: "FileFields | None" = None,
-        with_points: bool = False,
+        point_fields: Sequence[str] | None = None,
     ) -> Iterator[Classification]:
         """Read a cloud, and classify it while the caller takes the chunks' predictions.
 
@@ -133,6 +133,7 @@ class TiledInference:
         that are in `said` are not repeated. `labels` take the place of the network if they are
         there, and are saved if not. `fields` have the heights, and objects seen from above.
         `layers` have the heights before any correction, if one tells layers of vegetation apart.
+        With `point_fields`, each prediction has its points, and those have these fields.
         """
         added, said = self.added_fields(source, heights), set() if said is None else said
         fixes = self.options.fixes and self.options.fixes.placed_on(source)
@@ -140,15 +141,16 @@ class TiledInference:
         with ExitStack() as stack:
             corrector = stack.enter_context(closing(Corrector(fixes, source.up, self.spec.scheme)))
             seen = stack.enter_context(
-                closing(SeenChunks(source, with_points, warnings is not None))
+                closing(SeenChunks(source, point_fields, warnings is not None))
             )
             wanted = (
                 fields_to_read(self.spec) if warnings is None else ["classification", "withheld"]
             )
+            wanted = list(dict.fromkeys([*wanted, *(point_fields or ())]))
             reading = source.reading(wanted, self.threads, corrector.take_in, seen.take_stored)
             chunks = (
                 reading.chunks
-                if warnings is not None
+                if warnings is not None or not self.options.is_checked
                 else check_units_and_axes(reading.chunks, source, self.spec)
             )
             provenance = Provenance(doubtful_codes(self.spec.scheme), to_metres=source.to_metres)
@@ -213,7 +215,7 @@ class TiledInference:
                     theirs, box = line.chunks(fields, self.threads), source.claimed_bounds[:, :2]
                     for _ in cloud.add_overlap(self.renewed(theirs, line), hidden, box):
                         advance(0)
-            warnings = self._doubts_of(cloud)
+            warnings = self._doubts_of(cloud) if self.options.is_checked else []
             for halo in halos:
                 cloud.add_halo(halo)
                 advance(0)

@@ -39,6 +39,7 @@ class Options:
     reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
     instances: tuple[int, ...] = ()  # the indices of the classes whose objects get numbers
     scores_instances: bool = False  # whether to compare those with the input's own
+    is_checked: bool = True  # whether a cloud that is unlike a survey gets a refusal or a warning
     most_blocks: float = math.inf  # of the raster, whose memory grows with the area
     format: str | None = None  # one of `RESULT_FORMATS`, if not that of each input
     fixes: "Fixes | None" = None

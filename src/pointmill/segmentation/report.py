@@ -10,22 +10,25 @@ from PIL import Image
 
 from pointmill.cloud import PointCloud, concatenate_clouds, finite_points, subsample
 from pointmill.config.classes import IGNORED, code_name
-from pointmill.progress import meter
+from pointmill.progress import counted, meter
 from pointmill.segmentation.metrics import Scores, TerrainError
 from pointmill.segmentation.panoptic import PanopticQuality
-from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, Colour, palette
+from pointmill.visualization.colours import GREY, INK, RIGHT, UNSCORED, WRONG, Colour, palette
 from pointmill.visualization.top_view import CrossSection, TopView, side_view
 
 POINTS_DRAWN = 400_000
 _SIDE = 440  # pixels; with four tiles, this keeps even pictures of noise within the page's 5 MB
 _MOST_FILES = 20
-_TERRAIN_STEPS = (0.1, 0.3, 1.0)  # metres
+_TERRAIN_STEPS = (-1.0, -0.3, 0.3, 1.0)  # metres
 _TERRAIN_ERRORS = {
-    "under 0.1 m": RIGHT,
-    "0.1 to 0.3 m": (255, 205, 110),
-    "0.3 to 1 m": (240, 120, 50),
-    "over 1 m": WRONG,
+    "over 1 m too low": (0, 70, 160),
+    "0.3 to 1 m too low": (120, 170, 230),
+    "within 0.3 m": UNSCORED,
+    "0.3 to 1 m too high": (235, 150, 190),
+    "over 1 m too high": WRONG,
 }
+_SURFACES = {"points": GREY, "true terrain": INK, "predicted terrain": (230, 120, 0)}
+_SURFACE_DOTS = 3000  # along a section
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,8 @@ class PointReportData:
             "verdicts": {"right": RIGHT, "wrong": WRONG, "not scored": UNSCORED},
             "most_files": _MOST_FILES,
             "terrain_view": self.worst_terrain and self._terrain_views(self.worst_terrain),
-            "terrain_errors": _TERRAIN_ERRORS,
+            "terrain_errors": _TERRAIN_ERRORS | _SURFACES,
+            "terrain_confusion": self.worst_terrain and _main_confusion(self.worst_terrain.tile),
         }
 
     def _views(self, tile: Tile) -> _Views | None:
@@ -121,12 +125,19 @@ class PointReportData:
         if not len(grid):
             return None
         errors, plan = grid.fields["error"], TopView(grid.xyz, _SIDE)
-        cut = CrossSection.through(grid.xyz, errors >= errors.max() / 2)
-        levels = np.digitize(errors, _TERRAIN_STEPS)
-        colours = np.array(list(_TERRAIN_ERRORS.values()), np.uint8)[levels]
-        above = {"Terrain error": plan.draw(colours, levels == len(_TERRAIN_STEPS), cut.ends)}
-        across = self._sections(terrain.tile, cut)
-        across = {f"{title} of the terrain": across[title] for title in ("Truth", "Prediction")}
+        cut = CrossSection.through(grid.xyz, np.abs(errors) >= np.abs(errors).max() / 2)
+        colours = np.array(list(_TERRAIN_ERRORS.values()), np.uint8)[
+            np.digitize(errors, _TERRAIN_STEPS)
+        ]
+        above = {"Terrain error": plan.draw(colours, np.abs(errors) > _TERRAIN_STEPS[-1], cut.ends)}
+        strip = concatenate_clouds(c[cut.holds(c.xyz)] for c in terrain.tile.chunks()).xyz
+        lines = [
+            strip,
+            *(_profile(grid.xyz + np.outer(own, [0, 0, 1]), cut) for own in (0 * errors, errors)),
+        ]
+        kinds = np.repeat(np.arange(3), [*map(len, lines)])
+        inks = np.array(list(_SURFACES.values()), np.uint8)[kinds]
+        across = {"Both terrains": side_view(np.concatenate(lines), cut, inks, kinds)}
         return _Views(terrain.tile, plan.extent, cut, above, across)
 
     def _sections(self, tile: Tile, cut: CrossSection) -> dict[str, Image.Image]:
@@ -147,6 +158,28 @@ class PointReportData:
             "Prediction": (by_class[predicted], None),
             "Errors": (errors, wrong_points(cloud)),
         }
+
+
+def _profile(nodes: np.ndarray, cut: CrossSection) -> np.ndarray:
+    """Close dots along a section, through the row of a surface's nodes that is nearest to it."""
+    away = np.abs(nodes[:, 1] - cut.y)
+    row = nodes[nodes[:, 1] == nodes[away.argmin(), 1]]
+    row, x = row[row[:, 0].argsort()], np.linspace(cut.ends[0, 0], cut.ends[1, 0], _SURFACE_DOTS)
+    x = x[(x >= row[0, 0]) & (x <= row[-1, 0])]
+    return np.column_stack([x, np.full(len(x), cut.y), np.interp(x, row[:, 0], row[:, 2])])
+
+
+def _main_confusion(tile: Tile) -> str:
+    """A sentence on the commonest error that puts points into the ground or takes them out."""
+    classes = tile.scores.classes
+    counts, is_ground = (
+        tile.scores.confusion[:, : len(classes)],
+        np.arange(len(classes)) == classes.ground,
+    )
+    counts = counts * (is_ground[:, None] != is_ground)
+    true, given = np.unravel_index(counts.argmax(), counts.shape)
+    taken = f"{counted(int(counts.max()), 'point')} of {classes.names[true]}"
+    return f"The main cause is that {taken} became {classes.names[given]}." * bool(counts.any())
 
 
 def wrong_points(cloud: PointCloud) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What is kept of a cloud's chunks as they are read, for when their predictions come."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,16 @@ from pointmill.spill import Spill
 
 
 class SeenChunks:
-    """The cloud's true bounds and, if they are asked for, its points and its codes."""
+    """The cloud's true bounds and, if they are asked for, its codes and its points.
 
-    def __init__(self, source: Source, with_points: bool, with_codes: bool) -> None:
-        self._up, self._with_points, self._with_codes = source.up, with_points, with_codes
-        self._xyz, self._withheld, self._codes = (
-            Spill(np.float64, 3),
-            Spill(np.bool_),
-            Spill(np.uint8),
-        )
+    The points are kept if `fields` are given, with those and with `withheld`.
+    """
+
+    def __init__(self, source: Source, fields: Sequence[str] | None, with_codes: bool) -> None:
+        self._up, self._with_points, self._with_codes = source.up, fields is not None, with_codes
+        self._xyz, self._codes = Spill(np.float64, 3), Spill(np.uint8)
+        self._fields = {name: Spill(np.uint16) for name in fields or ()}
+        self._fields["withheld"] = Spill(np.bool_)
         self._runs: list[tuple[int, int]] = []
         self.plan: list[list[float]] = []  # 2 x 2, as stored
 
@@ -38,7 +39,8 @@ class SeenChunks:
             self._runs.append((sum(self._runs[-1]) if self._runs else 0, len(chunk)))
             if self._with_points:
                 self._xyz.append(chunk.xyz)
-                self._withheld.append(chunk.fields.get("withheld", np.zeros(len(chunk), bool)))
+                for name, spill in self._fields.items():
+                    spill.append(chunk.fields.get(name, np.zeros(len(chunk), bool)))
             if self._with_codes:
                 codes = np.zeros(len(chunk), np.uint8)  # a point with no position has 0
                 finite = finite_points(chunk.xyz)
@@ -54,10 +56,10 @@ class SeenChunks:
         for number, prediction in enumerate(predictions):
             if self._with_points:
                 run = self._runs[number]
-                points = PointCloud(self._xyz.read(*run), {"withheld": self._withheld.read(*run)})
-                prediction = replace(prediction, points=points)
+                fields = {name: spill.read(*run) for name, spill in self._fields.items()}
+                prediction = replace(prediction, points=PointCloud(self._xyz.read(*run), fields))
             yield prediction
 
     def close(self) -> None:
-        for spill in (self._xyz, self._withheld, self._codes):
+        for spill in (self._xyz, self._codes, *self._fields.values()):
             spill.close()

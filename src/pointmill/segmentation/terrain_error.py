@@ -63,7 +63,7 @@ class TerrainComparison:
     def error(self, threads: int) -> TerrainError | None:
         """The terrain error, or None unless both sides have ground."""
         squared, counts = 0.0, np.zeros(len(_BINS), np.int64)
-        for errors in (cells[:, 3] for cells in self.cells(threads)):
+        for errors in (np.abs(cells[:, 3]) for cells in self.cells(threads)):
             squared += float(errors @ errors)
             counts += np.bincount(np.searchsorted(_BINS[:-1], errors), minlength=len(_BINS))
         if not (total := counts.sum()):
@@ -72,7 +72,7 @@ class TerrainComparison:
         return TerrainError(float(np.sqrt(squared / total)), float(p95))
 
     def cells(self, threads: int, most: float = np.inf) -> Iterator[np.ndarray]:
-        """About `most` cells, by block: x, y, the reference's height and the absolute error."""
+        """About `most` cells, by block: x, y, the reference's height and the other's over it."""
         if np.isinf(self._corner).any():
             return
         with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
@@ -88,7 +88,7 @@ class TerrainComparison:
                 own = own[rng.random(len(own)) < share]
                 z = true["within"][*own.T].astype(float)
                 # Ground that was missed must count as an error, even with none in reach.
-                errors = np.abs(np.nan_to_num(found["beyond"][*own.T], nan=usual) - z)
+                errors = np.nan_to_num(found["beyond"][*own.T], nan=usual) - z
                 yield np.column_stack([own + true["first"] + self._corner, z, errors])
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """The run folder: its layout, its records and its lock."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -61,6 +61,7 @@ class TrainRequest:
     began: float  # on the monotonic clock, which the processes of a machine share
     processes: int = 1  # that pointmill starts; the one that starts them holds the folder
     plug_ins: PlugIns = field(default_factory=PlugIns)
+    warnings: Sequence[str] = ()  # that were given before it began
 
 
 def best_checkpoint(folder: Path) -> Path:

@@ -18,8 +18,9 @@ from pointmill.errors import ModelError, PointmillError
 from pointmill.loaders.context import Ranks
 from pointmill.networks.network import TaskNetwork
 from pointmill.outputs import Output
-from pointmill.progress import counted, log
+from pointmill.progress import collecting_warnings, counted, log
 from pointmill.training import export
+from pointmill.training.advice import readiness
 from pointmill.training.budget import Budget, Progress
 from pointmill.training.callbacks import Callbacks
 from pointmill.training.checkpoint import Checkpoint
@@ -80,7 +81,8 @@ def run_training(
     Every rank calls it. Training starts from `pretrained`, unless the request names a model.
     """
     folder = request.folder
-    with ExitStack() as locks, ExitStack() as open_loaders:
+    with collecting_warnings() as warnings, ExitStack() as locks, ExitStack() as open_loaders:
+        warnings += request.warnings
         if request.processes == 1:  # otherwise the launcher holds the folder
             dist.run_on_main(
                 lambda: locks.enter_context(run_lock(folder)) if dist.is_main else None
@@ -128,18 +130,25 @@ def run_training(
         # Write the bundle and the report, and say what to do next.
         def finish() -> None:
             resume_command = _resume_command(request, experiment)
+            fine_tuned = bool(pretrained or settings.init)
             try:
                 _export(request, outcome, best, network)
                 summary = f"{_summary(outcome, trainer.progress, best.step)} {validation.note}"
-                write_report(folder, summary, experiment, trainer.progress, validation, sources)
+                unfinished, going_on = "it was stopped early" * outcome.interrupted, resume_command
+                if not unfinished and _warn_if_undertrained(
+                    request, experiment, outcome.steps, fine_tuned
+                ):
+                    unfinished = "it has had too few steps"
+                    going_on = _resume_command(request, experiment, "--steps", _ADVISED_STEPS)
+                advice = readiness(validation, trainer.progress.history, unfinished, going_on)
+                write_report(
+                    folder, summary, advice, experiment, trainer.progress, validation, sources
+                )
             except KeyboardInterrupt:
                 log.warning("The weights are saved. To finish the whole run: %s", resume_command)
                 raise
             if outcome.interrupted:
                 log.info("To go on, run: %s", resume_command)
-            else:
-                fine_tuned = bool(pretrained or settings.init)
-                _warn_if_undertrained(request, experiment, outcome.steps, fine_tuned)
             scores = {f"best/{tag}": value for tag, value in validation.scalars.items()}
             callbacks.notify("on_end", outcome.steps, trainer.progress.share, scores)
 
@@ -291,6 +300,7 @@ def _summary(outcome: Outcome, progress: Progress, best_step: int) -> str:
 def write_report(
     folder: Path,
     summary: str,
+    advice: str,
     experiment: Experiment,
     progress: Progress,
     validation: Validation,
@@ -299,22 +309,25 @@ def write_report(
     """Write the run's HTML report. It has pictures of `sources`, so it is no more open."""
     title, settings = f"Run {folder.absolute().name}", experiment.model_dump(mode="json")
     output = Output.unrecorded(Run(folder).report, sources)
-    Page(output, title, summary, settings, progress.history).write(validation.report_data())
+    Page(output, title, summary, settings, progress.history, advice).write(validation.report_data())
     log.info("The report is in %s", output)
 
 
 def _warn_if_undertrained(
     request: TrainRequest, experiment: Experiment, steps: int, fine_tuned: bool
-) -> None:
-    """Warn if a timed run had too few steps, as it may on a slow or busy machine."""
+) -> bool:
+    """Warn, and say so, if a timed run had too few steps, as it may on a slow or busy machine."""
     fewest = _FEWEST_FINE_TUNING_STEPS if fine_tuned else _FEWEST_STEPS
-    if experiment.training.time and not experiment.quantization and steps < fewest:
+    if is_short := bool(
+        experiment.training.time and not experiment.quantization and steps < fewest
+    ):
         log.warning(
             "The time allowed only %s. That is too few steps, so the model is undertrained; the "
             "machine may be slow or busy. To go on, run: %s",
             counted(steps, "step"),
             _resume_command(request, experiment, "--steps", _ADVISED_STEPS),
         )
+    return is_short
 
 
 def _export_command(request: TrainRequest) -> str:

@@ -14,6 +14,7 @@ from PIL import Image
 import pointmill
 from pointmill.config.documents import to_yaml
 from pointmill.outputs import Output
+from pointmill.progress import warnings_so_far
 from pointmill.visualization.colours import INK, Colour, css, distinct_colour
 
 # Line charts, as SVG. Their legends are left to the page, which can set any script.
@@ -111,6 +112,10 @@ class ReportData(Protocol):
     def colours(self) -> dict[str, Colour]:
         """The colour of each class, by name."""
 
+    @property
+    def failed(self) -> Sequence[str]:
+        """The errors of the files that were left out."""
+
     def content(self) -> dict[str, Any]:
         """The variables that the template needs besides this object itself."""
 
@@ -124,6 +129,7 @@ class Page:
     subject: str  # a sentence on what was scored
     settings: Mapping[str, Any]
     history: History = field(default_factory=dict)
+    advice: str = ""  # on whether a model is ready
 
     @property
     def path(self) -> Path:
@@ -143,6 +149,7 @@ class Page:
         text = templates.get_template(findings.TEMPLATE).render(
             findings.content(),
             findings=findings,
+            warnings=[own for own in warnings_so_far() if own not in findings.failed],
             page=self,
             curves=learning_curves(self.history, findings.colours),
             settings=to_yaml(self.settings),

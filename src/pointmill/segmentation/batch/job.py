@@ -85,6 +85,7 @@ class Job:
     def classify(
         self, advance: Advance, scores: bool = False, said: set[str] | None = None
     ) -> AbstractContextManager[Classification]:
+        fields = self.summary[0].pulse_fields(self.input.file) if self.summary else []
         return self.classifier.classify(
             self.input.file,
             self.halos,
@@ -96,7 +97,7 @@ class Job:
             labels=self.labels,
             fields=self.fields,
             layers=self.layers,
-            with_points=bool(self.summary or self.flood),
+            point_fields=fields if self.summary or self.flood else None,
         )
 
     def __call__(self, worker: Worker) -> FileReport:

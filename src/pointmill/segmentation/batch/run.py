@@ -162,7 +162,9 @@ class Batch:
         jobs, catalog = self._jobs, self._catalog
         for path in () if executor.scheduler else self._due:
             if jobs.places[path].neighbours or jobs.needs_survey(path):
-                catalog.files[path].hold(fields_to_read(self._classifier.spec))
+                file = catalog.files[path]
+                pulses = self._summary[0].pulse_fields(file) if self._summary else []
+                file.hold([*fields_to_read(self._classifier.spec), *pulses])
         share *= _WRITING if self._measure(self._due, executor, share * (1 - _WRITING)) else 1
         self._redo_for_water(executor)
         self._write(executor, share)

@@ -27,7 +27,6 @@ from pointmill.networks.network import TaskNetwork
 from pointmill.networks.onnx_export import write_graph
 from pointmill.runtime.tensors import Tensor as Port
 from pointmill.segmentation.config import SegmentationExperiment
-from pointmill.segmentation.context_network import ODDS
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import fields_to_read
 from pointmill.segmentation.train.context_data import SIDE, labelled_raster, random_crop
@@ -55,25 +54,30 @@ class ContextUNet(TaskNetwork):
 
     outputs = ("odds",)
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        inputs: int = _INPUTS,
+        widths: Sequence[int] = _WIDTHS,
+        biases: Sequence[float] = (0.5, -4, -4, -1.5),  # one for each output
+    ) -> None:
         super().__init__(None)
-        pairs = list(pairwise(_WIDTHS))
+        self.inputs, pairs = inputs, list(pairwise(widths))
         self.enter = nn.ModuleList(
-            [_convolution(_INPUTS, _WIDTHS[0]), *(_convolution(a, b, 2, 2) for a, b in pairs)]
+            [_convolution(inputs, widths[0]), *(_convolution(a, b, 2, 2) for a, b in pairs)]
         )
         self.encode = nn.ModuleList(
             nn.ModuleList(_convolution(width, width) for _ in range(1 + (level >= _FIRST_MASKED)))
-            for level, width in enumerate(_WIDTHS)
+            for level, width in enumerate(widths)
         )
         self.rise = nn.ModuleList(_convolution(coarse, fine, 1) for fine, coarse in pairs)
-        self.decode = nn.ModuleList(_convolution(width, width) for width in _WIDTHS[:-1])
-        self.head = nn.Conv2d(_WIDTHS[0], len(ODDS), 1)
-        self.head.bias = nn.Parameter(torch.tensor([0.5, -4, -4, -1.5]))
+        self.decode = nn.ModuleList(_convolution(width, width) for width in widths[:-1])
+        self.head = nn.Conv2d(widths[0], len(biases), 1)
+        self.head.bias = nn.Parameter(torch.tensor(biases, dtype=torch.float32))
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         x = inputs["cells"]
         masks, skips = [x[:, :1]], []
-        for _ in _WIDTHS[1:]:
+        for _ in self.decode:
             masks.append(functional.max_pool2d(masks[-1], 2))
 
         def masked(values: Tensor, level: int) -> Tensor:
@@ -222,9 +226,9 @@ def load_context_graph(network: ContextUNet, path: Path, inputs: Mapping[str, Te
 
 
 def write_context_graph(network: ContextUNet, path: Path) -> None:
-    example = {"cells": np.zeros((1, _INPUTS, 64, 80), np.float32)}
+    example = {"cells": np.zeros((1, network.inputs, 64, 80), np.float32)}
     network = network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    write_graph(network, example, [Port("cells", (1, _INPUTS, None, None), "float32")], path)
+    write_graph(network, example, [Port("cells", (1, network.inputs, None, None), "float32")], path)
 
 
 if __name__ == "__main__":

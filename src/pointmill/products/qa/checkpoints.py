@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,12 @@ _is_ellipsoidal = re.compile(r"\b(ell|hae\b)").search
 _is_orthometric = re.compile(r"ortho|msl").search
 _is_vague = re.compile(r"h|hg?t|height").fullmatch  # receivers call the ellipsoidal height so
 
+# A cell that is one of these words, or that has ASPRS's abbreviation anywhere.
+_COVERS = {
+    False: r"(?<![a-z])nva(?![a-z])|^(open( terrain)?|bare( earth)?|urban|non.?veg\w*)$",
+    True: r"(?<![a-z])vva(?![a-z])|^(veg\w*|forest\w*|wood(s|ed|land)|brush|scrub|tall grass)$",
+}
+
 _SAME = 0.01  # metres between two columns of one height
 _FAR, _MUCH_CLOSER = 0.3, 0.2  # metres from the terrain; and a fraction of that
 
@@ -49,6 +56,7 @@ class Checkpoints:
     names: Sequence[str]
     xyz: np.ndarray  # in metres
     rivals: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns that may be z instead
+    covers: Sequence[bool | None] = ()  # whether the table says that each is under vegetation
 
     def require_right_column(self, terrain: np.ndarray, path: Path) -> None:
         """Raise if the heights are far from the terrain's, and another column's are close.
@@ -91,6 +99,7 @@ def read_checkpoints(
         same = abs(stated.units.vertical.metres / height.metres - 1) < 1e-4  # either foot
         height = height if same else stated.units.vertical
     xyz, names = cloud.xyz * [plan.metres, plan.metres, height.metres], _names(cloud)
+    covers = _covers(cloud)
     others = {
         re.sub("^column[_ ]", "", name): values * (_unit(name) or height).metres
         for name, values in cloud.fields.items()
@@ -126,7 +135,7 @@ def read_checkpoints(
             "the columns with --checkpoint-columns, as in id,y,x,z."
         )
     rivals = {f"column {name}": values[whole] for name, values in others.items()}
-    return Checkpoints(names, xyz, rivals)
+    return Checkpoints(names, xyz, rivals, list(compress(covers, whole)))
 
 
 def _open(
@@ -222,3 +231,14 @@ def _names(cloud: PointCloud) -> list[str]:
     named += [f for f, values in cloud.fields.items() if values.dtype.kind == "O"]
     values = cloud.fields[named[0]] if named else np.arange(len(cloud)) + 1
     return [value if isinstance(value, str) else f"{value:.15g}" for value in values.tolist()]
+
+
+def _covers(cloud: PointCloud) -> list[bool | None]:
+    columns = [own.tolist() for own in cloud.fields.values() if own.dtype.kind == "O"]
+
+    def cover(row: int) -> bool | None:
+        cells = [str(own[row]).strip().casefold() for own in columns]
+        said = [key for key, words in _COVERS.items() if any(re.search(words, c) for c in cells)]
+        return said[0] if len(said) == 1 else None
+
+    return [*map(cover, range(len(cloud)))]
