@@ -13,6 +13,10 @@ class Unit:
     name: str
     metres: float  # for degrees, roughly, along a meridian
 
+    @property
+    def symbol(self) -> str:
+        return {METRE: "m", FOOT: "ft", SURVEY_FOOT: "ftUS"}.get(self, self.name)
+
 
 METRE = Unit("metre", 1.0)
 FOOT = Unit("foot", 0.3048)

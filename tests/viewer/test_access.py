@@ -65,7 +65,9 @@ def test_the_link_for_the_browser_works_once(viewer, monkeypatch):
 def test_bad_requests_get_their_cause(viewer):
     fix = f"{secret(viewer)}fix"
     assert ask(viewer, "POST", fix, **{"Content-Length": str(2**21)}).status == 413
-    short = ask(viewer, "POST", fix, body='{"outline": [[0, 0]], "code": 2}')
+    short = ask(viewer, "POST", fix, body='{"prisms": [{"rings": [[[0, 0]]]}], "code": 2}')
     assert (short.status, "at least 3 items" in short.text) == (400, True)
-    whole = ask(viewer, "POST", fix, body='{"outline": [[0, 0], [1, 0], [0, 1]], "code": 2}')
+    whole = ask(
+        viewer, "POST", fix, body='{"stroke": {"path": [[0, 0], [1, 0], [0, 1]]}, "code": 2}'
+    )
     assert (whole.status, "--fixes FILE" in whole.text) == (400, True)

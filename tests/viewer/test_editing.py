@@ -9,6 +9,7 @@ from pointmill.formats.fixes import Fixes
 from pointmill.formats.source import ReadOptions
 from pointmill.viewer.editing import Editor, GoneError
 from pointmill.viewer.overlays import read_doubts
+from pointmill.viewer.selecting import Prism
 from pointmill.viewer.survey import ViewedFiles
 from tests.clouds import write_fixes
 from tests.gis import die_while_saving, query, reprojected, write_layer, write_old_las
@@ -41,7 +42,9 @@ def opened(survey, path):
 
 
 def draw(editor, survey, shape, code, from_codes=None):
-    return editor.add(survey.local(shape).exterior.coords[:-1], None, code, from_codes, ALL)
+    return editor.add(
+        [Prism(rings=[survey.local(shape).exterior.coords[:-1]])], code, from_codes, ALL
+    )
 
 
 def test_a_code_is_refused_only_for_the_file_that_cannot_hold_it(survey, tmp_path):

@@ -11,62 +11,31 @@ import pointmill
 from pointmill import PointCloud
 from pointmill.formats import write
 from pointmill.formats.fixes import Fixes
-from pointmill.visualization.colours import WRONG, class_for_each, distinct_colour, palette
+from pointmill.visualization.colours import WRONG, distinct_colour
 from tests.browser import open_page, pixels_of, share_of
 from tests.clouds import with_fields
 from tests.gis import held, write_old_las
-from tests.processes import started, wait_for
-
-GROUND, BUILDING = palette(class_for_each([2, 6], {}))
-BLUE = (20, 40, 250)
-ORIGIN = np.array([500_000, 6_600_000, 100])
-
-expect.set_options(timeout=60_000)
+from tests.processes import started
+from tests.viewer.pages import (
+    BLUE,
+    BUILDING,
+    GROUND,
+    ORIGIN,
+    await_scene,
+    click_at,
+    field,
+    press,
+    saved_in,
+    settled,
+    told,
+    viewing,
+)
 
 
 @pytest.fixture(scope="module")
 def page():
     with open_page(900, 600) as own:
         yield own
-
-
-def field(origin):
-    """Ground, with a roof in the west."""
-    xy = np.random.default_rng(0).uniform(0, 20, (6000, 2)).round(3)
-    roof = xy[:, 0] < 8
-    fields = {"classification": np.where(roof, 6, 2).astype(np.uint8)}
-    for name, value in zip(("red", "green", "blue"), BLUE, strict=True):
-        fields[name] = np.full(len(xy), 257 * value, np.uint16)
-    return PointCloud(np.column_stack([xy, 2 * roof]) + origin, fields)
-
-
-def viewing(*arguments, **options):
-    return pointmill.view(*arguments, port=0, browser=False, wait=False, **options)
-
-
-def settled(page, pane="view"):
-    (element := page.locator(f"#{pane}[aria-busy=false]")).wait_for()
-    return element
-
-
-def await_scene(page, present, absent=(), least=0.01):
-    def shown():
-        pixels = pixels_of(settled(page).screenshot())
-        shares = [share_of(pixels, colour) for colour in (*present, *absent)]
-        return min(shares[: len(present)]) > least and sum(shares[len(present) :]) < least / 10
-
-    wait_for(shown, 30)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
-
-
-def click_at(page, *places):
-    """Click at fractions of the view's width and height."""
-    box = settled(page).bounding_box()
-    for x, y in places:
-        page.mouse.click(x * box["width"], y * box["height"])
 
 
 @pytest.mark.slow
@@ -164,7 +133,7 @@ def test_an_outline_is_saved_at_once_and_can_be_undone(page, tmp_path, name, uni
         page.mouse.down()
         page.mouse.move(box["width"] - 5, box["y"] + box["height"] / 2, steps=3)
         page.mouse.up()
-        expect(page.locator("#message")).to_contain_text("of class 64")
+        expect(page.locator("#message")).to_contain_text("changed to class_64 (64)")
         upper = Fixes.read(fixes).polygons[-1]
         assert upper.z_min * metres == pytest.approx(101, abs=0.1)
         assert (changed()[:, 2] == 2).all()
@@ -204,14 +173,6 @@ def outline(page, change, into, then=lambda: None):
     then()
     click_at(page, *WHOLE)
     page.keyboard.press("Enter")
-
-
-def told(page, text):
-    expect(page.locator("#message")).to_contain_text(text)
-
-
-def saved_in(path):
-    return [(*fix.from_codes, fix.code) for fix in Fixes.read(path).polygons]
 
 
 def test_an_undo_that_failed_is_the_next_to_be_tried(page, editing, monkeypatch):

@@ -42,7 +42,7 @@ def view(
     crs: object = None,
     columns: str | Sequence[str] | None = None,
 ) -> "Viewer":
-    """Show files, folders or globs in the browser, until Ctrl-C.
+    """Show files, folders, globs or a delivery's folder in the browser, until Ctrl-C.
 
     Corrections that are drawn there go into `fixes`. `issues` is a layer that `qa` wrote. With
     `wait=False`, the viewer is returned while it runs, and the caller closes it.
@@ -50,16 +50,26 @@ def view(
     extras.require("view", "The viewer")
     from pointmill.viewer import overlays
     from pointmill.viewer.editing import Editor
+    from pointmill.viewer.layers import Layers, is_delivery
     from pointmill.viewer.scene import ViewerState
     from pointmill.viewer.server import Viewer
     from pointmill.viewer.survey import ViewedFiles
 
-    paths = find_clouds(_listed(inputs), results=True)
+    deliveries = list(filter(is_delivery, given := _listed(inputs)))
+    clouds = [path / "points" if path in deliveries else path for path in given]
+    if deliveries and not (
+        clouds := [p for p in clouds if p.parent not in deliveries or p.exists()]
+    ):
+        raise PointmillError(f"{deliveries[0]} holds no points. Name its clouds beside it.")
+    if not issues and len(deliveries) == 1 and (own := deliveries[0] / "issues.gpkg").exists():
+        issues = own
+    paths = find_clouds(clouds, results=True)
     hints = ReadOptions.of(units, columns, label_field, labelled=True, up=up, crs=crs)
     survey = ViewedFiles(paths, hints, _path(reference))
     named = Classes.of(classes) if classes else _classes_of(survey.files[0])
-    layers = overlays.read_box_layers(paths, _listed(boxes), _path(calib))
+    boxed = overlays.read_box_layers(paths, _listed(boxes), _path(calib))
     editor = Editor(survey, _path(fixes), named or Classes((), ()))
+    layers = Layers(deliveries, survey)
     survey.read()
 
     @cache
@@ -71,8 +81,8 @@ def view(
 
     if issues:
         doubts()  # a bad file is refused now
-    drawn = overlays.describe_boxes(layers, survey.store.origin)
-    scene = ViewerState(survey, editor, named, colour, points, drawn, doubts)
+    drawn = overlays.describe_boxes(boxed, survey.store.origin)
+    scene = ViewerState(survey, editor, named, colour, points, drawn, doubts, layers)
     editor.begin()
     viewer = Viewer(scene, port)
     if browser:

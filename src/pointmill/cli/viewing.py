@@ -38,7 +38,9 @@ def inspect(
 
 
 def view(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Files, folders, globs or a delivery.")
+    ],
     fixes: Annotated[
         str | None,
         Option(

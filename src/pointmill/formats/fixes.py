@@ -23,8 +23,9 @@ from pointmill.progress import log
 
 Names = Mapping[str, Sequence[int]]  # the codes of classes, of which the first is written
 
-_FIELDS = {"class": int, "from_class": int, "z_min": float, "z_max": float}
+_FIELDS = {"class": int, "from_class": int, "z_min": float, "z_max": float, "edit_id": int}
 _MOST_LISTED = 10
+_MANY = 32  # polygons, for which it pays to sort the points
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Fix:
     z_min: float = -math.inf
     z_max: float = math.inf
     number: int = field(default=0, compare=False)  # in its file
+    edit: float = field(default=math.nan, compare=False)  # shared by the polygons of one stroke
 
     @property
     def key(self) -> str:
@@ -82,11 +84,28 @@ class Fixes:
 
     def covering(self, xyz: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """The index of each polygon that may cover any of the points, with those that it does."""
-        if len(xyz):
-            x, y = xyz[:, 0], xyz[:, 1]
-            ends = [reduce(axis) for reduce in (np.fmin.reduce, np.fmax.reduce) for axis in (x, y)]
-            for index in self.within(np.reshape(ends, (2, 2))):
-                yield index, self.polygons[index].covered(xyz)
+        if not len(xyz):
+            return
+        x, y = xyz[:, 0], xyz[:, 1]
+        ends = [reduce(axis) for reduce in (np.fmin.reduce, np.fmax.reduce) for axis in (x, y)]
+        if len(near := self.within(np.reshape(ends, (2, 2)))) < _MANY:
+            yield from ((index, self.polygons[index].covered(xyz)) for index in near)
+            return
+        xyz = xyz[order := np.argsort(x)]
+        x = xyz[:, 0].copy()
+        for index in near:
+            west, _, east, _ = (fix := self.polygons[index]).shape.bounds
+            start, stop = x.searchsorted(west), x.searchsorted(east, "right")
+            yield index, np.sort(order[start + fix.covered(xyz[start:stop])])
+
+    def edits(self) -> list[list[Fix]]:
+        """The polygons, grouped into the corrections that made them."""
+        groups: list[list[Fix]] = []
+        for fix in self.polygons:
+            if not groups or (groups[-1][0].edit - fix.edit, groups[-1][0].code) != (0, fix.code):
+                groups.append([])
+            groups[-1].append(fix)
+        return groups
 
     def within(self, box: np.ndarray) -> list[int]:
         """The indices of the polygons whose bounds meet a 2 x 2 box."""
@@ -180,7 +199,7 @@ def add_fix(path: Path, *fixes: Fix) -> None:
     """Add corrections to the end of a file, all or none. Each has one of `from_codes` at most."""
 
     def given(fix: Fix) -> dict[str, float]:
-        values = fix.code, next(iter(fix.from_codes), math.nan), fix.z_min, fix.z_max
+        values = fix.code, next(iter(fix.from_codes), math.nan), fix.z_min, fix.z_max, fix.edit
         return {name: v for name, v in zip(_FIELDS, values, strict=True) if math.isfinite(v)}
 
     _layer(path).append([(fix.shape, given(fix)) for fix in fixes])
@@ -224,7 +243,8 @@ def _parse(feature: Feature, path: Path, names: Mapping[str, tuple[int, ...]]) -
     if low > high:
         raise fault(f"has a z_min of {low:g} and a z_max of {high:g}. Swap them")
     before = codes("from_class", fields["fromclass"]) if "fromclass" in fields else ()
-    return Fix(mended(shape), codes("class", fields["class"])[0], before, low, high, feature.number)
+    code, edit = codes("class", fields["class"])[0], number_in(fields.get("editid"))
+    return Fix(mended(shape), code, before, low, high, feature.number, edit)
 
 
 def _word(text: object) -> str:

@@ -154,8 +154,7 @@ def in_unit(system: "pyproj.CRS", unit: Unit, axes: slice = slice(None)) -> "pyp
     for axis in parts["coordinate_system"]["axis"][axes]:
         axis["unit"] = {"type": "LinearUnit", "name": unit.name, "conversion_factor": unit.metres}
     if axes == slice(None):
-        short = {METRE: "m", FOOT: "ft", SURVEY_FOOT: "ftUS"}.get(unit, unit.name)
-        parts["name"] = re.sub(r" \((m|ft|ftUS)\)$", "", parts["name"]) + f" ({short})"
+        parts["name"] = re.sub(r" \((m|ft|ftUS)\)$", "", parts["name"]) + f" ({unit.symbol})"
     return pyproj.CRS(whole)
 
 

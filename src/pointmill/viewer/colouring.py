@@ -17,8 +17,10 @@ from pointmill.config.classes import (
     Classes,
     code_name,
 )
+from pointmill.crs import METRE, Unit
+from pointmill.progress import printable
 from pointmill.viewer.store import RGB, Rows
-from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, colours_of, css
+from pointmill.visualization.colours import RIGHT, UNSCORED, WRONG, colours_of, css, palette
 
 SAME, DIFFERENT, UNCOMPARED = range(3)
 
@@ -76,18 +78,27 @@ def class_colourings(
     if len(codes) > 1 or codes[0] not in UNLABELLED_CODES:
         modes["class"] = Colouring(lambda rows: colours[rows["classification"]])
     if verdicts is not None:
-        modes["true class"] = Colouring(lambda rows: colours[rows["reference"]])
+        listed = zip(
+            classes.names, palette(classes), classes.totals(pairs.sum(axis=1)), strict=True
+        )
+        entries = [
+            {"name": printable(n), "colour": css(c), "points": int(k)} for n, c, k in listed if k
+        ]
+        modes["true class"] = Colouring(
+            lambda rows: colours[rows["reference"]], {"entries": entries}
+        )
     return modes
 
 
-def field_colourings(sample: Rows, base_height: float) -> dict[str, Colouring]:
+def field_colourings(sample: Rows, base_height: float, unit: Unit = METRE) -> dict[str, Colouring]:
     """The colourings for the fields that are filled, with ranges that suit this sample."""
     names = set(sample.dtype.names or ())
     filled = {name for name in names if sample[name].any()}
     ramp = partial(_ramp, sample)
-    modes = {"height": ramp(lambda r: r["xyz"][:, 2] + np.float32(base_height), "viridis", " m")}
+    base, symbol = np.float32(base_height), f" {unit.symbol}"
+    modes = {"height": ramp(lambda r: (r["xyz"][:, 2] + base) / unit.metres, "viridis", symbol)}
     if HEIGHT in filled:
-        modes["height above ground"] = ramp(lambda rows: rows[HEIGHT], "viridis", " m")
+        modes["height above ground"] = ramp(lambda rows: rows[HEIGHT], "viridis", symbol)
     if "intensity" in filled:
         modes["intensity"] = ramp(lambda rows: rows["intensity"], "cividis")
     if names >= set(RGB) and filled & set(RGB):

@@ -2,9 +2,10 @@
 
 import math
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -25,6 +26,8 @@ from pointmill.formats.fixes import (
 from pointmill.progress import counted
 from pointmill.segmentation.correcting import read_fixes
 from pointmill.storage import remove_drafts
+from pointmill.viewer.overlays import rings_of
+from pointmill.viewer.selecting import Prism
 from pointmill.viewer.store import Rows
 from pointmill.viewer.survey import ViewedFiles, pairs_in
 
@@ -43,10 +46,11 @@ class Corrections:
     fixes: Fixes  # in the survey's coordinates
     pairs: np.ndarray  # the survey's, once corrected
     hits: np.ndarray  # as `Fixes.apply` gives them
+    keys: Sequence[str]  # of the polygons, as their file has them
 
     @classmethod
-    def of(cls, survey: ViewedFiles, fixes: Fixes) -> "Corrections":
-        own = cls(survey, fixes, survey.pairs.copy(), np.zeros((len(fixes.polygons), 2), np.int64))
+    def of(cls, survey: ViewedFiles, fixes: Fixes, keys: Sequence[str]) -> "Corrections":
+        own = cls(survey, fixes, survey.pairs.copy(), np.zeros((len(keys), 2), np.int64), keys)
         for rows in survey.store.near(_boxes_around(own.outlines())):
             own.pairs[:] -= pairs_in(rows)
             own.hits[:] += own.apply(rows)
@@ -54,7 +58,24 @@ class Corrections:
         return own
 
     def outlines(self) -> list[shapely.Geometry]:
-        return [self.survey.local(fix.shape) for fix in self.fixes.polygons]
+        return [*self.survey.local(np.array([fix.shape for fix in self.fixes.polygons], object))]
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Each correction for the page, with one outline for all its polygons."""
+        listed, start, outlines = [], 0, self.outlines()
+        for fixes in self.fixes.edits():
+            own = slice(start, start := start + len(fixes))
+            shape = shapely.union_all(outlines[own])
+            is_cut_up = len({(fix.z_min, fix.z_max) for fix in fixes}) > 1
+            listed.append(
+                {
+                    "keys": self.keys[own],
+                    "rings": rings_of(shape.convex_hull if is_cut_up else shape),
+                    "code": fixes[0].code,
+                    "from": sorted({code for fix in fixes for code in fix.from_codes}),
+                }
+            )
+        return listed
 
     def apply(self, rows: Rows) -> np.ndarray:
         """Correct the points in place, but for the withheld ones. Return the polygons' hits."""
@@ -72,6 +93,7 @@ class Editor:
         self._lock = threading.RLock()
         self._placed(self._read())  # a fault is better found before the points are read
         self._known: Corrections | None = None
+        self._removed: dict[str, Fix] = {}
 
     def begin(self) -> None:
         """Make the layer if there is none, or else warn of its idle polygons."""
@@ -88,74 +110,100 @@ class Editor:
 
     def reload(self) -> Corrections:
         with self._lock:
-            fixes = self._placed(self._read())
+            fixes = self._placed(saved := self._read())
             if not self._known or self._known.fixes != fixes:
-                self._known = Corrections.of(self._survey, fixes)
+                self._known = Corrections.of(self._survey, fixes, [f.key for f in saved.polygons])
             return self._known
 
     def add(
         self,
-        outline: Sequence[tuple[float, float]],
-        heights: tuple[float, float] | None,
+        prisms: Sequence[Prism],
         code: int,
         from_codes: Sequence[int] | None,
         shown: np.ndarray,
     ) -> tuple[list[str], int]:
-        """Save a local outline that gives `code` to the points of `from_codes`, or of any code.
+        """Save prisms that give `code` to the points of `from_codes`, or of any code.
 
         `shown` is 256 x 256, by reference code and own code, and no other point changes. Returns
-        the keys that `remove` takes, and the number of points that get the class.
+        the keys that `remove` takes, and the number of points whose class changes.
         """
-        path, stored = self._require_path(), self._survey.stored
-        shape = shapely.Polygon(stored(np.array([(x, y, 0.0) for x, y in outline]))[:, :2])
-        low, high = -math.inf, math.inf
-        if heights:
-            low, high = sorted(stored(np.array([(*outline[0], z) for z in heights]))[:, 2].tolist())
-        drawn = Fix(mended(shape), code, (), low, high)
+        path, drawn = self._require_path(), [self._stored(prism, code) for prism in prisms]
         with self._lock:
-            earlier = self._placed(self._read())
-            inside = self._count_inside(drawn, earlier)
+            self.reload()
+            inside = sum(map(pairs_in, self.inside(prisms)), np.zeros((256, 256), np.int64))
             chosen = _choose(inside, code, from_codes, shown)
-            self._require_room(drawn, earlier, chosen)
+            self._require_room(prisms, code, chosen)
             if not fixes_exist(path):
                 self._create(path)
-            (shape,) = self._read().placement(self._survey.files[0]).to_layer([shape])
-            if shape.is_empty:
+            placement = self._read().placement(self._survey.files[0])
+            shapes = placement.to_layer([fix.shape for fix in drawn])
+            if shapely.is_empty(shapes).any():
                 raise PointmillError(f"{path}: its CRS does not reach here. Give another file.")
-            sources = [()] if chosen.all() else [(own,) for own in chosen.nonzero()[0].tolist()]
-            add_fix(path, *(Fix(shape, code, own, low, high) for own in sources))
-            # A GIS may have added others meanwhile, and a field may have rounded the heights.
-            valid = mended(shape)
-            saved = [fix for fix in self._read().polygons if fix.shape.equals(valid)]
-        return [fix.key for fix in saved[-len(sources) :]], int(inside[:, chosen].sum())
+            sources = () if chosen.all() else tuple(chosen.nonzero()[0].tolist())
+            placed = zip(drawn, shapes, strict=True)
+            keys = self._append([replace(fix, shape=s, from_codes=sources) for fix, s in placed])
+        return keys, int(inside[:, chosen & (np.arange(256) != code)].sum())
 
     def remove(self, keys: Sequence[str]) -> None:
-        """Take back the polygons of one outline, all or none."""
+        """Take back the polygons of one correction, all or none."""
         with self._lock:
             latest = {fix.key: fix for fix in self._read().polygons}
             if not latest.keys() >= set(keys):
                 raise GoneError(
                     "That correction was changed or removed elsewhere, so nothing is taken back."
                 )
-            remove_fix(self._require_path(), *(latest[key] for key in keys))
+            remove_fix(self._require_path(), *(latest[key] for key in set(keys)))
+            self._removed |= {key: latest[key] for key in keys}
 
-    def _count_inside(self, fix: Fix, earlier: Fixes, among: range | None = None) -> np.ndarray:
-        """The 256 x 256 counts of the points that a new polygon holds, as they are corrected."""
-        survey, pairs = self._survey, np.zeros((256, 256), np.int64)
-        for rows in survey.store.near(_boxes_around([survey.local(fix.shape)]), among):
-            inside = (free := rows[_not_withheld(rows)])[fix.covered(survey.stored(free["xyz"]))]
-            _correct(inside, earlier, survey)
-            pairs += pairs_in(inside)
-        return pairs
+    def restore(self, keys: Sequence[str]) -> list[str]:
+        """Save a removed correction again, as the last one. Returns its keys."""
+        with self._lock:
+            if not keys or not self._removed.keys() >= set(keys):
+                raise GoneError("That correction is not known here, so it cannot be redone.")
+            return self._append([self._removed[key] for key in keys])
 
-    def _require_room(self, fix: Fix, earlier: Fixes, chosen: np.ndarray) -> None:
-        """Raise if the polygon gives a point a code that its file cannot hold."""
+    def inside(self, prisms: Sequence[Prism], among: range | None = None) -> Iterator[Rows]:
+        """The points in any of the prisms, as they are corrected. Withheld ones are left out."""
+        survey, earlier = self._survey, self.current().fixes
+        shapes = [mended(own.shape) for own in prisms]
+        probes = (
+            Fix(shape, 0, (), *own.heights) for shape, own in zip(shapes, prisms, strict=True)
+        )
+        marking = Fixes(Path(), tuple(probes))
+        for rows in survey.store.near(_boxes_around(shapes), among):
+            free = rows[_not_withheld(rows)]
+            held = free[marking.apply(free["xyz"].astype(float), free["classification"])[1]]
+            _correct(held, earlier, survey)
+            yield held
+
+    def _stored(self, prism: Prism, code: int) -> Fix:
+        """A prism in the clouds' own coordinates."""
+        stored, corner = self._survey.stored, prism.rings[0][0]
+        shape = shapely.transform(prism.shape, lambda xy: stored(np.insert(xy, 2, 0, 1))[:, :2])
+        low, high = sorted(stored(np.array([(*corner, z) for z in prism.heights]))[:, 2].tolist())
+        return Fix(shape, code, (), low, high)
+
+    def _append(self, fixes: Sequence[Fix]) -> list[str]:
+        """Add polygons in the file's own coordinates, as one correction. Returns their keys."""
+        rows = [
+            replace(fix, from_codes=fix.from_codes[n : n + 1])
+            for fix in fixes
+            for n in range(len(fix.from_codes) or 1)
+        ]
+        used = (fix.edit for fix in self._read().polygons if math.isfinite(fix.edit))
+        edit = int(max(used, default=0)) + 1 if rows[1:] else math.nan
+        add_fix(self._require_path(), *(replace(row, edit=edit) for row in rows))
+        # A GIS may have added others meanwhile, and a field may have rounded the heights.
+        shapes = {shapely.normalize(mended(row.shape)) for row in rows}
+        saved = (fix for fix in self._read().polygons if shapely.normalize(fix.shape) in shapes)
+        return [fix.key for fix in saved][-len(rows) :]
+
+    def _require_room(self, prisms: Sequence[Prism], code: int, chosen: np.ndarray) -> None:
+        """Raise if the prisms give a point a code that its file cannot hold."""
         for file, span in zip(self._survey.files, self._survey.spans, strict=True):
-            is_too_large = fix.code > largest_code(file)
-            if is_too_large and self._count_inside(fix, earlier, span)[:, chosen].any():
-                raise PointmillError(
-                    f"The code {fix.code} is not saved, since {describe_limit(file)}"
-                )
+            held = self.inside(prisms, span) if code > largest_code(file) else ()
+            if any(chosen[rows["classification"]].any() for rows in held):
+                raise PointmillError(f"The code {code} is not saved, since {describe_limit(file)}")
 
     def _create(self, path: Path) -> None:
         create_fixes(path, self._survey.files[0], [file.path for file in self._survey.files])

@@ -1,5 +1,6 @@
 """What the page draws over the points: boxes, outlines, and the places that `qa` doubts."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.boxes.kitti import LABELS, Camera, Objects, calibration_of, resembles_kitti
 from pointmill.formats.boxes.plain import read_boxes
 from pointmill.formats.layers import open_layer
+from pointmill.formats.layers.layer import Feature, number_in
 from pointmill.formats.layers.placing import Placement
+from pointmill.geometry.shapes import mended
 from pointmill.progress import log, printable
+from pointmill.viewer.selecting import Prism
 from pointmill.viewer.survey import ViewedFiles
 from pointmill.visualization.colours import css, distinct_colour
 
@@ -65,16 +69,37 @@ def describe_boxes(layers: Sequence[tuple[str, Boxes]], origin: np.ndarray) -> l
 
 
 def read_doubts(path: Path, survey: ViewedFiles) -> list[dict[str, Any]]:
-    """The places in a file that `qa --issues` wrote, in its order."""
+    """The places in a file that `qa --issues` wrote, in its order, each with any proposal."""
     features, crs = (layer := open_layer(path, "issues", {"kind": str})).read()
     features = [own for own in features if own.shape]
     shapes = [own.shape for own in features]
     placement = Placement.of(path, shapes, crs, layer.default_crs, survey.files[0])
     return [
-        {"note": printable(own.fields.get("note") or own.fields.get("kind", "")), "rings": rings}
-        for own, shape in zip(features, placement.to_cloud(shapes), strict=True)
-        if (rings := rings_of(survey.local(shape)))
+        _doubt(own, shape, survey)
+        for own, shape in zip(features, survey.local(placement.to_cloud(shapes)), strict=True)
+        if rings_of(shape)
     ]
+
+
+def _doubt(feature: Feature, shape: shapely.Geometry, survey: ViewedFiles) -> dict[str, Any]:
+    fields = feature.fields
+    code, before = (number_in(fields.get(name)) for name in ("class", "fromclass"))
+    ends = [number_in(fields.get(name, z)) for name, z in (("zmin", -np.inf), ("zmax", np.inf))]
+    has_proposal = code in range(256) and before in range(256)
+    prisms = Prism.of(mended(shape), *sorted(map(survey.local_height, ends)))
+    return {
+        "key": hashlib.sha256(shapely.to_wkb(feature.shape)).hexdigest()[:16],
+        "kind": printable(fields.get("kind", "")),
+        "note": printable(fields.get("note") or fields.get("kind", "")),
+        "rings": rings_of(shape),
+        "middle": shapely.get_coordinates(mended(shape).point_on_surface()).ravel().tolist(),
+        "proposal": has_proposal
+        and {
+            "code": int(code),
+            "from_codes": [int(before)],
+            "prisms": [own.model_dump() for own in prisms],
+        },
+    }
 
 
 def rings_of(shape: shapely.Geometry) -> list[Any]:

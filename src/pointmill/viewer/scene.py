@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
 from pointmill.config.classes import Classes
+from pointmill.crs import DEGREE, METRE
 from pointmill.errors import PointmillError
 from pointmill.progress import printable
 from pointmill.viewer.colouring import (
@@ -18,7 +19,8 @@ from pointmill.viewer.colouring import (
     with_codes,
 )
 from pointmill.viewer.editing import Corrections, Editor
-from pointmill.viewer.overlays import rings_of
+from pointmill.viewer.layers import Layers
+from pointmill.viewer.selecting import Positions, Prism, Stroke, object_at
 from pointmill.viewer.store import Rows
 from pointmill.viewer.survey import ViewedFiles, reference_codes
 from pointmill.visualization.colours import css, palette
@@ -30,6 +32,7 @@ Row = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
 POINT = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3), ("code", "u1"), ("reference", "<u4")])
 
 _SAMPLE = 100_000  # points
+_MARKED = 255, 0, 220
 
 
 class Filters(BaseModel):
@@ -48,6 +51,21 @@ class PointsRequest(Filters):
     colour: str
 
 
+class Selection(Filters):
+    """Points that were chosen: those of some codes, or of any, in prisms or under a stroke."""
+
+    prisms: list[Prism] = []
+    stroke: Stroke | None = None
+    from_codes: list[Code] | None = None
+
+
+class Click(Filters):
+    """A point that was clicked."""
+
+    position: tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+    code: Code
+
+
 class ViewerState:
     """A survey that has been read, with its classes, boxes and corrections."""
 
@@ -60,11 +78,13 @@ class ViewerState:
         most_points: int,
         boxes: Sequence[dict[str, Any]],
         doubts: Callable[[], list[dict[str, Any]]],
+        layers: Layers,
     ) -> None:
-        self.survey, self.editor, self.doubts = survey, editor, doubts
+        self.survey, self.editor, self.doubts, self.layers = survey, editor, doubts, layers
+        self._units = survey.files[0].units
         self._given, self._most, self._boxes = classes, most_points, boxes
         sample = survey.store.sample(None, _SAMPLE).rows
-        self._by_field = field_colourings(sample, survey.store.origin[2])
+        self._by_field = field_colourings(sample, survey.store.origin[2], self._units.vertical)
         self._extent = _without_strays(survey.store.bounds, sample["xyz"])
         self._verdicts = None
         if survey.has_reference:
@@ -76,7 +96,8 @@ class ViewerState:
         """All that the page shows besides the points, with the corrections as they are on disk."""
         corrections, survey = self.editor.reload(), self.survey
         classes, pairs = self._classes(corrections), corrections.pairs
-        counts = classes.totals(pairs.sum(axis=0)).tolist()
+        counts, height = classes.totals(pairs.sum(axis=0)).tolist(), self._units.vertical
+        plan = METRE if self._units.horizontal == DEGREE else self._units.horizontal
         return {
             "name": printable(survey.name),
             "points": len(survey.store),
@@ -96,7 +117,10 @@ class ViewerState:
             "boxes": self._boxes,
             "fixesFile": self.editor.path and printable(self.editor.path.name),
             "fixesVersion": repr(corrections.fixes),
-            "fixes": list(map(rings_of, corrections.outlines())),
+            "fixes": corrections.describe(),
+            "units": [{"symbol": unit.symbol, "metres": unit.metres} for unit in (plan, height)],
+            "north": "N" if survey.files[0].crs.wkt else "y",
+            **self.layers.describe(),
         }
 
     def points(self, request: PointsRequest) -> tuple[np.ndarray, int]:
@@ -118,6 +142,29 @@ class ViewerState:
         points["code"], points["reference"] = rows["classification"], reference_codes(rows)
         return points, sample.total
 
+    def coordinates(self, click: Click) -> str:
+        """A point's place, as its file has it."""
+        x, y, z = self.survey.stored(np.array([click.position]))[0]
+        digits = 7 if self._units.horizontal == DEGREE else 2
+        return (
+            f"{x:.{digits}f}, {y:.{digits}f}, at a height of {z:.2f} {self._units.vertical.symbol}"
+        )
+
+    def object_at(self, click: Click) -> list[Prism]:
+        return object_at(np.array(click.position), self._positions(click, [click.code]))
+
+    def prisms_of(self, selection: Selection) -> list[Prism]:
+        if not selection.stroke:
+            return selection.prisms
+        return selection.stroke.prisms(self._positions(selection, selection.from_codes))
+
+    def marked(self, selection: Selection) -> tuple[np.ndarray, int]:
+        """Some of the selected points, to draw over the others, and how many there are."""
+        xyz = self._held(selection.prisms, selection, selection.from_codes)
+        points = np.zeros(len(some := xyz[:: len(xyz) // _SAMPLE + 1]), POINT)
+        points["xyz"], points["rgb"] = some, _MARKED
+        return points, len(xyz)
+
     def shown(self, filters: Filters) -> np.ndarray:
         """Whether the points of each reference code and own code pass the filters: 256 x 256."""
         shown = np.ones((256, 256), bool)
@@ -127,6 +174,20 @@ class ViewerState:
         if filters.only_differences and self._verdicts is not None:
             shown &= self._verdicts == DIFFERENT
         return shown
+
+    def _held(
+        self, prisms: Sequence[Prism], filters: Filters, codes: Sequence[int] | None
+    ) -> np.ndarray:
+        """The positions of the points in prisms that are shown, and have any of the codes."""
+        wanted = self.shown(filters) & np.isin(np.arange(256), codes or np.arange(256))
+        parts = (
+            rows["xyz"][wanted[reference_codes(rows), rows["classification"]]]
+            for rows in self.editor.inside(prisms)
+        )
+        return np.concatenate([np.zeros((0, 3), np.float32), *parts])
+
+    def _positions(self, filters: Filters, codes: Sequence[int] | None) -> Positions:
+        return lambda shape: self._held(Prism.of(shape), filters, codes)
 
     def _classes(self, corrections: Corrections) -> Classes:
         """The classes of the files, and then those that only corrections give."""

@@ -1,5 +1,6 @@
 """The viewer's web server, on the loopback address."""
 
+import json
 import socket
 import threading
 import webbrowser
@@ -8,10 +9,11 @@ from contextlib import suppress
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
+import numpy as np
 import uvicorn
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
@@ -22,25 +24,21 @@ from pointmill.errors import PointmillError
 from pointmill.progress import printable
 from pointmill.viewer.access import Guard
 from pointmill.viewer.editing import GoneError
-from pointmill.viewer.scene import Code, Filters, PointsRequest, ViewerState
+from pointmill.viewer.layers import Window
+from pointmill.viewer.scene import Click, Code, PointsRequest, Selection, ViewerState
 
 _LOOPBACK, _PORTS_TRIED = "127.0.0.1", 1000
 _MEDIA = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
-Pair = tuple[FiniteFloat, FiniteFloat]
 
+class FixRequest(Selection):
+    """The code to give to some points."""
 
-class FixRequest(Filters):
-    """A correction that was drawn, and the filters of its tab."""
-
-    outline: Annotated[list[Pair], Field(min_length=3)]
-    heights: Pair | None = None
     code: Code
-    from_codes: list[Code] | None = None
 
 
-class UndoRequest(BaseModel):
-    """The keys that saving a correction gave."""
+class Keys(BaseModel):
+    """Those of a correction's polygons."""
 
     keys: list[str]
 
@@ -94,21 +92,44 @@ class Viewer:
 def _routes(scene: ViewerState) -> list[Route]:
     one_at_a_time, checking = threading.Lock(), threading.Lock()  # which bounds the memory
 
+    def sent(points: np.ndarray, total: int) -> Response:
+        return Response(points.tobytes(), headers={"points-in-view": str(total)})
+
     def points(body: bytes) -> Response:
         with one_at_a_time:
-            own, total = scene.points(PointsRequest.model_validate_json(body))
-            return Response(own.tobytes(), headers={"points-in-view": str(total)})
+            return sent(*scene.points(PointsRequest.model_validate_json(body)))
+
+    def marked(body: bytes) -> Response:
+        return sent(*scene.marked(Selection.model_validate_json(body)))
+
+    def locate(body: bytes) -> Response:
+        return JSONResponse(scene.coordinates(Click.model_validate_json(body)))
+
+    def select(body: bytes) -> Response:
+        with one_at_a_time:
+            prisms = scene.object_at(Click.model_validate_json(body))
+        return JSONResponse([own.model_dump() for own in prisms])
 
     def fix(body: bytes) -> Response:
         asked = FixRequest.model_validate_json(body)
-        keys, count = scene.editor.add(
-            asked.outline, asked.heights, asked.code, asked.from_codes, scene.shown(asked)
-        )
+        prisms, shown = scene.prisms_of(asked), scene.shown(asked)
+        keys, count = scene.editor.add(prisms, asked.code, asked.from_codes, shown)
         return JSONResponse({"keys": keys, "points": count})
 
-    def undo(body: bytes) -> Response:
-        scene.editor.remove(UndoRequest.model_validate_json(body).keys)
-        return JSONResponse({})
+    def remove(body: bytes) -> Response:
+        scene.editor.remove(keys := Keys.model_validate_json(body).keys)
+        return JSONResponse(keys)
+
+    def restore(body: bytes) -> Response:
+        return JSONResponse(scene.editor.restore(Keys.model_validate_json(body).keys))
+
+    def lines(body: bytes) -> Response:
+        return JSONResponse(scene.layers.lines(Window.model_validate_json(body)))
+
+    def picture(body: bytes) -> Response:
+        with one_at_a_time:
+            pixels, legend = scene.layers.picture(Window.model_validate_json(body))
+        return Response(pixels.tobytes(), headers={"legend": json.dumps(legend)})
 
     def doubts(_: bytes) -> Response:
         with checking:
@@ -117,7 +138,8 @@ def _routes(scene: ViewerState) -> list[Route]:
     def state(_: bytes) -> Response:
         return JSONResponse(scene.describe())
 
-    routes = [_post(answer) for answer in (state, points, fix, undo, doubts)]
+    answers = state, points, marked, locate, select, fix, remove, restore, doubts, lines, picture
+    routes = [_post(answer) for answer in answers]
     for file in (files("pointmill.viewer") / "page").iterdir():
         if media := _MEDIA.get(PurePath(file.name).suffix):
             path = "/" + file.name.removesuffix("index.html")

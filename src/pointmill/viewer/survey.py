@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -62,8 +63,13 @@ class ViewedFiles:
         """The files' own coordinates of N x 3 local positions, the horizontal ones first."""
         return self.files[0].to_metres.inverse(local + self.store.origin)
 
-    def local(self, shape: shapely.Geometry) -> shapely.Geometry:
-        """A flat shape in the files' own coordinates, as a local one."""
+    def local_height(self, stored: float) -> float:
+        metres = self.files[0].to_metres
+        sign = -1 if metres.up.startswith("-") else 1
+        return float(sign * stored * metres.units.vertical.metres - self.store.origin[2])
+
+    def local(self, shape: Any) -> Any:
+        """A flat shape in the files' own coordinates, or an array of them, as a local one."""
 
         def convert(plan: np.ndarray) -> np.ndarray:
             xyz = self.files[0].to_metres.from_upright(np.column_stack([plan, 0 * plan[:, 0]]))

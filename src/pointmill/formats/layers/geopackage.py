@@ -42,9 +42,7 @@ class GeoPackage(Layer):
         with one_at_a_time:
             with connect(self.path) as database:
                 table = self._table(database)
-            # The prefix admits no other driver, and keeps pyogrio from parsing the path as a URL.
-            name = self.path.resolve().as_posix().replace("\\", "\\\\").replace('"', '\\"')
-            return self._read_with_gdal(f'GPKG:"{name}"', table)
+            return self._read_with_gdal(gdal_name(self.path), table)
 
     def create(self, crs: str | None, sources: Sequence[Path]) -> None:
         if self.path.exists():
@@ -175,6 +173,12 @@ class GeoPackage(Layer):
                 database.create_function(name, 1, partial(_envelope_value, index))
             database.execute("BEGIN IMMEDIATE")
             yield database
+
+
+def gdal_name(path: Path) -> str:
+    """A name that admits no other driver, and that pyogrio does not take for a URL."""
+    name = path.resolve().as_posix().replace("\\", "\\\\").replace('"', '\\"')
+    return f'GPKG:"{name}"'
 
 
 def _layers(database: sqlite3.Connection) -> list[str]:

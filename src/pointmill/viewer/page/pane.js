@@ -12,6 +12,7 @@ export class Pane {
   points = new Points();
   pointSize = 1;
   pointer = null;
+  drag = null; // the pixels of what is being drawn
 
   #spacing = 0; // between the points, in metres
   #isLoading = false;
@@ -20,12 +21,12 @@ export class Pane {
   #frame;
 
   // `bounds` are those of all points; a section has none, since it keeps its own depth and angle.
-  // `hooks` has load(view), loaded(points), overlay(pane), click(pane, x, y), isDrawing(), and
-  // boxed(from, to) for a box that was dragged in a section.
+  // `hooks` has load(view), loaded(points), overlay(pane) and click(pane, x, y). Its drag(pane) says
+  // whether a drag is to turn, to pan or to draw, and dragged(pane, pixels) takes what was drawn.
   constructor(element, bounds, hooks) {
     Object.assign(this, {element, bounds, hooks});
     const [cloud, overlay] = [0, 1].map(() => element.appendChild(document.createElement("canvas")));
-    this.renderer = new Renderer(cloud);
+    this.renderer = new Renderer(cloud, () => this.draw());
     this.context = overlay.getContext("2d");
     this.measure();
     new ResizeObserver(() => this.measure() && this.moved()).observe(element);
@@ -34,6 +35,10 @@ export class Pane {
     element.onpointerdown = event => this.#press(event);
     element.addEventListener("pointermove", event => {
       this.pointer = [event.offsetX, event.offsetY];
+      this.drawOverlay();
+    });
+    element.addEventListener("pointerleave", () => {
+      this.pointer = null;
       this.drawOverlay();
     });
     element.addEventListener("wheel", event => {
@@ -70,6 +75,12 @@ export class Pane {
   showOverview(points) {
     this.renderer.put("overview", points);
     this.#show(points);
+  }
+
+  // Points that are drawn over all others.
+  mark(points) {
+    this.renderer.put("marked", points, true);
+    this.draw();
   }
 
   draw() {
@@ -119,7 +130,7 @@ export class Pane {
     const timer = this.#timer;
     try {
       this.#show(await this.hooks.load(this.camera.matrix));
-      this.hooks.loaded?.(this.points);
+      await this.hooks.loaded(this.points);
     } finally {
       this.#isLoading = false;
       if (this.#isStale) this.#load();
@@ -154,8 +165,8 @@ export class Pane {
     const {element, camera, hooks} = this;
     const start = [down.offsetX, down.offsetY];
     const isPlain = down.button === 0 && !down.shiftKey;
-    const isBox = isPlain && !this.bounds && hooks.isDrawing();
-    const isTurn = isPlain && this.bounds && !hooks.isDrawing();
+    const action = isPlain ? hooks.drag(this) : "pan";
+    const isTurn = action === "turn";
     let [last, isDrag] = [start, false];
 
     element.setPointerCapture(down.pointerId);
@@ -164,9 +175,9 @@ export class Pane {
       if (!isDrag && Math.hypot(now[0] - start[0], now[1] - start[1]) < DRAG) return;
       if (!isDrag && isTurn) this.aim();
       isDrag = true;
-      if (isBox) {
-        // The pointer may leave the pane, and the box must hold no point that is out of sight.
-        this.box = [start, [camera.width, camera.height].map((end, n) => Math.min(Math.max(now[n], 0), end))];
+      if (!isTurn && action !== "pan") {
+        // The pointer may leave the pane, and what it draws must hold no point that is out of sight.
+        (this.drag ??= [start]).push([camera.width, camera.height].map((end, n) => Math.min(Math.max(now[n], 0), end)));
         return;
       }
       camera[isTurn ? "turn" : "pan"](now[0] - last[0], now[1] - last[1]);
@@ -174,10 +185,10 @@ export class Pane {
       this.moved();
     };
     element.onpointerup = element.onpointercancel = event => {
-      const {box} = this;
-      element.onpointermove = element.onpointerup = element.onpointercancel = this.box = null;
+      const {drag} = this;
+      element.onpointermove = element.onpointerup = element.onpointercancel = this.drag = null;
       if (event.type === "pointercancel") return;
-      if (box) hooks.boxed(...box.map(corner => camera.under(...corner)));
+      if (drag) hooks.dragged(this, drag);
       else if (isPlain && !isDrag) hooks.click(this, ...start);
     };
   }

@@ -2,6 +2,7 @@
 
 export const $ = id => document.getElementById(id);
 export const figure = count => count.toLocaleString("en");
+export const counted = (count, noun) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const titleOf = own => `${own.name} (${own.codes.join(", ")})`;
 
 function make(tag, properties, ...children) {
@@ -30,14 +31,15 @@ export function setOptions(select, options, first = options[0][0]) {
   select.value = chosen;
 }
 
-export function showLegend({entries = [], stops, ends}) {
+export function showLegend({entries = [], stops, ends}, legend) {
   const total = entries.reduce((sum, entry) => sum + entry.points, 0);
-  $("legend").replaceChildren(...entries.map(({name, colour, points}) => make(
-    "div", {className: "entry"}, painted("swatch", colour), name, amount(`${(100 * points / total).toFixed(1)}%`),
+  legend.replaceChildren(...entries.map(({name, colour, points}) => make(
+    "div", {className: "entry"}, painted("swatch", colour), name,
+    amount(`${figure(points)} (${(100 * points / total).toFixed(1)}%)`),
   )));
   if (stops) {
     const ramp = painted("ramp", `linear-gradient(to right, ${stops.join(", ")})`);
-    $("legend").append(ramp, make("div", {className: "entry"}, ends[0], amount(ends[1])));
+    legend.append(ramp, make("div", {className: "entry"}, ends[0], amount(ends[1])));
   }
 }
 
@@ -80,4 +82,27 @@ export function showBoxes(groups, changed) {
       painted("swatch", group.colour), `${group.name}: ${figure(group.scores.length)}`,
     ),
   ]));
+}
+
+// The latest comes first.
+export function showCorrections(fixes, titleOf, goTo, remove) {
+  $("fixes").replaceChildren(...fixes.map((fix, n) => make(
+    "div", {className: "entry"},
+    make("button", {className: "entry", onclick: () => goTo(fix)}, `${n + 1}. ${titleOf(fix)}`),
+    make("button", {className: "delete", ariaLabel: `Delete correction ${n + 1}`, title: "Delete", onclick: () => remove(fix)}, "×"),
+  )).reverse());
+}
+
+// `shown` is a set of names.
+export function showLayers({vectors, rasters}, shown, changed) {
+  $("layers").hidden = !Object.keys(vectors).length && !rasters.length;
+  $("raster").parentElement.hidden = !rasters.length;
+  $("vectors").replaceChildren(...Object.entries(vectors).map(([name, colour]) => tick(
+    shown.has(name),
+    isShown => {
+      shown[isShown ? "add" : "delete"](name);
+      changed();
+    },
+    painted("swatch", colour), name,
+  )));
 }

@@ -64,15 +64,28 @@ export class Renderer {
   #layers = new Map();
   #targets = [];
 
-  constructor(canvas) {
-    const gl = this.gl = canvas.getContext("webgl2", {antialias: false, depth: false, alpha: false});
-    if (!gl) throw new Error("This browser has no WebGL 2. Turn it on, or use another browser.");
-    this.pointProgram = this.#program(POINT_VERTEX, POINT_FRAGMENT);
-    this.lightProgram = this.#program(SCREEN_VERTEX, LIGHT_FRAGMENT);
-    this.frame = gl.createFramebuffer();
+  // A browser may take the context away, as when a laptop sleeps. `restored` is called once it is back.
+  constructor(canvas, restored) {
+    this.gl = canvas.getContext("webgl2", {antialias: false, depth: false, alpha: false});
+    if (!this.gl) throw new Error("This browser has no WebGL 2. Turn it on, or use another browser.");
+    canvas.addEventListener("webglcontextlost", event => event.preventDefault());
+    canvas.addEventListener("webglcontextrestored", () => {
+      this.#build();
+      restored();
+    });
+    this.#build();
   }
 
-  put(name, points) {
+  #build() {
+    const layers = this.#layers;
+    [this.#layers, this.#targets] = [new Map(), []];
+    this.pointProgram = this.#program(POINT_VERTEX, POINT_FRAGMENT);
+    this.lightProgram = this.#program(SCREEN_VERTEX, LIGHT_FRAGMENT);
+    this.frame = this.gl.createFramebuffer();
+    layers.forEach(({points, isOnTop}, name) => this.put(name, points, isOnTop));
+  }
+
+  put(name, points, isOnTop = false) {
     const gl = this.gl;
     const layer = this.#layers.get(name) ?? {array: gl.createVertexArray(), buffer: gl.createBuffer()};
     gl.bindVertexArray(layer.array);
@@ -81,12 +94,13 @@ export class Renderer {
     gl.vertexAttribPointer(0, 3, gl.FLOAT, false, STRIDE, 0);
     gl.vertexAttribPointer(1, 4, gl.UNSIGNED_BYTE, true, STRIDE, 12);
     [0, 1].forEach(index => gl.enableVertexAttribArray(index));
-    this.#layers.set(name, {...layer, count: points.count});
+    this.#layers.set(name, {...layer, points, isOnTop});
   }
 
   // `size` is that of a point in CSS pixels. `relief` is the strength of the lighting.
   draw(camera, size, relief) {
     const gl = this.gl;
+    if (gl.isContextLost()) return;
     const pixels = size * devicePixelRatio;
     this.#resize(...[camera.width, camera.height].map(side => Math.ceil(side * devicePixelRatio)));
 
@@ -96,10 +110,11 @@ export class Renderer {
     gl.clearColor(1, 1, 1, 1);
     gl.clear(gl.COLOR_BUFFER_BIT | gl.DEPTH_BUFFER_BIT);
     gl.uniform4fv(uniform("view"), camera.matrix.flat());
-    gl.uniform1f(uniform("size"), pixels);
-    for (const layer of this.#layers.values()) {
-      gl.bindVertexArray(layer.array);
-      gl.drawArrays(gl.POINTS, 0, layer.count);
+    for (const {array, points, isOnTop} of [...this.#layers.values()].sort((a, b) => a.isOnTop - b.isOnTop)) {
+      if (isOnTop) gl.disable(gl.DEPTH_TEST);
+      gl.uniform1f(uniform("size"), isOnTop ? Math.max(pixels / 2, 2 * devicePixelRatio) : pixels);
+      gl.bindVertexArray(array);
+      gl.drawArrays(gl.POINTS, 0, points.count);
     }
 
     uniform = this.#use(this.lightProgram);
