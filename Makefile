@@ -18,6 +18,13 @@ PYTEST := -m pytest --numprocesses 2 --dist loadfile
 test: $(READY) browser
 	$(BIN)/python $(PYTEST)
 
+# The viewer's tests in Debian's Firefox. Later releases of Playwright send commands that it lacks.
+test-firefox: $(READY)
+	command -v firefox-esr xvfb-run || $(SUDO) apt-get install --yes firefox-esr xvfb xauth
+	$(BIN)/pip install --quiet --upgrade --target .venv/playwright-firefox playwright==1.60.0
+	PYTHONPATH=.venv/playwright-firefox POINTMILL_BROWSER=firefox-esr xvfb-run -a \
+		$(BIN)/python -m pytest -m "slow or not slow" tests/viewer/test_page.py tests/viewer/test_review.py
+
 # The tests that take seconds each. Some need PDAL, which micromamba installs from conda-forge.
 test-slow: $(READY) browser
 	test -d .venv/pdal || micromamba create --yes --prefix $(CURDIR)/.venv/pdal --channel conda-forge pdal

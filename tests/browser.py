@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import pytest
 from PIL import Image
 
 if TYPE_CHECKING:
-    from playwright.sync_api import Page, Route, WebSocketRoute
+    from playwright.sync_api import Browser, Page, Playwright, Route, WebSocketRoute
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _ARGUMENTS = [
@@ -24,6 +25,7 @@ _ARGUMENTS = [
     # Routing does not see everything, such as a worker's sockets or Chromium's own requests.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 ]
+_PREFERENCES = {"webgl.force-enabled": True, "network.dns.disabled": True}
 
 
 def _is_remote(url: str) -> bool:
@@ -42,13 +44,26 @@ def share_of(pixels: np.ndarray, colour: tuple[int, int, int]) -> float:
     return float((np.abs(pixels - (light * colour).clip(0, 255)).max(axis=1) < 12).mean())
 
 
+def _launch(playwright: Playwright, executable: str) -> Browser:
+    if "firefox" not in executable:
+        return playwright.chromium.launch(executable_path=executable, args=_ARGUMENTS)
+    # This channel drives an unpatched Firefox, which has WebGL only on a display.
+    return playwright.firefox.launch(
+        executable_path=executable,
+        channel="moz-firefox",
+        headless=False,
+        firefox_user_prefs=_PREFERENCES,
+    )
+
+
 @contextmanager
 def open_page(width: int = 1280, height: int = 800) -> Iterator[Page]:
     """Fails at the end of the block if the page threw an error or asked for another host."""
     if sys.platform == "win32":
         pytest.skip("the tests on Windows have no browser")
-    executable = shutil.which("chromium")
-    assert executable, "there is no chromium on PATH; on Debian, run: make browser"
+    name = os.environ.get("POINTMILL_BROWSER", "chromium")
+    executable = shutil.which(name)
+    assert executable, f"there is no {name} on PATH; on Debian, run: make browser"
     remote: list[str] = []
     errors: list[str] = []
 
@@ -64,7 +79,7 @@ def open_page(width: int = 1280, height: int = 800) -> Iterator[Page]:
 
     with (
         sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=executable, args=_ARGUMENTS)) as browser,
+        closing(_launch(playwright, executable)) as browser,
     ):
         context = browser.new_context(viewport={"width": width, "height": height})
         context.route(_is_remote, refuse)

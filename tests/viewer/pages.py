@@ -36,9 +36,14 @@ def settled(page, pane="view"):
     return element
 
 
+def picture(page, pane="view"):
+    """Hiding the caret would need a style that the page forbids."""
+    return pixels_of(settled(page, pane).screenshot(caret="initial"))
+
+
 def await_scene(page, present, absent=(), least=0.01):
     def shown():
-        pixels = pixels_of(settled(page).screenshot())
+        pixels = picture(page)
         shares = [share_of(pixels, colour) for colour in (*present, *absent)]
         return min(shares[: len(present)]) > least and sum(shares[len(present) :]) < least / 10
 

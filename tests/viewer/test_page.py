@@ -12,7 +12,7 @@ from pointmill import PointCloud
 from pointmill.formats import write
 from pointmill.formats.fixes import Fixes
 from pointmill.visualization.colours import WRONG, distinct_colour
-from tests.browser import open_page, pixels_of, share_of
+from tests.browser import open_page, share_of
 from tests.clouds import with_fields
 from tests.gis import held, write_old_las
 from tests.processes import started
@@ -24,6 +24,7 @@ from tests.viewer.pages import (
     await_scene,
     click_at,
     field,
+    picture,
     press,
     saved_in,
     settled,
@@ -55,9 +56,9 @@ def test_classes_colours_and_differences(page, tmp_path):
         await_scene(page, [WRONG], [BUILDING])
         assert page.title() == f"{shown} - pointmill"
         assert page.get_by_role("heading", name=shown).is_visible()
-        edges = np.ones(pixels_of(settled(page).screenshot()).shape[:2], bool)
+        edges = np.ones(picture(page).shape[:2], bool)
         edges[4:-4, 4:-4] = False
-        assert share_of(pixels_of(settled(page).screenshot())[edges], WRONG) == 0  # all in view
+        assert share_of(picture(page)[edges], WRONG) == 0  # all in view
 
         flooded_roof = (is_water & (cloud.fields["classification"] == 6)).sum()
         press(page, f"water → building {flooded_roof}")
@@ -300,7 +301,7 @@ def test_the_doubts_of_the_check_are_stepped_through(page, tmp_path):
         settled(page)
         press(page, "Next")
         expect(page.locator("#doubt")).to_contain_text(re.compile(r"1 of \d+: .*9"))
-        assert share_of(pixels_of(settled(page, "section").screenshot()), GROUND) > 0
+        assert share_of(picture(page, "section"), GROUND) > 0
 
 
 def test_true_and_found_boxes(page, tmp_path, monkeypatch):

@@ -13,9 +13,9 @@ from pointmill import PointCloud
 from pointmill.formats import write
 from pointmill.formats.fixes import Fixes
 from pointmill.visualization.colours import distinct_colour
-from tests.browser import open_page, pixels_of, share_of
+from tests.browser import open_page, share_of
 from tests.clouds import with_fields, write_fixes
-from tests.viewer.pages import BUILDING, GROUND, await_scene, press, settled, told, viewing
+from tests.viewer.pages import BUILDING, GROUND, await_scene, picture, press, settled, told, viewing
 from tests.viewer.site import ALONE, HOUSE, ORIGIN, SLOPE, TOPS, TOUCHING, site
 
 CLOUD, THINGS = site()
@@ -198,12 +198,12 @@ def test_a_section_fits_its_bulk_and_steps_by_key(page, tmp_path):
         before = section(page)
         assert before["scale"] * before["width"] < 70
         expect(page.locator("#section output")).to_have_text("Above or below this view: 1 point.")
-        assert share_of(pixels_of(settled(page, "section").screenshot()), BUILDING) > 0.002
+        assert share_of(picture(page, "section"), BUILDING) > 0.002
         for _ in range(4):
             page.keyboard.press("ArrowUp")
         moved = np.subtract(section(page)["target"], before["target"])
         np.testing.assert_allclose(moved[:2], [0, 8], atol=0.01)
-        assert share_of(pixels_of(settled(page, "section").screenshot()), BUILDING) == 0
+        assert share_of(picture(page, "section"), BUILDING) == 0
 
 
 def test_coordinates_and_lengths_are_in_the_units_of_the_file(page, tmp_path):
@@ -236,7 +236,8 @@ def test_the_points_come_back_after_the_graphics_context_is_lost(page, tmp_path)
             const loss = canvas.getContext("webgl2").getExtension("WEBGL_lose_context");
             const told = name => new Promise(done => canvas.addEventListener(name, done));
             await Promise.all([told("webglcontextlost"), loss.loseContext()]);
-            await Promise.all([told("webglcontextrestored"), setTimeout(() => loss.restoreContext())]);
+            setTimeout(() => loss.restoreContext());
+            await told("webglcontextrestored");
         }""")
         await_scene(page, [GROUND, BUILDING])
 
@@ -253,8 +254,6 @@ def test_a_delivery_opens_with_its_layers_and_its_doubts(page, tmp_path):
         page.get_by_label("Raster").select_option("chm")
         await_scene(page, [(68, 1, 84)], [GROUND], least=0.1)
         x, y = np.int64(pixel(page, TOPS[TOUCHING]))
-        assert (
-            pixels_of(page.screenshot())[y, x, 1] > 150
-        )  # a tree is high on the ramp
+        assert picture(page)[y, x, 1] > 150  # a tree is high on the ramp
         press(page, "Next")
         expect(page.locator("#proposal")).to_contain_text("building (6) → high_vegetation (5)")

@@ -70,7 +70,9 @@ class Layers:
         parts = shapely.get_parts(self._survey.local(shapely.force_2d(shapely.from_wkb(shapes))))
         is_area = shapely.get_dimensions(parts) == 2
         paths = np.concatenate([parts[~is_area], shapely.get_rings(parts[is_area])])
-        paths = shapely.simplify(paths, np.ptp(box[:, 0]) / window.size[0] / 2, False)
+        paths = shapely.simplify(
+            paths, np.ptp(box[:, 0]) / window.size[0] / 2, preserve_topology=False
+        )
         return {
             "paths": [shapely.get_coordinates(own).round(2).tolist() for own in paths],
             "isWhole": len(shapes) < _MOST_FEATURES,
@@ -106,10 +108,11 @@ class _Raster:
             if not len(own := np.flatnonzero(((places > low) & (places < high)).all(axis=1))):
                 continue
             with _open(self.tiles[n]) as tile:
-                cells = np.array(~tile.transform * places[own].T).astype(int)
+                cells = (((places[own] - (low[0], high[1])) * (1, -1)) // tile.res).astype(int).T
                 first, span = cells.min(axis=1), np.ptp(cells, axis=1) + 1
                 shape = np.ceil(span / max(pixel / tile.res[0], 1)).astype(int)
-                grid = tile.read(1, window=Cells(*first, *span), out_shape=shape[::-1], masked=True)
+                part, size = Cells(*first, *span), shape[::-1].tolist()  # an array would crash it
+                grid = tile.read(1, window=part, out_shape=tuple(size), masked=True)
             columns, rows = (cells - first[:, None]) * shape[:, None] // span[:, None]
             values[own] = np.fmax(values[own], grid.astype(float).filled(np.nan)[rows, columns])
         return values
