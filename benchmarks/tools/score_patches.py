@@ -6,12 +6,15 @@ count cannot reach 0.
 """
 
 import os
+from collections import Counter
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # SciPy solves one tiny system for each triangle
 
 import laspy
 import numpy as np
+import pyogrio.raw
+import shapely
 from scipy import ndimage
 from scipy.interpolate import LinearNDInterpolator
 
@@ -54,10 +57,26 @@ def wrong_cells(
     }
 
 
-def tile_counts(path: Path, predicted: Path) -> dict[str, int]:
+def flagged_cells(path: Path, surveyed: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """The surveyed cells within a metre of a layer's places."""
+    places = shapely.union_all(shapely.buffer(shapely.from_wkb(pyogrio.raw.read(path)[2]), 1))
+    flagged = np.zeros_like(surveyed)
+    flagged[surveyed] = shapely.contains_xy(places, np.argwhere(surveyed) + 0.5 + origin)
+    return flagged
+
+
+def tile_counts(path: Path, predicted: Path, issues: Path | None = None) -> Counter[str]:
+    """The patches of each kind, and those that the places in `issues/TILE.gpkg` touch."""
     las, guess = laspy.read(path), np.asarray(laspy.read(predicted / path.name).classification)
-    _, wrong = wrong_cells(las.xyz - las.xyz.min(axis=0), np.asarray(las.classification), guess)
-    patches = {kind: ndimage.label(grid, np.ones((3, 3)))[0] for kind, grid in wrong.items()}
-    return {
-        k: int((np.bincount(own.ravel())[1:] >= LEAST_CELLS).sum()) for k, own in patches.items()
-    }
+    origin = las.xyz.min(axis=0)
+    surveyed, wrong = wrong_cells(las.xyz - origin, np.asarray(las.classification), guess)
+    flagged = surveyed & False
+    if issues:
+        flagged = flagged_cells(issues / f"{path.stem}.gpkg", surveyed, origin[:2])
+    counts = Counter(area=int(surveyed.sum()), flagged=int(flagged.sum()))
+    for kind, grid in wrong.items():
+        patches = ndimage.label(grid, np.ones((3, 3)))[0].ravel()
+        is_large = (np.bincount(patches) >= LEAST_CELLS)[1:]
+        counts[kind] += int(is_large.sum())
+        counts["touched"] += int((is_large & (np.bincount(patches, flagged.ravel())[1:] > 0)).sum())
+    return counts

@@ -19,10 +19,10 @@ from pointmill.products.doubts import witnesses as w
 from pointmill.products.doubts.odds import FALSE, HIGH, KINDS, MISSED, Odds
 from pointmill.products.doubts.opinion import ANSWERS, NOISE
 
-_LEAST, _SURE = 0.12, 0.7  # odds: of a place's cells, and of a place that is always listed
-_SKIRT = 0.4  # of a place's own odds, down to which its cells reach
+_LEAST, _SKIRT = 0.08, 0.7  # the odds of a place's cells; and as a share of its score
+_POSSIBLE, _LIKELY = 0.2, 0.32  # scores: of a place that is listed if there is room; and always
 _SMALLEST = 4  # cells
-_MOST_AREA, _LEAST_BUDGET = 0.035, 300.0  # of a survey, for places that are not sure; m²
+_MOST_AREA = 0.02  # of a survey, past which only likely places are listed
 _THIN, _LEEWAY = 1.0, 0.3  # metres: of the points of one surface in a cell; and around those
 _ROUGH, _STEP, _LOW_ROOF = 0.3, 1.0, 2.0  # metres
 _SQUARE = np.ones((3, 3), bool)
@@ -84,10 +84,10 @@ def doubts_in(parts: Sequence[Arrays], area: float, kinds: Iterable[int]) -> lis
             if rows[members, _CELLS].sum() >= _SMALLEST:
                 found.append(_doubt(joined(shapes[members]), rows[members]))
     found.sort(key=lambda own: (-own.score, own.fix.shape.bounds))
-    left, kept = max(_MOST_AREA * area, _LEAST_BUDGET), []
+    left, kept = _MOST_AREA * area, []
     for doubt in found:
         cost = doubt.fix.shape.buffer(1, 1).area  # with the margin that one looks at
-        if doubt.score >= _SURE or cost <= left:
+        if doubt.score >= _LIKELY or cost <= left:
             kept.append(doubt)
             left -= cost
     return kept
@@ -104,8 +104,11 @@ def _patches(
     labels, count = ndimage.label((labels > 0) & (wrong > _SKIRT * peaks[labels]), _SQUARE)
     scores = np.zeros(count + 1)
     np.maximum.at(scores, labels[labels > 0], near[labels > 0])
-    if is_object:  # a correction should leave no fringe
-        labels = np.where(labels > 0, labels, ndimage.maximum_filter(labels, 3) * may_be)
+    labels *= (scores >= _POSSIBLE)[labels]
+    if is_object:  # a correction should leave no fringe, and take nothing of a wider roof
+        rest = may_be & (labels == 0)
+        is_fringe = rest & ~ndimage.binary_opening(rest, _SQUARE[1:, 1:]) & (wrong > _LEAST)
+        labels = np.where(is_fringe, ndimage.maximum_filter(labels, 3), labels)
     return labels, scores
 
 

@@ -25,7 +25,7 @@ from pointmill.visualization.colours import WRONG, Colour
 _MOST_LISTED = {("checkpoint",): 8, ("strips",): 4, DOUBTS: 15, ("spike", "pit"): 6, ("void",): 6}
 _MOST_DRAWN = 500  # of one kind, on a map
 _MARKS: dict[str, Colour] = {"spike": WRONG, "pit": (0, 114, 178)}
-_POINT = 2.0  # metres, for the radius of a place that has no area
+_POINT = 1.0  # metres, for the radius of a place that has no area
 
 
 @dataclass(frozen=True)
