@@ -67,6 +67,21 @@ def trimmed(window: np.ndarray, pad: int) -> np.ndarray:
     return window[..., pad : window.shape[-2] - pad, pad : window.shape[-1] - pad]
 
 
+def eroded(cells: np.ndarray, width: int) -> np.ndarray:
+    """SciPy's `grey_erosion` of a boolean grid by an odd square, at a small part of its time."""
+    for _ in range(width // 2):
+        cells = cells.copy()
+        for own in (cells, cells.T):
+            pairs = own[1:] & own[:-1]
+            own[1:] = pairs
+            own[:-1] &= pairs
+    return cells
+
+
+def closed(cells: np.ndarray, width: int) -> np.ndarray:
+    return eroded(~eroded(~cells, width), width)
+
+
 def hillshade(heights: np.ndarray, cell: float) -> np.ndarray:
     """The light on each cell, from 0 to 1, by Horn's gradient. Heights are indexed by x, then y."""
     padded, (width, depth) = np.pad(heights, 1, constant_values=np.nan), heights.shape

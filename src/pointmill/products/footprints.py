@@ -16,7 +16,7 @@ from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs, Parts
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
-from pointmill.geometry.grids import trimmed
+from pointmill.geometry.grids import closed, eroded, trimmed
 from pointmill.geometry.shapes import joined, packed, scaled, touching, unpacked
 from pointmill.products import vectors
 from pointmill.products.doubts import witnesses
@@ -158,6 +158,12 @@ def _see_through(has_roof: np.ndarray, has_ground: np.ndarray, tops: np.ndarray)
 
     That is so under glass. Stray roof points in a canopy are mixed with ground too, but are rough.
     """
+    mixed = {}
+    for join, width in _GLASS_WIDTHS.items():
+        cells = closed(has_roof, join) & closed(has_ground, join)
+        mixed |= {width: cells} if eroded(cells, width).any() else {}
+    if not mixed:
+        return np.zeros_like(has_roof)
     away, nearest = ndimage.distance_transform_edt(~has_roof, return_indices=True)
     heights = np.where(away <= _NEIGHBOURS, tops[*nearest], np.nan)
     excess = np.zeros(heights.shape, np.int32)  # of steps over their share, in percent
@@ -167,11 +173,8 @@ def _see_through(has_roof: np.ndarray, has_ground: np.ndarray, tops: np.ndarray)
         excess += 100 * (rise > _STEP) - _MOST_STEPS * borders
     for axis in (0, 1):
         excess = ndimage.correlate1d(excess, np.ones(_SMOOTH_WIDTH), axis)
-    found = np.zeros_like(has_roof)
-    for join, width in _GLASS_WIDTHS.items():
-        roof, ground = (ndimage.grey_closing(cells, join) for cells in (has_roof, has_ground))
-        found |= ndimage.grey_opening(roof & ground & (excess <= 0), width)
-    return found
+    wide = [~closed(~cells | (excess > 0), width) for width, cells in mixed.items()]
+    return np.asarray(np.any(wide, axis=0))
 
 
 def _buildings(

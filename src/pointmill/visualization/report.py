@@ -165,7 +165,9 @@ def _data_url(picture: Image.Image | bytes) -> str:
     """A data URL of an image, or of an SVG drawing."""
     if isinstance(picture, bytes):
         return f"data:image/svg+xml;base64,{base64.b64encode(picture).decode()}"
-    picture.save(stream := io.BytesIO(), "WEBP", lossless=True, method=1)
+    picture.save(
+        stream := io.BytesIO(), "WEBP", lossless=True, method=1, quality=0
+    )  # the least effort
     return f"data:image/webp;base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 

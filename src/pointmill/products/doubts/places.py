@@ -36,7 +36,7 @@ _REASONS = (
     "Its top is smooth, like a roof, and {:.1f} m high.",
     "The terrain steps by {:.1f} m here.",
     "The ground here seems to lie on something.",
-    "There is hardly a ground point on {:,.0f} m², under a surface {:.1f} m higher.",
+    "There is hardly a ground point on {:,.0f} m², and the terrain misses its surface by {:.1f} m.",
     "Some of the ground lies under all that is around it.",
     "The terrain seems to pass by the ground.",
 )
@@ -130,7 +130,9 @@ def _proposal(kind: int, cells: np.ndarray, top_codes: np.ndarray, step: float) 
         return [GROUND, OTHER, -math.inf, math.inf, _BY, 0, 0]
     is_thin, height = top - bottom < _THIN, float(np.median(top - terrain))
     roughness, has_ground = float(np.median(cells[w.ROUGHNESS])), np.mean(cells[w.GROUND] > 0)
-    rest = _commonest(top_codes[~np.isin(top_codes, (0, GROUND, WATER, BUILDING))], OTHER)
+    rest = _commonest(
+        top_codes[~np.isin(top_codes, (0, GROUND, WATER, BUILDING, w.OVERLAP))], OTHER
+    )
     anywhere = -math.inf, math.inf
 
     def instead_of(code: int, votes: dict[int, float], usual: int) -> int:
@@ -145,7 +147,7 @@ def _proposal(kind: int, cells: np.ndarray, top_codes: np.ndarray, step: float) 
     if kind == FALSE:
         after = instead_of(BUILDING, on_roofs, VEGETATION if roughness > _ROUGH else OTHER)
         why = (_IS_ROUGH, roughness) if roughness > _ROUGH else (_UNLIKE, 0)
-        why = (_IS_LOW, height) if why[0] == _UNLIKE and height < _LOW_ROOF else why
+        why = (_IS_LOW, abs(height)) if why[0] == _UNLIKE and height < _LOW_ROOF else why
         return proposed((BUILDING, after), anywhere, on_roofs, *why)
     if (kind == HIGH and has_ground > 0.2) or (kind == MISSED and height < _LEEWAY):
         after = BUILDING if kind == MISSED else instead_of(GROUND, on_terrain, OTHER)
@@ -157,7 +159,7 @@ def _proposal(kind: int, cells: np.ndarray, top_codes: np.ndarray, step: float) 
         return proposed((rest, BUILDING), (terrain.min() + _LEEWAY, surface), on_rest, *why)
     if on_terrain[NOISE] > 0.2 * sum(on_terrain.values()) > 0:
         return proposed((GROUND, NOISE), (-math.inf, terrain.min() + _THIN), on_terrain, _UNDER, 0)
-    why = (_NO_GROUND, float(np.median(bottom - terrain))) if has_ground < 0.2 else (_BY, 0)
+    why = (_NO_GROUND, abs(float(np.median(bottom - terrain)))) if has_ground < 0.2 else (_BY, 0)
     before = BUILDING if cells[w.ROOF].sum() > cells[w.REST].sum() else rest
     if not is_thin.mean() > 0.5:  # plants stand on it, and only the lowest points may be ground
         surface = float(np.quantile(bottom, 0.25)) + _LEEWAY

@@ -29,7 +29,9 @@ TERRAIN, TOP, BOTTOM, ROUGHNESS, OTHER_TERRAIN = range(9, 14)
 # Then the second opinion's votes for each of its answers: on terrain, on buildings, on the rest.
 VOTES, CHANNELS = 14, 14 + 3 * len(ANSWERS)
 
-_NONE = 255
+OVERLAP = 12  # the code
+
+_NONE, _HASH_BITS = 255, 32
 _VOTERS = np.array([0, 0, 1, 2, 2])  # for each group
 
 
@@ -80,11 +82,16 @@ def network_inputs(grids: np.ndarray) -> np.ndarray:
 
 
 def _grouped(block: Block) -> Iterator[tuple[Points, np.ndarray]]:
-    """The points in pieces, with the group of each. Wires, noise and copies have none."""
+    """The points in pieces, with the group of each.
+
+    Wires, noise and copies have none, and
+    nor has the code for overlap, which says nothing of a class.
+    """
     table = np.full((256, 256), REST, np.uint8)  # by flags and code
     roles, flags = np.arange(256) & 7, np.arange(256)
     table[:, BRIDGE], table[roles == Role.BUILDING] = DECK, ROOF
     table[roles == Role.TERRAIN], table[roles == Role.TERRAIN, WATER] = GROUND, WET
+    table[roles == Role.UNKNOWN, OVERLAP] = _NONE
     table[np.isin(roles, (Role.WIRE, Role.IGNORED)) | (flags & (STRAY | COPY) > 0)] = _NONE
     return ((points, table[points.flags, points.codes]) for points in block.points())
 
@@ -100,16 +107,20 @@ def _off_plane(means: np.ndarray) -> np.ndarray:
 def _add_votes(block: Block, first: np.ndarray, counts: np.ndarray, grids: np.ndarray) -> None:
     share, pieces = opinion.DENSITY / counts[counts > 0].mean(), []
     for points, groups in _grouped(block):
-        _draw(points.xyz, first, first + counts.shape, share, drawn := groups != _NONE)
-        pieces.append((points.xyz[drawn], groups[drawn], points.pulses[drawn]))
-    xyz, groups, pulses = map(np.concatenate, zip(*pieces, strict=True))
-    if not len(order := np.lexsort(xyz.T)):  # so that it does not depend on the files
+        _draw(
+            points.xyz, groups, first, counts.shape, share, keys := np.empty(len(groups), np.int64)
+        )
+        drawn = np.flatnonzero(keys >= 0)
+        pieces.append([own.take(drawn, 0) for own in (keys, points.xyz, groups, points.pulses)])
+    columns = [*map(np.concatenate, zip(*pieces, strict=True))]
+    if not len(order := np.argsort(columns[0])):  # so that it does not depend on the files
         return
-    xyz, groups, pulses = xyz[order], groups[order], pulses[order]
+    keys, xyz, groups, pulses = (own.take(order, 0) for own in columns)
     scores = opinion.second_opinion(PointCloud(xyz, {n: pulses[n] for n in PULSE_FIELDS[1:]}))
-    cells = (np.floor(xyz[:, :2]).astype(np.int64) - first) @ [counts.shape[1], 1]
+    cells = keys >> _HASH_BITS
+    voters = _VOTERS[groups] * counts.size + cells
     for answer, own in enumerate(scores.T):
-        sums = np.bincount(_VOTERS[groups] * counts.size + cells, own, 3 * counts.size)
+        sums = np.bincount(voters, own, 3 * counts.size)
         votes(grids)[:, answer] = sums.reshape(3, *counts.shape)
     over = np.nan_to_num(xyz[:, 2] - grids[TERRAIN].ravel()[cells])
     total = np.bincount(cells, scores[:, 0] * over, counts.size).reshape(counts.shape)
@@ -119,17 +130,22 @@ def _add_votes(block: Block, first: np.ndarray, counts: np.ndarray, grids: np.nd
 @kernel
 def _draw(
     xyz: np.ndarray,
+    groups: np.ndarray,
     first: np.ndarray,
-    end: np.ndarray,
+    shape: tuple[int, ...],
     share: float,
-    drawn: np.ndarray,
+    keys: np.ndarray,
 ) -> None:
-    """Keep about that share of the points in a window, by a hash of their places."""
+    """Key about that share of the points by their cell and a hash of their place; others get -1."""
     for i in range(len(xyz)):
-        x, y = xyz[i, 0], xyz[i, 1]
+        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
         mixed = (int64(x * 1000 + 0.25) * 0x2545F491 + int64(y * 1000 + 0.25)) * 0x5851F42D4C957F2D
-        mixed = (mixed ^ mixed >> 29) * 0x5851F42D4C957F2D >> 40 & 0xFFFF
-        drawn[i] &= first[0] <= x < end[0] and first[1] <= y < end[1] and mixed < share * 0x10000
+        mixed = (mixed ^ mixed >> 29) * 0x5851F42D4C957F2D
+        a, b = math.floor(x) - first[0], math.floor(y) - first[1]
+        is_drawn = groups[i] != _NONE and mixed >> 40 & 0xFFFF < share * 0x10000
+        tail = (mixed >> 8) + int64(z * 1000 + 0.25) & (1 << _HASH_BITS) - 1
+        is_inside = 0 <= a < shape[0] and 0 <= b < shape[1]
+        keys[i] = (a * shape[1] + b) << _HASH_BITS | tail if is_drawn and is_inside else -1
 
 
 @kernel

@@ -31,6 +31,7 @@ from pointmill.products.run import ProductRun
 
 _SMALLEST_UNSURE = 25.0  # square metres
 _MOST_NAMED = 3  # files, for one place
+_WORST = {("checkpoint",): 8, ("strips",): 4, ("void",): 6, DOUBTS: 15, ("spike", "pit"): 6}
 _NOTES = {
     "spike": "Ground stands {:.1f} m above its surroundings.",
     "pit": "Ground lies {:.1f} m under its surroundings.",
@@ -139,9 +140,19 @@ class Findings:
         )
 
     @cached_property
+    def worst(self) -> list[Issue]:
+        """The first few places of each kind."""
+        worst = []
+        for kinds, most in _WORST.items():
+            own = [issue for issue in self._every if issue.kind in kinds]
+            worst += (own if kinds == DOUBTS else sorted(own, key=lambda i: -i.size))[:most]
+        return worst
+
+    @cached_property
     def issues(self) -> list[Issue]:
-        """Every place, numbered in the order in which to look at them."""
-        issues = [*self._wrong_checkpoints(), *self._wrong_overlaps(), *self.places]
+        """Every place, numbered in the order in which to look at them: the `worst` come first."""
+        listed = {*map(id, self.worst)}
+        issues = [*self.worst, *(own for own in self._every if id(own) not in listed)]
         files = [own for own in self.files if own.bounds is not None]
         tree = shapely.STRtree(
             [shapely.box(*np.ravel(cast(np.ndarray, own.bounds))) for own in files]
@@ -157,6 +168,10 @@ class Findings:
 
     def of_kind(self, *kinds: str) -> list[Issue]:
         return [issue for issue in self.issues if issue.kind in kinds]
+
+    @cached_property
+    def _every(self) -> list[Issue]:
+        return [*self._wrong_checkpoints(), *self._wrong_overlaps(), *self.places]
 
     def _wrong_checkpoints(self) -> Iterator[Issue]:
         points, errors = self.accuracy.points, self.accuracy.errors

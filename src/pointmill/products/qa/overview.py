@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.geometry.grids import common_cells
-from pointmill.visualization.colours import class_for_each, colours_of
+from pointmill.visualization.colours import GREY, class_for_each, colours_of
 
 # Sums over square metres. Those from `counted` to `even` leave out water, shadows and voids.
 LAYERS = (
@@ -15,6 +15,7 @@ LAYERS = (
 )
 _COMMON_FIRST = dict.fromkeys([14, 15, 13, 10, 11, 12, 8, *range(256)])  # so that they differ most
 CODE_COLOURS = colours_of(np.arange(256), class_for_each(_COMMON_FIRST, {}))
+CODE_COLOURS[:2] = GREY
 
 
 @dataclass(frozen=True)

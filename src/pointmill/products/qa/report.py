@@ -22,7 +22,6 @@ from pointmill.products.qa.verdict import FAIL, NOT_CHECKED, PASS, Result
 from pointmill.progress import counted
 from pointmill.visualization.colours import WRONG, Colour
 
-_MOST_LISTED = {("checkpoint",): 8, ("strips",): 4, DOUBTS: 15, ("spike", "pit"): 6, ("void",): 6}
 _MOST_DRAWN = 500  # of one kind, on a map
 _MARKS: dict[str, Colour] = {"spike": WRONG, "pit": (0, 114, 178)}
 _POINT = 1.0  # metres, for the radius of a place that has no area
@@ -121,8 +120,7 @@ class CheckReport:
     def content(self) -> dict[str, Any]:
         found, figures = self.found, self.to_dict()
         maps, accuracy = Maps(found.overview, found.check.shrink), found.accuracy
-        listed = [own for kinds, most in _MOST_LISTED.items() for own in self._worst(kinds, most)]
-        listed.sort(key=lambda issue: issue.number)
+        listed = found.issues[: len(found.worst)]
         placed = [file for file in found.files if file.bounds is not None]
         silent = [file for file in placed if not file.has_confidence]
 
@@ -174,10 +172,6 @@ class CheckReport:
 
     def _named(self, status: str) -> list[str]:
         return [result.name for result in self.results if result.status == status]
-
-    def _worst(self, kinds: Sequence[str], most: int) -> list[Issue]:
-        issues = self.found.of_kind(*kinds)
-        return (issues if kinds == DOUBTS else sorted(issues, key=lambda own: -own.size))[:most]
 
     def _accuracy(self) -> dict[str, Any]:
         own, plan = self.found.accuracy, self.found.frame.metres_per_unit
