@@ -39,7 +39,7 @@ class Deliver(Tool):
             Boolean("OWN_CLASSES", "Use the files' own classes, and no model", False),
             File("JOB", "Job file", optional=True, fileFilter="YAML files (*.yaml *.yml)"),
             _corrections(optional=True),
-            _checkpoints(),
+            *_of_the_check(),
             _water(),
             _polygons("ZONES", "Zones, for the volume"),
             _number("RESOLUTION", "Cell size in metres", None),
@@ -59,7 +59,7 @@ class Deliver(Tool):
             product=call.choices("PRODUCTS"),
             model="none" if call.is_on("OWN_CLASSES") else model,
             fixes=call.polygons("FIXES"),
-            checkpoints=call.path("CHECKPOINTS"),
+            **_for_the_check(call),
             water=call.polygons("WATER"),
             zones=call.polygons("ZONES"),
             resolution=call.text("RESOLUTION") and call.number("RESOLUTION"),
@@ -257,14 +257,14 @@ class Check(Tool):
 
     def own_parameters(self) -> list[Parameter]:
         return [
-            _checkpoints(),
+            *_of_the_check(),
             NewFile("OUTPUT", "Report", "HTML files (*.html)"),
             NewFile("ISSUES", "Doubtful places", _GEOPACKAGE, "TEMPORARY_OUTPUT"),
         ]
 
     def perform(self, call: Call) -> dict[str, Any]:
         page, issues = call.destination("OUTPUT"), call.destination("ISSUES")
-        call.run(["qa"], report=page, issues=issues, checkpoints=call.path("CHECKPOINTS"))
+        call.run(["qa"], report=page, issues=issues, **_for_the_check(call))
         call.load_layer(issues, "issues", "Doubtful places")
         return {"OUTPUT": page, "ISSUES": issues}
 
@@ -323,8 +323,23 @@ def _water() -> Parameter:
     return _polygons("WATER", "Water, in place of that which is found")
 
 
-def _checkpoints() -> Parameter:
-    return File("CHECKPOINTS", "Table of surveyed ground heights", optional=True)
+def _of_the_check() -> list[Parameter]:
+    return [
+        File("CHECKPOINTS", "Table of surveyed ground heights", optional=True),
+        _choice("SPEC", "Specification to pass", ["usgs-ql1", "usgs-ql2"]),
+        File(
+            "LIMITS", "Or a file of limits", optional=True, fileFilter="YAML files (*.yaml *.yml)"
+        ),
+        _polygons("AREA", "The project's area"),
+    ]
+
+
+def _for_the_check(call: Call) -> dict[str, Any]:
+    return {
+        "checkpoints": call.path("CHECKPOINTS"),
+        "spec": call.path("LIMITS") or call.text("SPEC"),
+        "area": call.polygons("AREA"),
+    }
 
 
 def _choice(name: str, title: str, names: list[str], several: bool = False) -> Parameter:

@@ -22,6 +22,7 @@ _OF_QGIS = re.compile(
 )
 _PROGRESS = re.compile(r"([^:]+): (\d+)%, .* left")
 _SECONDS_TO_STOP = 30
+_REJECTED = 3  # the exit status of a check that fails
 _ON_WINDOWS = sys.platform == "win32"
 _COMMAND_TOO_LONG = 206  # Windows takes 32,767 characters
 # Windows has no SIGTERM, and only a process on the same console can press Ctrl-C there. This runs
@@ -51,7 +52,9 @@ def run(arguments: Sequence[object], feedback: QgsProcessingFeedback) -> bytes:
         reader.join()
         if feedback.isCanceled():
             raise QgsProcessingException("Cancelled. The files that were finished are kept.")
-        if process.returncode:
+        if process.returncode == _REJECTED:
+            feedback.pushWarning("The delivery fails its specification. The report says why.")
+        elif process.returncode:
             ending = f"pointmill ended with status {process.returncode}. See the log."
             raise QgsProcessingException("\n".join(errors) or ending)
         printed.seek(0)

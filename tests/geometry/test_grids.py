@@ -4,7 +4,7 @@ import shapely
 from scipy import ndimage
 
 from pointmill.geometry.canopy import pit_free
-from pointmill.geometry.grids import hillshade, outer_rings
+from pointmill.geometry.grids import closed, eroded, hillshade, outer_rings
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -31,3 +31,10 @@ def test_a_pit_takes_the_median_around_it():
     canopy = np.random.default_rng(0).uniform(10, 10.9, (9, 9)).astype(np.float32)
     canopy[4, 4] = 2
     assert pit_free(canopy, 1)[4, 4] == np.median(canopy[3:6, 3:6])
+
+
+@pytest.mark.parametrize("width", [3, 7])
+def test_erosion_and_closing_are_those_of_scipy(width):
+    cells = np.random.default_rng(0).random((40, 30)) > 0.03
+    np.testing.assert_array_equal(eroded(cells, width), ndimage.grey_erosion(cells, width))
+    np.testing.assert_array_equal(closed(~cells, width), ndimage.grey_closing(~cells, width))

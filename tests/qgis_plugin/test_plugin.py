@@ -143,6 +143,7 @@ def test_qgis_process_learns_and_classifies(qgis, tile, tmp_path):
         ("trees", "out.gpkg", {}, ["Tree crowns", "Tree tops"]),
         ("contours", "out.gpkg", {"INTERVAL": 0.1}, ["Contours"]),
         ("check", "out.html", {}, ["Doubtful places"]),
+        ("check", "out.html", {"SPEC": "usgs-ql1"}, ["Doubtful places"]),  # which it fails
     ],
 )
 def test_each_product_is_made_and_loads_as_layers(qgis, tile, tmp_path, tool, out, values, layers):

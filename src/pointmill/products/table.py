@@ -17,7 +17,7 @@ PRODUCTS = {
     "contours": "Draw smooth contours of the terrain.",
     "volume": "Measure stockpiles and pits, over a base through the rim of each.",
     "change": "Compare the terrain of two dates, and measure cut and fill.",
-    "qa": "Check a delivery, with no reference labels.",
+    "qa": "Check a delivery against a specification, and find its likely errors.",
 }
 
 

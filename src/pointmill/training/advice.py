@@ -4,6 +4,7 @@ from pointmill.training.task import Validation
 from pointmill.visualization.report import History
 
 _ENOUGH = {"iou": ("an IoU", 70.0), "ap": ("an AP", 50.0)}  # for the weakest class
+_FEW_STEPS = 500
 _STILL_RISING = 1.0  # points, between the last two validations
 
 
@@ -18,13 +19,12 @@ def readiness(validation: Validation, history: History, unfinished: str, resume:
     score, name, kind = min(scores)
     measure, enough = _ENOUGH[kind]
     if score < enough:
-        overall = [value for _, value in history.get("val/miou") or history.get("val/ap") or ()]
-        is_rising = len(overall) < 2 or overall[-1] - overall[-2] > _STILL_RISING
-        remedy = (
-            "Its scores were still rising, so train for longer."
-            if is_rising
-            else f"Look at the pictures below for wrong labels, and label more of {name}."
-        )
+        overall = history.get("val/miou") or history.get("val/ap") or ()
+        remedy = f"Look at the pictures below for wrong labels, and label more of {name}."
+        if len(overall) < 2 or overall[-1][0] < _FEW_STEPS:
+            remedy = "It has had few steps, so train for longer."
+        elif overall[-1][1] - overall[-2][1] > _STILL_RISING:
+            remedy = "Its scores were still rising, so train for longer."
         found = f"{name} has {measure} of {score:.0f}, under {enough:.0f}"
         return f"The model is not ready: {found}. {remedy}"
     if validation.note:

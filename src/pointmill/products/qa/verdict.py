@@ -221,7 +221,9 @@ def _headers(found: Findings, limits: Limits) -> Result:
     said += [f"{counted(len(found.failed), 'file')} could not be used."] * bool(found.failed)
     bad = len({name for names in by_fault.values() for name in names}) + len(found.failed)
     detail = " ".join(said) or "Every file has the format and the CRS, and its bounds are right."
-    return _judged("headers", bad, 0, detail, "Write those files again, with the right header.")
+    advice = "Write those files again, with the right header."
+    advice += " To give them a CRS, deliver them with --crs." * ("No CRS" in by_fault)
+    return _judged("headers", bad, 0, detail, advice)
 
 
 def _header_faults(file: CheckedFile, limits: Limits) -> Iterator[str]:

@@ -50,7 +50,7 @@ export function drawLayers(pane) {
   if (picture) drawPicture(pane, picture.image, picture.box);
   for (const {name, paths} of lines) {
     const colour = scene.state.vectors[name];
-    drawPaths(pane, paths.filter(path => path.length > 1), {colour, width: 1.2});
+    drawPaths(pane, paths.filter(path => path.length > 1), {colour, width: 1.8});
     drawPaths(pane, paths.filter(path => path.length === 1), {colour, width: 5});
   }
 }

@@ -79,7 +79,7 @@ def plan_learning(
     others = others[:: len(others) // _MOST_OTHER_TILES + 1]
     log.info(
         "Learning %s on %s, with the model's own answers there and on %s.",
-        counted(len(fixes.polygons), "correction"),
+        counted(len(fixes.edits()), "correction"),
         counted(len(corrected), "tile"),
         counted(len(others), "other"),
     )
