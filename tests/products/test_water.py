@@ -185,3 +185,31 @@ def test_ponds_on_the_two_sides_of_a_hedge_keep_their_levels(has_points, tmp_pat
     )
     _, fields, _ = delivered(cloud[has_points | (codes != 9)], tmp_path)
     assert fields["level"] == pytest.approx([100, 97], abs=0.05)
+
+
+def basin(is_wet, level, is_flown=lambda x, y: x >= 0):
+    """Water with points, in land that rises from it by 1 in 10."""
+    x, y = np.random.default_rng(0).uniform(0, 300, (2, 400_000))
+    away = shapely.distance(is_wet, shapely.points(x, y))
+    xyz = np.column_stack([x + ORIGIN[0], y + ORIGIN[1], level(x) + 0.1 * away])
+    return PointCloud(xyz, {"classification": np.where(away, 2, 9).astype(np.uint8)})[
+        is_flown(x, y)
+    ]
+
+
+def test_the_pools_on_the_two_sides_of_a_weir_keep_their_levels(tmp_path):
+    cloud = basin(shapely.Point(150, 150).buffer(70), lambda x: np.where(x < 140, 102.0, 100.0))
+    _, fields, (z, x, y) = delivered(cloud, tmp_path)
+    assert fields["level"] == pytest.approx([102, 100], abs=0.02)
+    x, y = x - ORIGIN[0], y - ORIGIN[1]
+    is_open = (np.hypot(x - 150, y - 150) < 66) & (np.abs(x - 140) > 5)
+    np.testing.assert_allclose(z[is_open], np.where(x < 140, 102, 100)[is_open], atol=0.03)
+
+
+def test_a_missing_tile_that_touches_a_lake_is_not_flooded(tmp_path):
+    lake, tile = shapely.Point(100, 150).buffer(60), shapely.box(150, 100, 250, 200)
+    cloud = basin(lake, lambda x: 100.0, lambda x, y: ~shapely.contains_xy(tile, x, y))
+    bodies, _, _ = delivered(cloud, tmp_path)
+    found = shapely.union_all(bodies)
+    assert (found & lake).area > 0.9 * lake.area
+    assert (found - lake).area < 0.2 * tile.area

@@ -60,8 +60,9 @@ class WaterChoice:
         found = find_water(survey, given, executor, share)
         if self.zones and survey.paths and not found.water.near(survey.bounds):
             log.warning(
-                "%s: no polygon lies on the survey, so no water is flattened. Check its CRS.",
+                "%s: no polygon lies on the survey, so no water is flattened.%s",
                 self.zones.path,
+                " Check its CRS." * bool(given),
             )
         return found
 
@@ -78,7 +79,8 @@ class WaterChoice:
     ) -> "shapely.Geometry":
         """A polygon at its `level`, or else with its own heights. With neither, it is in 2D.
 
-        A GIS gives 0 to a corner that was drawn with no height, so that takes the nearest one's.
+        A river has no one level. A GIS gives 0 to a corner that was drawn with no height, so that
+        takes the nearest one's.
         """
         import shapely
         from scipy.spatial import KDTree
@@ -88,7 +90,7 @@ class WaterChoice:
 
         xyz, level = shapely.get_coordinates(shape, include_z=True), feature.fields.get("level")
         is_known = np.nan_to_num(xyz[:, 2]) != 0
-        if level is not None and not (feature.fields.get("kind") == "river" and is_known.any()):
+        if level is not None and str(feature.fields.get("kind")).strip().lower() != "river":
             if not np.isfinite(number_in(level)):
                 raise FormatError(
                     f"{self.zones and self.zones.path}: polygon {feature.number} has the level "

@@ -18,6 +18,15 @@ from pointmill.collection.executor import Executor
 from pointmill.collection.run import Parts, run_stages
 from pointmill.collection.survey import Survey
 from pointmill.collection.water.bodies import Body, Water
+from pointmill.collection.water.cuts import (
+    HIGHEST_QUAY,
+    OFF_LEVEL,
+    RISES,
+    USUAL_QUAY,
+    WEIR,
+    pools_of,
+    without_gaps,
+)
 from pointmill.collection.water.evidence import (
     BANK,
     BANK_X,
@@ -34,7 +43,6 @@ from pointmill.collection.water.evidence import (
     cell_for,
 )
 from pointmill.collection.water.levels import FEWEST_SURFACE, water_surface
-from pointmill.collection.water.mesh import Mesh, diffused
 from pointmill.geometry.shapes import (
     covering,
     joined,
@@ -44,11 +52,9 @@ from pointmill.geometry.shapes import (
 )
 
 _SMALLEST, _SURE_ISLAND = 100.0, 2000.0  # square metres
-_RISES, _FALLS = 0.08, -0.25  # metres, from a bank to the ground behind it
-_OFF_LEVEL, _AWASH = 0.35, 0.15  # metres, of a shore from the water; and of an island over it
-_USUAL_QUAY, _HIGHEST_QUAY = 1.5, 4.0  # metres
+_AWASH = 0.15  # metres, of an island over the water
 _FEWEST_SHORE, _EDGE_CELLS = 30, 2  # samples of a bay; and cells in the ragged edge of a survey
-_WEIR, _BESIDE_LINK = 0.6, 30.0  # metres: the most fall across a link, measured so near to it
+_BESIDE_LINK = 30.0  # metres, within which the fall across a link is measured
 _RIVER_EDGE = 4.0  # metres between the corners of a river
 
 
@@ -90,7 +96,7 @@ class _Seen:
         patches, links = (self._joined(name) for name in ("open", "links"))
         pieces = _with_links(patches, links, [*map(self.inside, patches)])
         pieces = np.concatenate([pieces, self._calm_beside(pieces)])
-        wholes = [_without_gaps(whole, self.inside(whole)) for whole in _merged(pieces)]
+        wholes = [without_gaps(whole, self.inside(whole)) for whole in _merged(pieces)]
         if bays := self._bays(patches, cell):
             wholes = [*_merged(np.array([*wholes, *bays]))]
         outlines = [
@@ -98,7 +104,12 @@ class _Seen:
             for part in shapely.get_parts(wholes)
             if part.area >= _SMALLEST
         ]
-        parts = [own for own in shapely.get_parts(outlines) if own.area >= _SMALLEST / 2]
+        pools = [
+            pool
+            for own in shapely.get_parts(outlines)
+            for pool in pools_of(own, self.inside(own), cell)
+        ]
+        parts = [own for own in pools if own.area >= _SMALLEST / 2]
         return sorted(parts, key=lambda shape: shape.bounds)
 
     def levelled(self, shape: shapely.Geometry) -> shapely.Geometry | None:
@@ -211,7 +222,7 @@ def _level_across(
         own, near = np.flatnonzero(link == index), links[index].envelope.buffer(_BESIDE_LINK, 1)
         low, high = np.transpose([_level_range(samples[n], near) for n in patch[own]])
         main = ranks[patch[own]].argmax()
-        is_level[own] = (low <= high[main] + _WEIR) & (high >= low[main] - _WEIR)
+        is_level[own] = (low <= high[main] + WEIR) & (high >= low[main] - WEIR)
     return is_level
 
 
@@ -223,7 +234,7 @@ def _level_range(samples: np.ndarray, near: shapely.Geometry) -> tuple[float, fl
     if not len(banks := samples[np.isin(samples[:, KIND], (BANK, FAR_BANK)), Z]):
         return -np.inf, np.inf
     lowest = float(np.quantile(banks, 0.05))
-    return lowest - (_USUAL_QUAY if _is_hollow(samples) else _HIGHEST_QUAY), lowest
+    return lowest - (USUAL_QUAY if _is_hollow(samples) else HIGHEST_QUAY), lowest
 
 
 def _is_water(patch: shapely.Geometry, samples: np.ndarray) -> bool:
@@ -236,11 +247,11 @@ def _is_water(patch: shapely.Geometry, samples: np.ndarray) -> bool:
         if not len(caps):
             return _share(samples, ROOF) < 0.5
         under = wet[KDTree(wet[:, :2]).query(caps[:, :2])[1], Z] - caps[:, Z]
-        return bool(np.median(under) < _OFF_LEVEL)
+        return bool(np.median(under) < OFF_LEVEL)
     if not _is_hollow(samples):
         return _is_in_a_bog(patch, samples)
     surface = water_surface(patch, samples)
-    return bool(surface and np.median(np.abs(banks[:, Z] - surface(banks[:, :2]))) < _USUAL_QUAY)
+    return bool(surface and np.median(np.abs(banks[:, Z] - surface(banks[:, :2]))) < USUAL_QUAY)
 
 
 def _is_in_a_bog(patch: shapely.Geometry, samples: np.ndarray) -> bool:
@@ -249,7 +260,7 @@ def _is_in_a_bog(patch: shapely.Geometry, samples: np.ndarray) -> bool:
     if _share(samples, BANK) < 0.5 or _share(samples, ROOF):
         return False
     is_level = np.ptp(np.quantile(banks[:, Z], [0.05, 0.9])) < _AWASH
-    is_sheltered = np.mean(banks[:, RISE] > _AWASH) >= 0.25 > np.mean(banks[:, RISE] < -_RISES)
+    is_sheltered = np.mean(banks[:, RISE] > _AWASH) >= 0.25 > np.mean(banks[:, RISE] < -RISES)
     return bool(is_level and is_sheltered and patch.area < 0.85 * patch.oriented_envelope.area)
 
 
@@ -258,7 +269,7 @@ def _is_shore(samples: np.ndarray) -> bool:
     z = samples[samples[:, KIND] == BANK, Z]
     if len(z) < _FEWEST_SHORE or not _is_hollow(samples):
         return False
-    return bool(np.ptp(np.quantile(z, [0.05, 0.9])) < 2 * _OFF_LEVEL)
+    return bool(np.ptp(np.quantile(z, [0.05, 0.9])) < 2 * OFF_LEVEL)
 
 
 def _is_hollow(samples: np.ndarray) -> bool:
@@ -266,49 +277,7 @@ def _is_hollow(samples: np.ndarray) -> bool:
     if _share(samples, BANK) < 0.3 or _share(samples, ROOF) > 0.2:
         return False
     rise = samples[samples[:, KIND] == BANK, RISE]
-    return bool(np.mean(rise > _RISES) >= 0.6 and np.mean(rise < -_RISES) <= 0.15)
-
-
-def _without_gaps(shape: shapely.Geometry, samples: np.ndarray) -> shapely.Geometry:
-    """Cut off any shadow or gap in the flight that adjoins the water.
-
-    Its rim cuts through roofs, or has ground that falls away or is far from the water's level.
-    Each place goes by the samples that are nearest to it over the water.
-    """
-    kind, rise = samples[:, KIND], samples[:, RISE]
-    sure = samples[kind == SURFACE] if (kind == SURFACE).sum() >= FEWEST_SURFACE else samples[:0]
-    sure = np.concatenate([sure, samples[(kind == BANK) & (rise > 3 * _RISES)]])
-    over = np.zeros(len(samples))
-    if len(sure):
-        over = samples[:, Z] - sure[KDTree(sure[:, :2]).query(samples[:, :2])[1], Z]
-    is_off = (rise < _FALLS) | (over > _HIGHEST_QUAY) | (over < -3 * _OFF_LEVEL)
-    is_cut = _on_tile_edge(samples) | (kind == BANK) & is_off
-    is_against = is_cut | (kind == ROOF) & (over > _HIGHEST_QUAY) | (kind == END)
-    if (is_against & (kind != END)).sum() < 20:
-        return shape
-    weights = np.select(
-        [kind == SURFACE, is_cut, kind == END, (kind == BANK) & (rise > _RISES)],
-        [8, 1, 0.5, 1],
-        0.3,
-    )
-    mesh = Mesh(shape)
-    nodes = mesh.nodes_at(samples)
-    total, against = (np.bincount(nodes, weights * own, len(mesh)) for own in (1, is_against))
-    doubt = diffused(mesh.edges(1.5), against / total.clip(1e-9), 0.02 * total)
-    if not len(cells := (mesh.xy[doubt > 0.5] // mesh.cell).astype(np.intp)):
-        return shape
-    gaps = shapely.union_all(shapely.box(*cells.T * mesh.cell, *(cells.T + 1) * mesh.cell))
-    return shape - gaps
-
-
-def _on_tile_edge(samples: np.ndarray) -> np.ndarray:
-    """Which lie on a long line to the north or the east that runs through both roofs and ground."""
-    found = np.zeros(len(samples), bool)
-    for across, along in (samples.T[:2], samples.T[1::-1]):
-        line = np.unique(across + 1j * (along // 100), return_inverse=True)[1]
-        roofs, banks = (np.bincount(line, samples[:, KIND] == kind) for kind in (ROOF, BANK))
-        found |= ((np.minimum(roofs, banks) >= 10) & (roofs + banks >= 60))[line]
-    return np.asarray(found & (samples[:, KIND] != SURFACE))
+    return bool(np.mean(rise > RISES) >= 0.6 and np.mean(rise < -RISES) <= 0.15)
 
 
 def _share(samples: np.ndarray, kind: int) -> float:
