@@ -59,9 +59,12 @@ def verdicts(out: Path, surveys: Sequence[Path], **_: object) -> None:
     for survey in surveys:
         page, tiles = out / f"{survey.name}.html", sorted(survey.rglob("*.laz"))
         report = pointmill.qa(tiles, page, spec="usgs-ql2", issues=page.with_suffix(".gpkg"))
-        print_header(survey.name.title(), "Status", "Value", "Limit")
+        print_header(
+            f"{survey.name.title()}, in {report.seconds:.0f} s", "Status", "Value", "Limit"
+        )
         for check in report.figures["checks"]:
             print_row(*(check[key] for key in ("name", "status", "value", "limit")))
+        print(report.sentence)
 
 
 def main() -> None:

@@ -206,3 +206,47 @@ def test_bad_limits_are_refused(tmp_path, text, cause):
     (path := tmp_path / "a.yaml").write_text(text)
     with pytest.raises(PointmillError, match=cause):
         read_limits(path)
+
+
+@pytest.mark.parametrize("step", [0.3, 0.7, 5])
+def test_a_part_of_a_flight_line_that_is_far_off_fails(tmp_path, step):
+    cloud = flight(12)
+    is_off = (cloud.fields["point_source_id"] == 2) & (cloud.xyz[:, 0] < ORIGIN[0] + 25)
+    cloud.xyz[is_off, 2] += step
+    cloud.fields["classification"][is_off] = 1
+    assert checked(tmp_path, cloud)["strips"]["status"] == "fail"
+
+
+def test_a_gap_in_a_forest_is_no_shadow(shared, tmp_path):
+    cloud = pointmill.read(shared / "data/aerial/train/0817_6460_forest.laz")
+    away = np.abs(cloud.xyz[:, :2] - cloud.xyz[:, :2].mean(axis=0))
+    assert checked(tmp_path, cloud, "base: usgs-ql2")["voids"]["status"] == "pass"
+    for is_kept in (away[:, 0] > 5, away.max(axis=1) > 6):
+        (tmp_path / "a.laz").unlink()
+        area = [*cloud.xyz[:, :2].min(axis=0), *cloud.xyz[:, :2].max(axis=0)]
+        checks = checked(tmp_path, cloud[is_kept], "base: usgs-ql2", area=area)
+        assert checks["voids"]["status"] == "fail"
+
+
+def test_repeated_points_add_no_density(tmp_path):
+    cloud = flight(3)
+    result = checked(tmp_path, cloud[np.tile(np.arange(len(cloud)), 2)])["density"]
+    assert (result["status"], result["value"]) == ("fail", pytest.approx(3, rel=0.03))
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "status"),
+    [
+        ("crs: 32631", "headers", "pass"),
+        ("crs: EPSG:32631+5709", "headers", "fail"),
+        ("allowed_codes: [2, 5]", "classes", "fail"),
+        ("forbidden_codes: [0]\nclasses: 2", "classes", "pass"),
+    ],
+)
+def test_what_a_clients_file_names_is_required(tmp_path, spec, name, status):
+    assert checked(tmp_path, flight(unclassified=0.01), spec)[name]["status"] == status
+
+
+def test_a_delivery_does_not_pass_over_its_specification(tmp_path):
+    with pytest.raises(pointmill.PointmillError, match="--spec is for the product qa"):
+        pointmill.deliver("a.laz", tmp_path, product="dtm", spec="usgs-ql2")

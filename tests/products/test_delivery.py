@@ -317,3 +317,17 @@ def test_a_tile_without_ground_takes_its_heights_from_across_a_river(tmp_path):
     predictor.predict_files(tmp_path, tmp_path / "out")
     heights = laspy.read(tmp_path / "out/deck.laz").height_above_ground
     np.testing.assert_allclose(heights, 8, atol=0.01)
+
+
+@pytest.mark.parametrize("product", ["points,footprints", "footprints"])
+def test_corrections_apply_to_the_files_own_classes(whole, tmp_path, product):
+    cloud, out = pointmill.read(whole), tmp_path / "out"
+    codes, everywhere = cloud.fields["classification"], shapely.multipoints(cloud.xyz[::9]).envelope
+    counts = []
+    for code in (5, 6):
+        fixes = write_fixes(tmp_path / "a.geojson", (everywhere, {"class": code, "from_class": 6}))
+        report = pointmill.deliver(whole, out, model="none", fixes=fixes, product=product)
+        counts.append(report.figures["buildings"])
+        result = pointmill.read(next(out.glob("**/points/*.laz"))).fields["classification"]
+        np.testing.assert_array_equal(result, np.where(codes == 6, code, codes))
+    assert counts[0] == 0 < counts[1]

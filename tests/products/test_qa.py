@@ -49,10 +49,10 @@ def test_planted_faults_are_found_once_and_the_page_shows_them(faulty, site, cli
     shapes, fields = read_layer(tmp_path / "a.gpkg")
     is_fault = np.isnan(fields["score"])
     shapes, fields = shapes[is_fault], {name: own[is_fault] for name, own in fields.items()}
-    assert fields["kind"].tolist() == ["checkpoint", "spike", "pit", "void", "unsure"]
+    assert fields["kind"].tolist() == ["checkpoint", "void", "pit", "spike", "unsure"]
     true = [*map(shapely.Point, [PLACES[2], *FAULTS.values()])]
-    assert shapely.contains(shapes, [*true[:3], HOLE.centroid, true[3]]).all()
-    np.testing.assert_allclose(fields["size"], [0.4, 2, 3, HOLE.area, np.pi * 36], rtol=0.25)
+    assert shapely.contains(shapes, [true[0], HOLE.centroid, true[2], true[1], true[3]]).all()
+    np.testing.assert_allclose(fields["size"], [0.4, HOLE.area, 3, 2, np.pi * 36], rtol=0.25)
     with open_page() as page:
         page.goto((tmp_path / "a.html").as_uri())
         assert page.get_by_role("cell", name="<b>P1</b>").is_visible()

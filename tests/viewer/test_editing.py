@@ -108,3 +108,15 @@ def test_doubts_in_wgs_84_are_put_on_the_cloud(survey, tmp_path):
     shape = reprojected(WEST, "EPSG:2154", "OGC:CRS84")
     (doubt,) = read_doubts(write_fixes(tmp_path / "a.geojson", (shape, {"kind": "pit"})), survey)
     np.testing.assert_allclose(doubt["rings"][0], survey.local(WEST).exterior.coords, atol=0.002)
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.geojson"])
+def test_a_removed_correction_comes_back_to_its_place(survey, tmp_path, name):
+    editor = opened(survey, tmp_path / name)
+    keys, _ = draw(editor, survey, WEST, 1, [5, 2])
+    draw(editor, survey, WEST, 5, [1])
+    before = editor.reload().fixes
+    editor.remove(keys)
+    assert editor.restore(keys) == keys
+    assert editor.reload().fixes == before
+    assert [*map(len, editor.current().fixes.edits())] == [2, 1]

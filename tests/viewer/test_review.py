@@ -119,8 +119,10 @@ def test_a_proposal_is_accepted_or_dismissed_with_one_key(page, tmp_path):
         page.keyboard.press("d")
         told(page, "Every place is reviewed.")
         np.testing.assert_array_equal(codes(), np.where(THINGS == ALONE, 5, CODES))
-        page.keyboard.press("Control+z")
-        expect(page.locator("#progress")).to_have_text("1 left to review.")
+        for left in (1, 2, 3):
+            page.keyboard.press("Control+z")
+            expect(page.locator("#progress")).to_have_text(f"{left} left to review.")
+        np.testing.assert_array_equal(codes(), CODES)
 
 
 @pytest.mark.parametrize("side", ["Over", "Under"])
@@ -257,3 +259,13 @@ def test_a_delivery_opens_with_its_layers_and_its_doubts(page, tmp_path):
         assert picture(page)[y, x, 1] > 150  # a tree is high on the ramp
         press(page, "Next")
         expect(page.locator("#proposal")).to_contain_text("building (6) → high_vegetation (5)")
+
+
+def test_quick_corrections_and_codes_of_two_digits_are_all_saved(page, tmp_path):
+    with reviewing(page, tmp_path) as codes:
+        places = [pixel(page, TOPS[thing]) for thing in (ALONE, HOUSE)]
+        for place, code in zip(places, ("5", "17"), strict=True):
+            page.mouse.click(*place)
+            page.keyboard.type(code, delay=200)
+        expect(page.locator("#saved")).to_have_text("2 in fixes.gpkg")
+        assert [np.median(codes()[thing == THINGS]) for thing in (ALONE, HOUSE)] == [5, 17]

@@ -195,14 +195,18 @@ def create_fixes(path: Path, file: Source, sources: Sequence[Path]) -> None:
     _layer(path).create(system.to_2d().to_wkt() if system else None, sources)
 
 
-def add_fix(path: Path, *fixes: Fix) -> None:
-    """Add corrections to the end of a file, all or none. Each has one of `from_codes` at most."""
+def add_fix(path: Path, *fixes: Fix, in_place: bool = False) -> None:
+    """Add corrections, all or none: at the end, or back in their places.
+
+    Each has one of `from_codes` at most.
+    """
 
     def given(fix: Fix) -> dict[str, float]:
         values = fix.code, next(iter(fix.from_codes), math.nan), fix.z_min, fix.z_max, fix.edit
         return {name: v for name, v in zip(_FIELDS, values, strict=True) if math.isfinite(v)}
 
-    _layer(path).append([(fix.shape, given(fix)) for fix in fixes])
+    numbers = [fix.number for fix in fixes if in_place]
+    _layer(path).append([(fix.shape, given(fix)) for fix in fixes], numbers)
 
 
 def remove_fix(path: Path, *fixes: Fix) -> None:

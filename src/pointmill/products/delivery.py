@@ -45,7 +45,8 @@ def deliver(order: Order, job: Path | None) -> Report:
         )
         if not run.files:
             return run.report([], warnings)
-        targets = order.points.targets(run, home) if has_points or classifier else {}
+        copies = has_points or bool(order.points.fixes)
+        targets = order.points.targets(run, home) if copies or classifier else {}
         index = run.claim(out / "index.vpc", "the index") if has_points else None
         saved, manifest = (
             _claim_job(run, order, job),
@@ -56,12 +57,12 @@ def deliver(order: Order, job: Path | None) -> Report:
             stack.enter_context(reserving(f"{home}/", targets.values()))
         total, fresh, made = run.points, {}, []
         run.executor.meter = stack.enter_context(meter("Delivering", total, "points", whole=True))
-        share = total * ((_CLASSIFYING if classifier else _COPYING * has_points) if orders else 1)
+        share = total * ((_CLASSIFYING if classifier else _COPYING * copies) if orders else 1)
         if classifier:
             floods = has_points and not run.water_choice.is_off
             fresh = points.classify(run, classifier, home, targets, share, floods)
-        elif has_points:
-            points.copy(run, home, targets, order.points.format == "copc", share)
+        elif copies:
+            points.copy(run, home, targets, order.points, share)
         results = [targets[path] for path in run.files if targets]
         if results:
             TileFolder(home, home).keep_only(results)

@@ -158,7 +158,7 @@ def _see_through(has_roof: np.ndarray, has_ground: np.ndarray, tops: np.ndarray)
 
     That is so under glass. Stray roof points in a canopy are mixed with ground too, but are rough.
     """
-    mixed = {}
+    mixed: dict[int, np.ndarray] = {}
     for join, width in _GLASS_WIDTHS.items():
         cells = closed(has_roof, join) & closed(has_ground, join)
         mixed |= {width: cells} if eroded(cells, width).any() else {}

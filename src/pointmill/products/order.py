@@ -72,7 +72,10 @@ class Order:
             kept = {k: v for k, v in (saved.get(name) or {}).items() if k not in given}
             values[name] = kept | dict(given.get(name) or {})
         listed: Any = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        return cls([*map(os.fspath, listed)], Path(out), values)
+        order = cls([*map(os.fspath, listed)], Path(out), values)
+        if given.get("spec") and "qa" not in order.names:
+            raise PointmillError("--spec is for the product qa. Add that to --product.")
+        return order
 
     @property
     def general(self) -> General:

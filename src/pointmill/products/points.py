@@ -4,16 +4,21 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pointmill.cloud import INSTANCE, class_codes
+import numpy as np
+
+from pointmill.cloud import INSTANCE, PointCloud, class_codes
 from pointmill.collection.cache import Receipt, cache_key
 from pointmill.collection.executor import Task, Worker
 from pointmill.collection.summary import Summary
+from pointmill.config.classes import Classes
 from pointmill.config.settings import Settings
 from pointmill.errors import OverwriteError, PointmillError
 from pointmill.formats import open_cloud
+from pointmill.formats.projection import upright
 from pointmill.formats.source import Source
 from pointmill.formats.table import converted_name
 from pointmill.outputs import Output
@@ -24,11 +29,13 @@ from pointmill.runtime.engines.table import engine_name
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.run import Batch, Sequel
 from pointmill.segmentation.classifier import Classifier
+from pointmill.segmentation.correcting import read_fixes
 from pointmill.segmentation.options import Options
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.storage import require_space
 
 if TYPE_CHECKING:
+    from pointmill.formats.fixes import Fixes
     from pointmill.products.order import General
 
 _NEW_BYTES = 8  # for each point of a LAZ file that is made from another format, with its label
@@ -58,9 +65,11 @@ class PointOptions(Settings):
 
     def classifier(self, general: "General") -> Classifier | None:
         if str(general.model) == "none":
-            if changed := self.model_dump(exclude={"format"}, exclude_defaults=True):
+            if changed := self.model_dump(exclude={"format", "fixes"}, exclude_defaults=True):
                 name = min(changed).replace("_", "-")
-                raise PointmillError(f"--{name} needs a model. Leave it out, or --model none.")
+                raise PointmillError(
+                    f"--{name} needs a model. Leave it out, or name a model in place of none."
+                )
             return None
         artifact, own = Artifact.open(Path(general.model)), dict(self)
         own["split_vegetation"] = own.pop("vegetation_heights") or self.split_vegetation
@@ -125,34 +134,54 @@ def classify(
 
 
 def copy(
-    run: ProductRun, folder: Path, targets: dict[Path, Path], is_copc: bool, share: float
+    run: ProductRun, folder: Path, targets: dict[Path, Path], options: PointOptions, share: float
 ) -> None:
-    """Write the run's files in the delivery's format."""
-    tasks = []
+    """Write the run's files in the delivery's format. With corrections, the copies replace them."""
+    tasks, fixes = [], read_fixes(options.fixes, Classes((), ())) if options.fixes else None
+    if fixes:
+        run.guard.protect(fixes.path)
     for path, file in run.files.items():
-        if (
-            receipt := Receipt(targets[path], folder, cache_key(file.identity(), file.hints))
-        ).read():
+        key = cache_key(file.identity(), file.hints, *[fixes] * bool(fixes))
+        if (receipt := Receipt(targets[path], folder, key)).read():
             run.note(path, receipt.output, is_new=False)
             continue
         output = Output.claim(receipt.output, overwrite=run.options.overwrite, source=path)
-        call = partial(_copy, file, replace(output, copc=is_copc).absolute())
+        output = replace(output, copc=options.format == "copc").absolute()
+        call = partial(_copy, file, output, fixes and fixes.placed_on(file))
         tasks.append(Task((path, receipt), call, file.count))
     _require_room(run, [task.subject[0] for task in tasks], folder)
-    for (path, receipt), error in run.executor.map(tasks, share):
-        if error:
-            run.drop(path, error)
+    hits = []
+    for (path, receipt), result in run.executor.map(tasks, share):
+        if isinstance(result, PointmillError):
+            run.drop(path, result)
         else:
             receipt.write(run.files[path])
             run.note(path, receipt.output, is_new=True)
+            hits.append(result)
+    if fixes:
+        if hits and len(hits) == len(targets):
+            fixes.warn_of_idle(np.sum(hits, axis=0))
+        hints = run.catalog.hints.for_results()
+        run.files |= {path: open_cloud(targets[path], hints) for path in run.files}
 
 
-def _copy(file: Source, output: Output, worker: Worker) -> None:
-    reading, codes = file.reading(["classification"], worker.threads), []
+def _copy(file: Source, output: Output, fixes: "Fixes | None", worker: Worker) -> np.ndarray:
+    """Return the hits of the corrections."""
+    stored, codes = list[PointCloud](), []
+    reading = file.reading(["classification", "withheld"], worker.threads, stored.append)
+    hits = np.zeros((len(fixes.polygons) if fixes else 0, 2), np.int64)
     for chunk in reading.chunks:
-        codes.append(class_codes(chunk))
+        xyz, own = upright(stored.pop(0).xyz, file.up), class_codes(chunk).copy()
+        if fixes:
+            free = chunk.fields["withheld"] == 0 if "withheld" in chunk.fields else slice(None)
+            own[free], _, more = fixes.apply(xyz[free], own[free])
+            hits += more
+        codes.append(own)
         worker.advance(len(chunk))
+    if fixes:
+        file.check_output(output, {fix.code for fix in compress(fixes.polygons, hits[:, 1])})
     reading.write(output, ({"classification": own} for own in codes))
+    return hits
 
 
 def _require_room(run: ProductRun, paths: Sequence[Path], folder: Path) -> None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 Inputs = PathLike | Iterable[PathLike]
 
 _READING, _WATER, _WORKING, _WRITING = 0.35, 0.1, 0.4, 0.15  # of the time
+_SLOWER_CHECK = 4  # times, for which reading counts for less
 _NO_GROUND = (
     "it has no ground points (class 2). Classify it first, with `pointmill predict aerial`, or "
     "name its codes with --terrain-codes."
@@ -193,7 +194,8 @@ class ProductRun:
         read: Reader = partial(
             read_summaries, self.files, content, self.executor, self.cache, self.drop
         )
-        summaries = self._summaries(content, read, share * _READING, fresh)
+        reading = share * _READING / (_SLOWER_CHECK if content.for_check else 1)
+        summaries = self._summaries(content, read, reading, fresh)
         self._check(summaries, needs_terrain=Role.TERRAIN in needed)
         summaries = {path: own for path, own in summaries.items() if path in self.files}
         if lacking := guessing.lacking_roles(summaries, self.files, needed, self._codes):
@@ -208,7 +210,8 @@ class ProductRun:
             file = self.files[self.survey.paths[0]]
             found = self.water_choice.find(self.survey, file, self.executor, share * _WATER)
             self.water, self.kept = found.water, self.kept | found.keys
-        results = run_stages(self.survey, stages(), self.executor, share * _WORKING, (), self.water)
+        working = share * (_READING + _WORKING) - reading
+        results = run_stages(self.survey, stages(), self.executor, working, (), self.water)
         self._worked_on.update(self.survey.paths[rank] for rank in results.ranks)
         self.kept |= results.keys
         return results.parts

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -156,11 +157,11 @@ class Editor:
             self._removed |= {key: latest[key] for key in keys}
 
     def restore(self, keys: Sequence[str]) -> list[str]:
-        """Save a removed correction again, as the last one. Returns its keys."""
+        """Save a removed correction again, in its old place. Returns its keys."""
         with self._lock:
             if not keys or not self._removed.keys() >= set(keys):
                 raise GoneError("That correction is not known here, so it cannot be redone.")
-            return self._append([self._removed[key] for key in keys])
+            return self._append([self._removed[key] for key in keys], in_place=True)
 
     def inside(self, prisms: Sequence[Prism], among: range | None = None) -> Iterator[Rows]:
         """The points in any of the prisms, as they are corrected. Withheld ones are left out."""
@@ -183,20 +184,21 @@ class Editor:
         low, high = sorted(stored(np.array([(*corner, z) for z in prism.heights]))[:, 2].tolist())
         return Fix(shape, code, (), low, high)
 
-    def _append(self, fixes: Sequence[Fix]) -> list[str]:
+    def _append(self, fixes: Sequence[Fix], in_place: bool = False) -> list[str]:
         """Add polygons in the file's own coordinates, as one correction. Returns their keys."""
         rows = [
             replace(fix, from_codes=fix.from_codes[n : n + 1])
             for fix in fixes
             for n in range(len(fix.from_codes) or 1)
         ]
-        used = (fix.edit for fix in self._read().polygons if math.isfinite(fix.edit))
+        earlier = self._read().polygons
+        used = (fix.edit for fix in earlier if math.isfinite(fix.edit))
         edit = int(max(used, default=0)) + 1 if rows[1:] else math.nan
-        add_fix(self._require_path(), *(replace(row, edit=edit) for row in rows))
+        add_fix(self._require_path(), *(replace(row, edit=edit) for row in rows), in_place=in_place)
         # A GIS may have added others meanwhile, and a field may have rounded the heights.
         shapes = {shapely.normalize(mended(row.shape)) for row in rows}
         saved = (fix for fix in self._read().polygons if shapely.normalize(fix.shape) in shapes)
-        return [fix.key for fix in saved][-len(rows) :]
+        return [*(Counter(f.key for f in saved) - Counter(f.key for f in earlier)).elements()]
 
     def _require_room(self, prisms: Sequence[Prism], code: int, chosen: np.ndarray) -> None:
         """Raise if the prisms give a point a code that its file cannot hold."""

@@ -130,7 +130,7 @@ def _cut_apart(chosen: np.ndarray, spared: np.ndarray) -> Iterator[list[Prism]]:
     cuts = (
         ours[:, axis] <= cut
         for axis in range(3)
-        for cut in (*np.quantile(theirs[:, axis], [0, 0.5, 1]), ours[:, axis].mean())
+        for cut in (*np.sort(theirs[:, axis])[[0, len(theirs) // 2, -1]], ours[:, axis].mean())
     )
 
     def cost(side: np.ndarray) -> float:
@@ -154,7 +154,7 @@ def _object_in(xyz: np.ndarray, size: float) -> np.ndarray:
     table = nearest_points(centres, centres, 32)
     is_flat = local_shape(voxels.moments, table[:, :8].astype(np.int32), size)[:, 0] < _FLAT
     is_built = is_flat[table].mean(axis=1) > _BUILT
-    apart = centres + np.float32([0, 0, 1e4 * size]) * is_built[:, None]
+    apart = centres + np.array([0, 0, 1e4 * size], "f4") * is_built[:, None]
     parts = clusters(apart, np.full(len(apart), 2.5 * size), 16)
     if (is_small := np.bincount(parts)[parts] < _PART).any() and not is_small.all():
         small, large = np.flatnonzero(is_small), np.flatnonzero(~is_small)

@@ -1,7 +1,9 @@
 """The layer of a GeoJSON file."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -52,16 +54,17 @@ class GeoJson(Layer):
             document["crs"] = {"type": "name", "properties": {"name": name}}
         self._save(document | {"features": []}, sources)
 
-    def append(self, features: Sequence[NewFeature]) -> None:
+    def append(self, features: Sequence[NewFeature], numbers: Sequence[int] = ()) -> None:
         document = self._document()
         used = (name for own in document["features"] for name in own.get("properties") or ())
         spelt = {normalise_name(name): name for name in used}
-        for shape, values in features:
+        for (shape, values), number in zip(
+            features, chain(numbers, repeat(sys.maxsize)), strict=False
+        ):
             properties = {spelt.get(normalise_name(n), n): values.get(n) for n in self._fields}
             geometry = shapely.geometry.mapping(shapely.orient_polygons(shape))  # by RFC 7946
-            document["features"] += [
-                {"type": "Feature", "properties": properties, "geometry": geometry}
-            ]
+            feature = {"type": "Feature", "properties": properties, "geometry": geometry}
+            document["features"].insert(number - 1, feature)
         document.pop("bbox", None)  # the new features may lie outside it
         self._save(document, [self.path])
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -53,14 +54,17 @@ class GeoPackage(Layer):
             stream.write(content)
             remove_journals(path)
 
-    def append(self, features: Sequence[NewFeature]) -> None:
+    def append(self, features: Sequence[NewFeature], numbers: Sequence[int] = ()) -> None:
         with self._transaction() as database:
             table = self._table(database)
             layout = database.execute(
                 "SELECT * FROM gpkg_geometry_columns WHERE table_name = ? COLLATE NOCASE", [table]
             ).fetchone()
-            for shape, values in features:
+            taken = f"SELECT 1 FROM {quoted(table)} WHERE _rowid_ = ?"
+            for (shape, values), number in zip(features, chain(numbers, repeat(0)), strict=False):
                 row = {self._column(database, table, *item): item[1] for item in values.items()}
+                if number and not database.execute(taken, [number]).fetchone():
+                    row["_rowid_"] = number
                 _insert(database, table, row | {layout["column_name"]: _encoded(shape, layout)})
                 database.execute(
                     "UPDATE gpkg_contents SET min_x = min(min_x, ?), min_y = min(min_y, ?), "

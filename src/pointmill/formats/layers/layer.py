@@ -64,8 +64,8 @@ class Layer(ABC):
         """Make the layer, with all the fields. A new file is no more open than `sources`."""
 
     @abstractmethod
-    def append(self, features: Sequence[NewFeature]) -> None:
-        """Add all of these features, or none."""
+    def append(self, features: Sequence[NewFeature], numbers: Sequence[int] = ()) -> None:
+        """Add all of these features, or none. Rising `numbers` are their former places."""
 
     @abstractmethod
     def remove(self, numbers: Sequence[int]) -> None:

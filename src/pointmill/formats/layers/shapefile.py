@@ -36,7 +36,7 @@ class Shapefile(Layer):
     def create(self, crs: str | None, sources: Sequence[Path]) -> None:
         raise self._read_only()
 
-    def append(self, features: Sequence[NewFeature]) -> None:
+    def append(self, features: Sequence[NewFeature], numbers: Sequence[int] = ()) -> None:
         raise self._read_only()
 
     def remove(self, numbers: Sequence[int]) -> None:

@@ -26,6 +26,7 @@ _FINE = 5  # cells along the narrowest void
 _OUTLINE_WINDOW = 9  # cells; the surveyed outline may lie up to 4 m beyond the last points
 _SHORE, _FROM_WATER_POINT = 3, 15  # cells
 _SOLID, _SHADOW = 2.0, 0.5  # metres over the terrain; and a shadow's length for each of those
+_SMOOTH, _BEHIND_CROWN = 0.1, 2.0  # metres off a plane; and the reach of a crown's shadow
 _ROOF_RIM = 0.7  # of a void's rim, on a dark roof
 _ALIGNED, _FULL, _MOST_MISSING = 0.05, 0.5, 2.2  # of a tile's side; of its area; tiles in a row
 
@@ -59,9 +60,12 @@ class Coverage:
                 _at_cells(is_void, block, self.fine) & trimmed(is_empty, PAD)
             )
         is_hit = _at_cells(_pulses(block, self.even, 1) > 0, block, self.even, 1)
+        pulses, repeated = _pulses(block, CELL, 0) * is_counted, _repeated_share(block)
         layers = {
             "counted": is_counted,
-            "pulses": _pulses(block, CELL, 0) * is_counted,
+            "pulses": pulses * (1 - repeated),
+            "repeats": pulses * repeated,
+            "hidden": trimmed(is_dry & ~is_lit, PAD),
             "even": is_hit & is_counted,
             "dry": trimmed(is_dry, PAD),
             "wet": trimmed(is_wet, PAD),
@@ -113,6 +117,17 @@ def _pulses(block: Block, cell: float, pad: int) -> np.ndarray:
     return block.rasterize(cell, pad, selecting(*REAL), first_returns=True).count
 
 
+def _repeated_share(block: Block) -> float:
+    """Of the points, those that lie just where another does, by a sample of narrow strips."""
+    real, sample = selecting(*REAL), []
+    for own in block.points():
+        near = np.flatnonzero((own.xyz[:, 0] * 8).astype(np.int64) & 31 == 0)
+        sample.append(own.xyz[near[real[own.flags[near]] & block.holds(own.xyz[near])]])
+    places = np.concatenate(sample) - [*block.box[0], 0]
+    keys = places[:, 0] * 1e7 + places[:, 1] + 1j * places[:, 2]
+    return 1 - len(np.unique(keys)) / len(keys) if len(keys) else 0.0
+
+
 def _wet(block: Block, grids: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
     """Water bodies with their shores, and the empty cells whose nearest points are water."""
     is_wet = grids[w.WET] > grids[w.GROUND]
@@ -126,13 +141,19 @@ def _wet(block: Block, grids: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
 
 
 def _hidden(grids: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
-    """The gaps on a roof, and those within a shadow's length of something tall."""
+    """The gaps on a roof, and those within a shadow's length of something tall.
+
+    Pulses pass through a crown, so its shadow is short. A roof with no class is smooth.
+    """
     is_gap = ndimage.grey_opening(is_empty, 2)
-    height = np.nan_to_num(grids[w.BOTTOM] - grids[w.TERRAIN])
-    is_solid = (height > _SOLID) | (grids[w.ROOF] + grids[w.DECK] > 0)
-    if not (is_gap.any() and is_solid.any()):
+    is_raised = np.nan_to_num(grids[w.BOTTOM] - grids[w.TERRAIN]) > _SOLID
+    is_closed = is_raised & (grids[w.ECHOES] == 0) & (grids[w.ROUGHNESS] < _SMOOTH)
+    is_solid = ndimage.grey_opening(is_closed, 3) | (grids[w.ROOF] + grids[w.DECK] > 0)
+    if not (is_gap.any() and (is_solid | is_raised).any()):
         return np.zeros_like(is_gap)
-    reach = np.where(is_solid, 1 + _SHADOW * np.nan_to_num(grids[w.TOP] - grids[w.TERRAIN]), 0)
+    is_solid |= is_raised & ndimage.maximum_filter(is_solid, 3)  # its edges are rough
+    shadow = 1 + _SHADOW * np.nan_to_num(grids[w.TOP] - grids[w.TERRAIN])
+    reach = np.where(is_solid, shadow, _BEHIND_CROWN * is_raised)
     for _ in range(min(int(reach.max()), PAD // 2)):
         reach = np.maximum(reach, (ndimage.maximum_filter(reach, 3) - 1) * is_empty)
     gaps, _ = ndimage.label(is_gap)

@@ -91,5 +91,12 @@ def read_limits(spec: str | Path | None) -> Limits:
     own = {re.sub(r"[\s-]+", "_", str(key).lower()): value for key, value in saved.items()}
     if (base := own.pop("base", None)) and not built_in_name(base):
         raise PointmillError(f"{path}: its base {base!r} is unknown. Use {' or '.join(BUILT_IN)}.")
-    tree = {**BUILT_IN.get(built_in_name(base) or "", {}), **own}
+    tree = dict(BUILT_IN.get(built_in_name(base) or "", {}))
+    if own.keys() & {"allowed_codes", "forbidden_codes"}:
+        tree["classes"] = 0
+    if own.get("checkpoints_open", True) is None:
+        tree["blunder"] = None
+    if type(own.get("crs")) is int:
+        own["crs"] = f"EPSG:{own['crs']}"
+    tree |= own
     return validate(Limits, tree, lambda key: f"{path}, line {line_of(path, key)}: ")

@@ -11,7 +11,19 @@ from pointmill.visualization.colours import GREY, class_for_each, colours_of
 # Sums over square metres. Those from `counted` to `even` leave out water, shadows and voids.
 LAYERS = (
     *("points", "area", "unsure", "height", "known", "apart", "compared"),
-    *("counted", "pulses", "even", "dry", "wet", "seen", "red", "green", "blue"),
+    *(
+        "counted",
+        "pulses",
+        "even",
+        "repeats",
+        "hidden",
+        "dry",
+        "wet",
+        "seen",
+        "red",
+        "green",
+        "blue",
+    ),
 )
 _COMMON_FIRST = dict.fromkeys([14, 15, 13, 10, 11, 12, 8, *range(256)])  # so that they differ most
 CODE_COLOURS = colours_of(np.arange(256), class_for_each(_COMMON_FIRST, {}))

@@ -19,6 +19,7 @@ _STEEPEST = math.tan(math.radians(10))  # as in USGS's specification
 _FEWEST_POINTS, _ROUGHEST = 3, 0.06  # of a line in a cell; metres
 _MOST_LINES = 48  # in a block; those with the fewest points are left out
 _STEP, _OUTLIER = 0.002, 0.5  # metres: of the histograms; and from a pair's median, as at a vehicle
+_VEHICLES = 0.02  # the greatest share of a pair's cells that are left out as such
 _FEWEST_CELLS = 25  # of a pair
 
 
@@ -64,7 +65,10 @@ def overlaps_in(parts: Sequence[Arrays]) -> list[Overlap]:
             continue
         apart = own[:, 2] * _STEP
         middle = np.quantile(apart, 0.5, weights=own[:, 3], method="inverted_cdf")
-        weights = own[:, 3] * (np.abs(apart - middle) <= _OUTLIER)
+        is_far = np.abs(apart - middle) > _OUTLIER
+        excused = min(_VEHICLES * own[:, 3].sum() / max(own[is_far, 3].sum(), 1), 1)
+        weights = own[:, 3] * (1 - excused * is_far)
+        apart = apart.clip(middle - 2 * _OUTLIER, middle + 2 * _OUTLIER)
         mean, square = (float(np.average(v, weights=weights)) for v in (apart, apart**2))
         (first, second), (x, y) = (
             own[0, :2].astype(int).tolist(),

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from pointmill.formats.projection import plan_system, require_crs
-from pointmill.formats.vertical import systems_agree
+from pointmill.formats.vertical import height_datum, heights_of, systems_agree
 from pointmill.products.qa.findings import CheckedFile, Findings, some_of
 from pointmill.products.qa.limits import Limits
 from pointmill.progress import counted
@@ -129,6 +129,8 @@ def _of_pulses(
         detail += f" The worst file, {ratios[0][1]}, has {words.format(value)}."
         if len(short := [own for ratio, own in ratios if ratio < (limit or 0)]) > 1:
             detail += f" Under the limit are {some_of(short)}."
+    if layer == "pulses" and (twice := found.overview.ratio("repeats", "pulses") or 0) > 0.01:
+        detail += f" Another {twice:.0%} repeat a point, and are not counted."
     result = _judged(name, value, limit, detail, advice)
     if found.unnumbered <= 0.01 * found.codes[0].sum():
         return result
@@ -140,6 +142,8 @@ def _voids(found: Findings, limits: Limits) -> Result:
     detail = f"{counted(len(voids), 'place')} of {width:.2g} m square or more, on dry land."
     if voids:
         detail += f" The largest has {voids[0].size:,.0f} m², at {voids[0].files or 'no file'}."
+    if hidden := found.overview.total("hidden"):
+        detail += f" Gaps of {hidden:,.0f} m² in all are excused as shadows or dark roofs."
     advice = "Fly the voids again, or find their files. If some are water, give it with --water."
     result = _judged("voids", len(voids), limits.voids and 0, detail, advice)
     if not found.overview.total("dry"):
@@ -236,8 +240,11 @@ def _header_faults(file: CheckedFile, limits: Limits) -> Iterator[str]:
     stated = None if source.georeference.given else source.crs.wkt
     if limits.crs and not plan_system(stated):
         yield "No CRS"
-    elif isinstance(limits.crs, str) and not systems_agree(stated, require_crs(limits.crs).wkt):
-        yield f"Not in {limits.crs}"
+    elif isinstance(limits.crs, str):
+        if not systems_agree(stated, asked := require_crs(limits.crs).wkt):
+            yield f"Not in {limits.crs}"
+        elif height_datum(heights_of(asked)) and not height_datum(heights_of(stated)):
+            yield "No height datum"
     if file.bounds is not None:
         beyond = (file.bounds - source.claimed_bounds[:, :2]) * [[-1], [1]]
         if beyond.max() > _OUT_OF_BOUNDS:

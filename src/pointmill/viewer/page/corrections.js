@@ -8,11 +8,13 @@ import {goTo} from "./section.js";
 
 const GONE = 410; // the status for a correction that the file no longer has
 
+let queue = Promise.resolve(), waiting = 0;
+
 export const edits = {
   isBusy: false, // whether the file is being changed
   selection: null, // prisms and from_codes, which a key gives a class
-  finding: null, // the promise of the selection that the last click makes
-  // Each step has the keys of a correction, and whether the file has it now.
+  finding: null, // the promise of the selection that a click is making
+  // Each step has the keys of a correction or the name of a dismissal, and whether that holds now.
   done: [],
   undone: [],
   ...recall("steps"),
@@ -20,8 +22,13 @@ export const edits = {
 };
 
 // Mark the points of a selection, and give their number.
-export async function select(selection) {
-  edits.selection = selection;
+export function select(selection) {
+  [edits.selection, edits.finding] = [selection, null];
+  return mark();
+}
+
+export async function mark() {
+  const {selection} = edits;
   const points = selection ? await askPoints("marked", selection) : new Points();
   if (selection !== edits.selection) return null;
   panes().forEach(pane => pane.mark(points));
@@ -43,14 +50,19 @@ export function chosenSources() {
 
 // `saved` is called with the keys as soon as it is on disk.
 export function save(correction, saved = () => {}) {
+  const request = {...correction, ...filters()};
   return edit(async () => {
-    const {keys, points} = await askJson("fix", {...correction, ...filters()});
-    edits.done.push({keys, isSaved: true});
-    edits.undone = [];
+    const {keys, points} = await askJson("fix", request);
+    took({keys, isSaved: true});
     saved(keys);
-    select(null);
     return () => `Saved. ${counted(points, "point")} changed to ${named(correction.code)}.`;
   });
+}
+
+export function took(step) {
+  edits.done.push(step);
+  edits.undone = [];
+  remember("steps", {done: edits.done, undone: []});
 }
 
 export const undo = () => reverse(edits.done, edits.undone);
@@ -59,17 +71,22 @@ export const redo = () => reverse(edits.undone, edits.done);
 function remove({keys}) {
   return edit(async () => {
     await askJson("remove", {keys});
-    edits.done.push({keys, isSaved: false});
-    edits.undone = [];
+    took({keys, isSaved: false});
     return () => "The correction is deleted. Undo brings it back.";
   });
 }
 
-// Reverse the last step of one list, and move it to the other.
+// Reverse the last step of one list, and move it to the other. Not while another change is under way,
+// since a second press while the file is locked would take back one correction too many.
 function reverse(from, to) {
-  if (!from.length) return;
+  if (!from.length || edits.isBusy) return;
   return edit(async () => {
-    const {keys, isSaved} = from.at(-1);
+    const {keys, dismissal, isSaved} = from.at(-1);
+    if (dismissal) {
+      localStorage[isSaved ? "removeItem" : "setItem"](dismissal, "dismissed");
+      to.push({...from.pop(), isSaved: !isSaved});
+      return () => isSaved ? "The place is open again." : "The place is dismissed again.";
+    }
     try {
       to.push({keys: await askJson(isSaved ? "remove" : "restore", {keys}), isSaved: !isSaved});
     } catch (error) {
@@ -81,26 +98,28 @@ function reverse(from, to) {
   });
 }
 
-// Run a change of the file, which gives the maker of its message. Others are ignored meanwhile,
-// since a second press while the file is locked would take back one correction too many.
+// Run a change of the file, which gives the maker of its message. Changes wait for each other.
 async function edit(change) {
-  if (edits.isBusy) return;
   let message;
+  waiting++;
   edits.isBusy = true;
-  $("editing").disabled = true;
   tell("Saving…");
-  try {
+  const running = queue.then(async () => {
     message = await change();
     scene.state = await askJson("state").catch(error => {
       throw new Error(`${message()} The view is out of date, since ${error.message}`);
     });
+  });
+  queue = running.catch(() => {});
+  try {
+    await running;
   } finally {
     remember("steps", {done: edits.done, undone: edits.undone});
-    edits.isBusy = $("editing").disabled = false;
+    edits.isBusy = --waiting > 0;
     drawOverlays();
   }
   await edits.changed();
-  tell(message());
+  if (!$("message").matches(".error")) tell(message());
 }
 
 export function listCorrections() {

@@ -1,6 +1,6 @@
 // Reviewing the places that the check doubts: each is accepted, given another class, or dismissed.
 
-import {edits, save, select} from "./corrections.js";
+import {edits, save, select, took} from "./corrections.js";
 import {$, counted, figure} from "./panel.js";
 import {askJson, drawOverlays, named, scene, tell} from "./scene.js";
 import {goTo} from "./section.js";
@@ -48,7 +48,7 @@ export async function selectProposal() {
   const isOpen = doubt?.proposal && verdictOf(doubt) !== "corrected";
   const count = await select(isOpen ? {...doubt.proposal, place: doubt.key} : null);
   if (!isOpen || count === null) return;
-  const accepting = scene.state.fixesFile ? "A accepts the proposal, a digit gives them that code" : "Accepting needs --fixes FILE";
+  const accepting = scene.state.fixesFile ? "A accepts the proposal, typing a code gives them that one" : "Accepting needs --fixes FILE";
   tell(count
     ? `Marked: ${counted(count, "point")}. ${accepting}, and D dismisses the place.`
     : "The proposal would change no point that is shown. D dismisses the place.");
@@ -62,26 +62,30 @@ export async function stepThroughDoubts(step) {
 
 // Give the selected points a class. If they are those of a proposal, go on to the next place.
 export async function classSelection(code) {
-  await edits.finding;
-  const [{selection}, doubt] = [edits, currentDoubt()];
-  if (!selection) return;
+  const [{finding, selection: marked}, doubt] = [edits, currentDoubt()];
+  const selection = finding ? await finding : marked;
+  if (!selection) return tell("Nothing is selected. Click an object first.", true);
   const isProposal = doubt && selection.place === doubt.key;
-  await save({...selection, code}, keys => isProposal && localStorage.setItem(nameOf(doubt), keys[0]));
-  if (isProposal && verdictOf(doubt) === "corrected") await goOn(doubt);
+  await save({...selection, code}, keys => {
+    if (isProposal) localStorage.setItem(nameOf(doubt), keys[0]);
+    if (edits.selection === selection) select(null);
+  });
+  if (isProposal) await goOn(doubt);
 }
 
-export async function accept() {
+export function accept() {
   const doubt = currentDoubt();
   if (!doubt?.proposal || verdictOf(doubt) === "corrected" || edits.isBusy) return;
-  await Promise.all([edits.finding, useTool("look")]);
-  edits.selection = {...doubt.proposal, place: doubt.key};
+  useTool("look");
+  [edits.selection, edits.finding] = [{...doubt.proposal, place: doubt.key}, null];
   return classSelection(doubt.proposal.code);
 }
 
 export function dismiss() {
   const doubt = currentDoubt();
   if (!doubt || edits.isBusy) return;
-  if (!verdictOf(doubt)) localStorage.setItem(nameOf(doubt), "dismissed");
+  localStorage.setItem(nameOf(doubt), "dismissed");
+  took({dismissal: nameOf(doubt), isSaved: true});
   tell("Dismissed.");
   return goOn(doubt);
 }

@@ -1,6 +1,6 @@
 // The viewer's page: it shows the cloud, and hands the mouse and the keys to the tools.
 
-import {chosenClass, edits, listCorrections, redo, select} from "./corrections.js";
+import {chosenClass, edits, listCorrections, mark, redo, select} from "./corrections.js";
 import {accept, classSelection, currentDoubt, dismiss, loadDoubts, review, showDoubt, stepThroughDoubts} from "./doubts.js";
 import {drawLayers, listLayers, loadLayers, shownLayers} from "./layers.js";
 import {readControls, recall, remember, setControls} from "./memory.js";
@@ -13,10 +13,12 @@ import * as tools from "./tools.js";
 
 const OVERVIEW_POINTS = 150000;
 const SECTION_POINTS = 300000;
+const PAUSE = 700; // milliseconds
 const DOUBTED = "#be005a";
 const BUTTONS = {n: "next", p: "previous", a: "accept", d: "dismiss", s: "cut", r: "ruler", o: "outline", b: "brush"};
 
 const {drawing} = tools;
+const typing = {digits: "", timer: null};
 let boxes;
 let repaints = 0;
 
@@ -64,7 +66,7 @@ async function repaint() {
     repaint();
   });
   view.element.ariaBusy = "true";
-  const [overview] = await Promise.all([loadPoints(null, OVERVIEW_POINTS), select(edits.selection)]);
+  const [overview] = await Promise.all([loadPoints(null, OVERVIEW_POINTS), mark()]);
   if (own !== repaints) return;
   view.showOverview(overview);
   panes().forEach(pane => pane.moved());
@@ -133,7 +135,12 @@ function listen() {
   $("farther").onclick = () => stepSection(1);
   window.onfocus = refresh;
   window.onpagehide = () => remember("tab", describeTab());
+  window.addEventListener("pointerdown", endTyping, true);
   window.onkeydown = event => {
+    const wasTyping = typing.digits && !/^\d$|^Shift$/.test(event.key);
+    if (wasTyping && event.key === "Escape") typing.digits = "";
+    if (wasTyping) endTyping();
+    if (wasTyping && event.key === "Enter" && !tools.canFinish()) return event.preventDefault();
     const action = actionOf(event);
     if (action) event.preventDefault();
     action?.();
@@ -161,7 +168,7 @@ function actionOf({key = "", target, repeat, shiftKey, ctrlKey, metaKey, altKey}
   const step = {ArrowUp: 1, ArrowDown: -1}[key];
   if (step && hasSection() && !target.matches("select, input")) return () => stepSection(step);
   if (repeat) return;
-  if (/^\d$/.test(key) && scene.state.fixesFile) return () => tools.isCorrecting() ? chooseClass(key) : classSelection(Number(key));
+  if (/^\d$/.test(key) && scene.state.fixesFile) return () => typeDigit(key);
   if (key === "Enter" && !target.matches("button, summary") && !edits.selection?.place && drawing.tool === "look") {
     return async () => classSelection(chosenClass());
   }
@@ -169,11 +176,25 @@ function actionOf({key = "", target, repeat, shiftKey, ctrlKey, metaKey, altKey}
   if (button?.offsetParent) return () => button.click();
 }
 
-function chooseClass(digit) {
-  $("to").value = digit;
-  if ($("to").selectedIndex < 0) [$("to").value, $("code").value] = ["", digit];
+// A code may have several digits, so it holds after a pause, or at the next click or other key.
+function typeDigit(digit) {
+  clearTimeout(typing.timer);
+  Object.assign(typing, {digits: typing.digits + digit, timer: setTimeout(endTyping, PAUSE)});
+  tell(`Code ${typing.digits}…`);
+}
+
+function endTyping() {
+  const {digits, timer} = typing;
+  clearTimeout(timer);
+  typing.digits = "";
+  if (!digits) return;
+  const code = Number(digits);
+  if (code > 255) return tell(`There is no code ${code}. Type one from 0 to 255.`, true);
+  if (!tools.isCorrecting()) return classSelection(code);
+  $("to").value = code;
+  if ($("to").selectedIndex < 0) [$("to").value, $("code").value] = ["", code];
   showControls();
-  tell(`Into ${named(Number(digit))}. ${tools.HINTS[drawing.tool]}`);
+  tell(`Into ${named(code)}. ${tools.HINTS[drawing.tool]}`);
 }
 
 // Keeping the tab as it is across a reload

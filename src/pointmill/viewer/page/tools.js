@@ -94,7 +94,7 @@ export function click(pane, x, y) {
   return cutting;
 }
 
-export const canFinish = () => drawing.unsaved || (isCorrecting() && drawing.corners.length > (isLine() ? 1 : 2));
+export const canFinish = () => (drawing.unsaved && !edits.isBusy) || (isCorrecting() && drawing.corners.length > (isLine() ? 1 : 2));
 
 export function finish() {
   const {tool, corners, unsaved} = drawing;
@@ -116,7 +116,6 @@ export function stepBack() {
 }
 
 async function saveDrawn(points, pane, path, corners = null) {
-  if (edits.isBusy) return tell("That came while the last correction was being saved. Draw it again.", true);
   useTool(drawing.tool === "brush" ? "brush" : "look");
   const own = drawing.unsaved = {points, pane: pane.element.id, path, corners};
   try {
@@ -138,13 +137,14 @@ async function describePoint(pane, x, y) {
   if (index < 0) return;
   const point = {position: points.position(index), code: points.code(index), ...filters()};
   const finding = selects && askJson("select", point).then(prisms => prisms.length ? {prisms, from_codes: [point.code]} : null);
-  if (selects) edits.finding = finding.then(selection => own === clicks ? select(selection) : null);
+  if (selects) edits.finding = finding;
+  const marking = selects && finding.then(selection => edits.finding === finding ? select(selection) : null);
   const truth = scene.state.changes ? `, true class ${named(points.reference(index))}` : "";
   pane.say(`${named(point.code)}${truth}, at ${await askJson("locate", point)}`);
-  const count = selects && await edits.finding;
-  if (!selects || own !== clicks || edits.isBusy) return;
+  const count = await marking;
+  if (!selects || own !== clicks || count === null || edits.isBusy) return;
   tell(count
-    ? `Selected: ${counted(count, "point")} of ${named(point.code)}. A digit gives them that code, Enter the class under Into, and Esc drops them.`
+    ? `Selected: ${counted(count, "point")} of ${named(point.code)}. Type their code, or press Enter for the class under Into. Esc drops them.`
     : "This has no end nearby, so it is not selected. Use Outline or Brush for a part of it.");
 }
 
