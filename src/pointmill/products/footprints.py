@@ -147,10 +147,10 @@ def _covered(roof: np.ndarray, ground: np.ndarray, tops: np.ndarray) -> np.ndarr
     nearest = ndimage.distance_transform_edt(roof + ground == 0, return_indices=True)[1]
     spread = ndimage.distance_transform_edt(~is_roof) <= _WIDEST_GAP
     # Beside water or a shadow, there is no ground to say where the building ends.
-    closed = ndimage.distance_transform_edt(np.pad(spread, 1))[1:-1, 1:-1] >= _WIDEST_GAP
-    covered = is_roof[*nearest] & closed
+    is_within = ndimage.distance_transform_edt(np.pad(spread, 1))[1:-1, 1:-1] >= _WIDEST_GAP
+    covered = is_roof[*nearest] & is_within
     covered = ndimage.uniform_filter(covered * np.float32(1), 3) > 0.5
-    return np.asarray(ndimage.binary_opening(covered, np.ones((3, 3))))
+    return ~closed(~covered, 3)
 
 
 def _see_through(has_roof: np.ndarray, has_ground: np.ndarray, tops: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ building's main directions wherever that moves them little, and corners are wher
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, pairwise
 
 import numpy as np
@@ -34,15 +35,15 @@ class _Wall:
         direction = np.array([np.cos(angle), np.sin(angle)])
         return cls(samples, direction if direction @ chord >= 0 else -direction)
 
-    @property
+    @cached_property
     def centre(self) -> np.ndarray:
         return np.asarray(_without_ends(self.samples).mean(axis=0))
 
-    @property
+    @cached_property
     def length(self) -> float:
         return float(np.hypot(*(self.samples[-1] - self.samples[0])))
 
-    @property
+    @cached_property
     def angle(self) -> float:
         return float(np.arctan2(self.direction[1], self.direction[0]))
 

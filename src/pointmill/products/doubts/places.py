@@ -12,7 +12,7 @@ from pointmill.collection.block import Block
 from pointmill.collection.cache import Arrays
 from pointmill.config.classes import BUILDING, GROUND, OTHER, VEGETATION, WATER, code_name
 from pointmill.formats.fixes import Fix
-from pointmill.geometry.grids import trimmed
+from pointmill.geometry.grids import closed, trimmed
 from pointmill.geometry.shapes import joined, packed, touching, unpacked
 from pointmill.products import vectors
 from pointmill.products.doubts import witnesses as w
@@ -97,7 +97,7 @@ def _patches(
     wrong: np.ndarray, may_be: np.ndarray, is_object: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the places, and the score of each label."""
-    wrong = np.where(ndimage.binary_closing(may_be, _SQUARE) | may_be, wrong, 0)
+    wrong = np.where(closed(may_be, 3), wrong, 0)
     labels, count = ndimage.label(wrong > _LEAST, _SQUARE)
     peaks, near = np.zeros(count + 1), ndimage.uniform_filter(wrong, 3)
     np.maximum.at(peaks, labels[labels > 0], near[labels > 0])

@@ -17,7 +17,7 @@ from pointmill.geometry.jit import int64, kernel
 from pointmill.products.doubts import opinion
 from pointmill.products.doubts.opinion import ANSWERS
 
-CELL, PAD = 1.0, 24  # a metre; and cells
+CELL, PAD = 1.0, 16  # a metre; and cells
 NEEDS = Needs(points=PAD, terrain=PAD + 1)
 
 # The channels. First come the points in each group of classes; then those that are not the last of

@@ -27,6 +27,7 @@ _OUTLINE_WINDOW = 9  # cells; the surveyed outline may lie up to 4 m beyond the 
 _SHORE, _FROM_WATER_POINT = 3, 15  # cells
 _SOLID, _SHADOW = 2.0, 0.5  # metres over the terrain; and a shadow's length for each of those
 _SMOOTH, _BEHIND_CROWN = 0.1, 2.0  # metres off a plane; and the reach of a crown's shadow
+_LONGEST_SHADOW = 12  # cells
 _ROOF_RIM = 0.7  # of a void's rim, on a dark roof
 _ALIGNED, _FULL, _MOST_MISSING = 0.05, 0.5, 2.2  # of a tile's side; of its area; tiles in a row
 
@@ -154,7 +155,7 @@ def _hidden(grids: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
     is_solid |= is_raised & ndimage.maximum_filter(is_solid, 3)  # its edges are rough
     shadow = 1 + _SHADOW * np.nan_to_num(grids[w.TOP] - grids[w.TERRAIN])
     reach = np.where(is_solid, shadow, _BEHIND_CROWN * is_raised)
-    for _ in range(min(int(reach.max()), PAD // 2)):
+    for _ in range(min(int(reach.max()), _LONGEST_SHADOW)):
         reach = np.maximum(reach, (ndimage.maximum_filter(reach, 3) - 1) * is_empty)
     gaps, _ = ndimage.label(is_gap)
     rims = (ndimage.maximum_filter(gaps, 3) * ~is_empty).ravel()

@@ -53,7 +53,9 @@ class Check:
         seen = block.rasterize(
             CELL, PAD, selecting(*REAL), tags=lambda p: p.codes.astype(np.uint32)
         )
-        unsure = block.rasterize(CELL, PAD, selecting(*REAL, having=UNSURE)).count
+        unsure = np.zeros_like(seen.count)
+        if any((own.flags & UNSURE).any() for own in block.points()):
+            unsure = block.rasterize(CELL, PAD, selecting(*REAL, having=UNSURE)).count
         ground, has_points = trimmed(block.terrain(CELL, PAD), PAD), seen.count > 0
         is_hole = ndimage.grey_opening(~has_points, max(_HOLE, round(self.coverage.void)))
         top_codes = trimmed(seen.tag, PAD)
