@@ -20,7 +20,7 @@ _GEOPACKAGE = "GeoPackage (*.gpkg)"
 _LAYERS = f"{_GEOPACKAGE};;Shapefile (*.shp);;3D DXF (*.dxf);;GeoJSON (*.geojson);;CSV (*.csv)"
 _PRODUCTS = ["dtm", "dsm", "chm", "hillshade", "density"]
 _DELIVERABLES = ["points", *_PRODUCTS, "footprints", "trees", "qa"]
-_DELIVERABLES += ["water", "contours", "volume"]
+_DELIVERABLES += ["water", "contours", "volume", "metrics", "buildings", "lines"]
 
 
 class Deliver(Tool):
@@ -41,7 +41,8 @@ class Deliver(Tool):
             _corrections(optional=True),
             *_of_the_check(),
             _water(),
-            _polygons("ZONES", "Zones, for the volume"),
+            _polygons("ZONES", "Zones, for the volume or the metrics"),
+            _register(),
             _number("RESOLUTION", "Cell size in metres", None),
             _choice("FORMAT", "Format of the points (QGIS draws copc)", ["copc", "laz", "las"]),
             NewFolder("OUTPUT", "Delivery"),
@@ -62,6 +63,7 @@ class Deliver(Tool):
             **_for_the_check(call),
             water=call.polygons("WATER"),
             zones=call.polygons("ZONES"),
+            register=call.polygons("REGISTER"),
             resolution=call.text("RESOLUTION") and call.number("RESOLUTION"),
             format=call.text("FORMAT"),
         )
@@ -89,6 +91,7 @@ class Classify(Tool):
             _model(),
             _corrections(optional=True),
             Boolean("CONFIDENCE", "Add the confidence, which the check uses", False),
+            Boolean("NORMALIZE", "Make z the height above the ground", False),
             Boolean("COPC", "Write COPC, which QGIS shows at once", True),
             NewFolder("OUTPUT", "Classified clouds"),
         ]
@@ -101,6 +104,7 @@ class Classify(Tool):
             out=f"{out}/",
             fixes=call.polygons("FIXES"),
             confidence=call.is_on("CONFIDENCE"),
+            normalize=call.is_on("NORMALIZE"),
             format=call.is_on("COPC") and "copc",
         )
         for path in (Path(file["output"]) for file in json.loads(report)["files"]):
@@ -210,20 +214,83 @@ class Change(Tool):
 
 
 class Footprints(Tool):
-    """Outlines each building in classified point clouds, with its height."""
+    """Outlines each building in classified point clouds, with its height. With a register, it says
+    which of those buildings are unchanged, altered or demolished, and which others are new.
+    """
 
     TITLE = "Building footprints"
 
     def own_parameters(self) -> list[Parameter]:
         return [
             _number("MIN_AREA", "Smallest area in square metres", 5),
+            Boolean("SPLIT", "Split blocks where their roofs step", False),
+            _register(),
             NewFile("OUTPUT", "Footprints", _LAYERS),
         ]
 
     def perform(self, call: Call) -> dict[str, Any]:
-        out = call.destination("OUTPUT")
-        call.run(["footprints"], out=out, min_area=call.number("MIN_AREA"))
+        out, register = call.destination("OUTPUT"), call.polygons("REGISTER")
+        options = {"min_area": call.number("MIN_AREA"), "split": call.is_on("SPLIT")}
+        call.run(["footprints"], out=out, register=register, **options)
         call.load_layer(out, "footprints", "Footprints")
+        if register:
+            call.load_further(out, "register", "Register")
+        return {"OUTPUT": out}
+
+
+class Buildings(Tool):
+    """Models each building as solids in LoD 1.2 and 1.3, with its ground, eaves and ridge. QGIS
+    needs a plug-in such as CityJSON Loader to show the result.
+    """
+
+    TITLE = "Buildings in 3D"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [_register(), NewFile("OUTPUT", "City model", "CityJSON (*.json)")]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        out = call.destination("OUTPUT")
+        call.run(["buildings"], out=out, register=call.polygons("REGISTER"))
+        return {"OUTPUT": out}
+
+
+class Metrics(Tool):
+    """Measures a forest's heights, its cover and its layers, for each cell and for any stands."""
+
+    TITLE = "Forest metrics"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [
+            _number("RESOLUTION", "Cell size in metres", 20),
+            _polygons("ZONES", "Stands or plots"),
+            NewFolder("OUTPUT", "Metrics"),
+        ]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        out, stands = call.destination("OUTPUT"), call.polygons("ZONES")
+        call.run(["metrics"], out=out, resolution=call.number("RESOLUTION"), zones=stands)
+        call.load(str(Path(out, "metrics.vrt")), "Metrics", "Raster")
+        if stands:
+            call.load_layer(str(Path(out, "metrics.gpkg")), "metrics", "Stands")
+        return {"OUTPUT": out}
+
+
+class Lines(Tool):
+    """Fits each conductor of a power line. It finds the towers, the places that lie within the
+    clearance, and the trees that could fall onto the line.
+    """
+
+    TITLE = "Power lines"
+
+    def own_parameters(self) -> list[Parameter]:
+        return [_number("CLEARANCE", "Clearance in metres", 5), NewFile("OUTPUT", "Lines", _LAYERS)]
+
+    def perform(self, call: Call) -> dict[str, Any]:
+        out = call.destination("OUTPUT")
+        call.run(["lines"], out=out, clearance=call.number("CLEARANCE"))
+        call.load_layer(out, "conductors", "Conductors")
+        for layer in ("towers", "encroachments", "hazard_trees"):
+            call.load_further(out, layer, layer.replace("_", " ").capitalize())
         return {"OUTPUT": out}
 
 
@@ -241,9 +308,7 @@ class Trees(Tool):
     def perform(self, call: Call) -> dict[str, Any]:
         out = call.destination("OUTPUT")
         call.run(["trees"], out=out, min_height=call.number("MIN_HEIGHT"))
-        is_one_layer = (path := Path(out)).suffix.lower() not in (".gpkg", ".dxf")
-        crowns = str(path.with_stem(f"{path.stem}_crowns")) if is_one_layer else out
-        call.load_layer(crowns, "crowns", "Tree crowns")
+        call.load_further(out, "crowns", "Tree crowns")
         call.load_layer(out, "tops", "Tree tops")
         return {"OUTPUT": out}
 
@@ -300,7 +365,10 @@ ALGORITHMS = (
     Volume,
     Change,
     Footprints,
+    Buildings,
     Trees,
+    Metrics,
+    Lines,
     Check,
     Learn,
 )
@@ -317,6 +385,10 @@ def _polygons(name: str, title: str, optional: bool = True) -> Parameter:
 
 def _corrections(optional: bool) -> Parameter:
     return _polygons("FIXES", "Corrections", optional)
+
+
+def _register() -> Parameter:
+    return _polygons("REGISTER", "Register of buildings")
 
 
 def _water() -> Parameter:

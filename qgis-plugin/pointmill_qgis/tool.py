@@ -144,6 +144,12 @@ class Call:
         has_layers = path.lower().endswith(".gpkg")
         self.load(f"{path}|layername={layer}" if has_layers else path, title, "Vector")
 
+    def load_further(self, out: str, layer: str, title: str) -> None:
+        """Load a layer after a command's first. Most formats have it in a file of its own."""
+        if (path := Path(out)).suffix.lower() not in (".gpkg", ".dxf"):
+            out = str(path.with_stem(f"{path.stem}_{layer}"))
+        self.load_layer(out, layer, title)
+
     def load_file(self, path: Path) -> None:
         """Load a virtual point cloud, a mosaic or each layer of a vector file, but no page."""
         if path.suffix == ".vpc":

@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from pointmill.api.evaluate import evaluate
     from pointmill.api.export import export
     from pointmill.api.products import (
+        buildings,
         change,
         contours,
         footprints,
+        lines,
+        metrics,
         qa,
         raster,
         trees,
@@ -37,6 +40,7 @@ __all__ = [
     "PointCloud",
     "PointmillError",
     "Predictor",
+    "buildings",
     "change",
     "compare",
     "contours",
@@ -44,6 +48,8 @@ __all__ = [
     "evaluate",
     "export",
     "footprints",
+    "lines",
+    "metrics",
     "qa",
     "quantize",
     "raster",

@@ -11,6 +11,7 @@ from pointmill.errors import PointmillError
 NOISE_CODES = (7, 18)
 # The fields that results may have.
 CONFIDENCE, HEIGHT, INSTANCE = "class_confidence", "height_above_ground", "instance_id"
+NEW_Z, ELEVATION = "z", "elevation"  # in an update, what replaces z; and the field for the old one
 RESULT_FIELDS = ("classification", CONFIDENCE, HEIGHT, INSTANCE)
 NO_LABEL = 255  # stands for a label that is negative or missing
 FARTHEST = 1e12  # beyond this a coordinate is a no-data marker

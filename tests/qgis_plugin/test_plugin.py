@@ -14,6 +14,7 @@ import shapely
 import yaml
 
 import pointmill
+from benchmarks.corridors import corridor
 from pointmill.datasets.simulated import simulate
 from pointmill.formats import open_cloud, write
 from pointmill.formats.fixes import Fix, add_fix, create_fixes
@@ -170,6 +171,20 @@ def test_water_volumes_and_change_take_and_load_layers(qgis, tmp_path):
     values = {"INPUT": [after], "BEFORE": before, "ZONES": zones, "OUTPUT": tmp_path / "out"}
     seen = qgis.desktop("change", values)
     assert seen["layers"] == ["changes", "changes: zones", "difference"], seen["log"]
+
+
+def test_the_tools_of_each_trade_take_and_load_layers(qgis, tile, tmp_path):
+    given = write_layer(tmp_path / "z.gpkg", "z", [SQUARE], name=["a"])
+    seen = qgis.desktop("metrics", {"INPUT": [tile], "ZONES": given, "OUTPUT": tmp_path / "m"})
+    assert seen["layers"] == ["Metrics", "Stands"], seen["log"]
+    values = {"INPUT": [tile], "REGISTER": given, "OUTPUT": tmp_path / "f.shp"}
+    assert {"name", "status"} <= set(qgis.desktop("footprints", values)["fields"]["Register"])
+    ended = qgis.process("buildings", **values | {"OUTPUT": (city := tmp_path / "b.city.json")})
+    assert ended.returncode == 0, ended.stderr
+    assert json.loads(city.read_bytes())["CityObjects"]
+    write(line := tmp_path / "line.laz", corridor(np.random.default_rng(0), True).cloud)
+    seen = qgis.desktop("lines", {"INPUT": [line], "OUTPUT": tmp_path / "l.gpkg"})
+    assert seen["layers"] == ["Conductors", "Encroachments", "Hazard trees", "Towers"], seen["log"]
 
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".shp"])

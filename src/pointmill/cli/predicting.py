@@ -30,6 +30,9 @@ def predict(
     height: Annotated[
         bool, Option("--height", help="Add each point's height above the ground as a field.")
     ] = False,
+    normalize: Annotated[
+        bool, Option("--normalize", help="Make z that height, and keep the old one as elevation.")
+    ] = False,
     split_vegetation: Annotated[
         bool, Option("--split-vegetation", help="Write vegetation as 3, 4 and 5, by its height.")
     ] = False,
@@ -97,6 +100,7 @@ def predict(
         "columns": columns,
         "confidence": confidence or None,
         "height": height or None,
+        "normalize": normalize or None,
         "split_vegetation": vegetation_heights or split_vegetation or None,
         "instances": instances,
         "format": format,

@@ -38,6 +38,9 @@ class Points:
     tags: np.ndarray  # as `Content.numbers` says; 0 if there are none
     pulses: np.ndarray  # of `PULSE`
 
+    def __getitem__(self, chosen: np.ndarray) -> "Points":
+        return Points(*(own.compress(chosen, axis=0) for own in vars(self).values()))
+
 
 def squares_of(box: np.ndarray) -> np.ndarray:
     """The first and the last square that a 2 x 2 box reaches. Its far edges are not part of it."""

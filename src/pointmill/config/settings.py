@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -37,7 +38,14 @@ _LONGEST_KEY = 100  # characters that are compared and shown
 _CLOSE = 0.87  # of a likeness from 0 to 1, to which a key in the same section adds an eighth
 
 
-class Settings(BaseModel):
+class _Model(type(BaseModel)):  # type: ignore[misc]
+    @cached_property  # unlike a property, it gives way to an attribute of the class
+    def register(cls) -> None:
+        """Hide this method of abstract classes, which pydantic takes for a field's default."""
+        raise AttributeError("register")
+
+
+class Settings(BaseModel, metaclass=_Model):
     """A frozen pydantic model that refuses unknown keys, infinities and NaN."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

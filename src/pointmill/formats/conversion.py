@@ -8,13 +8,14 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from pointmill.cloud import FARTHEST, PointCloud, finite_points
+from pointmill.cloud import ELEVATION, FARTHEST, NEW_Z, PointCloud, finite_points
 from pointmill.formats.protocol import Reader, Update, peek
 from pointmill.formats.schema import WHOLE_FIELDS, unique_names
 from pointmill.outputs import Output
 from pointmill.progress import log
 
 _MOST_DECIMALS = 9
+_TALLEST = 1e5  # a height, in any unit
 _AXES = ("x", "y", "z")
 
 Columns = dict[str, np.ndarray]
@@ -109,7 +110,11 @@ def convert(
         """The columns of each chunk, and the number of its points that are left out."""
         clouds = reader.chunks(unchanged, threads)
         for cloud, update in zip(clouds, changes or repeat({}), strict=changes is not None):
-            kept = PointCloud(cloud.xyz, {**{n: cloud.fields[n] for n in unchanged}, **update})
+            xyz, fields = cloud.xyz, {**{n: cloud.fields[n] for n in unchanged}, **update}
+            if NEW_Z in first:
+                fields[ELEVATION] = xyz[:, 2]
+                xyz = np.column_stack([xyz[:, :2], fields.pop(NEW_Z, xyz[:, 2])])
+            kept = PointCloud(xyz, fields)
             if "nan" not in creator.holds:
                 kept = kept[finite_points(cloud.xyz)]
             yield _columns(kept, "text" in creator.holds), len(cloud) - len(kept)
@@ -117,6 +122,9 @@ def convert(
     stats = _ColumnStats()
     for columns, dropped in one_pass(None):
         stats.add(columns, dropped)
+    if NEW_Z in first:
+        stats.ranges[NEW_Z] = Range(-_TALLEST, _TALLEST, whole=False, seen=True)
+        stats.decimals = max(stats.decimals, 3)
     types = {
         name: _stored_type(name, dtype, stats.ranges.get(name))
         for name, dtype in stats.types.items()

@@ -54,6 +54,7 @@ class Reader(ABC):
     count: int | None = None  # if the header has it
     claimed_bounds: np.ndarray | None = None  # 2 x 3; a header may have them wrong
     rewrites: Collection[str] = ()  # the suffixes that its own writer takes
+    rewrites_z = False  # whether that writer takes `NEW_Z`
     other_content: Sequence[str] = ()  # such as faces or waveforms, which only its own writer keeps
     assumptions: Sequence[str] = ()  # what had to be guessed, with the option that settles it
     created: date | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from pointmill.cloud import NEW_Z
 from pointmill.formats.conversion import convert
 from pointmill.formats.georeferencing import (
     PROJECTION,
@@ -14,7 +15,7 @@ from pointmill.formats.georeferencing import (
     Sidecar,
     find_sidecar,
 )
-from pointmill.formats.protocol import Reader, Update, Writer
+from pointmill.formats.protocol import Reader, Update, Writer, peek
 from pointmill.formats.semantic_kitti import LABEL_SUFFIX
 from pointmill.formats.table import FORMATS, creator_for, is_copc_name
 from pointmill.formats.text.semantic3d import LABELS_SUFFIX
@@ -68,11 +69,15 @@ class ResultWriter:
         self, output: Output, updates: Iterator[Update], rewrite: Writer, threads: int
     ) -> None:
         wkt = self.georeference.wkt
-        if output.suffix in self.reader.rewrites:
+        first, updates = peek(updates)
+        can_rewrite = NEW_Z not in first or self.reader.rewrites_z
+        if output.suffix in self.reader.rewrites and can_rewrite:
             if wkt and self.georeference.given:
                 self.reader.embed_crs(wkt)
             rewrite(output, updates)
         else:
+            if output.suffix in self.reader.rewrites and (lost := self.reader.other_content):
+                log.warning("%s is normalised, so it lacks %s.", output, ", ".join(lost))
             convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
 
     def _write_copc(

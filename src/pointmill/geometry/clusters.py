@@ -21,6 +21,20 @@ def clusters(points: np.ndarray, reach: np.ndarray, neighbours: int) -> np.ndarr
     return np.unique(roots, return_inverse=True)[1]
 
 
+def linked(points: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """The cluster of each point, in any dimensions. Two are linked within the reach of either."""
+    from scipy import sparse, spatial  # they are slow to load
+
+    if not len(points):
+        return np.empty(0, np.intp)
+    pairs = spatial.KDTree(points).query_pairs(reach.max(), output_type="ndarray").T
+    first, second = pairs[
+        :, np.linalg.norm(np.subtract(*points[pairs]), axis=1) <= reach[pairs].max(axis=0)
+    ]
+    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (len(points),) * 2)
+    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+
+
 def absorb_fragments(points: np.ndarray, numbers: np.ndarray, reach: float) -> np.ndarray:
     """The clusters once each has joined the nearest one within `reach` that is far larger.
 

@@ -1,5 +1,6 @@
 """Shapely's geometries: drawing them from cells, packing them, and joining them across borders."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
@@ -97,3 +98,18 @@ def smoothed(shape: shapely.Geometry, cell: float) -> shapely.Geometry:
             xy = (np.roll(xy, 1, axis=0) + 2 * xy + np.roll(xy, -1, axis=0)) / 4
         rings.append(xy.round(3))
     return shapely.simplify(mended(shapely.Polygon(rings[0], rings[1:])), cell / 6)
+
+
+class ShapeIndex:
+    """Shapes that a stage carries to every block. Its `repr` stands for them in a cache's key."""
+
+    def __init__(self, shapes: np.ndarray) -> None:
+        self.shapes, self._tree = shapes, shapely.STRtree(shapes)
+        self._digest = hashlib.sha256(packed(shapes)["shapes"]).hexdigest()
+
+    def __repr__(self) -> str:
+        return self._digest
+
+    def near(self, box: np.ndarray) -> list[int]:
+        """The indices of those whose bounds meet a 2 x 2 box."""
+        return sorted(self._tree.query(shapely.box(*box.ravel())).tolist())

@@ -34,12 +34,14 @@ def write_cog(
     size: np.ndarray,
     geotransform: Sequence[float],
     *,
-    description: str,
-    unit: str,
+    description: str | Sequence[str],
+    unit: str | Sequence[str],
     crs: str | None,
     **profile: Any,
 ) -> None:
-    """Write a raster of one band from windows, each with its first column and row.
+    """Write a raster from windows, each with its first column and row.
+
+    Several bands have a `description` and a `unit` each, and lie along the windows' first axis.
 
     It is read back, since GDAL says nothing of a disk that fills as it closes a file, and takes a
     block that it could not write for one with no data.
@@ -51,10 +53,13 @@ def write_cog(
             profile |= {"crs": crs, "transform": rasterio.Affine.from_gdal(*geotransform)}
             block = 128 if max(width, height) <= 128 else 512  # a tiny raster pays for a whole one
             profile |= {"blockxsize": min(block, 256), "blockysize": min(block, 256)}
-            with rasterio.open(draft, "w", "GTiff", width, height, 1, **_DRAFT, **profile) as file:
-                file.descriptions, file.units = [description], [unit]
+            names, units = (np.atleast_1d(own).tolist() for own in (description, unit))
+            shape = width, height, len(names)
+            with rasterio.open(draft, "w", "GTiff", *shape, **_DRAFT, **profile) as file:
+                file.descriptions, file.units = names, units
                 for column, row, cells in windows:
-                    file.write(cells, 1, window := Window(column, row, *cells.shape[::-1]))
+                    window = Window(column, row, cells.shape[-1], cells.shape[-2])
+                    file.write(cells.reshape(-1, *cells.shape[-2:]), window=window)
                     checksums.append((window, zlib.crc32(cells.data)))
             # Overviews take time for every cell, even for those between two far patches.
             filled = sum(window.width * window.height for window, _ in checksums)
@@ -65,7 +70,7 @@ def write_cog(
             with rasterio.open(final) as file:
                 if plan_system(crs) and not file.crs:
                     raise RasterioError("its CRS was lost")
-                if any(zlib.crc32(file.read(1, window=w)) != crc for w, crc in checksums):
+                if any(zlib.crc32(file.read(window=w)) != crc for w, crc in checksums):
                     raise RasterioError("cells were lost")
         with output.open() as stream, final.open("rb") as content:
             shutil.copyfileobj(content, stream)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -22,8 +23,11 @@ from pointmill.products import vectors
 from pointmill.products.doubts import witnesses
 from pointmill.products.doubts.odds import FALSE, odds_of
 from pointmill.products.product import Made, Product, option
+from pointmill.products.roofs.houses import HEIGHTS, House, find_houses
+from pointmill.products.roofs.register import NEW, STATUSES
 from pointmill.products.run import ProductRun
 from pointmill.products.walls import straightened
+from pointmill.products.zones import PlacedZones
 from pointmill.progress import counted, log, notice
 
 _CELL = 0.5  # metres
@@ -35,16 +39,20 @@ _GLASS_WIDTHS = {3: 7, 5: 11, 7: 17}
 _STEP, _MOST_STEPS = 1.0, 30  # metres; and percent of them
 _NEIGHBOURS, _SMOOTH_WIDTH = 4, 11  # cells
 _PAD = 2 * _WIDEST_GAP + 4 + max(_GLASS_WIDTHS.values()) + _NEIGHBOURS + _SMOOTH_WIDTH // 2
+_WIDEST = 2000.0  # metres, for a registered outline
 _SMALLEST_YARD = 6.0  # square metres
 _ROOF_QUANTILE, _ROOF_STEP = 0.9, 0.05  # of the roof's cells; metres
 
 
-class Footprints(Product):
-    """Write a polygon for each building."""
+class Outlining(Product):
+    """A product that starts from the outlines of blocks, which are the roofs that touch."""
 
     CHECKS = True
 
     min_area: float = option(5.0, "M2", "The smallest building, in square metres.", ge=0)
+    register: Path | None = option(
+        None, "FILE", "The outlines of known buildings, to split blocks along and to compare with."
+    )
 
     @property
     def roles(self) -> set[Role]:
@@ -54,8 +62,13 @@ class Footprints(Product):
     def needs(self) -> Needs:
         return replace(witnesses.NEEDS, points=max(_PAD * _CELL, witnesses.PAD), finest=_CELL)
 
-    def claim(self, run: ProductRun, out: Path) -> LayerOutput:
-        return run.claim_layers(out, "footprints")
+    def read_register(self, run: ProductRun) -> PlacedZones | None:
+        if self.register is None:
+            return None
+        register = PlacedZones.read(self.register, run, "register")
+        register.require_near(run)
+        register.require_narrow(_WIDEST, "building")
+        return register
 
     def on_block(self, block: Block) -> Arrays:
         """The buildings inside the block, and the pieces of those that touch its border.
@@ -97,14 +110,14 @@ class Footprints(Product):
         whole, facts = _buildings([pieces(~is_cut)], self.min_area, _outline)
         return {**pieces(is_cut), **packed(whole, "whole"), "facts": facts}
 
-    def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
-        frame, found = run.frame, list(parts)
+    def blocks(self, run: ProductRun, parts: Parts) -> tuple[np.ndarray, np.ndarray]:
+        """The outlines in metres, and rows of their grounds, roofs, tags and confidences."""
+        found = list(parts)
         with vectors.remembering(_outline, run.cache, run.keep("outlines")) as outline:
             shapes, facts = _buildings(found, self.min_area, outline)
         shapes = np.concatenate([shapes, *(unpacked(part, "whole") for part in found)])
         order = np.lexsort(shapely.bounds(shapes).T[::-1])  # from the south-west onwards
         facts = np.concatenate([facts, *(part["facts"] for part in found)])
-        ground, roof, tags, confidence = facts[order].T
         if not len(shapes) and (points := int(run.survey.roles[Role.BUILDING])):
             log.warning(
                 "Class 6 has %s, but no roof among them is 1.5 m wide and covers %g m².",
@@ -113,19 +126,78 @@ class Footprints(Product):
             )
         elif not len(shapes):
             notice("There are no buildings (class 6).")
-        shapes = scaled(shapes[order], 1 / frame.metres_per_unit)
-        fields = {
-            "id": vectors.ids_of(tags.astype(np.int64)),
-            "area": shapely.area(shapes).round(2),
-            "ground_z": (ground / frame.metres_per_height_unit).round(2),
-            "height": ((roof - ground) / frame.metres_per_height_unit).round(2),
-            "confidence": confidence.round(2),
-        }
-        claimed.write(
-            [Features("footprints", "Polygon", shapes, fields, fields["ground_z"])], frame.wkt
+        return shapes[order], facts[order]
+
+    @staticmethod
+    def tally(houses: Sequence[House], statuses: np.ndarray) -> tuple[dict[str, Any], str]:
+        """The figures of a comparison with a register, and a sentence about them."""
+        counts = {name: int((statuses == name).sum()) for name in STATUSES}
+        listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        new = sum(house.row < 0 for house in houses)
+        sentence = f"Of the register: {listed}. It lacks {counted(new, 'building')}."
+        return {"register": counts | {NEW: new}}, sentence
+
+
+@dataclass(frozen=True)
+class _Claimed:
+    layers: LayerOutput
+    register: PlacedZones | None
+
+
+class Footprints(Outlining):
+    """Write a polygon for each building and, with a `register`, the status of each outline."""
+
+    split: bool = option(False, "", "Split blocks of houses where their roofs step.")
+
+    def claim(self, run: ProductRun, out: Path) -> _Claimed:
+        register = self.read_register(run)
+        return _Claimed(
+            run.claim_layers(out, "footprints", *["register"] * bool(register)), register
         )
-        sentence = f"Found {counted(len(shapes), 'building')}."
-        return Made(claimed.paths, {"buildings": len(shapes)}, sentence)
+
+    def write(self, run: ProductRun, claimed: _Claimed, parts: Parts) -> Made:
+        frame, register, (shapes, facts) = run.frame, claimed.register, self.blocks(run, parts)
+        heights = {"ground_z": facts[:, 0], "height": facts[:, 1] - facts[:, 0]}
+        more, layers, figures, sentence = {}, [], dict[str, Any](), ""
+        if self.split or register:
+            outlines = register.shapes if register else np.empty(0, object)
+            houses, statuses = find_houses(shapes, outlines, self.min_area, run)
+            blocks, shapes = shapes, np.array([house.shape for house in houses], object)
+            facts = _facts_of_blocks(shapes, blocks, facts)
+            heights = {
+                name: np.array([getattr(h, name) for h in houses], float) for name in HEIGHTS
+            }
+        heights = {n: (own / frame.metres_per_height_unit).round(2) for n, own in heights.items()}
+        if register:
+            rows = np.array([house.row for house in houses], int)
+            more["status"] = np.array([house.status for house in houses], object)
+            more["register"] = np.append(register.numbers, np.nan)[rows]
+            main = np.full(len(statuses) + 1, -1)  # the largest polygon of each outline
+            order = np.argsort(shapely.area(shapes))
+            main[rows[order]] = order
+            own = {name: np.append(z, np.nan)[main[:-1]] for name, z in heights.items()}
+            judged = register.with_figures("register", {"status": statuses} | own, run, "register")
+            layers.append(replace(judged, elevations=own["ground_z"]))
+            figures, sentence = self.tally(houses, statuses)
+        shapes = scaled(shapes, 1 / frame.metres_per_unit)
+        fields = {
+            "id": vectors.ids_of(facts[:, 2].astype(np.int64)),
+            "area": shapely.area(shapes).round(2),
+        }
+        fields |= heights | {"confidence": facts[:, 3].round(2)} | more
+        found = Features("footprints", "Polygon", shapes, fields, fields["ground_z"])
+        claimed.layers.write([found, *layers], frame.wkt)
+        sentence = f"Found {counted(len(shapes), 'building')}. {sentence}".strip()
+        return Made(claimed.layers.paths, {"buildings": len(shapes)} | figures, sentence)
+
+
+def _facts_of_blocks(houses: np.ndarray, blocks: np.ndarray, facts: np.ndarray) -> np.ndarray:
+    """For each house, the row of the block that has most of it. With none, it has no tag."""
+    house, block = shapely.STRtree(blocks).query(houses, "intersects")
+    order = np.argsort(shapely.area(shapely.intersection(houses[house], blocks[block])))
+    rows = np.tile([np.nan, np.nan, 0, np.nan], (len(houses), 1))
+    rows[house[order]] = facts[block[order]]
+    return rows
 
 
 def _odds_of_no_roof(block: Block) -> np.ndarray:

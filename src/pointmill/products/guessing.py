@@ -20,6 +20,7 @@ from pointmill.progress import notice
 if TYPE_CHECKING:
     from pointmill.products.run import ProductRun
 
+_WORDS = {Role.VEGETATION: "vegetation", Role.BUILDING: "buildings", Role.WIRE: "wires"}
 _LEAST_UNKNOWN = 0.01  # of all the points
 _MOST_KNOWN = 0.02  # of as many as are unknown; so few are a slip, and not the producer's scheme
 
@@ -29,11 +30,12 @@ def lacking_roles(
 ) -> tuple[Role, ...]:
     """The needed roles that hardly any point has, while many have codes of no known meaning."""
     roles = np.sum([np.zeros(8), *(summary.roles for summary in summaries.values())], axis=0)
-    wanted = needed & {Role.BUILDING, *[Role.VEGETATION] * (not codes.vegetation)}
+    wanted = needed & {Role.BUILDING, Role.WIRE, *[Role.VEGETATION] * (not codes.vegetation)}
 
     def lacking(unknown: float) -> tuple[Role, ...]:
         is_many = unknown > _LEAST_UNKNOWN * roles.sum()
-        return tuple(r for r in sorted(wanted) if is_many and roles[r] <= _MOST_KNOWN * unknown)
+        most = {role: _MOST_KNOWN * unknown * (role != Role.WIRE) for role in wanted}
+        return tuple(role for role in sorted(wanted) if is_many and roles[role] <= most[role])
 
     if not lacking(roles[Role.UNKNOWN]):
         return ()
@@ -49,7 +51,7 @@ def lacking_roles(
         notice(
             "No code stands for %s, so the built-in model says what the points of code %s are. If "
             "you know, give --vegetation-codes or --ignore-codes.",
-            " or ".join({Role.BUILDING: "buildings"}.get(role, "vegetation") for role in found),
+            " or ".join(_WORDS[role] for role in found),
             ", ".join(map(str, np.flatnonzero(counts > _LEAST_UNKNOWN * counts.sum()))),
         )
     return found

@@ -64,17 +64,19 @@ def virtual_raster(
         add(root, "SRS", band["crs"])
     add(root, "GeoTransform", ", ".join(map(repr, geotransform(whole, pixel))))
     kind = "Byte" if band["dtype"] == "uint8" else "Float32"
-    parent = add(root, "VRTRasterBand", dataType=kind, band=1)
-    add(parent, "Description", band["description"])
-    add(parent, "NoDataValue", band["nodata"])
-    add(parent, "UnitType", band["unit"])
-    for path, extent in tiles.items():
-        source, (columns, rows) = add(parent, "ComplexSource"), extent[1] - extent[0]
-        add(source, "SourceFilename", path.as_posix(), relativeToVRT=1)
-        add(source, "SourceBand", 1)
-        add(source, "SrcRect", xOff=0, yOff=0, xSize=columns, ySize=rows)
-        east, south = extent[0, 0] - whole[0, 0], whole[1, 1] - extent[1, 1]
-        add(source, "DstRect", xOff=east, yOff=south, xSize=columns, ySize=rows)
-        add(source, "NODATA", band["nodata"])
+    names, units = (np.atleast_1d(band[key]) for key in ("description", "unit"))
+    for number, (name, unit) in enumerate(zip(names, units, strict=True), 1):
+        parent = add(root, "VRTRasterBand", dataType=kind, band=number)
+        add(parent, "Description", name)
+        add(parent, "NoDataValue", band["nodata"])
+        add(parent, "UnitType", unit)
+        for path, extent in tiles.items():
+            source, (columns, rows) = add(parent, "ComplexSource"), extent[1] - extent[0]
+            add(source, "SourceFilename", path.as_posix(), relativeToVRT=1)
+            add(source, "SourceBand", number)
+            add(source, "SrcRect", xOff=0, yOff=0, xSize=columns, ySize=rows)
+            east, south = extent[0, 0] - whole[0, 0], whole[1, 1] - extent[1, 1]
+            add(source, "DstRect", xOff=east, yOff=south, xSize=columns, ySize=rows)
+            add(source, "NODATA", band["nodata"])
     indent(root)
     return tostring(root, "unicode").encode(errors="surrogateescape")

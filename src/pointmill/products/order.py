@@ -69,7 +69,8 @@ class Order:
         validate(_job_settings(), {k: v for k, v in given.items() if k not in _Places.model_fields})
         values = {key: value for key, value in {**saved, **given}.items() if key in options()}
         for name, _ in _sections():
-            kept = {k: v for k, v in (saved.get(name) or {}).items() if k not in given}
+            own = (saved.get(name) or {}).items()
+            kept = {k: v for k, v in own if _at_top(name, k) not in given}
             values[name] = kept | dict(given.get(name) or {})
         listed: Any = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         order = cls([*map(os.fspath, listed)], Path(out), values)
@@ -117,7 +118,9 @@ class Order:
         )
 
     def _settings(self, kind: type[S], *sections: str, **fixed: Any) -> S:
-        layers = self.values, *(self.values[name] for name in sections if kind.model_fields)
+        names = {_at_top(next(iter(sections), ""), key): key for key in kind.model_fields}
+        top = {names[name]: value for name, value in self.values.items() if name in names}
+        layers = top, *(self.values[name] for name in sections if kind.model_fields)
         own = {k: v for layer in layers for k, v in layer.items() if k in kind.model_fields}
         return validate(kind, own | fixed)
 
@@ -131,7 +134,12 @@ def options() -> dict[str, FieldInfo]:
     """The options of `deliver`: its own, and those of every product."""
     general = dict(General.model_fields)
     first = {name: general.pop(name) for name in ("product", "model")}
-    return first | {n: f for _, own in _sections() for n, f in own.items()} | general
+    return first | {_at_top(s, n): f for s, own in _sections() for n, f in own.items()} | general
+
+
+def _at_top(section: str, key: str) -> str:
+    """The name that a section's setting has as an option, and at the top of a job."""
+    return load(section).RENAMED.get(key, key) if section in PRODUCTS else key
 
 
 @cache

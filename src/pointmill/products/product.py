@@ -116,6 +116,8 @@ class Product(Settings):
     ARGUMENTS: ClassVar[tuple[str, ...]] = ()  # the options that come before its inputs, unnamed
     INPUTS: ClassVar[str] = "INPUT..."  # as its help shows them
     CHECKS: ClassVar[bool] = False  # whether it needs what `Content.for_check` adds
+    # The names in `deliver` of options that mean something else to another product.
+    RENAMED: ClassVar[Mapping[str, str]] = {}
 
     @property
     def roles(self) -> set[Role]:
@@ -132,7 +134,7 @@ class Product(Settings):
         """The names that `deliver` takes for it, each with its place and its fixed options."""
         return {name: (f"{name}.gpkg", {})}
 
-    def split(self) -> list[Self]:
+    def each(self) -> list[Self]:
         """The products of one stage each that it stands for."""
         return [self]
 

@@ -46,7 +46,7 @@ class Raster(Product):
     def in_delivery(cls, name: str) -> Mapping[str, tuple[str, Mapping[str, Any]]]:
         return {kind: (".", {"product": kind}) for kind in KINDS}
 
-    def split(self) -> list[Self]:
+    def each(self) -> list[Self]:
         return [
             self.model_copy(update={"product": kind}) for kind in parse_names(self.product, KINDS)
         ]

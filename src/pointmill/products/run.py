@@ -55,7 +55,7 @@ def make(
 ) -> Report:
     """Make one product. This is what its command and its function do."""
     require_output(out)
-    orders = [(own, Path(out)) for own in product.split()]
+    orders = [(own, Path(out)) for own in product.each()]
     folders = [
         TileFolder(folder, Path(out)) for own, _ in orders if (folder := own.folder(Path(out)))
     ]
@@ -215,6 +215,12 @@ class ProductRun:
         self._worked_on.update(self.survey.paths[rank] for rank in results.ranks)
         self.kept |= results.keys
         return results.parts
+
+    def work_more(self, stage: Stage, share: float = 0) -> Parts:
+        """Run a stage that depends on the results of an earlier one."""
+        results = run_stages(self.survey, [stage], self.executor, share, (), self.water)
+        self.kept |= results.keys
+        return results.parts[0]
 
     def tidy(self) -> None:
         """Clear the cache of the points, and of all else that a rerun cannot use."""

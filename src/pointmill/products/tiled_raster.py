@@ -53,8 +53,13 @@ class TiledRaster:
         mosaic = run.claim(out / f"{name}.vrt", f"the {name} mosaic")
         return cls(pixel, pixel * run.frame.metres_per_unit, mosaic, targets)
 
-    def write(self, run: ProductRun, parts: Parts, band: Mapping[str, Any], scale: float) -> Made:
-        """Write the cells divided by `scale`. `band` has the keywords of `write_cog`."""
+    def write(
+        self, run: ProductRun, parts: Parts, band: Mapping[str, Any], scale: float | np.ndarray
+    ) -> Made:
+        """Write the cells divided by `scale`, or by one for each band.
+
+        `band` has the keywords of `write_cog`.
+        """
         out = self.mosaic.path.parent
         extents, tiles, tasks = file_extents(run.survey, parts, self.cell), {}, []
         for path, extent in zip(run.survey.paths, extents, strict=True):
@@ -98,7 +103,7 @@ def _write_tile(
     extent: np.ndarray,
     cell: float,
     pixel: float,
-    scale: float,
+    scale: float | np.ndarray,
     band: Mapping[str, Any],
     _: Worker,
 ) -> None:
@@ -107,9 +112,8 @@ def _write_tile(
             first, end = cells_in(box, cell)
             low, high = np.maximum(first, extent[0]), np.minimum(end, extent[1])
             if (low < high).all():
-                rows = part["cells"][*map(slice, low - first, high - first)].T[::-1] / np.float32(
-                    scale
-                )
+                cells = part["cells"][..., *map(slice, low - first, high - first)]
+                rows = (cells.T / np.asarray(scale, np.float32)).T.swapaxes(-1, -2)[..., ::-1, :]
                 rows[np.isnan(rows)] = band["nodata"]
                 yield low[0] - extent[0, 0], extent[1, 1] - high[1], rows.astype(band["dtype"], "C")
 

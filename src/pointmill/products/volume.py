@@ -43,11 +43,7 @@ class Volume(Product):
         if self.zones is None:
             raise PointmillError("A volume needs --zones: a polygon around the foot of each heap.")
         zones = PlacedZones.read(self.zones, run)
-        sides = np.ptp(shapely.bounds(zones.shapes).reshape(-1, 2, 2), axis=1)
-        if (is_wide := (sides > _WIDEST).any(axis=1)).any():
-            raise PointmillError(
-                f"{self.zones}: a zone may be {_WIDEST:,.0f} m wide, unlike {zones.named(is_wide)}."
-            )
+        zones.require_narrow(_WIDEST, "zone")
         return _Claimed(zones, run.claim_layers(out, "volumes"))
 
     def stage(self, run: ProductRun, claimed: _Claimed) -> "Ground":

@@ -69,6 +69,40 @@ def straightened(outline: shapely.Polygon) -> shapely.Polygon:
     return shapely.orient_polygons(shapely.transform(result.simplify(0.01), lambda xy: xy + origin))
 
 
+def cuts_along(borders: np.ndarray, outline: shapely.Polygon) -> list[shapely.LineString]:
+    """Straight lines along stepped ones inside an outline, long enough to cross at their corners.
+
+    They turn to the directions of the walls near by.
+    """
+    corners = shapely.get_coordinates(outline.simplify(0.2).exterior)
+    edges, steps = shapely.linestrings([*pairwise(corners)]), np.diff(corners, axis=0)
+    angles, lengths, cuts = np.arctan2(steps[:, 1], steps[:, 0]), np.hypot(*steps.T), []
+    for border in borders[shapely.length(borders) > 2 * _STEP]:
+        walls = list[_Wall]()
+        for wall in _stretches(shapely.get_coordinates(shapely.segmentize(border, _STEP))):
+            away = shapely.distance(edges, shapely.Point(wall.centre))
+            wall = _turned(wall, angles[np.argsort((away + 3) / lengths)[:3]].tolist())
+            if walls and _goes_on(walls[-1], wall):
+                walls[-1] = _as_one(walls[-1], wall)
+            elif wall.length > _SHORTEST / 2:
+                walls.append(wall)
+        for wall in walls:
+            ends = np.array([wall.foot(wall.samples[0]), wall.foot(wall.samples[-1])])
+            across = np.outer([-1, 1], wall.direction[::-1] * [-1, 1])  # to a parallel one
+            cuts += [ends + np.outer([-3, 3], wall.direction), ends[0] + across, ends[1] + across]
+    return [*map(shapely.LineString, cuts)]
+
+
+def _goes_on(before: _Wall, wall: _Wall) -> bool:
+    offset = np.hypot(*(before.foot(wall.samples[0]) - wall.foot(wall.samples[0])))
+    return bool(before.direction @ wall.direction > np.cos(0.1) and offset < _TOLERANCE)
+
+
+def _as_one(before: _Wall, wall: _Wall) -> _Wall:
+    longer = max(before, wall, key=lambda own: own.length)
+    return _Wall(np.vstack([before.samples, wall.samples]), longer.direction)
+
+
 def _without_ends(samples: np.ndarray) -> np.ndarray:
     """Rasters round corners off, so the ends of a stretch say little about its line."""
     cut = min(len(samples) // 5, 3)
@@ -80,7 +114,10 @@ def _walls(ring: shapely.LinearRing) -> list[_Wall]:
     samples = np.mean([np.roll(samples, shift, axis=0) for shift in range(-2, 3)], axis=0)
     farthest = np.hypot(*(samples - samples.mean(axis=0)).T).argmax()  # which is a corner
     samples = np.roll(samples, -farthest, axis=0)
-    samples = np.vstack([samples, samples[:1]])
+    return _stretches(np.vstack([samples, samples[:1]]))
+
+
+def _stretches(samples: np.ndarray) -> list[_Wall]:
     numbered = shapely.LineString(np.column_stack([samples, np.arange(len(samples))]))
     kept = shapely.get_coordinates(
         numbered.simplify(_TOLERANCE, preserve_topology=False), include_z=True
@@ -133,14 +170,12 @@ def _tidied(walls: list[_Wall]) -> list[_Wall]:
     at = 0
     while at < len(walls) > 3:
         before, wall, after = walls[at - 1], walls[at], walls[(at + 1) % len(walls)]
-        offset = np.hypot(*(before.foot(wall.samples[0]) - wall.foot(wall.samples[0])))
         square = (
             abs(_apart(wall.angle, before.angle)) < 1e-6
             or abs(_apart(wall.angle, after.angle)) < 1e-6
         )
-        if before.direction @ wall.direction > np.cos(0.1) and offset < _TOLERANCE:
-            longer = max(before, wall, key=lambda own: own.length)
-            walls[at - 1] = _Wall(np.vstack([before.samples, wall.samples]), longer.direction)
+        if _goes_on(before, wall):
+            walls[at - 1] = _as_one(before, wall)
         elif square or wall.length > 1.5 * _SHORTEST or before.direction @ after.direction < -0.9:
             at += 1
             continue

@@ -1,7 +1,7 @@
 """The zones of an order, and sums of a raster over each."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,7 @@ from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.zones import Zones
 from pointmill.geometry.shapes import covering, scaled
 from pointmill.products.run import ProductRun
+from pointmill.progress import log, notice
 
 ZonesFile = Annotated[
     Path | None, Field(title="FILE", description="Polygons to measure, as .gpkg, .geojson or .shp.")
@@ -34,14 +35,47 @@ class PlacedZones:
         if not zones.features:
             raise PointmillError(f"{path}: it has no polygons. Draw at least one.")
         run.guard.protect(path)
-        return cls(zones, shapely.force_2d(zones.placed_on(next(iter(run.files.values())))))
+        placed = cls(zones, shapely.force_2d(zones.placed_on(next(iter(run.files.values())))))
+        if (is_broken := ~shapely.is_valid([own.shape for own in zones.features])).any():
+            notice("%s: mended %s, as an outline crossed itself.", path, placed.named(is_broken))
+        if zones.blank:
+            from pointmill.formats.fixes import name_polygons
+
+            log.warning("%s: left out %s, with no outline.", path, name_polygons(zones.blank))
+        return placed
+
+    def require_near(self, run: ProductRun) -> None:
+        """Refuse polygons that all lie off the survey, as those in a wrong CRS do."""
+        boxes = np.array([file.claimed_bounds[:, :2].ravel() for file in run.files.values()])
+        if not shapely.STRtree(self.shapes).query(shapely.box(*boxes.T)).size:
+            raise PointmillError(
+                f"{self.zones.path}: no polygon lies on the survey. Check their place and CRS."
+            )
+
+    def require_narrow(self, most: float, kind: str) -> None:
+        sides = np.ptp(shapely.bounds(self.shapes).reshape(-1, 2, 2), axis=1)
+        if (is_wide := (sides > most).any(axis=1)).any():
+            raise PointmillError(
+                f"{self.zones.path}: a {kind} may be {most:,.0f} m wide, unlike "
+                f"{self.named(is_wide)}."
+            )
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.array([feature.number for feature in self.zones.features])
+
+    def fields(self, word: str, taken: Iterable[str]) -> dict[str, np.ndarray]:
+        """The zones' numbers as the field `word`, and their own fields under free names."""
+        return {word: self.numbers} | self.zones.columns([word, *taken], word)
+
+    def records(self, word: str, taken: Iterable[str]) -> list[dict[str, Any]]:
+        return as_records(Features(word, "", self.shapes, self.fields(word, taken)))
 
     def with_figures(
-        self, layer: str, figures: Mapping[str, np.ndarray], run: ProductRun
+        self, layer: str, figures: Mapping[str, np.ndarray], run: ProductRun, word: str = "zone"
     ) -> Features:
         """The zones with their own fields, and these after them."""
-        numbers = {"zone": np.array([feature.number for feature in self.zones.features])}
-        fields = numbers | self.zones.columns([*numbers, *figures]) | dict(figures)
+        fields = self.fields(word, figures) | dict(figures)
         shapes = np.array([shapely.multipolygons(shapely.get_parts(s)) for s in self.shapes])
         return Features(
             layer, "MultiPolygon", scaled(shapes, 1 / run.frame.metres_per_unit), fields

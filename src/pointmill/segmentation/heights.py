@@ -6,8 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from pointmill.cloud import ELEVATION
 from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Classes
-from pointmill.errors import PointmillError
+from pointmill.errors import FormatError, PointmillError
+from pointmill.formats.source import Source
+from pointmill.outputs import Output
 
 USUAL_LAYERS = (0.5, 1.5)  # metres, as in France's Lidar HD
 
@@ -38,6 +41,17 @@ def require_classes(classes: Classes, split: bool) -> None:
         raise PointmillError(
             f"Splitting needs a model that writes ground as {GROUND} and plants as {VEGETATION}."
         )
+
+
+def require_elevations(source: Source, target: Output | None) -> None:
+    """Refuse to normalise where the old z would be lost, or the new one has no place."""
+    if named := source.fields_named(ELEVATION):
+        raise FormatError(
+            f"{source.name}: it has a field {named[0]}, so it seems to be normalised already. Give "
+            "the original file, or use --height."
+        )
+    if source.up != "z" or (target and target.suffix in (".label", ".labels")):
+        raise FormatError(f"{source.name}: normalising needs z up, and a result that holds points.")
 
 
 def class_indices(rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Classifying one cloud of any size: read it into tiles, run them, and put the results in order."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pointmill.cloud import CONFIDENCE, HEIGHT, INSTANCE, PointCloud
+from pointmill.cloud import CONFIDENCE, HEIGHT, INSTANCE, NEW_Z, PointCloud
 from pointmill.collection.executor import Advance
 from pointmill.errors import FormatError
 from pointmill.formats.source import Source
@@ -32,6 +32,7 @@ from pointmill.segmentation.postprocessing import (
     ChunkPrediction,
     decode_chunk,
     gather_scores,
+    with_point_fields,
 )
 from pointmill.segmentation.priors import apply_priors
 from pointmill.segmentation.provenance import Provenance
@@ -69,7 +70,7 @@ class TiledInference:
         self.layout = self.spec.layout
         self.kept = KeptCodes.of(options.keep, spec.scheme, spec.keep)
         spec.tile_size(options.tile_size)  # refuses one that does not suit
-        if options.height or options.vegetation_limits:
+        if options.height or options.normalize or options.vegetation_limits:
             heights.require_classes(spec.scheme, bool(options.vegetation_limits))
         self.pool = pool or ThreadPoolExecutor(self.threads, "pointmill-tile")
 
@@ -92,6 +93,8 @@ class TiledInference:
         if fixes := self.options.fixes:
             fixes.placed_on(source)  # raises if their CRS cannot be related to the file's
         self.options.water.check(source)
+        if self.options.normalize:
+            heights.require_elevations(source, target)
         if target is not None:
             source.check_output(target, self.spec.scheme.written.tolist())
 
@@ -103,7 +106,7 @@ class TiledInference:
                 return source.fields_named(ours) or [ours]
             return [name for name in source.fields if name == ours]
 
-        height = names(HEIGHT, heights or self.options.height)
+        height = names(HEIGHT, heights or self.options.height) + [NEW_Z] * self.options.normalize
         return AddedFields(
             names(CONFIDENCE, self.options.confidence),
             height if self.spec.scheme.ground is not None else [],
@@ -177,7 +180,13 @@ class TiledInference:
             ):
                 log.warning("%s", warning)
                 said.add(warning)
-            with_fields = partial(self._with_fields, source=source)
+            with_fields = partial(
+                with_point_fields,
+                source=source,
+                hidden=self.kept.hidden,
+                limits=self.options.vegetation_limits,
+                has_objects=is_from_above(self.spec),
+            )
             if layers:
                 split = with_fields(found, added=AddedFields([], [], []), fields=layers)
                 found = stack.enter_context(closing(split))
@@ -315,36 +324,6 @@ class TiledInference:
                     next(done)
                 finished = max(finished, needed)
                 yield decode(chunk, clusters=numbers if has_clusters else None, added=added)
-
-    def _with_fields(
-        self,
-        predictions: Iterator[ChunkPrediction],
-        source: Source,
-        added: AddedFields,
-        fields: "FileFields",
-    ) -> Generator[ChunkPrediction, None, None]:
-        """The predictions with their heights and objects, and with vegetation split by height."""
-        is_hidden, start = np.isin(np.arange(256), self.kept.hidden), 0
-        with closing(Spill(np.float32)) as above, closing(Spill(np.uint32)) as objects:
-            fields.in_order(source.count, above, objects)
-            for prediction in predictions:
-                run, codes, own = (
-                    (start, len(prediction.codes)),
-                    prediction.codes,
-                    dict(prediction.added),
-                )
-                height, start = above.read(*run), sum(run)
-                height[is_hidden[prediction.before]] = np.nan
-                if limits := self.options.vegetation_limits:
-                    codes, free = codes.copy(), prediction.classified
-                    free = free[: len(free) - len(prediction.fixed)]  # those come last
-                    codes[free] = heights.split_vegetation(codes[free], height[free], limits)
-                own |= dict.fromkeys(
-                    added.height, height / np.float32(source.units.vertical.metres)
-                )
-                if is_from_above(self.spec):
-                    own |= dict.fromkeys(added.instance, objects.read(*run))
-                yield replace(prediction, codes=codes, added=own)
 
     def _terrain_error(self, cloud: TiledCloud, results: Spill) -> TerrainError | None:
         if not self.options.reference_ground or (ground := self.spec.scheme.ground) is None:

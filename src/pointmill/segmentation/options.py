@@ -35,6 +35,7 @@ class Options:
     hints: ReadOptions = field(default_factory=ReadOptions)
     confidence: bool = False
     height: bool = False
+    normalize: bool = False  # whether z becomes the height
     vegetation_limits: tuple[float, float] | None = None
     reference_ground: tuple[int, ...] = ()  # the input's codes for ground, to compare terrain with
     instances: tuple[int, ...] = ()  # the indices of the classes whose objects get numbers
@@ -60,6 +61,7 @@ class Options:
         format: str | None = None,
         fixes: str | os.PathLike[str] | None = None,
         water: str | os.PathLike[str] | None = None,
+        normalize: bool = False,
     ) -> "Options":
         """Parse the options of `predict` that say what a result holds."""
         if format is not None and (format := format.lower().lstrip(".")) not in RESULT_FORMATS:
@@ -69,6 +71,7 @@ class Options:
             hints=hints,
             confidence=confidence,
             height=height,
+            normalize=normalize,
             vegetation_limits=heights.vegetation_limits(split_vegetation),
             instances=instance_classes(instances, scheme),
             format=format,

@@ -38,6 +38,7 @@ class PointFields:
     crowns: tuple[int, ...] = ()  # the codes of trees, which are split at their peaks
     connected: tuple[tuple[int, ...], ...] = ()  # those of each class whose objects just touch
     cell: float = 1.0  # within which they do
+    withheld: bool = False  # whether such points get a height too
 
     @property
     def needs(self) -> Needs:
@@ -73,7 +74,7 @@ class PointFields:
         for points, ground in block.own_points():
             fields = {"numbers": points.tags}
             if self.heights:
-                ground[points.flags & WITHHELD > 0] = np.nan
+                ground[(points.flags & WITHHELD > 0) & (not self.withheld)] = np.nan
                 fields["heights"] = (points.xyz[:, 2] - ground).astype(np.float32)
             for is_member, cell, first, pieces in maps:
                 own = np.flatnonzero(is_member[points.codes] & (points.flags & 7 != Role.IGNORED))

@@ -1,19 +1,25 @@
 """From the network's rows to the class codes and added fields of each chunk of a cloud."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pointmill.cloud import CONFIDENCE, INSTANCE, NOISE_CODES, PointCloud
+from pointmill.cloud import CONFIDENCE, INSTANCE, NEW_Z, NOISE_CODES, PointCloud
 from pointmill.formats.protocol import Update
 from pointmill.formats.schema import normalise_name
 from pointmill.formats.source import Source
+from pointmill.progress import counted, log
 from pointmill.segmentation import heights
 from pointmill.segmentation.keeping import KeptCodes
 from pointmill.segmentation.metrics import count_pairs
 from pointmill.segmentation.tiling import Chunk, TiledCloud
 from pointmill.spill import Spill
+
+if TYPE_CHECKING:
+    from pointmill.segmentation.point_fields import FileFields
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,43 @@ def decode_chunk(
     codes[positions] = predicted
     scores = rows if rows.ndim > 1 else None
     return ChunkPrediction(before, codes, positions, scores, fields, added.confidence)
+
+
+def with_point_fields(
+    predictions: Iterator[ChunkPrediction],
+    source: Source,
+    added: AddedFields,
+    fields: "FileFields",
+    hidden: Collection[int],
+    limits: Sequence[float] | None,
+    has_objects: bool,
+) -> Generator[ChunkPrediction, None, None]:
+    """The predictions with their heights and objects, and with vegetation split at `limits`."""
+    is_hidden, start, lacking = np.isin(np.arange(256), list(hidden)), 0, 0
+    unit = np.float32(source.units.vertical.metres)
+    with closing(Spill(np.float32)) as above, closing(Spill(np.uint32)) as objects:
+        fields.in_order(source.count, above, objects)
+        for prediction in predictions:
+            codes, own = prediction.codes, dict(prediction.added)
+            run, start = (start, len(codes)), start + len(codes)
+            every = above.read(*run)
+            height = np.where(is_hidden[prediction.before], np.float32(np.nan), every)
+            if limits:
+                codes, free = codes.copy(), prediction.classified
+                free = free[: len(free) - len(prediction.fixed)]  # those come last
+                codes[free] = heights.split_vegetation(codes[free], height[free], limits)
+            own |= dict.fromkeys(added.height, height / unit)
+            if NEW_Z in added.height:
+                own[NEW_Z] = np.nan_to_num(every / unit).astype(float).round(3)
+                lacking += np.count_nonzero(np.isnan(every) & ~np.isin(codes, NOISE_CODES))
+                if lacking and start == source.count:
+                    points = counted(lacking, "point")
+                    log.warning(
+                        "%s has %s with no ground in reach, so z is 0.", source.name, points
+                    )
+            if has_objects:
+                own |= dict.fromkeys(added.instance, objects.read(*run))
+            yield replace(prediction, codes=codes, added=own)
 
 
 def gather_scores(predictions: Iterable[ChunkPrediction], points: int, classes: int) -> np.ndarray:

@@ -209,6 +209,7 @@ class SegmentationPredictor(Predictor):
         format: str | None = None,
         fixes: PathLike | None = None,
         water: PathLike | None = None,
+        normalize: bool = False,
     ) -> None:
         """Open the model with the options for its inputs and outputs.
 
@@ -224,6 +225,7 @@ class SegmentationPredictor(Predictor):
         `instances` names the classes whose objects each get a number. `format`, such as `copc` or
         `las`, is that of saved files. `fixes` is a file of corrections, which overrule the model.
         `water` is a file of polygons for the terrain under heights, or `"none"` to flatten none.
+        With `normalize`, z is the height in saved files, and the field `elevation` has the old one.
         """
         options = Options.of(
             SegmentationSpec.of(self._artifact.require_bundle()).scheme,
@@ -236,6 +238,7 @@ class SegmentationPredictor(Predictor):
             format=format,
             fixes=fixes,
             water=water,
+            normalize=normalize,
         )
         device, threads = str(self._setup.device), self._threads
         options = replace(

@@ -166,6 +166,7 @@ class _Segmenting(_Reading):
 class _SegmentingFile(_Segmenting):
     confidence: bool = False
     height: bool = False
+    normalize: bool = False
     split_vegetation: bool | _Text = Field(default=False, union_mode="left_to_right")
     instances: _Text | None = None
     format: _Text | None = None

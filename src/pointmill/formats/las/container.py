@@ -19,7 +19,7 @@ from pointmill.storage import copy_bytes
 
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")  # type, options, name
 _UNDOCUMENTED = 0
-_TYPES = {"u1": 1, "u4": 5, "u8": 7, "f4": 9}
+_TYPES = {"u1": 1, "u4": 5, "u8": 7, "f4": 9, "f8": 10}
 # Bytes in one descriptor. laspy 2.7 takes the higher bits of this length for a scale and an offset.
 _MOST_UNDOCUMENTED = 7
 _UNNAMED = "ExtraBytes"  # laspy's name for bytes that no descriptor covers

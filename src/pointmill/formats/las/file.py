@@ -5,13 +5,14 @@ import struct
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
+from typing import BinaryIO
 
 import laspy
 import lazrs
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import ELEVATION, NEW_Z, PointCloud
 from pointmill.crs import Crs
 from pointmill.formats.las import laz
 from pointmill.formats.las.container import EXTRA_BYTES, Container, Widening
@@ -33,13 +34,15 @@ from pointmill.spill import Spill
 
 _OLD_CLASS_BYTE, _LARGEST_OLD_CODE = 15, 31  # point formats 0 to 5 keep three flags in that byte
 _LONGEST_RECORD = 4096
+_Z_BYTES, _FINEST_HEIGHT = slice(8, 12), 1e-4
+_Z_IN_HEADER = 147, 171, 211, 219  # the scale, the offset, the greatest and the least
 _PARSING_ERRORS = struct.error, ValueError, ArithmeticError, OSError
 
 
 class LasFile(Reader):
     """Reads LAS and LAZ, and rewrites them with every other byte unchanged."""
 
-    rewrites = (".las", ".laz")
+    rewrites, rewrites_z = (".las", ".laz"), True
     count: int
     claimed_bounds: np.ndarray
 
@@ -201,10 +204,13 @@ class LasFile(Reader):
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
         with self._original.open() as source, output.open() as out, laz.writing():
             added = {name: own.dtype for name, own in first.items() if name != "classification"}
+            if new_z := _NewZ(self._header) if added.pop(NEW_Z, None) else None:
+                added[ELEVATION] = np.dtype("<f8")
             widening = Widening.plan(added, point_format, container.payloads(EXTRA_BYTES))
             is_appended = all(place.start >= self._size for place in widening.places.values())
             can_widen = is_appended and point_format.id < 9 and self._laz and self._laz.is_usual
-            if compress and self._laz and self._laz.layered and (not added or can_widen):
+            can_splice = (not added or can_widen) and not new_z
+            if compress and self._laz and self._laz.layered and can_splice:
                 from pointmill.formats.las.class_layer import splice_classes  # it loads Numba
 
                 laszip = (
@@ -228,9 +234,10 @@ class LasFile(Reader):
             column, mask = laz.CLASS_BYTE, 0xFF
             if point_format.id < 6:
                 column, mask = _OLD_CLASS_BYTE, _LARGEST_OLD_CODE
+            pairs = zip(records, updates, strict=True)
             blocks = (
                 widening.apply(_with_classes(block, update, column, mask), update)
-                for block, update in zip(records, updates, strict=True)
+                for block, update in (starmap(new_z.apply, pairs) if new_z else pairs)
             )
             if point_format.id >= 9 and (compress or self._laz):
                 blocks = self._with_one_channel(blocks)
@@ -240,6 +247,31 @@ class LasFile(Reader):
                     laz.encode(out, description, blocks, threads)
                 else:
                     out.writelines(block.reshape(-1).data for block in blocks)
+            if new_z:
+                new_z.mend_header(out)
+
+
+class _NewZ:
+    """Puts heights in the place of z, on a grid through 0, and keeps the old z as a field."""
+
+    def __init__(self, header: laspy.LasHeader) -> None:
+        self._old = header.scales[2], header.offsets[2]
+        self._scale, self._ends = max(abs(header.scales[2]), _FINEST_HEIGHT), list[float]()
+
+    def apply(self, records: np.ndarray, update: Update) -> tuple[np.ndarray, Update]:
+        stored = records[:, _Z_BYTES].view("<i4")[:, 0]
+        elevations = stored * self._old[0] + self._old[1]
+        stored[:] = np.rint(update[NEW_Z] / self._scale).clip(-(2**31), 2**31 - 1)
+        self._ends += (
+            [stored.min() * self._scale, stored.max() * self._scale] if len(stored) else []
+        )
+        return records, {**update, ELEVATION: elevations}
+
+    def mend_header(self, out: BinaryIO) -> None:
+        ends = max(self._ends, default=0), min(self._ends, default=0)
+        for place, value in zip(_Z_IN_HEADER, (self._scale, 0, *ends), strict=True):
+            out.seek(place)
+            out.write(struct.pack("<d", value))
 
 
 @contextmanager

@@ -23,6 +23,7 @@ class Zones:
     features: tuple[Feature, ...]
     crs: str | None
     default_crs: str | None
+    blank: tuple[int, ...] = ()  # the numbers of rows that have fields, but no outline
 
     @classmethod
     def read(cls, path: Path, name: str) -> "Zones":
@@ -31,8 +32,10 @@ class Zones:
         with reading_path(path):
             path.stat()
         features, crs = layer.read()
-        drawn = (own for own in features if own.shape is not None and not own.shape.is_empty)
-        return cls(path, tuple(_as_polygon(own, path) for own in drawn), crs, layer.default_crs)
+        drawn = [own for own in features if own.shape is not None and not own.shape.is_empty]
+        blank = {own.number for own in features if own.fields} - {own.number for own in drawn}
+        polygons = tuple(_as_polygon(own, path) for own in drawn)
+        return cls(path, polygons, crs, layer.default_crs, tuple(sorted(blank)))
 
     def placed_on(self, file: Source) -> np.ndarray:
         """The shapes in a cloud's frame and in metres. Any heights are in the cloud's unit."""
@@ -43,14 +46,14 @@ class Zones:
         moved = np.array([*map(mended, placement.to_cloud(shapes))], object)
         return scaled(moved, file.units.horizontal.metres, file.units.vertical.metres)
 
-    def columns(self, taken: Sequence[str]) -> dict[str, np.ndarray]:
-        """Its own fields. One whose name is `taken`, in any letter case, gets `zone_` before it."""
+    def columns(self, taken: Sequence[str], word: str) -> dict[str, np.ndarray]:
+        """Its own fields. One whose name is `taken`, in any letter case, gets `word` before it."""
         columns, used = {}, {name.casefold() for name in (*taken, "fid", "geom", "x", "y")}
         for name in dict.fromkeys(name for feature in self.features for name in feature.row):
             values = [np.asarray(own.row.get(name), object).tolist() for own in self.features]
             values = [value.item() if isinstance(value, np.generic) else value for value in values]
             while name.casefold() in used:
-                name = f"zone_{name}"
+                name = f"{word}_{name}"
             used.add(name.casefold())
             columns[name] = _column(values)
         return columns

@@ -154,8 +154,8 @@ class Jobs:
         for surface in surfaces.values():
             survey = Survey({p: summaries[p] for p in surface if p in summaries}, self._cache)
             cell = classifier.spec.at_density(survey.density).voxel_size
-            stage, part = PointFields(heights, *self._objects, cell), share / len(surfaces)
-            part *= _MEASURING / (1 + _MEASURING)
+            stage = PointFields(heights, *self._objects, cell, classifier.options.normalize)
+            part = share / len(surfaces) * _MEASURING / (1 + _MEASURING)
             water = None
             if self._has_water and stage.needs.terrain is not None:
                 waters = self.waters if classifier is self.classifier else self.waters.afresh()

@@ -1,0 +1,182 @@
+"""The `lines` command: it gathers the points of wires and pylons, and writes four layers."""
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from pointmill.collection.block import Block
+from pointmill.collection.cache import Arrays
+from pointmill.collection.codes import COPY, REAL, Role, selecting
+from pointmill.collection.frame import Frame
+from pointmill.collection.run import Needs, Parts
+from pointmill.config.classes import PYLON
+from pointmill.formats.layers.features import Features
+from pointmill.formats.layers.writing import LayerOutput
+from pointmill.geometry.clusters import linked
+from pointmill.geometry.shapes import ShapeIndex, scaled
+from pointmill.products.lines.clearance import KINDS, Clearance
+from pointmill.products.lines.conductors import rmse, trace
+from pointmill.products.lines.spans import Tower, Wire, connect
+from pointmill.products.product import Made, Product, option
+from pointmill.products.run import ProductRun
+from pointmill.progress import counted, log
+
+_VOXELS = {"wires": 0.2, "pylons": 0.5}  # metres; each is thinned to the mean of its points
+_VERTICES = 2.0  # metres between those of a conductor
+_ONE_PLACE = 2.5  # metres between the cells of one encroachment
+_LEAST_FITTED = 0.8  # of the wire points, for no warning
+
+
+class Lines(Product):
+    """Write the conductors, the towers, the encroachments and the trees that could fall."""
+
+    clearance: float = option(5.0, "METRES", "The room that a conductor needs.", gt=0, le=50)
+
+    @property
+    def roles(self) -> set[Role]:
+        return {Role.TERRAIN, Role.VEGETATION, Role.BUILDING, Role.WIRE}
+
+    def stage(self, run: ProductRun, claimed: LayerOutput) -> "LinePoints":
+        return LinePoints()
+
+    def claim(self, run: ProductRun, out: Path) -> LayerOutput:
+        return run.claim_layers(out, "conductors", "towers", "encroachments", "hazard_trees")
+
+    def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
+        xyz, pylons = (np.concatenate([own[n] for own in parts.each(n)]) for n in _VOXELS)
+        found = trace(xyz := xyz[np.lexsort(xyz.T[::-1])])
+        wires, towers = connect([own.curve for own in found], pylons)
+        lines = np.array(
+            [shapely.LineString(own.curve.samples(_VERTICES)) for own in wires], object
+        )
+        centres = shapely.points(np.reshape([own.centre for own in towers], (-1, 2)))
+        shapes = lines, np.array([own.outline for own in towers], object), centres
+        rows = {"near": np.empty((0, 6)), "trees": np.empty((0, 6)), "feet": np.empty((0, 2))}
+        if wires:
+            stage = Clearance(self.clearance, *map(ShapeIndex, shapes))
+            results = list(run.work_more(stage, run.writing_share))
+            rows = {name: np.concatenate([own[name] for own in results]) for name in rows}
+        errors = np.array([rmse(found[own.number], xyz) for own in wires], float)
+        spans, frame = np.array([own.span + 1 for own in wires], np.int64), run.frame
+        layers = [
+            _conductors(wires, lines, spans, errors, frame),
+            _towers(towers, centres, rows["feet"], frame),
+            _encroachments(rows["near"], spans, frame),
+            _hazard_trees(rows["trees"], spans, frame),
+        ]
+        claimed.write(layers, frame.wkt)
+        fitted = sum(len(found[own.number].points) for own in wires) / max(len(xyz), 1)
+        if not len(xyz):
+            log.warning("There are no wires (class 13 or 14). `pointmill deliver` classifies them.")
+        elif fitted < _LEAST_FITTED:
+            log.warning(
+                "Only %.0f%% of the wire points lie on a conductor. Nothing is checked near the "
+                "others, which are too sparse, or no wires.",
+                100 * fitted,
+            )
+        counts = {own.layer: len(own.shapes) for own in layers}
+        listed = [counted(n, name[:-1].replace("_", " ")) for name, n in counts.items()]
+        sentence = f"Found {', '.join(listed[:-1])} and {listed[-1]}."
+        figures = counts | {"spans": len(np.unique(spans)), "wire_points_fitted": round(fitted, 3)}
+        return Made(claimed.paths, figures, sentence)
+
+
+class LinePoints:
+    """The stage that gives the thinned points of a block's wires and pylons."""
+
+    needs = Needs(0)
+
+    def __repr__(self) -> str:
+        return "LinePoints"
+
+    def on_block(self, block: Block) -> Arrays:
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in _VOXELS}
+        for points in block.points():  # a wire may be as lone as a stray is
+            is_real = selecting(*REAL, without=COPY)[points.flags] & block.holds(points.xyz)
+            parts["wires"].append(points.xyz[is_real & (points.flags & 7 == Role.WIRE)])
+            parts["pylons"].append(points.xyz[is_real & (points.codes == PYLON)])
+        return {name: _thinned(np.concatenate(own), _VOXELS[name]) for name, own in parts.items()}
+
+
+def _thinned(xyz: np.ndarray, side: float) -> np.ndarray:
+    voxel = np.unique((xyz + 1e-4) // side, axis=0, return_inverse=True)[1].ravel()
+    sums = np.column_stack([np.bincount(voxel, own) for own in xyz.T])
+    return np.asarray((sums / np.bincount(voxel)[:, None]).round(4))
+
+
+def _placed(shapes: np.ndarray, frame: Frame) -> np.ndarray:
+    return scaled(shapes, 1 / frame.metres_per_unit, 1 / frame.metres_per_height_unit)
+
+
+def _heights(metres: object, frame: Frame) -> np.ndarray:
+    return (np.asarray(metres, float) / frame.metres_per_height_unit).round(2)
+
+
+def _conductors(
+    wires: list[Wire], lines: np.ndarray, spans: np.ndarray, errors: np.ndarray, frame: Frame
+) -> Features:
+    towers = np.reshape([own.towers for own in wires], (-1, 2)).astype(np.int64) + 1
+    fields = {
+        "id": np.arange(len(wires)) + 1,
+        "span": spans,
+        "from_tower": towers[:, 0],
+        "to_tower": towers[:, 1],
+        "length": (shapely.length(lines) / frame.metres_per_unit).round(2),
+        "sag": _heights([own.curve.sag for own in wires], frame),
+        "rmse": (errors / frame.metres_per_height_unit).round(3),
+    }
+    return Features("conductors", "LineString Z", _placed(lines, frame), fields)
+
+
+def _towers(towers: list[Tower], centres: np.ndarray, feet: np.ndarray, frame: Frame) -> Features:
+    tops, ground = np.array([own.top for own in towers]), np.full(len(towers), np.nan)
+    ground[feet[:, 0].astype(int)] = feet[:, 1]
+    heights = {"height": tops - ground, "ground_z": ground, "top_z": tops}
+    fields = {"id": np.arange(len(towers)) + 1} | {
+        n: _heights(z, frame) for n, z in heights.items()
+    }
+    return Features("towers", "Point", _placed(centres, frame), fields, fields["top_z"])
+
+
+def _encroachments(rows: np.ndarray, spans: np.ndarray, frame: Frame) -> Features:
+    """A polygon for each patch of one kind at one span, the nearest first."""
+    rows = rows[np.lexsort(rows.T[[1, 0, 4]])]
+    cells, apart = rows[:, :2] // 1, np.column_stack([rows[:, 3], spans[rows[:, 5].astype(int)]])
+    places = linked(np.hstack([cells, 100 * apart]), np.full(len(rows), _ONE_PLACE))
+    order = np.argsort(places, kind="stable")
+    groups = (
+        sorted(np.split(order, np.flatnonzero(np.diff(places[order])) + 1), key=min)
+        if len(rows)
+        else []
+    )
+    squares = shapely.box(*cells.T, *cells.T + 1)
+    patches = [shapely.get_parts(shapely.union_all(squares[own]).simplify(0)) for own in groups]
+    shapes = _placed(np.array([*map(shapely.multipolygons, patches)], object), frame)
+    x, y, z, kinds, away, numbers = rows[[own[0] for own in groups]].T
+    fields = {
+        "id": np.arange(len(groups)) + 1,
+        "kind": np.array(KINDS, object)[kinds.astype(int)],
+        "distance": _heights(away, frame),
+        "conductor": numbers.astype(np.int64) + 1,
+        "span": spans[numbers.astype(int)],
+        "area": shapely.area(shapes).round(2),
+        "near_x": (x / frame.metres_per_unit).round(2),
+        "near_y": (y / frame.metres_per_unit).round(2),
+        "near_z": _heights(z, frame),
+    }
+    return Features("encroachments", "MultiPolygon", shapes, fields, fields["near_z"])
+
+
+def _hazard_trees(rows: np.ndarray, spans: np.ndarray, frame: Frame) -> Features:
+    x, y, ground, heights, away, numbers = rows[np.lexsort(rows.T[1::-1])].T
+    fields = {
+        "id": np.arange(len(rows)) + 1,
+        "height": _heights(heights, frame),
+        "distance": _heights(away, frame),
+        "conductor": numbers.astype(np.int64) + 1,
+        "span": spans[numbers.astype(int)],
+        "ground_z": _heights(ground, frame),
+    }
+    tops = _placed(shapely.points(x, y), frame)
+    return Features("hazard_trees", "Point", tops, fields, fields["ground_z"] + fields["height"])

@@ -1,0 +1,200 @@
+"""Towers, and the spans between them.
+
+A tower is a cluster of pylon points that conductors end at, or else a place where those of two
+spans meet. So poles, and towers that have another class, are found too.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+
+from pointmill.geometry.catenary import Catenary
+from pointmill.geometry.clusters import linked
+
+# In metres.
+_PYLON_GAP = 4.0  # in plan, between the points of one tower
+_MOST_SHORT, _MOST_OVER = 15.0, 8.0  # by which a conductor's points stop before a tower, or after
+_MEETING = 0.7  # between two curves at their support
+_MISSING = 0.3  # of a long conductor's length, in place of `_MOST_SHORT`
+_SHORTEST_LOOSE = 20.0  # conductor that no tower bears
+
+
+@dataclass(frozen=True)
+class Tower:
+    centre: np.ndarray  # x and y
+    top: float
+    outline: shapely.Geometry  # around its arms and its legs
+
+
+@dataclass(frozen=True)
+class Wire:
+    """A conductor in one span, from tower to tower where those are known."""
+
+    curve: Catenary
+    number: int  # among the curves that were given
+    towers: tuple[int, int]  # at its start and its end, or -1
+    span: int
+
+
+def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], list[Tower]]:
+    """Both are in order from the west. Each curve has the ends `2 * n` and `2 * n + 1`."""
+    if not curves:
+        return [], []
+    stops = np.array([[own.start, own.end] for own in curves]).ravel()
+    is_joint, bodies = _meet(curves, stops), _bodies(pylons)
+    owners = _reach_pylons(curves, stops, is_joint, bodies)
+    ends = np.array([curves[n // 2].at(stop) for n, stop in enumerate(stops)])
+    poles = np.flatnonzero(is_joint & (owners < 0))
+    reach = np.array([_spacing(curves[n // 2]) for n in poles])
+    owners[poles] = len(bodies) + linked(ends[poles, :2], reach)
+    _reach_poles(curves, stops, ends, owners, len(bodies))
+    towers = {}
+    for owner in np.unique(owners[owners >= 0]).tolist():
+        body = bodies[owner] if owner < len(bodies) else np.empty((0, 3))
+        xyz = np.concatenate([body, ends[owners == owner]])
+        outline = shapely.multipoints(xyz[:, :2]).convex_hull
+        towers[owner] = Tower(_centre(body if len(body) else xyz), xyz[:, 2].max(), outline)
+    order = sorted(towers, key=lambda owner: towers[owner].centre.tolist())
+    numbers = {owner: n for n, owner in enumerate(order)} | {-1: -1}
+    wires = [
+        Wire(own.between(*stops[2 * n : 2 * n + 2]), n, (numbers[first], numbers[second]), 0)
+        for n, (own, (first, second)) in enumerate(zip(curves, owners.reshape(-1, 2), strict=True))
+        if first != second or own.length >= _SHORTEST_LOOSE
+    ]
+    return _evened(_in_spans(wires)), [towers[owner] for owner in order]
+
+
+def _centre(xyz: np.ndarray) -> np.ndarray:
+    """Of the rectangle around a tower, which a side that got more points does not move."""
+    box = shapely.oriented_envelope(shapely.multipoints(xyz[:, :2]))
+    return np.array(box.centroid.coords[0])
+
+
+def _spacing(curve: Catenary) -> float:
+    """The most that lies between a conductor and the next on its tower, going by its span."""
+    return min(max(0.08 * curve.length, 2.5), 14)
+
+
+def _foot(curve: Catenary, end: int, place: np.ndarray, aside: float) -> float | None:
+    """Where along a curve it passes a support, if its end 0 or 1 may be borne there."""
+    foot = float(curve.along(place))
+    short = foot - curve.end if end else curve.start - foot
+    is_near = -min(_MOST_OVER, curve.length / 2) < short < max(_MOST_SHORT, _MISSING * curve.length)
+    return (
+        foot if is_near and np.hypot(*(curve.at(np.array(foot))[:2] - place[:2])) < aside else None
+    )
+
+
+def _bodies(pylons: np.ndarray) -> list[np.ndarray]:
+    cells, cell = np.unique(pylons[:, :2] // 1, axis=0, return_inverse=True)
+    groups = linked(cells, np.full(len(cells), _PYLON_GAP))[cell.ravel()]
+    order = np.argsort(groups, kind="stable")
+    bodies = np.split(pylons[order], np.flatnonzero(np.diff(groups[order])) + 1)
+    return [own for own in bodies if len(own) >= 10 and np.ptp(own[:, 2]) > 3]
+
+
+def _meet(curves: list[Catenary], stops: np.ndarray) -> np.ndarray:
+    """Move each pair of ends that run into each other to where they meet. Return which did."""
+    outwards, offsets = np.tile([-1, 1], len(curves)), np.arange(-_MOST_OVER, _MOST_SHORT, 0.1)
+    ends = np.array([curves[n // 2].at(stop) for n, stop in enumerate(stops)])
+    ways = np.repeat([own.heading for own in curves], 2, axis=0) * outwards[:, None]
+    pairs = KDTree(ends).query_pairs(2 * _MOST_SHORT, output_type="ndarray")
+    pairs = pairs[(np.einsum("ij,ij->i", *ways[pairs.T]) < 0) & (np.ptp(pairs // 2, axis=1) > 0)]
+    found = []
+    for first, second in pairs.tolist():
+        own, other = curves[first // 2], curves[second // 2]
+        places = own.at(along := stops[first] + outwards[first] * offsets)
+        past = (other.along(places) - stops[second]) * outwards[second]
+        is_near = (past > -min(_MOST_OVER, other.length / 2)) & (past < _MOST_SHORT)
+        away = np.where(is_near & (offsets > -own.length / 2), other.distances(places), np.inf)
+        if away[best := away.argmin()] < _MEETING:
+            there = other.along(places[best])
+            peak = own.slope(along[best]) * outwards[first] + other.slope(there) * outwards[second]
+            if max(peak, np.hypot(*ways[[first, second]].sum(axis=0))) > 0.015:
+                found.append((away[best], first, second, along[best], there))
+    is_joint = np.zeros(len(stops), bool)
+    for _, first, second, here, there in sorted(found):
+        if not is_joint[[first, second]].any():
+            is_joint[[first, second]], stops[[first, second]] = True, (here, there)
+    return is_joint
+
+
+def _reach_pylons(
+    curves: list[Catenary], stops: np.ndarray, is_joint: np.ndarray, bodies: list[np.ndarray]
+) -> np.ndarray:
+    """The body that bears each end, or -1. Ends that met no other are moved to it."""
+    owners = np.full(len(stops), -1)
+    if not bodies:
+        return owners
+    centres = np.array([*map(_centre, bodies)])
+    tree = KDTree(centres)
+    for n, stop in enumerate(stops):
+        end = (curve := curves[n // 2]).at(stop)
+        for number in np.ravel(tree.query(end[:2], min(3, len(bodies)))[1]):
+            body = bodies[number]
+            arm = np.hypot(*(body[:, :2] - centres[number]).T).max()
+            foot = _foot(curve, n % 2, centres[number], max(arm + 5, 0.4 * np.ptp(body[:, 2])))
+            if foot is not None and end[2] < body[:, 2].max() + 15:
+                if not is_joint[n] or abs(foot - stop) < _MOST_OVER:
+                    owners[n], stops[n] = number, stop if is_joint[n] else foot
+                break
+    return owners
+
+
+def _reach_poles(
+    curves: list[Catenary], stops: np.ndarray, ends: np.ndarray, owners: np.ndarray, first: int
+) -> None:
+    """Give loose ends to the supports from `first` on, if other wires meet just beside them."""
+    if not len(joints := np.flatnonzero(owners >= first)):
+        return
+    tree = KDTree(ends[joints, :2])
+    for n in np.flatnonzero(owners < 0):
+        curve, joint = curves[n // 2], joints[tree.query(ends[n, :2])[1]]
+        if (foot := _foot(curve, n % 2, ends[joint], _spacing(curve))) is not None:
+            owners[n], stops[n], ends[n] = owners[joint], foot, curve.at(np.array(foot))
+
+
+def _in_spans(wires: list[Wire]) -> list[Wire]:
+    """The wires with their spans. One that lacks a tower joins the span that it runs along."""
+    wires = sorted(wires, key=lambda own: (min(own.towers) < 0, -own.curve.length))
+    middles = np.reshape([own.curve.origin for own in wires], (-1, 2))
+    tree, leaders, of_towers = KDTree(middles), list[int](), dict[frozenset[int], int]()
+    for number, wire in enumerate(wires):
+        if min(wire.towers) >= 0:
+            leaders.append(of_towers.setdefault(frozenset(wire.towers), number))
+            continue
+        options = [(np.inf, number)]
+        for other in (n for n in tree.query_ball_point(middles[number], 500) if n < number):
+            curve, towers = wires[other].curve, {*wires[other].towers}
+            along = curve.along(middles[number])
+            aside = np.hypot(*(curve.at(along)[:2] - middles[number]))
+            is_parallel = abs(curve.heading @ wire.curve.heading) > 0.995
+            is_free = max(wire.towers) < 0 or max(towers) < 0
+            most = 40 if {*wire.towers} & towers - {-1} else 15 * is_free
+            if is_parallel and curve.start < along < curve.end and aside < most:
+                options.append((aside, leaders[other]))
+        leaders.append(min(options)[1])
+    firsts = sorted({*leaders}, key=lambda own: middles[own].tolist())
+    spans = {leader: span for span, leader in enumerate(firsts)}
+    wires = [replace(own, span=spans[n]) for own, n in zip(wires, leaders, strict=True)]
+    return sorted(
+        wires, key=lambda own: (own.span, own.curve.origin.round(1).tolist(), own.curve.rise[0])
+    )
+
+
+def _evened(wires: list[Wire]) -> list[Wire]:
+    """With each end that has no tower drawn out as far as any other of its span reaches."""
+    evened = []
+    for _, group in groupby(wires, lambda own: own.span):
+        span = list(group)
+        ends = np.concatenate([own.curve.samples(np.inf) for own in span])
+        for wire in span:
+            curve, stops = wire.curve, [wire.curve.start, wire.curve.end]
+            for end in np.flatnonzero(np.less(wire.towers, 0)):
+                feet = (_foot(curve, end, place, 2 * _spacing(curve)) for place in ends)
+                stops[end] = (min, max)[end](own for own in feet if own is not None)
+            evened.append(replace(wire, curve=curve.between(*stops)))
+    return evened

@@ -1,0 +1,1 @@
+"""Single buildings: blocks split at the steps of their roofs or along a register, with heights."""

@@ -1,0 +1,95 @@
+"""Splitting an outline along straight lines, where its roof steps."""
+
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from pointmill.geometry.instances import Peaks, find_objects
+from pointmill.geometry.polygons import PlanIndex
+from pointmill.products import vectors
+from pointmill.products.roofs.cells import CELL, Cells, filled
+from pointmill.products.walls import cuts_along
+
+_STEP = 1.2  # metres, between two cells
+_NECK = Peaks(0.4, 0, 0)  # parts a roof where two steps nearly meet
+_GRID = 0.001  # metres
+
+
+def split(
+    cells: Cells, shape: shapely.Polygon, roof: np.ndarray, least: float
+) -> list[shapely.Polygon]:
+    """Polygons of about `least` m² or more that make up a shape. `roof` has no NaN."""
+    inside = cells.inside(shape)
+    labels = _levels(roof, inside, max(_STEP, 2 * cells.spacing), least / CELL**2)
+    if labels.max() < 2:
+        return [shape]
+    patches = shapely.transform(vectors.outlines(labels, cells.first)[0], lambda xy: xy * CELL)
+    borders = shapely.union_all(shapely.boundary(patches)) & shape
+    borders = shapely.get_parts(shapely.line_merge(borders))
+    lines = shapely.union_all([shape.boundary, *cuts_along(borders, shape)], grid_size=_GRID)
+    faces = shapely.get_parts(shapely.polygonize(shapely.get_parts(lines)))
+    places = shapely.get_coordinates(shapely.point_on_surface(faces))
+    faces, places = faces[is_own := shapely.contains_xy(shape, places)], places[is_own]
+    owners = labels[*(places // CELL - cells.first).astype(int).T]
+    index, votes = PlanIndex(cells.centres[:, inside].T), labels[inside]
+    for large in np.flatnonzero(shapely.area(faces) > 2 * CELL**2):
+        owners[large] = np.bincount([*votes[index.inside(faces[large])], owners[large]]).argmax()
+    pieces = np.concatenate([shapely.get_parts(own) for own in _dissolved(faces, owners)])
+    first, second = shapely.STRtree(pieces).query(pieces, "intersects")
+    lengths = shapely.length(shapely.intersection(*shapely.boundary(pieces[[first, second]])))
+    pairs = np.column_stack([first, second])[is_side := (first < second) & (lengths > 0.01)]
+    sizes = shapely.area(pieces) * ~shapely.is_empty(shapely.buffer(pieces, -0.6))
+    return _dissolved(pieces, _absorbing(pairs, lengths[is_side], sizes, 0.8 * least))
+
+
+def _levels(roof: np.ndarray, inside: np.ndarray, step: float, least: float) -> np.ndarray:
+    """The part of every cell, from 1. Each part has at least so many cells inside."""
+    is_step = np.zeros(roof.shape, bool)
+    for steps, own in ((is_step, roof), (is_step.T, roof.T)):
+        steps[1:] |= (jumps := np.abs(np.diff(own, axis=0)) > step)
+        steps[:-1] |= jumps
+    if inside.sum() < 2 * least or not (is_step & inside).any() or not (inside & ~is_step).any():
+        return np.ones(roof.shape, np.int32)
+    room = ndimage.distance_transform_edt(~is_step, CELL).clip(max=3)
+    peaks = find_objects(np.where(inside & ~is_step, room, np.nan), CELL, _NECK)
+    labels = np.unique(filled(peaks, peaks >= 0)[0], return_inverse=True)[1].reshape(roof.shape)
+    numbers = np.arange(labels.size).reshape(labels.shape)
+    sides = np.hstack([[own[:-1].ravel(), own[1:].ravel()] for own in (numbers, numbers.T)]).T
+    sides = sides[inside.ravel()[sides].all(axis=1) & (np.ptp(labels.ravel()[sides], axis=1) > 0)]
+    pairs, on_step = labels.ravel()[sides], is_step.ravel()[sides].any(axis=1)
+    owners = _joining(pairs, on_step, labels.max() + 1)
+    sizes = np.bincount(owners[labels[inside]], minlength=len(owners))
+    owners = _absorbing(owners[pairs], np.ones(len(pairs)), sizes, least)[owners]
+    return np.asarray(np.unique(owners, return_inverse=True)[1][labels] + 1, np.int32)
+
+
+def _joining(pairs: np.ndarray, on_step: np.ndarray, count: int) -> np.ndarray:
+    """The owner of each part, once those have joined whose border is mostly no step."""
+    owners = np.arange(count)
+    while (is_border := np.ptp(own := owners[pairs], axis=1) > 0).any():
+        borders, border = np.unique(np.sort(own[is_border]) @ [count, 1], return_inverse=True)
+        shares = np.bincount(border, on_step[is_border]) / np.bincount(border)
+        if shares.min() >= 0.6:
+            break
+        first, second = divmod(borders[shares.argmin()], count)
+        owners[owners == second] = first
+    return owners
+
+
+def _absorbing(
+    pairs: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, least: float
+) -> np.ndarray:
+    """The owner of each part, once each small one has joined that with the longest border."""
+    owners, sizes = np.arange(len(sizes)), sizes.astype(float)
+    while sizes[small := sizes.argmin()] < least:
+        touches = (own := owners[pairs]) == small
+        if (beside := touches.sum(axis=1) == 1).any():
+            other = np.bincount(own[beside].sum(axis=1) - small, lengths[beside]).argmax()
+            owners[owners == small] = other
+            sizes[other] += sizes[small]
+        sizes[small] = np.inf
+    return owners
+
+
+def _dissolved(faces: np.ndarray, owners: np.ndarray) -> list[shapely.Geometry]:
+    return [shapely.union_all(faces[owners == own]) for own in np.unique(owners)]
