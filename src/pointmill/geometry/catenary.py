@@ -68,6 +68,11 @@ class Catenary:
         x, y, z = (xyz - self.at(along := self.along(xyz))).T
         return np.asarray(np.sqrt(x * x + y * y + z * z / (1 + self.slope(along) ** 2)))
 
+    def offsets(self, xyz: np.ndarray) -> np.ndarray:
+        """How far points lie to the left of it, and above it."""
+        steps = xyz - self.at(self.along(xyz))
+        return np.column_stack([steps[:, :2] @ (self.heading[::-1] * [-1, 1]), steps[:, 2]])
+
     def slope(self, along: np.ndarray | float) -> np.ndarray:
         return np.asarray(self.rise[1] + 2 * self.rise[2] * along)
 

@@ -22,7 +22,6 @@ KINDS = "vegetation", "ground", "building"
 # In metres.
 _TALLEST_TREE = 80.0
 _ON_WIRE, _COMPANY = 0.6, 2.0  # from a conductor, for what may be part of it; and from a point
-_AROUND_TOWER = 2.0
 _STEP, _COARSE = 0.1, 4.0  # between the samples of a conductor; and a cell of the map of those
 
 _KIND_OF_ROLE = np.full(8, -1)
@@ -76,9 +75,9 @@ class Clearance:
             parts.append((points.xyz[own := known[points.flags] & (kinds >= 0)], kinds[own]))
         xyz, kinds = map(np.concatenate, zip(*parts, strict=True))
         is_kept = np.ones(len(xyz), bool)
-        if towers := self.towers.near(grown(block.box, CROWN_REACH + _AROUND_TOWER)):
+        if towers := self.towers.near(grown(block.box, CROWN_REACH)):
             index = PlanIndex(xyz)
-            for outline in shapely.buffer(self.towers.shapes[towers], _AROUND_TOWER):
+            for outline in self.towers.shapes[towers]:
                 own = index.inside(outline)
                 is_kept[own] = kinds[own] == 1
         # A branch has others beside it. A wire, a marker ball or a bird has none.

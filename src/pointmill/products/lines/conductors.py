@@ -1,7 +1,7 @@
 """Tracing each conductor through wire points, from one support to the next.
 
 A catenary grows from a few points in a row, for as long as it finds more ahead of it. At a support
-the wire bends away, so it stops there.
+the wire bends away, so it stops there. The wires of a bundle are traced as one, and parted after.
 """
 
 from collections.abc import Iterator
@@ -9,12 +9,14 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.cluster.vq import kmeans, vq
+from scipy.spatial import KDTree, distance
 
 from pointmill.geometry.catenary import Catenary
 
 # In metres.
-_NEAR, _WIDE = 0.2, 0.35  # from a curve: for the points that trace it, and all that are its own
+_NEAR, _BUNDLE = 0.2, 0.55  # from a curve, for the points of one wire and of a bundle
+_SCATTER, _APART = 0.17, 0.28  # of nine in ten of one wire's points; and between a bundle's wires
 _SHORTEST, _LONGEST_GAP = 8.0, 60.0
 
 _FEWEST, _SPARSEST = 8, 0.15  # points; and on each metre
@@ -25,6 +27,7 @@ _LEAST_KINK = 0.015  # the change in slope or direction at a support
 class Conductor(NamedTuple):
     curve: Catenary
     points: np.ndarray  # indices
+    radius: float = _NEAR
 
 
 def trace(xyz: np.ndarray) -> list[Conductor]:
@@ -36,10 +39,10 @@ def trace(xyz: np.ndarray) -> list[Conductor]:
     for seed in _seeds(xyz, tree):
         if not (is_tried[seed[0]] or is_taken[seed].mean() > 0.5):
             own = _grown(xyz, tree, seed)
-            is_tried[seed[0]] = True
+            is_tried[seed] = True
             if _is_wire(own) and is_taken[own.points].mean() < 0.5:
                 found.append(own)
-                is_taken[_beside(own.curve, xyz, tree, _NEAR + 0.05, 0)] = True
+                is_taken[_beside(own.curve, xyz, tree, own.radius + 0.1, 0)] = True
     return _settled(xyz, tree, _joined(xyz, found))
 
 
@@ -84,9 +87,14 @@ def _grown(xyz: np.ndarray, tree: KDTree, own: np.ndarray) -> Conductor:
             points = points[(curve.along(xyz[points]) - bound) * (curve.along(home) - bound) > 0]
         return _without_strays(points, curve.along(xyz[points]))
 
+    radius = _NEAR
     for _ in range(100):
+        if radius == _NEAR and curve.length > 2 * _SHORTEST:
+            radius = (
+                _BUNDLE if len(_beside(curve, xyz, tree, _BUNDLE, 0)) > 1.4 * len(own) else radius
+            )
         reach = min((2 * curve.length + 6) if leaps else (curve.length / 2 + 3), _LONGEST_GAP)
-        if len(more := bounded(_beside(curve, xyz, tree, _NEAR, reach))) < 3:
+        if len(more := bounded(_beside(curve, xyz, tree, radius, reach))) < 3:
             break
         before, own, curve = curve.length, more, Catenary.through(xyz[more])
         if (kink := _kink(curve, xyz[own])) is not None:
@@ -96,17 +104,24 @@ def _grown(xyz: np.ndarray, tree: KDTree, own: np.ndarray) -> Conductor:
             curve, leaps = Catenary.through(xyz[own]), 0
         elif (leaps := (leaps + 1) * (curve.length < before + 0.5)) > 1:
             break
-    return Conductor(curve, own)
+    return Conductor(curve, own, radius)
 
 
 def _without_strays(points: np.ndarray, along: np.ndarray) -> np.ndarray:
-    """Without one or two at an end that lie past a wide gap, as where another wire crosses."""
+    """Without short stretches at an end that lie past a wide gap, as where another wire crosses."""
     if len(points) <= _FEWEST:
         return points
-    gaps = np.diff(along[order := np.argsort(along)])
+    gaps = np.diff(along := along[order := np.argsort(along)])
     wide = np.flatnonzero(gaps > max(5, 15 * np.median(gaps)))
-    first, last = wide[wide < 2].max(initial=-1), wide[wide >= len(gaps) - 2].min(initial=len(gaps))
-    return points[order[first + 1 : last + 1]]
+    pieces = np.split(np.arange(len(along)), wide + 1)
+    for end in (0, -1):
+        while len(pieces) > 1:
+            before, after = pieces[-2:] if end else pieces[:2]
+            gap = along[after[0]] - along[before[-1]]
+            if np.ptp(along[pieces[end]]) > gap / 2 or len(pieces[end]) > len(along) / 4:
+                break
+            del pieces[end]
+    return points[order[np.concatenate(pieces)]]
 
 
 def _kink(curve: Catenary, xyz: np.ndarray) -> float | None:
@@ -114,8 +129,7 @@ def _kink(curve: Catenary, xyz: np.ndarray) -> float | None:
     if curve.length < 1.5 * _SHORTEST or len(xyz) < 2 * _FEWEST:
         return None
     along = curve.along(xyz)
-    errors = xyz - curve.at(along)
-    errors = np.array([errors[:, :2] @ (curve.heading[::-1] * [-1, 1]), errors[:, 2]])
+    errors = curve.offsets(xyz).T
     places = np.linspace(curve.start + 3, curve.end - 3, 60)
     smooth = np.linalg.qr(np.vander(along / curve.length, 3))[0]
     bends = np.abs(along - places[:, None]) / 2
@@ -153,9 +167,11 @@ def _joined(xyz: np.ndarray, found: list[Conductor]) -> list[Conductor]:
             ):
                 continue
             curve = Catenary.through(xyz[both := np.union1d(own.points, kept[other].points)])
-            errors = (_rmse(curve, xyz[p]) - 1.2 * _rmse(c, xyz[p]) for c, p in (own, kept[other]))
+            errors = (
+                _rmse(curve, xyz[p]) - 1.2 * _rmse(c, xyz[p]) for c, p, _ in (own, kept[other])
+            )
             if max(errors) < 0.03 and _kink(curve, xyz[both]) is None:
-                own = kept[number] = Conductor(curve, both)
+                own = kept[number] = Conductor(curve, both, max(own.radius, kept[other].radius))
                 del kept[other]
     return list(kept.values())
 
@@ -166,15 +182,19 @@ def _settled(xyz: np.ndarray, tree: KDTree, found: list[Conductor]) -> list[Cond
     for own in sorted(found, key=lambda own: -len(own.points)):
         if is_taken[own.points].mean() < 0.6:
             kept.append(own)
-            is_taken[_beside(own.curve, xyz, tree, _NEAR + 0.05, 0)] = True
+            is_taken[_beside(own.curve, xyz, tree, own.radius + 0.1, 0)] = True
     for _ in range(2):
         least, owners = np.full(len(xyz), np.inf), np.full(len(xyz), -1)
-        nearby = [_beside(own.curve, xyz, tree, _WIDE, 0) for own in kept]
+        nearby = [_beside(own.curve, xyz, tree, own.radius + 0.1, 0) for own in kept]
         for number, (own, near) in enumerate(zip(kept, nearby, strict=True)):
             is_nearer = (away := own.curve.distances(xyz[near])) < least[near]
             least[near[is_nearer]], owners[near[is_nearer]] = away[is_nearer], number
         groups = (near[owners[near] == number] for number, near in enumerate(nearby))
-        fits = (Conductor(Catenary.through(xyz[own]), own) for own in groups if len(own) > 2)
+        fits = (
+            Conductor(Catenary.through(xyz[points]), points, own.radius)
+            for own, points in zip(kept, groups, strict=True)
+            if len(points) > 2
+        )
         kept = list(filter(_is_wire, fits))
     return kept
 
@@ -183,5 +203,22 @@ def _rmse(curve: Catenary, xyz: np.ndarray) -> float:
     return float(np.sqrt(np.mean(curve.distances(xyz) ** 2)))
 
 
-def rmse(own: Conductor, xyz: np.ndarray) -> float:
-    return _rmse(own.curve, xyz[own.points])
+def strands(bundle: Conductor, span: Catenary, xyz: np.ndarray) -> list[tuple[Catenary, float]]:
+    """Each wire of a bundle from the bottom up, with its RMSE. They end where `span` does."""
+    xyz = xyz[bundle.points]
+    offsets, curves = span.offsets(xyz), []
+    centres = np.median(offsets, axis=0, keepdims=True)
+    for count in range(2, 5) if bundle.radius > _NEAR else ():
+        if np.quantile(vq(offsets, centres)[1], 0.9) < _SCATTER:
+            break
+        more = kmeans(offsets, count, iter=4, seed=0)[0]
+        fewest = np.bincount(vq(offsets, more)[0], minlength=count).min()
+        if fewest >= max(_FEWEST, 0.3 * len(xyz) / count) and distance.pdist(more).min() > _APART:
+            centres = more
+    owners, away = vq(offsets, centres := centres[np.lexsort(centres.round(1).T)])
+    for number in range(len(centres)):
+        own = xyz[(owners == number) & (away < _BUNDLE - 0.2)]
+        curve = Catenary.through(own) if len(centres) > 1 else span
+        curve = curve.between(*np.sort(curve.along(span.samples(np.inf))))
+        curves.append((curve, _rmse(curve, own if len(centres) > 1 else xyz)))
+    return curves

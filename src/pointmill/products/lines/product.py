@@ -1,6 +1,7 @@
 """The `lines` command: it gathers the points of wires and pylons, and writes four layers."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -13,10 +14,11 @@ from pointmill.collection.run import Needs, Parts
 from pointmill.config.classes import PYLON
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
+from pointmill.geometry.catenary import Catenary
 from pointmill.geometry.clusters import linked
 from pointmill.geometry.shapes import ShapeIndex, scaled
 from pointmill.products.lines.clearance import KINDS, Clearance
-from pointmill.products.lines.conductors import rmse, trace
+from pointmill.products.lines.conductors import strands, trace
 from pointmill.products.lines.spans import Tower, Wire, connect
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
@@ -26,6 +28,15 @@ _VOXELS = {"wires": 0.2, "pylons": 0.5}  # metres; each is thinned to the mean o
 _VERTICES = 2.0  # metres between those of a conductor
 _ONE_PLACE = 2.5  # metres between the cells of one encroachment
 _LEAST_FITTED = 0.8  # of the wire points, for no warning
+
+
+class Strand(NamedTuple):
+    """A conductor, which may be one of several in its bundle."""
+
+    curve: Catenary
+    rmse: float
+    bundle: Wire
+    number: int  # of the bundle
 
 
 class Lines(Product):
@@ -46,7 +57,12 @@ class Lines(Product):
     def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
         xyz, pylons = (np.concatenate([own[n] for own in parts.each(n)]) for n in _VOXELS)
         found = trace(xyz := xyz[np.lexsort(xyz.T[::-1])])
-        wires, towers = connect([own.curve for own in found], pylons)
+        bundles, towers = connect([own.curve for own in found], pylons)
+        wires = [
+            Strand(*strand, own, number)
+            for number, own in enumerate(bundles, 1)
+            for strand in strands(found[own.number], own.curve, xyz)
+        ]
         lines = np.array(
             [shapely.LineString(own.curve.samples(_VERTICES)) for own in wires], object
         )
@@ -57,16 +73,15 @@ class Lines(Product):
             stage = Clearance(self.clearance, *map(ShapeIndex, shapes))
             results = list(run.work_more(stage, run.writing_share))
             rows = {name: np.concatenate([own[name] for own in results]) for name in rows}
-        errors = np.array([rmse(found[own.number], xyz) for own in wires], float)
-        spans, frame = np.array([own.span + 1 for own in wires], np.int64), run.frame
+        spans, frame = np.array([own.bundle.span + 1 for own in wires], np.int64), run.frame
         layers = [
-            _conductors(wires, lines, spans, errors, frame),
+            _conductors(wires, lines, spans, frame),
             _towers(towers, centres, rows["feet"], frame),
             _encroachments(rows["near"], spans, frame),
             _hazard_trees(rows["trees"], spans, frame),
         ]
         claimed.write(layers, frame.wkt)
-        fitted = sum(len(found[own.number].points) for own in wires) / max(len(xyz), 1)
+        fitted = sum(len(found[own.number].points) for own in bundles) / max(len(xyz), 1)
         if not len(xyz):
             log.warning("There are no wires (class 13 or 14). `pointmill deliver` classifies them.")
         elif fitted < _LEAST_FITTED:
@@ -114,17 +129,18 @@ def _heights(metres: object, frame: Frame) -> np.ndarray:
 
 
 def _conductors(
-    wires: list[Wire], lines: np.ndarray, spans: np.ndarray, errors: np.ndarray, frame: Frame
+    wires: list[Strand], lines: np.ndarray, spans: np.ndarray, frame: Frame
 ) -> Features:
-    towers = np.reshape([own.towers for own in wires], (-1, 2)).astype(np.int64) + 1
+    towers = np.reshape([own.bundle.towers for own in wires], (-1, 2)).astype(np.int64) + 1
     fields = {
         "id": np.arange(len(wires)) + 1,
         "span": spans,
+        "bundle": np.array([own.number for own in wires], np.int64),
         "from_tower": towers[:, 0],
         "to_tower": towers[:, 1],
         "length": (shapely.length(lines) / frame.metres_per_unit).round(2),
         "sag": _heights([own.curve.sag for own in wires], frame),
-        "rmse": (errors / frame.metres_per_height_unit).round(3),
+        "rmse": (np.array([own.rmse for own in wires]) / frame.metres_per_height_unit).round(3),
     }
     return Features("conductors", "LineString Z", _placed(lines, frame), fields)
 

@@ -26,7 +26,7 @@ _SHORTEST_LOOSE = 20.0  # conductor that no tower bears
 class Tower:
     centre: np.ndarray  # x and y
     top: float
-    outline: shapely.Geometry  # around its arms and its legs
+    outline: shapely.Geometry  # around its legs, and the tips of its arms that may be unseen
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,24 @@ def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], lis
     owners = _reach_pylons(curves, stops, is_joint, bodies)
     ends = np.array([curves[n // 2].at(stop) for n, stop in enumerate(stops)])
     poles = np.flatnonzero(is_joint & (owners < 0))
+    poles = poles[~_are_passed(ends[poles], curves)]
     reach = np.array([_spacing(curves[n // 2]) for n in poles])
     owners[poles] = len(bodies) + linked(ends[poles, :2], reach)
     _reach_poles(curves, stops, ends, owners, len(bodies))
-    towers = {}
+    is_kept = _are_spans(curves, ends, is_joint, owners)
+    owners[~is_kept.repeat(2)], towers = -1, {}
     for owner in np.unique(owners[owners >= 0]).tolist():
         body = bodies[owner] if owner < len(bodies) else np.empty((0, 3))
         xyz = np.concatenate([body, ends[owners == owner]])
         outline = shapely.multipoints(xyz[:, :2]).convex_hull
+        outline = outline.buffer(np.clip(0.3 * np.hypot(*np.ptp(xyz[:, :2], axis=0)), 2, 5), 2)
         towers[owner] = Tower(_centre(body if len(body) else xyz), xyz[:, 2].max(), outline)
     order = sorted(towers, key=lambda owner: towers[owner].centre.tolist())
     numbers = {owner: n for n, owner in enumerate(order)} | {-1: -1}
     wires = [
         Wire(own.between(*stops[2 * n : 2 * n + 2]), n, (numbers[first], numbers[second]), 0)
         for n, (own, (first, second)) in enumerate(zip(curves, owners.reshape(-1, 2), strict=True))
-        if first != second or own.length >= _SHORTEST_LOOSE
+        if is_kept[n]
     ]
     return _evened(_in_spans(wires)), [towers[owner] for owner in order]
 
@@ -122,6 +125,13 @@ def _meet(curves: list[Catenary], stops: np.ndarray) -> np.ndarray:
     return is_joint
 
 
+def _are_passed(joints: np.ndarray, curves: list[Catenary]) -> np.ndarray:
+    """Which joints lie beside the middle of another wire, so in the air and on no support."""
+    middles = (own.between(own.start + 15, own.end - 15) for own in curves if own.length > 80)
+    places = np.concatenate([np.empty((0, 3)), *(own.samples(1) for own in middles)])
+    return np.asarray(KDTree(places).query(joints.reshape(-1, 3))[0] < 1.2)
+
+
 def _reach_pylons(
     curves: list[Catenary], stops: np.ndarray, is_joint: np.ndarray, bodies: list[np.ndarray]
 ) -> np.ndarray:
@@ -155,6 +165,17 @@ def _reach_poles(
         curve, joint = curves[n // 2], joints[tree.query(ends[n, :2])[1]]
         if (foot := _foot(curve, n % 2, ends[joint], _spacing(curve))) is not None:
             owners[n], stops[n], ends[n] = owners[joint], foot, curve.at(np.array(foot))
+
+
+def _are_spans(
+    curves: list[Catenary], ends: np.ndarray, is_joint: np.ndarray, owners: np.ndarray
+) -> np.ndarray:
+    """Which curves are conductors. Insulators and jumpers are far shorter than those by them."""
+    lengths, tree = np.array([own.length for own in curves]), KDTree(ends)
+    longest = [lengths[np.array(near) // 2].max() for near in tree.query_ball_point(ends, 25)]
+    is_stub = lengths < 0.15 * np.reshape(longest, (-1, 2)).max(axis=1)
+    is_loose = (owners[::2] == owners[1::2]) & (lengths < _SHORTEST_LOOSE)
+    return np.asarray(~is_loose & (~is_stub | is_joint.reshape(-1, 2).any(axis=1)))
 
 
 def _in_spans(wires: list[Wire]) -> list[Wire]:
