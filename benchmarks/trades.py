@@ -76,7 +76,7 @@ def metrics(out: Path, lasr: Path | None, runs: int, **_: object) -> None:
 
 def crowns(out: Path, **_: object) -> None:
     plots = SHARED / "data/crowns"
-    pointmill.trees(plots, out / "crowns.gpkg")
+    pointmill.trees(sorted(plots.glob("*.laz")), out / "crowns.gpkg")
     print(f"\n{tool('score_crowns.py', plots, out / 'crowns.gpkg')}")
 
 

@@ -16,6 +16,8 @@ from pointmill.geometry.jit import inner_kernel, int64, kernel
 CROWN_CELL, CROWN_REACH = 0.5, 16.0  # metres: the cell for trees, and the widest crown's radius
 LOWEST_CROWN = 1.0  # metres
 
+_SHARPENING, _MOST_RELIEF = 1.25, 0.6  # of a cell's height over its surroundings; metres of that
+
 
 class Peaks(NamedTuple):
     """What makes a peak an object of its own, beside a higher one. Lengths are in metres."""
@@ -25,7 +27,7 @@ class Peaks(NamedTuple):
     fraction: float
 
 
-CONNECTED, CROWNS = Peaks(math.inf, 0.0, 0.0), Peaks(0.15, 1.75, 0.08)
+CONNECTED, CROWNS = Peaks(math.inf, 0.0, 0.0), Peaks(0.1, 1.75, 0.07)
 
 
 def find_objects(heights: np.ndarray, cell: float, rule: Peaks) -> np.ndarray:
@@ -45,11 +47,19 @@ def find_objects(heights: np.ndarray, cell: float, rule: Peaks) -> np.ndarray:
 
 
 def find_crowns(canopy: np.ndarray) -> np.ndarray:
-    """`find_objects` for the trees of a pit-free canopy height model with cells of `CROWN_CELL`."""
-    smooth = np.pad(canopy, 1)
-    smooth = smooth[:-2] + 2 * smooth[1:-1] + smooth[2:]
-    smooth = (smooth[:, :-2] + 2 * smooth[:, 1:-1] + smooth[:, 2:]) / 16
-    return find_objects(np.where(canopy >= LOWEST_CROWN, smooth, np.nan), CROWN_CELL, CROWNS)
+    """`find_objects` for the trees of a pit-free canopy height model with cells of `CROWN_CELL`.
+
+    The canopy is sharpened a little, so that a crown on the shoulder of another gets a peak.
+    """
+    smooth, wide = canopy, np.pad(canopy, 8)
+    for _ in range(2):  # along each axis
+        smooth = np.pad(smooth, [(1, 1), (0, 0)])
+        smooth = (smooth[:-2] + 2 * smooth[1:-1] + smooth[2:]).T / 4
+        for step in (1, 3, 1, 3):  # together near a Gaussian of 1.8 m
+            wide = wide[: -2 * step] + wide[step:-step] + wide[2 * step :]
+        wide = wide.T / 81
+    sharp = (smooth + _SHARPENING * (smooth - wide).clip(-_MOST_RELIEF, _MOST_RELIEF)).clip(0)
+    return find_objects(np.where(canopy >= LOWEST_CROWN, sharp, np.nan), CROWN_CELL, CROWNS)
 
 
 @inner_kernel

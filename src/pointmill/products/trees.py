@@ -16,15 +16,19 @@ from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.grids import outer_rings
 from pointmill.geometry.instances import CROWN_CELL, find_crowns
+from pointmill.geometry.neighbours import nearest_points
 from pointmill.geometry.shapes import packed, scaled, unpacked
 from pointmill.products import vectors
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
 from pointmill.progress import counted
 
-_CROWN_BASE = 0.3  # of the tree's height; lower cells are undergrowth
+_CROWN_BASE = 0.4  # of the tree's height; lower cells are undergrowth
 _SUMMIT = 0.85  # likewise; the middle of what is higher is steadier than the highest cell
 _FEWEST_CELLS = 4
+# A crown reaches this far from its top: metres and a share of its height, or else a share of the
+# mean distance to the three nearest trees that have at least a share of its height.
+_RADIUS, _RADIUS_OF_HEIGHT, _RADIUS_OF_ROOM, _RIVAL = 2.25, 0.06, 0.6, 0.6
 _BATCH = 100_000  # trees; GDAL indexes a layer's first batch much faster than later ones
 _TOLERANCE = 0.8  # cells, between a crown's outline and its cells
 
@@ -55,6 +59,14 @@ class Trees(Product):
         is_ours = np.pad(np.ones(np.subtract(canopy.shape, 2 * CROWN_PAD), bool), CROWN_PAD)
         is_ours = np.append(is_ours, False) & (heights >= self.min_height)
         in_crown = is_ours[peaks] & (canopy >= _CROWN_BASE * heights[peaks])
+        heights[-1], summits = 0, np.zeros((len(heights), 2))
+        every = np.flatnonzero(heights)
+        summits[every] = _summits(canopy - _SUMMIT * heights[peaks], peaks, every)
+        radii = np.zeros(len(heights))
+        radii[every] = _radii(summits[every] * CROWN_CELL, heights[every]) / CROWN_CELL
+        x, y = np.nonzero(in_crown)
+        own = peaks[x, y]
+        in_crown[x, y] = (x - summits[own, 0]) ** 2 + (y - summits[own, 1]) ** 2 <= radii[own] ** 2
         corners, rings, numbers = outer_rings((peaks + 1) * in_crown)
         patches = _polygons(corners + first, rings)
         areas = shapely.area(patches)
@@ -62,7 +74,7 @@ class Trees(Product):
         largest = order[np.unique(numbers[order], return_index=True)[1]]
         largest = largest[areas[largest] >= _FEWEST_CELLS]
         own = numbers[largest] - 1
-        xy = _summits(canopy - _SUMMIT * heights[peaks], peaks, own) + first + 0.5
+        xy = summits[own] + first + 0.5
         crowns = _simplified(patches[largest])
         astray = ~shapely.contains_xy(crowns, *xy.T)  # as in a crown that curls round another
         xy[astray] = shapely.get_coordinates(shapely.point_on_surface(crowns[astray]))
@@ -105,6 +117,18 @@ class Trees(Product):
 
         claimed.write(layers(), frame.wkt)
         return Made(claimed.paths, {"trees": len(ids)}, f"Found {counted(len(ids), 'tree')}.")
+
+
+def _radii(tops: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The widest that each crown may be. In a closed stand, the rest is of trees with no peak."""
+    if not len(tops):
+        return np.empty(0)
+    places = np.pad(tops, [(0, 0), (0, 1)]).astype(np.float32)
+    near = nearest_points(places, places, 9)[:, 1:]
+    away = np.linalg.norm(tops[near] - tops[:, None], axis=2)
+    is_rival = (heights[near] >= _RIVAL * heights[:, None]) & (away > 0)
+    room = np.sort(np.where(is_rival, away, np.inf))[:, :3].clip(max=CROWN_PAD * CROWN_CELL).mean(1)
+    return np.asarray(np.maximum(_RADIUS + _RADIUS_OF_HEIGHT * heights, _RADIUS_OF_ROOM * room))
 
 
 def _polygons(corners: np.ndarray, rings: np.ndarray) -> np.ndarray:

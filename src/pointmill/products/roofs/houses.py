@@ -14,7 +14,7 @@ from pointmill.products.run import ProductRun
 
 HEIGHTS = "ground_z", "base_z", "eave_z", "ridge_z", "height"
 
-_LEAST_HOUSE, _LEAST_PART = 25.0, 5.0  # square metres
+_LEAST_HOUSE, _LEAST_PART, _LEAST_EXTENSION = 25.0, 5.0, 10.0  # square metres
 _MARGIN = 0.6  # metres inside an outline, which a higher neighbour's eaves may cover
 _EXTENSION = 0.5  # the most that one has of the area of the building that it is built on to
 _FLAT_QUANTILE = 0.7  # of a roof, as the level of a flat one in its place; as in the 3D BAG
@@ -62,7 +62,7 @@ def find_houses(
         shared = shapely.length(shapely.intersection(shapely.boundary(standing[near]), reach))
         if shared.max(initial=0) > 2:
             host = known[near[shared.argmax()]]
-            if house.shape.area < _EXTENSION * host.shape.area:
+            if _LEAST_EXTENSION <= house.shape.area < _EXTENSION * host.shape.area:
                 statuses[host.row] = register.ALTERED
     houses = [*(replace(own, status=statuses[own.row]) for own in known), *new]
     return sorted(houses, key=lambda own: own.shape.bounds), statuses
@@ -86,7 +86,7 @@ def _judged(
 def _houses(cells: Cells, block: shapely.Polygon) -> list[House]:
     if (roof := _roof(cells, cells.inside(block))) is None:
         return []
-    shapes = split(cells, block, ndimage.median_filter(roof, 3), _LEAST_HOUSE)
+    shapes = split(cells, block, ndimage.median_filter(roof, 3), _LEAST_HOUSE, at_valleys=True)
     return list(filter(None, (_measured(cells.around(own), own.simplify(0.005)) for own in shapes)))
 
 
@@ -112,18 +112,21 @@ def _measured(cells: Cells, shape: shapely.Polygon) -> House | None:
     masks = [cells.core(own, 0) for own in polygons] if polygons[1:] else [inside]
     main = max(masks, key=lambda own: (roof[own] - base).sum())
     ridge = max(ridges[core].max(), level(inside))
-    eave = (
-        np.quantile(ndimage.median_filter(whole, 3)[main & (whole > roof - 1)], 0.04)
-        if (main & (whole > roof - 1)).any()
-        else roof[main].min()
-    )
+    eave = _eave(ndimage.median_filter(whole, 3), main, is_wall=whole < roof - 1)
     return House(
         shape,
         ground_z=float(ground.mean()),
         base_z=float(base),
-        eave_z=float(min(eave, level(main), ridge)),
+        eave_z=float(min(max(eave, ground.mean()), level(main), ridge)),
         ridge_z=float(ridge),
         height=float(min(np.quantile(roof[inside], 0.9), ridge) - ground.mean()),
         level=level(inside),
         parts=[(own, level(mask)) for own, mask in zip(polygons, masks, strict=True)],
     )
+
+
+def _eave(roof: np.ndarray, within: np.ndarray, is_wall: np.ndarray) -> float:
+    """The lower edge of a roof. The top of the lowest cells lies about a cell up its slope."""
+    cells = within & ~is_wall if (within & ~is_wall).any() else within
+    slope = np.median(np.hypot(*np.gradient(roof, CELL))[cells])
+    return float(np.quantile(roof[cells], 0.04) - CELL * min(slope, 1.5) * (slope > 0.1))

@@ -1,4 +1,4 @@
-"""Splitting an outline along straight lines, where its roof steps."""
+"""Splitting an outline along straight lines, where its roof steps or has a deep valley."""
 
 import numpy as np
 import shapely
@@ -11,16 +11,23 @@ from pointmill.products.roofs.cells import CELL, Cells, filled
 from pointmill.products.walls import cuts_along
 
 _STEP = 1.2  # metres, between two cells
+_GABLES = Peaks(0.8, 0, 0)  # with a valley between them
 _NECK = Peaks(0.4, 0, 0)  # parts a roof where two steps nearly meet
+_LEAST_SHARE = 0.6  # of the border between two parts, that is a step
 _GRID = 0.001  # metres
 
 
 def split(
-    cells: Cells, shape: shapely.Polygon, roof: np.ndarray, least: float
+    cells: Cells, shape: shapely.Polygon, roof: np.ndarray, least: float, at_valleys: bool = False
 ) -> list[shapely.Polygon]:
     """Polygons of about `least` m² or more that make up a shape. `roof` has no NaN."""
     inside = cells.inside(shape)
-    labels = _levels(roof, inside, max(_STEP, 2 * cells.spacing), least / CELL**2)
+    is_step = _borders(roof, max(_STEP, 2 * cells.spacing))
+    if at_valleys:
+        gables = find_objects(np.where(inside, roof - roof.min(), np.nan), CELL, _GABLES)
+        is_low = roof < ndimage.uniform_filter(roof, 5) - 0.05
+        is_step |= _borders(filled(gables, inside)[0], 0) & is_low
+    labels = _levels(is_step, inside, least / CELL**2)
     if labels.max() < 2:
         return [shape]
     patches = shapely.transform(vectors.outlines(labels, cells.first)[0], lambda xy: xy * CELL)
@@ -42,17 +49,22 @@ def split(
     return _dissolved(pieces, _absorbing(pairs, lengths[is_side], sizes, 0.8 * least))
 
 
-def _levels(roof: np.ndarray, inside: np.ndarray, step: float, least: float) -> np.ndarray:
+def _borders(values: np.ndarray, step: float) -> np.ndarray:
+    """The cells that differ from a neighbour by more than a step."""
+    is_border = np.zeros(values.shape, bool)
+    for borders, own in ((is_border, values), (is_border.T, values.T)):
+        borders[1:] |= (jumps := np.abs(np.diff(own, axis=0)) > step)
+        borders[:-1] |= jumps
+    return is_border
+
+
+def _levels(is_step: np.ndarray, inside: np.ndarray, least: float) -> np.ndarray:
     """The part of every cell, from 1. Each part has at least so many cells inside."""
-    is_step = np.zeros(roof.shape, bool)
-    for steps, own in ((is_step, roof), (is_step.T, roof.T)):
-        steps[1:] |= (jumps := np.abs(np.diff(own, axis=0)) > step)
-        steps[:-1] |= jumps
     if inside.sum() < 2 * least or not (is_step & inside).any() or not (inside & ~is_step).any():
-        return np.ones(roof.shape, np.int32)
+        return np.ones(inside.shape, np.int32)
     room = ndimage.distance_transform_edt(~is_step, CELL).clip(max=3)
     peaks = find_objects(np.where(inside & ~is_step, room, np.nan), CELL, _NECK)
-    labels = np.unique(filled(peaks, peaks >= 0)[0], return_inverse=True)[1].reshape(roof.shape)
+    labels = np.unique(filled(peaks, peaks >= 0)[0], return_inverse=True)[1].reshape(peaks.shape)
     numbers = np.arange(labels.size).reshape(labels.shape)
     sides = np.hstack([[own[:-1].ravel(), own[1:].ravel()] for own in (numbers, numbers.T)]).T
     sides = sides[inside.ravel()[sides].all(axis=1) & (np.ptp(labels.ravel()[sides], axis=1) > 0)]
@@ -69,7 +81,7 @@ def _joining(pairs: np.ndarray, on_step: np.ndarray, count: int) -> np.ndarray:
     while (is_border := np.ptp(own := owners[pairs], axis=1) > 0).any():
         borders, border = np.unique(np.sort(own[is_border]) @ [count, 1], return_inverse=True)
         shares = np.bincount(border, on_step[is_border]) / np.bincount(border)
-        if shares.min() >= 0.6:
+        if shares.min() >= _LEAST_SHARE:
             break
         first, second = divmod(borders[shares.argmin()], count)
         owners[owners == second] = first
