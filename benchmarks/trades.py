@@ -67,11 +67,11 @@ def metrics(out: Path, lasr: Path | None, runs: int, **_: object) -> None:
         print_row(
             tile.stem, len(places), f"{100 * heights:.1f} cm", f"{shares:.2%}", f"{counts:.0f}"
         )
-    print_header("Survey", "`metrics`", "lasR", "Times as fast")
+    print_header("Survey", "`metrics`", "With `--water none`", "lasR")
     for name, (files, _) in surveys(out, None).items():
-        commands = {"ours": ours("metrics", *files), "lasR": lambda to: [lasr, script, to, *files]}  # noqa: B023
-        own, other = medians(commands, out, runs).values()
-        print_row(name, f"{own:.1f} s", f"{other:.1f} s", f"{other / own:.1f}")
+        commands = {"ours": ours("metrics", *files), "dry": ours("metrics", *files, "--water=none")}
+        commands["lasR"] = lambda to: [lasr, script, to, *files]  # noqa: B023
+        print_row(name, *(f"{own:.1f} s" for own in medians(commands, out, runs).values()))
 
 
 def crowns(out: Path, **_: object) -> None:

@@ -36,7 +36,7 @@ def tiles(forest, tmp_path_factory):
 
 def expected(forest, shape, cutoff=-np.inf):
     codes, xy = forest.fields["classification"], forest.xyz[:, :2] - ORIGIN
-    own = shapely.contains_xy(shape, *(xy + 1e-5).T) & (codes != 18)
+    own = shapely.contains_xy(shape, *np.add(xy, [1e-5, -1e-5]).T) & (codes != 18)
     ground = LinearNDInterpolator(xy[codes == 2], forest.xyz[codes == 2, 2])(xy[own])
     every = (forest.xyz[own, 2] - ground) * (codes[own] != 6)
     first, heights = every[forest.fields["return_number"][own] == 1], every[every > cutoff]

@@ -42,7 +42,8 @@ class Returns:
         of_cells, of_stands = [], [np.empty((0, 3), np.int64)]
         for points, heights in block.heights_in(grown(box, 1e-3), selecting(*REAL)):
             heights[_IS_BUILT[points.codes]] = 0
-            x, y = (np.floor(points.xyz[:, n] / self.cell) - first[n] for n in (0, 1))
+            x = np.floor(points.xyz[:, 0] / self.cell) - first[0]
+            y = np.ceil(points.xyz[:, 1] / self.cell) - (first[1] + 1)  # rows run from the north
             own = ~np.isnan(heights) & (x >= 0) & (x < shape[0]) & (y >= 0) & (y < shape[1])
             keys = keys_of(heights[own], points.pulses["return_number"][own] <= 1)
             of_cells.append(grouped(keys, (x * shape[1] + y)[own].astype(np.int64)))
