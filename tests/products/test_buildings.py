@@ -149,3 +149,18 @@ def test_any_patchwork_of_roofs_makes_a_closed_solid(seed):
     assert volume(faces, np.array(corners, float)) == pytest.approx(
         levels.sum() * 400**2, rel=0.002
     )
+
+
+def test_a_sparse_survey_loses_no_shed_and_an_old_register_is_told_of(town, tmp_path):
+    xyz, codes = town.xyz[::8].copy(), town.fields["classification"][::8].copy()
+    sheds = [shapely.box(x, 80, x + 3, 83) for x in range(5, 115, 10)]
+    inside = shapely.contains_xy(shapely.union_all(sheds), xyz[:, :2] - ORIGIN)
+    xyz[inside, 2], codes[inside] = 52.5, 6
+    write(tmp_path / "a.laz", PointCloud(xyz, {"classification": codes}, town.crs))
+    flat, taken_in = shapely.Polygon([(1, 1), (5, 5), (9, 9)]), shapely.box(97, 13, 101, 17)
+    shapes = [affinity.translate(own, *ORIGIN) for own in (*sheds, flat, taken_in)]
+    given = write_layer(tmp_path / "r.gpkg", "r", shapes, UTM)
+    report = pointmill.footprints(tmp_path / "a.laz", path := tmp_path / "f.gpkg", register=given)
+    assert read_layer(path, "register")[1]["status"].tolist() == ["unchanged"] * 11 + ["altered"]
+    assert "left out polygon 12, with no area" in report.warnings[0]
+    assert "from an earlier run" in pointmill.footprints(tmp_path / "a.laz", path).warnings[0]

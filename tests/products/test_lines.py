@@ -104,3 +104,40 @@ def test_a_survey_with_no_wires_says_so(whole, tmp_path, suffix):
     report = pointmill.lines(whole, tmp_path / f"l.{suffix}")
     assert "no wires" in report.warnings[0]
     assert all(path.exists() for path in report.outputs)
+
+
+def crown(x, y, height, code, rng):
+    away, angle = 3.5 * np.sqrt(rng.random(400)), rng.uniform(0, 2 * np.pi, 400)
+    xyz = np.column_stack(
+        [x + away * np.cos(angle), y + away * np.sin(angle), height - 0.4 * away**2]
+    )
+    return xyz, np.full(400, code, np.uint8)
+
+
+def test_trees_by_a_pylon_or_without_a_class_count_and_a_line_that_stops_is_told(parts, tmp_path):
+    rng, (xyz, codes) = np.random.default_rng(0), parts
+    is_lost = (codes != 2) & (xyz[:, 0] > 165) & (xyz[:, 2] > 19)  # the second span, and its tower
+    trees = crown(157, 68, 23, 5, rng), crown(40, 66, 20, 1, rng)
+    xyz, codes = map(np.concatenate, zip((xyz[~is_lost], codes[~is_lost]), *trees, strict=True))
+    write(tmp_path / "a.laz", PointCloud(xyz, {"classification": codes}))
+    report = pointmill.lines(tmp_path / "a.laz", path := tmp_path / "l.gpkg", units="m")
+    _, fields = read_layer(path, "encroachments")
+    found = sorted(zip(fields["near_x"], fields["kind"], strict=True))
+    assert [kind for _, kind in found] == ["other", "vegetation", "vegetation"]
+    assert [x for x, _ in found] == pytest.approx([40, 85, 157], abs=2)
+    assert report.figures["stops"] == [pytest.approx([160, 60], abs=2)]
+    assert "Wires stop inside the survey at 1 place" in report.warnings[0]
+
+
+def test_a_bundle_is_one_span_of_several_wires(tmp_path):
+    rng, offsets = np.random.default_rng(0), [(0, y, z) for y in (0, 0.4) for z in (0, 0.4)]
+    ends = [np.add(own, offset) for own in WIRES[::2] for offset in offsets]
+    wires = [rng.normal(hanging(*own, 5, rng.random(300)), 0.04) for own in ends]
+    xyz = np.vstack([rng.uniform((10, 40, 0), (310, 70, 0), (9000, 3)), *wires])
+    codes = np.where(xyz[:, 2] > 0, 14, 2).astype(np.uint8)
+    write(tmp_path / "a.laz", PointCloud(xyz.round(3), {"classification": codes}))
+    pointmill.lines(tmp_path / "a.laz", path := tmp_path / "l.gpkg", units="m")
+    truth = [hanging(*own, 5, np.linspace(0, 1, 2000)) for own in ends]
+    assert found_once(truth, shapes_of(path, "conductors")).all()
+    assert read_layer(path, "conductors")[1]["bundle"].tolist() == [1] * 4 + [2] * 4
+    assert len(shapes_of(path, "towers")) == 1

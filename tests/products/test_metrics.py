@@ -123,3 +123,12 @@ def test_stands_that_all_lie_elsewhere_are_refused(tiles, tmp_path):
     stands = write_layer(tmp_path / "s.gpkg", "s", [shapely.box(1e5, 1e5, 2e5, 2e5)], UTM)
     with pytest.raises(PointmillError, match="no polygon lies on the survey"):
         pointmill.metrics(tiles, tmp_path, zones=stands)
+
+
+def test_a_lone_tree_counts_and_a_far_stray_does_not(tmp_path):
+    xyz = np.random.default_rng(0).uniform(0, (80, 80, 0.05), (6400, 3))
+    xyz[:2], codes = [(10, 10, 25), (70, 70, 400)], np.where(np.arange(6400) < 2, 5, 2)
+    write(tmp_path / "a.laz", PointCloud(xyz + np.r_[ORIGIN, 0], {"classification": codes}))
+    pointmill.metrics(tmp_path / "a.laz", tmp_path, units="m")
+    tops = [bands_at(tmp_path / "metrics.vrt", own, own)["max"] for own in (10, 70)]
+    assert tops == pytest.approx([25, 0], abs=0.1)

@@ -117,6 +117,12 @@ class Survey:
         (left, front), (right, back) = first - low * PAGE, last - low * PAGE + 1
         return table[left:right, front:back]
 
+    def has_points_at(self, xy: np.ndarray) -> bool:
+        """Whether any lie in the cell of 4 m that holds a place."""
+        x, y = (xy % SQUARE * CELLS // SQUARE).astype(int).tolist()
+        occupied = int(self.index(np.array([xy, xy + 1e-6]))[0, 0, OCCUPIED])
+        return bool(occupied >> x * CELLS + y & 1)
+
     def tiles_in(self, box: np.ndarray) -> list[Tile]:
         """The tiles that have points in the squares that a box reaches."""
         first, last = squares_of(box)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -38,9 +38,15 @@ _LONGEST_KEY = 100  # characters that are compared and shown
 _CLOSE = 0.87  # of a likeness from 0 to 1, to which a key in the same section adds an eighth
 
 
-class _Model(type(BaseModel)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _Model(ModelMetaclass):
     @cached_property  # unlike a property, it gives way to an attribute of the class
-    def register(cls) -> None:
+    def register(cls) -> None:  # type: ignore[override]
         """Hide this method of abstract classes, which pydantic takes for a field's default."""
         raise AttributeError("register")
 

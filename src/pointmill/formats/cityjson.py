@@ -61,8 +61,9 @@ def write_cityjson(stream: BinaryIO, buildings: Iterable[Building], wkt: str | N
 
 def epsg_code(wkt: str | None) -> int | None:
     """The code of a system or, if it has none, of its horizontal part. CityJSON holds no other."""
-    system = parse_system(wkt or "")
-    return system and (unbound(system).to_epsg() or unbound(system.to_2d()).to_epsg())
+    if (system := parse_system(wkt or "")) is None:
+        return None
+    return unbound(system).to_epsg() or unbound(system.to_2d()).to_epsg()
 
 
 def _reference(wkt: str | None) -> dict[str, str]:

@@ -105,7 +105,7 @@ class ShapeIndex:
 
     def __init__(self, shapes: np.ndarray) -> None:
         self.shapes, self._tree = shapes, shapely.STRtree(shapes)
-        self._digest = hashlib.sha256(packed(shapes)["shapes"]).hexdigest()
+        self._digest = hashlib.sha256(packed(shapes)["shapes"].data).hexdigest()
 
     def __repr__(self) -> str:
         return self._digest

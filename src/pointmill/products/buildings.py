@@ -77,8 +77,8 @@ class Buildings(Outlining):
             log.warning(
                 "%s names no CRS, since that of the files has no EPSG code.", claimed.output
             )
-        figures, sentence = self.tally(houses, statuses) if register else ({}, "")
-        sentence = f"Modelled {counted(len(names), 'building')}. {sentence}".strip()
+        figures = self.tally(houses, statuses)[0] if register else {}
+        sentence = f"Modelled {counted(len(names), 'building')}."
         return Made([claimed.output.path], {"solids": len(names)} | figures, sentence)
 
 
@@ -93,4 +93,6 @@ def _solids(house: House, frame: Frame) -> dict[str, Solid] | None:
 
     plain = solid([(house.shape, house.level)])
     plain = plain or solid([(house.shape.buffer(0.03, join_style="mitre"), house.level)])
-    return plain and {"1.2": plain, "1.3": (house.parts[1:] and solid(house.parts)) or plain}
+    if plain is None:
+        return None
+    return {"1.2": plain, "1.3": (solid(house.parts) if house.parts[1:] else None) or plain}

@@ -16,7 +16,7 @@ from pointmill.collection.canopy import ground_model
 from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs, Parts
 from pointmill.formats.layers.features import Features
-from pointmill.formats.layers.writing import LayerOutput
+from pointmill.formats.layers.writing import LayerOutput, has_further_layer
 from pointmill.geometry.grids import closed, eroded, trimmed
 from pointmill.geometry.shapes import joined, packed, scaled, touching, unpacked
 from pointmill.products import vectors
@@ -150,7 +150,10 @@ class Footprints(Outlining):
     split: bool = option(False, "", "Split blocks of houses where their roofs step.")
 
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
-        register = self.read_register(run)
+        if not (register := self.read_register(run)) and has_further_layer(out, "register"):
+            log.warning(
+                "%s: its register is from an earlier run. Give --register to renew it.", out
+            )
         return _Claimed(
             run.claim_layers(out, "footprints", *["register"] * bool(register)), register
         )

@@ -112,7 +112,8 @@ def _write_tile(
             first, end = cells_in(box, cell)
             low, high = np.maximum(first, extent[0]), np.minimum(end, extent[1])
             if (low < high).all():
-                cells = part["cells"][..., *map(slice, low - first, high - first)]
+                across, along = map(slice, low - first, high - first)
+                cells = part["cells"][..., across, along]
                 rows = (cells.T / np.asarray(scale, np.float32)).T.swapaxes(-1, -2)[..., ::-1, :]
                 rows[np.isnan(rows)] = band["nodata"]
                 yield low[0] - extent[0, 0], extent[1, 1] - high[1], rows.astype(band["dtype"], "C")

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,13 +37,17 @@ class PlacedZones:
             raise PointmillError(f"{path}: it has no polygons. Draw at least one.")
         run.guard.protect(path)
         placed = cls(zones, shapely.force_2d(zones.placed_on(next(iter(run.files.values())))))
-        if (is_broken := ~shapely.is_valid([own.shape for own in zones.features])).any():
+        is_left = ~shapely.is_empty(placed.shapes)
+        if (is_broken := is_left & ~shapely.is_valid([own.shape for own in zones.features])).any():
             notice("%s: mended %s, as an outline crossed itself.", path, placed.named(is_broken))
-        if zones.blank:
+        if blank := sorted([*zones.blank, *placed.numbers[~is_left].tolist()]):
             from pointmill.formats.fixes import name_polygons
 
-            log.warning("%s: left out %s, with no outline.", path, name_polygons(zones.blank))
-        return placed
+            log.warning("%s: left out %s, with no area.", path, name_polygons(blank))
+        if not is_left.any():
+            raise PointmillError(f"{path}: no polygon has an area. Draw at least one.")
+        kept = tuple(compress(zones.features, is_left))
+        return cls(replace(zones, features=kept), placed.shapes[is_left])
 
     def require_near(self, run: ProductRun) -> None:
         """Refuse polygons that all lie off the survey, as those in a wrong CRS do."""

@@ -130,7 +130,7 @@ def with_point_fields(
             own |= dict.fromkeys(added.height, height / unit)
             if NEW_Z in added.height:
                 own[NEW_Z] = np.nan_to_num(every / unit).astype(float).round(3)
-                lacking += np.count_nonzero(np.isnan(every) & ~np.isin(codes, NOISE_CODES))
+                lacking += int((np.isnan(every) & ~np.isin(codes, NOISE_CODES)).sum())
                 if lacking and start == source.count:
                     points = counted(lacking, "point")
                     log.warning(

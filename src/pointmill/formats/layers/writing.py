@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pointmill.errors import PointmillError
 from pointmill.formats.layers.csv_writer import CsvWriter
+from pointmill.formats.layers.database import connect, is_database
 from pointmill.formats.layers.dxf_writer import DxfWriter
 from pointmill.formats.layers.features import Features, LayerWriter
 from pointmill.formats.layers.geojson_writer import GeoJsonWriter
@@ -62,3 +63,12 @@ class LayerOutput:
             add = {writer: stack.enter_context(writer.open(crs)) for writer in writers}
             for features in batches:
                 add[self.writers[features.layer]](features)
+
+
+def has_further_layer(path: Path, layer: str) -> bool:
+    """Whether an output has a layer after its first, in the same file or beside it."""
+    if not is_database(path):
+        return path.with_stem(f"{path.stem}_{layer}").exists()
+    with connect(path) as database:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return database.execute(query, [layer]).fetchone() is not None

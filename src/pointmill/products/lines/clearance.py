@@ -11,21 +11,26 @@ from pointmill.collection.block import Block, grown
 from pointmill.collection.cache import Arrays
 from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs
-from pointmill.config.classes import BRIDGE
+from pointmill.config.classes import BRIDGE, PYLON
 from pointmill.geometry.instances import CROWN_CELL, CROWN_REACH
 from pointmill.geometry.polygons import PlanIndex
 from pointmill.geometry.shapes import ShapeIndex, scaled, unpacked
+from pointmill.products.lines.spans import is_pylon
 from pointmill.products.trees import Trees
 
-KINDS = "vegetation", "ground", "building"
+KINDS = "vegetation", "ground", "building", "other"
 
 # In metres.
 _TALLEST_TREE = 80.0
 _ON_WIRE, _COMPANY = 0.6, 2.0  # from a conductor, for what may be part of it; and from a point
 _STEP, _COARSE = 0.1, 4.0  # between the samples of a conductor; and a cell of the map of those
+_NARROWEST, _NARROWEST_AT_PYLON = 3, 4  # crown or roof that cannot be a pole, or a pylon's arm
+_APEX = 4.0  # by which a crown may rise above the level where it is that wide
+_ON_PYLON = 1.5  # from a point of that class
 
+_VEGETATION, _GROUND, _, _OTHER = range(len(KINDS))
 _KIND_OF_ROLE = np.full(8, -1)
-_KIND_OF_ROLE[[Role.VEGETATION, Role.TERRAIN, Role.BUILDING]] = range(len(KINDS))
+_KIND_OF_ROLE[[Role.VEGETATION, Role.TERRAIN, Role.BUILDING, Role.UNKNOWN]] = range(len(KINDS))
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,8 @@ class Clearance:
 
     clearance: float
     conductors: ShapeIndex  # 3D lines
-    towers: ShapeIndex  # their outlines
+    towers: ShapeIndex  # their outlines, and those of places where one may stand unseen
+    lattices: ShapeIndex  # the closer outlines of pylons that have no class, and are all left out
     centres: ShapeIndex
 
     @property
@@ -63,28 +69,42 @@ class Clearance:
         xyz, kinds = self._things(block, wires)
         terrain = np.dstack([block.centres(1.0), ground])[~np.isnan(ground)]  # also under water
         rows["near"] = self._near(
-            np.concatenate([xyz, terrain]), np.append(kinds, np.full(len(terrain), 1)), wires, block
+            np.concatenate([xyz, terrain]),
+            np.append(kinds, np.full(len(terrain), _GROUND)),
+            wires,
+            block,
         )
-        return rows | {"trees": _hazards(block, xyz[kinds == 0], wires)}
+        return rows | {"trees": _hazards(block, xyz[kinds == _VEGETATION], wires)}
 
     def _things(self, block: Block, wires: "_Wires") -> tuple[np.ndarray, np.ndarray]:
         """The points that count and their kinds, without the line's own that have a wrong class."""
         parts, known = [], selecting(*Role)
         for points in block.points():
-            kinds = np.where(points.codes == BRIDGE, 1, _KIND_OF_ROLE[points.flags & 7])
-            parts.append((points.xyz[own := known[points.flags] & (kinds >= 0)], kinds[own]))
-        xyz, kinds = map(np.concatenate, zip(*parts, strict=True))
-        is_kept = np.ones(len(xyz), bool)
-        if towers := self.towers.near(grown(block.box, CROWN_REACH)):
-            index = PlanIndex(xyz)
-            for outline in self.towers.shapes[towers]:
-                own = index.inside(outline)
-                is_kept[own] = kinds[own] == 1
-        # A branch has others beside it. A wire, a marker ball or a bird has none.
+            kinds = np.where(points.codes == BRIDGE, _GROUND, _KIND_OF_ROLE[points.flags & 7])
+            own = known[points.flags] & (kinds >= 0)
+            parts.append((points.xyz[own], kinds[own], points.xyz[points.codes == PYLON]))
+        xyz, kinds, pylons = map(np.concatenate, zip(*parts, strict=True))
+        is_kept, box = np.ones(len(xyz), bool), grown(block.box, CROWN_REACH)
+        outlines = self.towers.shapes[self.towers.near(box)]
+        index, steel = PlanIndex(xyz if len(outlines) else xyz[:0]), KDTree(pylons)
+        at_towers = [own[kinds[own] != _GROUND] for own in map(index.inside, outlines)]
+        for own in at_towers:
+            is_kept[own] = steel.query(xyz[own], distance_upper_bound=_ON_PYLON)[0] > _ON_PYLON
+        for own in map(index.inside, self.lattices.shapes[self.lattices.near(box)]):
+            is_kept[own] = kinds[own] == _GROUND
         near, away, _ = wires.within(xyz, self.clearance + _COMPANY)
+        is_solid = is_kept & (kinds != _GROUND)
+        is_solid[near[away <= _ON_WIRE]] = False
+        bulk = _Bulk(xyz, is_solid)
+        is_kept &= (kinds != _OTHER) | bulk.holds(xyz, _NARROWEST)
+        for own, outline in zip(at_towers, outlines, strict=True):
+            is_kept[own] &= bulk.holds(
+                xyz[own], _NARROWEST_AT_PYLON if is_pylon(outline) else _NARROWEST
+            )
+        # A branch has others beside it. A wire, a marker ball or a bird has none.
         near, away = near[is_kept[near]], away[is_kept[near]]
         company = KDTree(xyz[near[away > _ON_WIRE]])
-        own = (kinds[near] != 1) & (away <= self.clearance)
+        own = (kinds[near] != _GROUND) & (away <= self.clearance)
         radii = np.where(away[own] <= _ON_WIRE, _ON_WIRE + 0.5, _COMPANY)
         others = company.query_ball_point(xyz[near[own]], radii, return_length=True)
         is_kept[near[own][others < 3]] = False
@@ -97,6 +117,27 @@ class Clearance:
         rows = np.column_stack([xyz[near], kinds[near], away, numbers])[block.holds(xyz[near])]
         rows = rows[np.lexsort(rows.T[[1, 0, 4]])]
         return np.asarray(rows[np.unique(rows[:, [0, 1, 3]] // 1, axis=0, return_index=True)[1]])
+
+
+class _Bulk:
+    """The crowns and roofs among some points, as against thin things, by cells of 1 m."""
+
+    def __init__(self, xyz: np.ndarray, is_solid: np.ndarray) -> None:
+        self._corner = np.floor(xyz[:, :2].min(axis=0)) - 1 if len(xyz) else np.zeros(2)
+        cells = self._cells(xyz)
+        tops = np.full(cells.max(axis=1, initial=0) + 2, -np.inf)
+        np.maximum.at(tops, tuple(cells[:, is_solid]), xyz[is_solid, 2])
+        tops = ndimage.grey_closing(tops, 3)
+        self._levels = {
+            width: ndimage.maximum_filter(ndimage.grey_opening(tops, width), 3) + _APEX
+            for width in (_NARROWEST, _NARROWEST_AT_PYLON)
+        }
+
+    def holds(self, xyz: np.ndarray, width: int) -> np.ndarray:
+        return np.asarray(xyz[:, 2] <= self._levels[width][*self._cells(xyz)])
+
+    def _cells(self, xyz: np.ndarray) -> np.ndarray:
+        return (xyz[:, :2] - self._corner).astype(np.intp).T
 
 
 class _Wires:

@@ -125,7 +125,7 @@ def _without_strays(points: np.ndarray, along: np.ndarray) -> np.ndarray:
 
 
 def _kink(curve: Catenary, xyz: np.ndarray) -> float | None:
-    """Where along a curve its points show a support: a peak, or a turn."""
+    """Where along a curve its points show a support: a sudden change of slope or direction."""
     if curve.length < 1.5 * _SHORTEST or len(xyz) < 2 * _FEWEST:
         return None
     along = curve.along(xyz)
@@ -136,7 +136,6 @@ def _kink(curve: Catenary, xyz: np.ndarray) -> float | None:
     bends -= bends @ smooth @ smooth.T
     sizes = (bends**2).sum(axis=1) + 1e-9
     turns = errors @ bends.T / sizes
-    turns[1] = turns[1].clip(max=0)
     gains = (turns**2).sum(axis=0) * sizes
     best, total = gains.argmax(), (errors**2).sum()
     is_clear = gains[best] > min(max(0.15, 20 / len(xyz)), 0.6) * total

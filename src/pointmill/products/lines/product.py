@@ -19,7 +19,15 @@ from pointmill.geometry.clusters import linked
 from pointmill.geometry.shapes import ShapeIndex, scaled
 from pointmill.products.lines.clearance import KINDS, Clearance
 from pointmill.products.lines.conductors import strands, trace
-from pointmill.products.lines.spans import Tower, Wire, connect
+from pointmill.products.lines.spans import (
+    OpenEnd,
+    Tower,
+    Wire,
+    connect,
+    is_pylon,
+    open_ends,
+    outline_around,
+)
 from pointmill.products.product import Made, Product, option
 from pointmill.products.run import ProductRun
 from pointmill.progress import counted, log
@@ -27,6 +35,8 @@ from pointmill.progress import counted, log
 _VOXELS = {"wires": 0.2, "pylons": 0.5}  # metres; each is thinned to the mean of its points
 _VERTICES = 2.0  # metres between those of a conductor
 _ONE_PLACE = 2.5  # metres between the cells of one encroachment
+_WIDEST_ARM = 18.0  # metres between the wires of one pylon, which may have come out as two
+_AHEAD = 25.0  # metres past the end of a line, where it would go on
 _LEAST_FITTED = 0.8  # of the wire points, for no warning
 
 
@@ -67,7 +77,8 @@ class Lines(Product):
             [shapely.LineString(own.curve.samples(_VERTICES)) for own in wires], object
         )
         centres = shapely.points(np.reshape([own.centre for own in towers], (-1, 2)))
-        shapes = lines, np.array([own.outline for own in towers], object), centres
+        ends = open_ends(bundles)
+        shapes = lines, *_outlines(towers, [e.places for e in ends if not e.has_tower]), centres
         rows = {"near": np.empty((0, 6)), "trees": np.empty((0, 6)), "feet": np.empty((0, 2))}
         if wires:
             stage = Clearance(self.clearance, *map(ShapeIndex, shapes))
@@ -81,9 +92,10 @@ class Lines(Product):
             _hazard_trees(rows["trees"], spans, frame),
         ]
         claimed.write(layers, frame.wkt)
+        stops = _stops_inside(ends, run)
         fitted = sum(len(found[own.number].points) for own in bundles) / max(len(xyz), 1)
         if not len(xyz):
-            log.warning("There are no wires (class 13 or 14). `pointmill deliver` classifies them.")
+            log.warning("There are no wires (class 13 or 14). The built-in model finds them.")
         elif fitted < _LEAST_FITTED:
             log.warning(
                 "Only %.0f%% of the wire points lie on a conductor. Nothing is checked near the "
@@ -94,7 +106,39 @@ class Lines(Product):
         listed = [counted(n, name[:-1].replace("_", " ")) for name, n in counts.items()]
         sentence = f"Found {', '.join(listed[:-1])} and {listed[-1]}."
         figures = counts | {"spans": len(np.unique(spans)), "wire_points_fitted": round(fitted, 3)}
-        return Made(claimed.paths, figures, sentence)
+        return Made(claimed.paths, figures | {"stops": stops}, sentence)
+
+
+def _outlines(towers: list[Tower], unseen: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Those around all supports, and closer ones around the pylons that have no class.
+
+    Where a line ends with no known tower, one may stand `unseen`.
+    """
+    wide = [*map(outline_around, [*(own.points for own in towers), *unseen])]
+    bare = np.concatenate(
+        [np.empty((0, 3)), *(t.points for t in towers if not t.has_class), *unseen]
+    )
+    groups = linked(bare[:, :2], np.full(len(bare), _WIDEST_ARM))
+    joined = (bare[groups == group] for group in np.unique(groups))
+    close = [outline_around(own, 4) for own in joined if is_pylon(outline_around(own))]
+    return np.array(wide, object), np.array(close, object)
+
+
+def _stops_inside(ends: list[OpenEnd], run: ProductRun) -> list[list[float]]:
+    """The places where a line stops though the survey goes on, of which it warns."""
+    stops = []
+    for places, way, _ in ends:
+        ahead = (place := places[:, :2].mean(axis=0)) + _AHEAD * way
+        if run.survey.has_points_at(ahead):
+            stops.append((place / run.frame.metres_per_unit).round().tolist())
+    if stops:
+        log.warning(
+            "Wires stop inside the survey at %s: %s. If they go on there, their points lack class "
+            "14, and nothing near them is checked.",
+            counted(len(stops), "place"),
+            "; ".join([f"{x:.0f}, {y:.0f}" for x, y in stops[:5]] + ["..."] * (len(stops) > 5)),
+        )
+    return stops
 
 
 class LinePoints:

@@ -4,8 +4,10 @@ A tower is a cluster of pylon points that conductors end at, or else a place whe
 spans meet. So poles, and towers that have another class, are found too.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -18,15 +20,19 @@ from pointmill.geometry.clusters import linked
 _PYLON_GAP = 4.0  # in plan, between the points of one tower
 _MOST_SHORT, _MOST_OVER = 15.0, 8.0  # by which a conductor's points stop before a tower, or after
 _MEETING = 0.7  # between two curves at their support
+_MOST_TO_PYLON = 60.0  # likewise, where a pylon stands in line
 _MISSING = 0.3  # of a long conductor's length, in place of `_MOST_SHORT`
 _SHORTEST_LOOSE = 20.0  # conductor that no tower bears
+
+_PYLON_AREA = 100.0  # square metres
 
 
 @dataclass(frozen=True)
 class Tower:
     centre: np.ndarray  # x and y
     top: float
-    outline: shapely.Geometry  # around its legs, and the tips of its arms that may be unseen
+    points: np.ndarray  # its own, and the ends of its wires
+    has_class: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,14 @@ class Wire:
     number: int  # among the curves that were given
     towers: tuple[int, int]  # at its start and its end, or -1
     span: int
+
+
+class OpenEnd(NamedTuple):
+    """An end of a span from which no other goes on."""
+
+    places: np.ndarray  # where its wires end
+    way: np.ndarray  # onward, in plan
+    has_tower: bool
 
 
 def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], list[Tower]]:
@@ -57,9 +71,8 @@ def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], lis
     for owner in np.unique(owners[owners >= 0]).tolist():
         body = bodies[owner] if owner < len(bodies) else np.empty((0, 3))
         xyz = np.concatenate([body, ends[owners == owner]])
-        outline = shapely.multipoints(xyz[:, :2]).convex_hull
-        outline = outline.buffer(np.clip(0.3 * np.hypot(*np.ptp(xyz[:, :2], axis=0)), 2, 5), 2)
-        towers[owner] = Tower(_centre(body if len(body) else xyz), xyz[:, 2].max(), outline)
+        centre = _centre(body if len(body) else xyz)
+        towers[owner] = Tower(centre, xyz[:, 2].max(), xyz, has_class=len(body) > 0)
     order = sorted(towers, key=lambda owner: towers[owner].centre.tolist())
     numbers = {owner: n for n, owner in enumerate(order)} | {-1: -1}
     wires = [
@@ -68,6 +81,34 @@ def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], lis
         if is_kept[n]
     ]
     return _evened(_in_spans(wires)), [towers[owner] for owner in order]
+
+
+def outline_around(xyz: np.ndarray, most: float = 8.0) -> shapely.Polygon:
+    """The room that a tower may take, if it has these points or bears wires that end at them."""
+    margin = np.clip(0.6 * np.hypot(*np.ptp(xyz[:, :2], axis=0)), 2, most)
+    return shapely.multipoints(xyz[:, :2]).convex_hull.buffer(margin, 2)
+
+
+def is_pylon(outline: shapely.Polygon) -> bool:
+    """Whether a support with this much room is no pole."""
+    return bool(outline.area > _PYLON_AREA)
+
+
+def open_ends(wires: list[Wire]) -> list[OpenEnd]:
+    spans_at, groups = defaultdict(set), defaultdict[tuple[int, bool], list[np.ndarray]](list)
+    for wire in wires:
+        for tower in wire.towers:
+            spans_at[tower].add(wire.span)
+    for _, span in groupby(wires, lambda own: own.span):
+        first = None
+        for wire in span:
+            first, places = first or wire, wire.curve.samples(np.inf)
+            for end, way in enumerate(np.outer([-1, 1], wire.curve.heading)):
+                key = wire.span, way @ first.curve.heading > 0
+                goes_on = (tower := wire.towers[end]) >= 0 and len(spans_at[tower]) > 1
+                groups[key] += [] if goes_on else [np.r_[places[end], way, tower]]
+    ends = [np.array(own) for own in groups.values() if own]
+    return [OpenEnd(own[:, :3], own[0, 3:5], own[:, 5].max() >= 0) for own in ends]
 
 
 def _centre(xyz: np.ndarray) -> np.ndarray:
@@ -81,11 +122,16 @@ def _spacing(curve: Catenary) -> float:
     return min(max(0.08 * curve.length, 2.5), 14)
 
 
-def _foot(curve: Catenary, end: int, place: np.ndarray, aside: float) -> float | None:
+def _foot(
+    curve: Catenary, end: int, place: np.ndarray, aside: float, is_sure: bool = False
+) -> float | None:
     """Where along a curve it passes a support, if its end 0 or 1 may be borne there."""
     foot = float(curve.along(place))
     short = foot - curve.end if end else curve.start - foot
-    is_near = -min(_MOST_OVER, curve.length / 2) < short < max(_MOST_SHORT, _MISSING * curve.length)
+    most = max(
+        _MOST_SHORT, _MISSING * curve.length, is_sure * min(2 * curve.length, _MOST_TO_PYLON)
+    )
+    is_near = -min(_MOST_OVER, curve.length / 2) < short < most
     return (
         foot if is_near and np.hypot(*(curve.at(np.array(foot))[:2] - place[:2])) < aside else None
     )
@@ -116,7 +162,7 @@ def _meet(curves: list[Catenary], stops: np.ndarray) -> np.ndarray:
         if away[best := away.argmin()] < _MEETING:
             there = other.along(places[best])
             peak = own.slope(along[best]) * outwards[first] + other.slope(there) * outwards[second]
-            if max(peak, np.hypot(*ways[[first, second]].sum(axis=0))) > 0.015:
+            if max(abs(peak), np.hypot(*ways[[first, second]].sum(axis=0))) > 0.015:
                 found.append((away[best], first, second, along[best], there))
     is_joint = np.zeros(len(stops), bool)
     for _, first, second, here, there in sorted(found):
@@ -146,7 +192,9 @@ def _reach_pylons(
         for number in np.ravel(tree.query(end[:2], min(3, len(bodies)))[1]):
             body = bodies[number]
             arm = np.hypot(*(body[:, :2] - centres[number]).T).max()
-            foot = _foot(curve, n % 2, centres[number], max(arm + 5, 0.4 * np.ptp(body[:, 2])))
+            foot = _foot(
+                curve, n % 2, centres[number], max(arm + 5, 0.4 * np.ptp(body[:, 2])), True
+            )
             if foot is not None and end[2] < body[:, 2].max() + 15:
                 if not is_joint[n] or abs(foot - stop) < _MOST_OVER:
                     owners[n], stops[n] = number, stop if is_joint[n] else foot
@@ -161,7 +209,7 @@ def _reach_poles(
     if not len(joints := np.flatnonzero(owners >= first)):
         return
     tree = KDTree(ends[joints, :2])
-    for n in np.flatnonzero(owners < 0):
+    for n in np.flatnonzero(owners < 0).tolist():
         curve, joint = curves[n // 2], joints[tree.query(ends[n, :2])[1]]
         if (foot := _foot(curve, n % 2, ends[joint], _spacing(curve))) is not None:
             owners[n], stops[n], ends[n] = owners[joint], foot, curve.at(np.array(foot))
@@ -214,7 +262,7 @@ def _evened(wires: list[Wire]) -> list[Wire]:
         ends = np.concatenate([own.curve.samples(np.inf) for own in span])
         for wire in span:
             curve, stops = wire.curve, [wire.curve.start, wire.curve.end]
-            for end in np.flatnonzero(np.less(wire.towers, 0)):
+            for end in (end for end in (0, 1) if wire.towers[end] < 0):
                 feet = (_foot(curve, end, place, 2 * _spacing(curve)) for place in ends)
                 stops[end] = (min, max)[end](own for own in feet if own is not None)
             evened.append(replace(wire, curve=curve.between(*stops)))

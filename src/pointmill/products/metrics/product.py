@@ -64,7 +64,7 @@ class Metrics(Product):
     zones: ZonesFile = None
     cover_height: float = option(2.0, "METRES", "Cover counts the first returns above this.", ge=0)
     height_cutoff: float | None = option(
-        None, "METRES", "Take the heights' statistics from the returns above this alone.", ge=0
+        None, "METRES", "Take the heights' statistics only from returns above this.", ge=0
     )
     layers: Annotated[str | float | Sequence[float], checked_by(_parse_layers)] = option(
         "2,5,10,20,30", "METRES,...", "The heights between the layers of the canopy."
@@ -81,6 +81,10 @@ class Metrics(Product):
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
         raster = TiledRaster.claim(run, out, "metrics", self.resolution)
         if self.zones is None:
+            if (layer := out / f"metrics.{self.layer_format}").exists():
+                log.warning(
+                    "%s is from an earlier run. Give --zones to bring it up to date.", layer
+                )
             return _Claimed(raster, None, None)
         stands = PlacedZones.read(self.zones, run)
         stands.require_near(run)
@@ -130,7 +134,7 @@ class Metrics(Product):
             np.add.at(areas, part["areas"][:, 0].astype(int), part["areas"][:, 1])
             last[part["returns"][:, 0]] = number
         nothing, held = np.empty((0, 3), np.int64), dict[int, np.ndarray]()
-        rows = np.tile(self._definitions.of(*nothing.T[1:], 1).T, (len(shapes), 1))
+        rows = np.tile(self._definitions.of(nothing[:, 1], nothing[:, 2], 1).T, (len(shapes), 1))
         for number, part in enumerate(parts.each("returns")):
             returns = part["returns"][np.argsort(part["returns"][:, 0], kind="stable")]
             stands, starts = np.unique(returns[:, 0], return_index=True)

@@ -8,7 +8,7 @@ import shapely
 
 from pointmill.collection.block import Block, grown
 from pointmill.collection.cache import Arrays
-from pointmill.collection.codes import REAL, selecting
+from pointmill.collection.codes import COPY, REAL, STRAY, Role, selecting
 from pointmill.collection.run import Needs
 from pointmill.config.classes import BRIDGE, BUILDING, PYLON, WIRE
 from pointmill.geometry.grids import closed, eroded, trimmed
@@ -20,6 +20,8 @@ from pointmill.products.tiled_raster import raster_part
 WHOLE = 0.95  # the share of a cell or a stand that must be surveyed, unless it is partial
 
 _IS_BUILT = np.isin(np.arange(256), [BUILDING, WIRE - 1, WIRE, PYLON, PYLON + 1, BRIDGE])
+# A tree that stands alone has as few returns as a stray, in a sparse survey.
+_COUNTED, _TALLEST = selecting(*REAL) | selecting(Role.VEGETATION, without=COPY), 70.0  # metres
 _RIM = 4.0  # metres, by which the surveyed outline may lie outside the points
 
 
@@ -40,7 +42,8 @@ class Returns:
         first, end = extent = block.extent(self.cell)
         shape, box = end - first, extent * self.cell
         of_cells, of_stands = [], [np.empty((0, 3), np.int64)]
-        for points, heights in block.heights_in(grown(box, 1e-3), selecting(*REAL)):
+        for points, heights in block.heights_in(grown(box, 1e-3), _COUNTED):
+            heights[(points.flags & STRAY > 0) & ((heights > _TALLEST) | (heights < 0))] = np.nan
             heights[_IS_BUILT[points.codes]] = 0
             x = np.floor(points.xyz[:, 0] / self.cell) - first[0]
             y = np.ceil(points.xyz[:, 1] / self.cell) - (first[1] + 1)  # rows run from the north

@@ -17,6 +17,7 @@ HEIGHTS = "ground_z", "base_z", "eave_z", "ridge_z", "height"
 _LEAST_HOUSE, _LEAST_PART, _LEAST_EXTENSION = 25.0, 5.0, 10.0  # square metres
 _MARGIN = 0.6  # metres inside an outline, which a higher neighbour's eaves may cover
 _EXTENSION = 0.5  # the most that one has of the area of the building that it is built on to
+_ENCLOSED = 0.7  # of its outline, along which a larger one takes it in
 _FLAT_QUANTILE = 0.7  # of a roof, as the level of a flat one in its place; as in the 3D BAG
 _LOWEST_WALL = 0.5  # metres
 _LINES = [np.ones((5, 1)), np.ones((1, 5)), np.eye(3), np.eye(3)[::-1]]  # wider than a chimney
@@ -43,12 +44,11 @@ def find_houses(
 ) -> tuple[list[House], np.ndarray]:
     """The buildings from the south-west onwards, and the status of each registered outline."""
     parts, tree = run.work_more(RoofCells()), shapely.STRtree(blocks)
-    drawn = np.flatnonzero(~shapely.is_empty(outlines))
-    rows = [(own, shapely.union_all(blocks[tree.query(own)])) for own in outlines[drawn]]
-    statuses, known = np.full(len(outlines), register.UNSEEN, object), list[House]()
-    for row, (status, found) in zip(drawn, for_each(_judged, rows, parts, run), strict=True):
+    rows = [(own, shapely.union_all(blocks[tree.query(own)])) for own in outlines]
+    statuses, known = np.empty(len(outlines), object), list[House]()
+    for row, (status, found) in enumerate(for_each(_judged, rows, parts, run)):
         statuses[row] = status
-        known += [replace(own, row=int(row)) for own in found]
+        known += [replace(own, row=row) for own in found]
     standing = np.array([own.shape for own in known], object)
     tree = shapely.STRtree(standing)
     rests = [
@@ -60,9 +60,11 @@ def find_houses(
     for house in new:
         near = tree.query(reach := house.shape.buffer(0.3), "intersects")
         shared = shapely.length(shapely.intersection(shapely.boundary(standing[near]), reach))
-        if shared.max(initial=0) > 2:
-            host = known[near[shared.argmax()]]
-            if _LEAST_EXTENSION <= house.shape.area < _EXTENSION * host.shape.area:
+        for own, length in zip(near, shared, strict=True):
+            host, is_nearest = known[own], length == shared.max() > 2
+            is_extension = _LEAST_EXTENSION <= house.shape.area < _EXTENSION * host.shape.area
+            is_around = length > _ENCLOSED * host.shape.length
+            if (is_nearest and is_extension) or is_around:
                 statuses[host.row] = register.ALTERED
     houses = [*(replace(own, status=statuses[own.row]) for own in known), *new]
     return sorted(houses, key=lambda own: own.shape.bounds), statuses
@@ -74,6 +76,9 @@ def _judged(
     seen = register.evidence(cells, shape, found)
     if (status := register.status_of(seen, shape)) in (register.DEMOLISHED, register.UNSEEN):
         return status, []
+    pieces = shapely.get_parts(shape)
+    if len(pieces) > 1 and register.DEMOLISHED in (register.status_of(seen, p) for p in pieces):
+        status = register.ALTERED
     if status == register.ALTERED:
         left = shape & found.buffer(0.2, join_style="mitre")
         is_whole = left.area > 0.5 * CELL**2 * (seen.standing & cells.inside(shape)).sum()

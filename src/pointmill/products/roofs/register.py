@@ -19,6 +19,7 @@ STATUSES = UNCHANGED, ALTERED, DEMOLISHED, UNSEEN  # of a registered outline
 
 # In metres.
 _LOWEST_ROOF = 1.6  # over most cars
+_LOWEST_CLASSED = 0.3  # roof of class 6, as where one meets a hillside
 _MARGIN = 0.4  # inside an outline, where walls and neighbours say nothing
 _OVERHANG = 0.7  # half the width of the narrowest part that is no eave or balcony
 _SMOOTH = 0.25
@@ -34,15 +35,16 @@ class Evidence(NamedTuple):
 
 def evidence(cells: Cells, shape: shapely.Geometry, found: shapely.Geometry) -> Evidence:
     """What the points show in and around an outline. `found` are the outlines of class 6 there."""
-    if not (has_points := ~np.isnan(cells.low - cells.ground)).any():
-        return Evidence(has_points, has_points, cells)
-    low, away = filled(cells.low, has_points)
-    cells = replace(cells, ground=_ground_without_roof(cells, low, cells.inside(shape)))
+    core, has_points = cells.core(shape, _MARGIN), ~np.isnan(cells.low - cells.ground)
+    if not (has_points & core).any():
+        return Evidence(cells.inside(found), np.zeros_like(core), cells)
+    ground = _ground_without_roof(cells, filled(cells.low, has_points)[0], cells.inside(shape))
+    cells, (low, away) = replace(cells, ground=ground), filled(cells.low, has_points & core)
     is_seen, width = away <= max(1, 1.5 * cells.spacing), max(3, int(4 * cells.spacing / CELL) | 1)
     is_open = closed(low - cells.ground < _LOWEST_ROOF, width)
     floor = ndimage.grey_opening(low, width + 2)
     is_smooth = ndimage.uniform_filter((low - floor < _SMOOTH) * 1.0, width + 2) > 0.3
-    roof = np.where(cells.roof - cells.ground > _LOWEST_ROOF, cells.roof, np.nan)
+    roof = np.where(cells.roof - cells.ground > _LOWEST_CLASSED, cells.roof, np.nan)
     is_classed = cells.inside(found)
     if (has_roof := ~np.isnan(roof)).any():
         is_classed &= filled(roof, has_roof)[1] <= 3
@@ -57,6 +59,8 @@ def evidence(cells: Cells, shape: shapely.Geometry, found: shapely.Geometry) -> 
 def status_of(seen: Evidence, shape: shapely.Geometry) -> str:
     core = seen.cells.core(shape, _MARGIN)
     standing, gone = seen.standing[core].mean(), seen.gone[core].mean()
+    if standing + gone < 0.5:
+        return UNSEEN
     if standing <= 0.2:
         return DEMOLISHED if gone >= 0.6 else UNSEEN
     wide = ~eroded(~eroded(seen.gone & core, 3), 3)
