@@ -127,7 +127,10 @@ _MAKERS = {
     "survey.txt": _listed_points,
     "classified": _tiles,
     "last-year": _tiles,
-    "piles.gpkg": lambda path, _: write_layer(path, "piles", [shapely.box(20, 20, 30, 30)], None),
+    **dict.fromkeys(
+        ("piles.gpkg", "stands.gpkg", "register.gpkg"),
+        lambda path, _: write_layer(path, path.stem, [shapely.box(20, 20, 30, 30)], None),
+    ),
     "fixes.gpkg": _fixes,
     "checkpoints.csv": lambda path, _: path.write_text("id,x,y,z\nA,30.5,20.5,1.5\n"),
     "scan.e57": _reference("formats/e57/libe57format_ColouredCubeFloat.e57"),
