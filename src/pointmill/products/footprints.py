@@ -47,8 +47,6 @@ _ROOF_QUANTILE, _ROOF_STEP = 0.9, 0.05  # of the roof's cells; metres
 class Outlining(Product):
     """A product that starts from the outlines of blocks, which are the roofs that touch."""
 
-    CHECKS = True
-
     min_area: float = option(5.0, "M2", "The smallest building, in square metres.", ge=0)
     register: Path | None = option(
         None, "FILE", "The outlines of known buildings, to split blocks along and to compare with."
@@ -92,7 +90,7 @@ class Outlining(Product):
         ground = ground_model(block, _CELL, 0)[covered] if count else top
         known, seen = ~np.isnan(ground), ~np.isnan(top)
         sums = [np.bincount(owner[known], z, count) for z in (ground[known], None)]
-        odds = _odds_of_no_roof(block)[covered] if count else top
+        odds = _odds_of_no_roof(block)[covered] if count and self.CHECKS else 0 * top
         doubts = np.bincount(owner[seen], odds[seen], count)
         table = np.column_stack([*sums, vectors.commonest_tags(owner, tags, count), doubts])
         levels, counts = np.unique(
@@ -146,6 +144,8 @@ class _Claimed:
 
 class Footprints(Outlining):
     """Write a polygon for each building and, with a `register`, the status of each outline."""
+
+    CHECKS = True  # for the confidence
 
     split: bool = option(False, "", "Split blocks of houses where their roofs step.")
 
