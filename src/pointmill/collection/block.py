@@ -45,7 +45,7 @@ def cells_in(box: np.ndarray, cell: float) -> np.ndarray:
     return np.ceil(box / cell - 0.5).astype(np.int64)
 
 
-def _lie_in(xy: np.ndarray, box: np.ndarray) -> np.ndarray:
+def lie_in(xy: np.ndarray, box: np.ndarray) -> np.ndarray:
     (left, front), (right, back), x, y = *box, xy[:, 0], xy[:, 1]
     return np.asarray((x >= left) & (x < right) & (y >= front) & (y < back))
 
@@ -74,7 +74,7 @@ class Area:
         return np.array([self.square, np.add(self.square, 1)], float) * self.size
 
     def holds(self, xy: np.ndarray) -> np.ndarray:
-        return _lie_in(xy, self.box)
+        return lie_in(xy, self.box)
 
     def extent(self, cell: float, pad: int = 0) -> np.ndarray:
         """The first of its cells and the one after the last, with `pad` more on every side."""
@@ -165,7 +165,7 @@ class Block(Area):
         """The `chosen` points of a box within reach, with the height of each over the ground."""
         tin = self.triangulated(box)
         for near in self.points():
-            points = near[chosen[near.flags] & _lie_in(near.xyz, box)]
+            points = near[chosen[near.flags] & lie_in(near.xyz, box)]
             self._fill(ground := _ground_under(points, tin, self.water), points.xyz, True)
             yield points, points.xyz[:, 2] - ground
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pointmill.geometry.graphs import components
 from pointmill.geometry.jit import kernel
 from pointmill.geometry.neighbours import nearest_points
 
@@ -23,16 +24,14 @@ def clusters(points: np.ndarray, reach: np.ndarray, neighbours: int) -> np.ndarr
 
 def linked(points: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """The cluster of each point, in any dimensions. Two are linked within the reach of either."""
-    from scipy import sparse, spatial  # they are slow to load
+    from scipy import spatial  # it is slow to load
 
     if not len(points):
         return np.empty(0, np.intp)
     pairs = spatial.KDTree(points).query_pairs(reach.max(), output_type="ndarray").T
-    first, second = pairs[
-        :, np.linalg.norm(np.subtract(*points[pairs]), axis=1) <= reach[pairs].max(axis=0)
-    ]
-    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (len(points),) * 2)
-    return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1])
+    is_near = np.linalg.norm(np.subtract(*points[pairs]), axis=1) <= reach[pairs].max(axis=0)
+    first, second = pairs[:, is_near]
+    return components(first, second, len(points))
 
 
 def absorb_fragments(points: np.ndarray, numbers: np.ndarray, reach: float) -> np.ndarray:

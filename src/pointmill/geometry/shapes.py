@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 import shapely
 
+from pointmill.geometry.graphs import components, members
+
 
 def packed(
     shapes: Sequence[shapely.Geometry] | np.ndarray, name: str = "shapes"
@@ -27,13 +29,8 @@ def touching(pieces: np.ndarray) -> list[np.ndarray]:
     """The indices of each group of pieces that touch."""
     if not len(pieces):
         return []
-    from scipy import sparse  # trees do without it, and it is slow to load
-
     first, second = shapely.STRtree(pieces).query(pieces, "intersects")
-    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (len(pieces),) * 2)
-    groups = sparse.csgraph.connected_components(links, directed=False)[1]
-    order = np.argsort(groups, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    return members(components(first, second, len(pieces)))
 
 
 def joined(pieces: np.ndarray) -> shapely.Geometry:

@@ -90,7 +90,7 @@ class PlacedZones:
         """Such as `polygons 3, 5`."""
         from pointmill.formats.fixes import name_polygons
 
-        return name_polygons([self.zones.features[n].number for n in np.flatnonzero(chosen)])
+        return name_polygons(self.numbers[chosen].tolist())
 
 
 def as_records(features: Features) -> list[dict[str, Any]]:

@@ -9,7 +9,9 @@ import numpy as np
 from pointmill.cloud import ELEVATION
 from pointmill.config.classes import GROUND, VEGETATION, VEGETATION_LAYERS, Classes
 from pointmill.errors import FormatError, PointmillError
+from pointmill.formats.semantic_kitti import LABEL_SUFFIX
 from pointmill.formats.source import Source
+from pointmill.formats.text.semantic3d import LABELS_SUFFIX
 from pointmill.outputs import Output
 
 USUAL_LAYERS = (0.5, 1.5)  # metres, as in France's Lidar HD
@@ -50,7 +52,7 @@ def require_elevations(source: Source, target: Output | None) -> None:
             f"{source.name}: it has a field {named[0]}, so it seems to be normalised already. Give "
             "the original file, or use --height."
         )
-    if source.up != "z" or (target and target.suffix in (".label", ".labels")):
+    if source.up != "z" or (target and target.suffix in (LABEL_SUFFIX, LABELS_SUFFIX)):
         raise FormatError(f"{source.name}: normalising needs z up, and a result that holds points.")
 
 

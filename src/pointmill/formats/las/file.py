@@ -204,7 +204,9 @@ class LasFile(Reader):
         remembered = map(kept.read, np.cumsum(counts) - counts, counts)
         with self._original.open() as source, output.open() as out, laz.writing():
             added = {name: own.dtype for name, own in first.items() if name != "classification"}
-            if new_z := _NewZ(self._header) if added.pop(NEW_Z, None) else None:
+            new_z = _NewZ(self._header) if NEW_Z in added else None
+            if new_z:
+                del added[NEW_Z]
                 added[ELEVATION] = np.dtype("<f8")
             widening = Widening.plan(added, point_format, container.payloads(EXTRA_BYTES))
             is_appended = all(place.start >= self._size for place in widening.places.values())

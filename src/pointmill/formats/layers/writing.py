@@ -48,7 +48,7 @@ class LayerOutput:
             raise PointmillError(
                 f"{path}: unknown format. End the name in .gpkg, .geojson, .shp, .dxf or .csv."
             )
-        paths = [path, *(path.with_stem(f"{path.stem}_{layer}") for layer in layers[1:])]
+        paths = [path, *(_further_file(path, layer) for layer in layers[1:])]
         writers = (_OF_ONE_LAYER[suffix](output(own)) for own in paths)
         return cls(dict(zip(layers, writers, strict=True)))
 
@@ -68,7 +68,11 @@ class LayerOutput:
 def has_further_layer(path: Path, layer: str) -> bool:
     """Whether an output has a layer after its first, in the same file or beside it."""
     if not is_database(path):
-        return path.with_stem(f"{path.stem}_{layer}").exists()
+        return _further_file(path, layer).exists()
     with connect(path) as database:
         query = "SELECT 1 FROM sqlite_master WHERE name = ?"
         return database.execute(query, [layer]).fetchone() is not None
+
+
+def _further_file(path: Path, layer: str) -> Path:
+    return path.with_stem(f"{path.stem}_{layer}")

@@ -1,13 +1,13 @@
 """The stage that finds what lies too near the conductors, and the trees that could fall on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from pointmill.collection.block import Block, grown
+from pointmill.collection.block import Block, grown, lie_in
 from pointmill.collection.cache import Arrays
 from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs
@@ -50,8 +50,7 @@ class Clearance:
 
     @property
     def needs(self) -> Needs:
-        needs = Trees().needs
-        return replace(needs, points=max(needs.points or 0, CROWN_REACH))
+        return Trees().needs
 
     def on_block(self, block: Block) -> Arrays:
         feet = np.array(self.centres.near(block.box), int)
@@ -147,7 +146,7 @@ class _Wires:
         near = np.array(conductors.near(box), int)
         lines = shapely.segmentize(conductors.shapes[near], _STEP)
         xyz, owners = shapely.get_coordinates(lines, include_z=True, return_index=True)
-        inside = ((xyz[:, :2] >= box[0]) & (xyz[:, :2] < box[1])).all(axis=1)
+        inside = lie_in(xyz, box)
         self.numbers, self.tree = near[owners[inside]], KDTree(xyz[inside])
         self._corner = box[0]
         self._lowest = np.full((np.ptp(box, axis=0) // _COARSE + 1).astype(int), np.inf)

@@ -21,7 +21,7 @@ _SHORTEST, _LONGEST_GAP = 8.0, 60.0
 
 _FEWEST, _SPARSEST = 8, 0.15  # points; and on each metre
 _NEIGHBOURS = 24
-_LEAST_KINK = 0.015  # the change in slope or direction at a support
+LEAST_KINK = 0.015  # the change in slope or direction at a support
 
 
 class Conductor(NamedTuple):
@@ -139,7 +139,7 @@ def _kink(curve: Catenary, xyz: np.ndarray) -> float | None:
     gains = (turns**2).sum(axis=0) * sizes
     best, total = gains.argmax(), (errors**2).sum()
     is_clear = gains[best] > min(max(0.15, 20 / len(xyz)), 0.6) * total
-    return float(places[best]) if is_clear and np.hypot(*turns[:, best]) > _LEAST_KINK else None
+    return float(places[best]) if is_clear and np.hypot(*turns[:, best]) > LEAST_KINK else None
 
 
 def _is_wire(own: Conductor) -> bool:

@@ -16,6 +16,7 @@ from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.catenary import Catenary
 from pointmill.geometry.clusters import linked
+from pointmill.geometry.graphs import members
 from pointmill.geometry.shapes import ShapeIndex, scaled
 from pointmill.products.lines.clearance import KINDS, Clearance
 from pointmill.products.lines.conductors import strands, trace
@@ -119,7 +120,7 @@ def _outlines(towers: list[Tower], unseen: list[np.ndarray]) -> tuple[np.ndarray
         [np.empty((0, 3)), *(t.points for t in towers if not t.has_class), *unseen]
     )
     groups = linked(bare[:, :2], np.full(len(bare), _WIDEST_ARM))
-    joined = (bare[groups == group] for group in np.unique(groups))
+    joined = (bare[own] for own in members(groups))
     close = [outline_around(own, 4) for own in joined if is_pylon(outline_around(own))]
     return np.array(wide, object), np.array(close, object)
 
@@ -190,7 +191,10 @@ def _conductors(
 
 
 def _towers(towers: list[Tower], centres: np.ndarray, feet: np.ndarray, frame: Frame) -> Features:
-    tops, ground = np.array([own.top for own in towers]), np.full(len(towers), np.nan)
+    tops, ground = (
+        np.array([own.points[:, 2].max() for own in towers]),
+        np.full(len(towers), np.nan),
+    )
     ground[feet[:, 0].astype(int)] = feet[:, 1]
     heights = {"height": tops - ground, "ground_z": ground, "top_z": tops}
     fields = {"id": np.arange(len(towers)) + 1} | {
@@ -204,12 +208,7 @@ def _encroachments(rows: np.ndarray, spans: np.ndarray, frame: Frame) -> Feature
     rows = rows[np.lexsort(rows.T[[1, 0, 4]])]
     cells, apart = rows[:, :2] // 1, np.column_stack([rows[:, 3], spans[rows[:, 5].astype(int)]])
     places = linked(np.hstack([cells, 100 * apart]), np.full(len(rows), _ONE_PLACE))
-    order = np.argsort(places, kind="stable")
-    groups = (
-        sorted(np.split(order, np.flatnonzero(np.diff(places[order])) + 1), key=min)
-        if len(rows)
-        else []
-    )
+    groups = sorted(members(places), key=min)
     squares = shapely.box(*cells.T, *cells.T + 1)
     patches = [shapely.get_parts(shapely.union_all(squares[own]).simplify(0)) for own in groups]
     shapes = _placed(np.array([*map(shapely.multipolygons, patches)], object), frame)

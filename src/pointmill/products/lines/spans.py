@@ -15,12 +15,14 @@ from scipy.spatial import KDTree
 
 from pointmill.geometry.catenary import Catenary
 from pointmill.geometry.clusters import linked
+from pointmill.geometry.graphs import members
+from pointmill.products.lines.conductors import LEAST_KINK
 
 # In metres.
 _PYLON_GAP = 4.0  # in plan, between the points of one tower
 _MOST_SHORT, _MOST_OVER = 15.0, 8.0  # by which a conductor's points stop before a tower, or after
+_MOST_TO_PYLON = 60.0  # in place of `_MOST_SHORT`, where a pylon stands in line
 _MEETING = 0.7  # between two curves at their support
-_MOST_TO_PYLON = 60.0  # likewise, where a pylon stands in line
 _MISSING = 0.3  # of a long conductor's length, in place of `_MOST_SHORT`
 _SHORTEST_LOOSE = 20.0  # conductor that no tower bears
 
@@ -30,7 +32,6 @@ _PYLON_AREA = 100.0  # square metres
 @dataclass(frozen=True)
 class Tower:
     centre: np.ndarray  # x and y
-    top: float
     points: np.ndarray  # its own, and the ends of its wires
     has_class: bool
 
@@ -72,7 +73,7 @@ def connect(curves: list[Catenary], pylons: np.ndarray) -> tuple[list[Wire], lis
         body = bodies[owner] if owner < len(bodies) else np.empty((0, 3))
         xyz = np.concatenate([body, ends[owners == owner]])
         centre = _centre(body if len(body) else xyz)
-        towers[owner] = Tower(centre, xyz[:, 2].max(), xyz, has_class=len(body) > 0)
+        towers[owner] = Tower(centre, xyz, has_class=len(body) > 0)
     order = sorted(towers, key=lambda owner: towers[owner].centre.tolist())
     numbers = {owner: n for n, owner in enumerate(order)} | {-1: -1}
     wires = [
@@ -140,8 +141,7 @@ def _foot(
 def _bodies(pylons: np.ndarray) -> list[np.ndarray]:
     cells, cell = np.unique(pylons[:, :2] // 1, axis=0, return_inverse=True)
     groups = linked(cells, np.full(len(cells), _PYLON_GAP))[cell.ravel()]
-    order = np.argsort(groups, kind="stable")
-    bodies = np.split(pylons[order], np.flatnonzero(np.diff(groups[order])) + 1)
+    bodies = (pylons[own] for own in members(groups))
     return [own for own in bodies if len(own) >= 10 and np.ptp(own[:, 2]) > 3]
 
 
@@ -162,7 +162,7 @@ def _meet(curves: list[Catenary], stops: np.ndarray) -> np.ndarray:
         if away[best := away.argmin()] < _MEETING:
             there = other.along(places[best])
             peak = own.slope(along[best]) * outwards[first] + other.slope(there) * outwards[second]
-            if max(abs(peak), np.hypot(*ways[[first, second]].sum(axis=0))) > 0.015:
+            if max(abs(peak), np.hypot(*ways[[first, second]].sum(axis=0))) > LEAST_KINK:
                 found.append((away[best], first, second, along[best], there))
     is_joint = np.zeros(len(stops), bool)
     for _, first, second, here, there in sorted(found):
