@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pointmill.api.compare import compare
+    from pointmill.api.convert import convert
     from pointmill.api.deliver import deliver
     from pointmill.api.evaluate import evaluate
     from pointmill.api.export import export
@@ -44,6 +45,7 @@ __all__ = [
     "change",
     "compare",
     "contours",
+    "convert",
     "deliver",
     "evaluate",
     "export",
@@ -68,6 +70,7 @@ _MODULE_OF_NAME = {
     "PointmillError": "errors",
     "Predictor": "predict.predictor",
     "compare": "api.compare",
+    "convert": "api.convert",
     "deliver": "api.deliver",
     "evaluate": "api.evaluate",
     "export": "api.export",

@@ -93,3 +93,12 @@ class Crs:
     has_no_code: bool = False  # whether GeoTIFF keys give only the projection's parameters
     # Whether the vertical unit is not stated, and only follows from the horizontal one.
     vertical_is_implied: bool = field(default=False, compare=False, repr=False)
+
+
+def parse_length(given: object, metres_per_unit: float = 1.0) -> float | None:
+    """A length in metres, or such as `3ft`, in another unit. None if it is no length."""
+    match = re.fullmatch(r"\s*(\d+[.,]?\d*|\.\d+)\s*(\D*)", str(given))
+    if not (match and (unit := unit_named(match[2] or "m"))):
+        return None
+    number, ratio = float(match[1].replace(",", ".")), unit.metres / metres_per_unit
+    return number if abs(ratio - 1) < 1e-4 else number * ratio  # either foot is the file's

@@ -36,6 +36,10 @@ class TooLargeError(InputError):
     """An input that is past a stated limit."""
 
 
+class NetworkError(PointmillError):
+    """A file on a server that cannot be fetched, or that has changed there."""
+
+
 class NoSpaceError(PointmillError):
     """A disk that has too little room for the work."""
 

@@ -17,6 +17,7 @@ _MODULES = {
     "fixes": ("pyogrio",),
     "view": ("starlette", "uvicorn", "matplotlib", "pyogrio"),
     "serve": ("starlette", "uvicorn", "httptools", "prometheus_client"),
+    "remote": ("requests", "botocore"),
     "dask": ("distributed",),
 }
 # Numba and onnxruntime link to these, and neither their wheels nor Python's installer has them.

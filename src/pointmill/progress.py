@@ -13,6 +13,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from pointmill.addresses import without_secrets
+
 log = logging.getLogger("pointmill")
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -23,8 +25,11 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 
 def printable(text: object) -> str:
-    """The text on one line, with escape codes and other control characters spelt out."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    """The text on one line, with escape codes and other control characters spelt out.
+
+    Any address in it loses its password and its query.
+    """
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], without_secrets(str(text)))
 
 
 _silenced = ContextVar("whether warnings are only collected", default=False)

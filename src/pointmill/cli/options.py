@@ -71,6 +71,26 @@ LabelField = Annotated[
     str | None,
     Option(metavar="NAME", help="The field with the labels, if not classification or label."),
 ]
+Area = Annotated[
+    str | None,
+    Option(
+        metavar="FILE", help="Write only what lies in these polygons, or in XMIN,YMIN,XMAX,YMAX."
+    ),
+]
+Grid = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="Cut results to tiles of so many metres, or to a tile index."),
+]
+ToCrs = Annotated[
+    str | None, Option("--to-crs", metavar="CRS", help="Reproject to this CRS, as in EPSG:25832.")
+]
+LasVersion = Annotated[
+    str | None,
+    Option(metavar="VERSION", help="Write LAS 1.2, 1.3 or 1.4, whatever the inputs are."),
+]
+MapCodes = Annotated[
+    str | None, Option(metavar="OLD=NEW,...", help="Write other class codes, as in 5=3,14=13.")
+]
 Settings = Annotated[
     list[str] | None,
     Argument(metavar="[KEY=VALUE]...", help="Settings, as in data.voxel_size=0.5."),

@@ -16,7 +16,9 @@ def predict(
     model: Annotated[
         Path, Argument(help="A bundle, a run folder, aerial (built in), or a PaddleX folder.")
     ],
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs.")],
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Files, folders, globs or addresses.")
+    ],
     out: Annotated[
         str,
         Option(
@@ -48,6 +50,11 @@ def predict(
         str | None,
         Option(metavar="NAME", help="Of classified clouds: copc, laz, las, ply, pcd, csv, ..."),
     ] = None,
+    area: options.Area = None,
+    grid: options.Grid = None,
+    to_crs: options.ToCrs = None,
+    las_version: options.LasVersion = None,
+    map_codes: options.MapCodes = None,
     fixes: options.Fixes = None,
     water: Annotated[
         str | None,
@@ -120,9 +127,13 @@ def predict(
         trust=trust,
         **{name: value for name, value in settings.items() if value is not None},
     )
+    more: dict[str, Any] = {"area": area, "grid": grid, "to_crs": to_crs}
+    more |= {"las_version": las_version, "map_codes": map_codes}
+    more = {name: value for name, value in more.items() if value is not None}
+    predictor._check_keywords(more, predictor.predict_files)
     with compiling_ahead() if thread_count(threads) > 1 else nullcontext():
         report = predictor.predict_files(
-            inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
+            inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite, **more
         )
     if as_json:
         print_json(report.to_dict())

@@ -42,7 +42,7 @@ def _product_command(name: str) -> Callable[..., None]:
     from pointmill.products.product import SharedOptions
 
     target, fields = kind.TARGET, kind.model_fields | SharedOptions.model_fields
-    inputs = Argument(metavar=kind.INPUTS, help="Classified files, folders or globs.")
+    inputs = Argument(metavar=kind.INPUTS, help="Classified files, folders, globs or addresses.")
     earlier = Argument(help="A classified file, folder or glob.")
     return _command(
         getattr(pointmill, name),
@@ -67,7 +67,7 @@ def _deliver_command() -> Callable[..., None]:
         with compiling_ahead() if thread_count(given.get("threads")) > 1 else nullcontext():
             return pointmill.deliver(**given)
 
-    inputs = Argument(metavar="[INPUT]...", help="Files, folders or globs.")
+    inputs = Argument(metavar="[INPUT]...", help="Files, folders, globs or addresses.")
     out = Option(metavar="DIR", help="The folder of the delivery.")
     job = Option(metavar="FILE", help="A YAML file of settings, such as a delivery's job.yaml.")
     first = {

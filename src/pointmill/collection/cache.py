@@ -9,7 +9,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pointmill import __version__
+from pointmill.addresses import full_path, is_address, path_named
 from pointmill.errors import PointmillError
 from pointmill.formats.source import Source
 from pointmill.outputs import RECORDS
@@ -65,13 +66,32 @@ class Receipt:
         """The units of the input, and where it may be: where it was, or where it moved along to."""
         with suppress(LookupError, TypeError, ValueError):
             units, *places = self.saved()["origin"]
-            return [Path(os.path.normpath(self.folder / place)) for place in places], units
+            return [*map(self._placed, places)], units
         return [], ""
 
+    def inputs(self, given: Container[Path]) -> list[Path]:
+        """Those of an output that was cut: where each was, or where it is `given` after a move."""
+        with suppress(LookupError, TypeError, ValueError):
+            found = ([self._placed(place) for place in own] for own in self.saved()["inputs"])
+            return [next((p for p in own if p in given), own[0]) for own in found]
+        return []
+
     def write(self, source: Source, **facts: Any) -> None:
-        facts["origin"] = [str(source.units), str(source.absolute_path)]
+        self._save(facts | {"origin": [str(source.units), *self._places(source.absolute_path)]})
+
+    def write_of(self, inputs: Iterable[Path], **facts: Any) -> None:
+        """Write the receipt of an output that may have several inputs."""
+        self._save(facts | {"inputs": [self._places(path.absolute()) for path in inputs]})
+
+    def _places(self, path: Path) -> list[str]:
         with suppress(ValueError):  # on Windows, it may be on another drive
-            facts["origin"].append(os.path.relpath(source.absolute_path, self.folder))
+            return [str(path), *[os.path.relpath(path, self.folder)] * (not is_address(path))]
+        return [str(path)]
+
+    def _placed(self, place: str) -> Path:
+        return full_path(path_named(place) if is_address(place) else self.folder / place)
+
+    def _save(self, facts: dict[str, Any]) -> None:
         try:
             saved = facts | {"cache_key": self.cache_key, "output": file_stamp(self.output)}
             with atomic_file(self.path, no_more_open_than=[self.output], sync=False) as stream:
@@ -118,8 +138,8 @@ class Cache:
             return (self.folder / key).stat().st_size > 0  # a power cut may leave it empty
         return False
 
-    def writing(self, key: str) -> Any:
-        return atomic_file(self.folder / key, no_more_open_than=self.sources, sync=False)
+    def writing(self, key: str, sync: bool = False) -> Any:
+        return atomic_file(self.folder / key, no_more_open_than=self.sources, sync=sync)
 
     def put(self, key: str, arrays: Arrays) -> None:
         with self.writing(key) as stream:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pointmill import __version__, extras
 from pointmill.collection.workers import WorkerDiedError, WorkerPool
 from pointmill.errors import PointmillError
+from pointmill.formats.protocol import AT_ONCE
 from pointmill.progress import Meter, collecting_warnings, log
 from pointmill.threads import first_done, interrupting
 
@@ -40,6 +41,7 @@ class Task(Generic[T]):
     subject: Any  # what it is for, which stays with the caller
     call: Callable[[Worker], T]
     weight: float = 1.0
+    fetches: Sequence[Callable[[], object]] = ()  # of its inputs, which may be made ahead of it
 
 
 class KilledError(PointmillError):
@@ -105,7 +107,10 @@ class Executor:
         if self.meter and not tasks:
             self.meter.skip(share)
         waiting, suspects, running = deque(tasks), deque[Task[T]](), dict[Future[Any], Any]()
-        with self._submitter(len(tasks), min(at_once, self.threads), stop) as (submit, slots):
+        with (
+            self._submitter(len(tasks), min(at_once, self.threads), stop) as (submit, slots),
+            _fetching_ahead([] if self.scheduler else tasks),
+        ):
             while waiting or suspects or running:
                 queue, room = (waiting, slots()) if waiting else (suspects, 1)
                 while queue and len(running) < room:
@@ -185,6 +190,18 @@ class _Progress:
         self.amount += amount
         if self._meter and self._scale:
             self._meter.advance(amount * self._scale)
+
+
+@contextmanager
+def _fetching_ahead(tasks: Sequence[Task[Any]]) -> Iterator[None]:
+    """Keep the network busy while the cores are. A task meets any failure again, and reports it."""
+    pool = ThreadPoolExecutor(AT_ONCE, "pointmill-ahead")
+    try:
+        for fetch in (own for task in tasks for own in task.fetches):
+            pool.submit(fetch)
+        yield
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _ignore(amount: float) -> None:

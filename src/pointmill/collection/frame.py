@@ -23,8 +23,8 @@ class Frame:
         file.require_known_units()
         if file.units.horizontal == DEGREE or file.to_metres.projection or file.up != "z":
             raise FormatError(
-                f"{file.name}: its coordinates are not true lengths with z up. Project it to a "
-                "local CRS first, such as its UTM zone."
+                f"{file.name}: its coordinates are not true lengths with z up. Give a local "
+                "CRS, such as its UTM zone, with --to-crs."
             )
         return cls(file.units, file.georeference.wkt_in(file.units))
 

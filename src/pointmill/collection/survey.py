@@ -40,7 +40,15 @@ def read_summaries(
     share: float,
 ) -> dict[Path, Summary]:
     """Read those of the files that `paths` names. Given the rest, this is a `Reader`."""
-    tasks = [Task(p, partial(summarise, content, files[p], cache), files[p].count) for p in paths]
+    tasks = [
+        Task(
+            p,
+            partial(summarise, content, files[p], cache),
+            files[p].count,
+            files[p].reader.fetches(),
+        )
+        for p in paths
+    ]
     summaries = {}
     for path, result in executor.map(tasks, share):
         if isinstance(result, PointmillError):

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
+from pointmill.addresses import Address, is_address
 from pointmill.errors import PointmillError
 from pointmill.outputs import RECORDS
 from pointmill.storage import file_lock, remove_drafts, require_folder
@@ -17,6 +18,8 @@ def require_output(out: PathLike, is_folder: bool = False) -> None:
     """Refuse an empty path, and a file in the place of a folder."""
     if not os.fspath(out):
         raise PointmillError("The output path is empty. Name a file or a folder.")
+    if is_address(out):
+        raise PointmillError(f"{Address.of(out)}: results go to a local file or folder. Name one.")
     if is_folder and (path := Path(out)).exists() and not path.is_dir():
         raise PointmillError(f"{path}: this is a file, not a folder. Choose another name.")
 
@@ -50,6 +53,11 @@ def plan_targets(
 def folder_of(out: PathLike) -> Path:
     """The folder that `out` names, or that holds the file which it names."""
     return Path(out) if names_folder(out) else Path(out).parent
+
+
+def inputs_home(out: PathLike) -> Path:
+    """The folder for what is fetched or prepared of the inputs of `out`."""
+    return folder_of(out) / RECORDS / f"{'' if names_folder(out) else Path(out).name}.inputs"
 
 
 @contextmanager

@@ -52,9 +52,10 @@ def collect_stats(source: Source, threads: int, advance: Callable[[int], None]) 
 
 def density_up_to(enough: float, source: Source, threads: int) -> float:
     """The point density, capped at `enough`. The points are read only if the header is no proof."""
-    (left, front, _), (right, back, _) = source.claimed_bounds.tolist()
-    if source.count >= enough * (right - left) * (back - front):
-        return enough
+    for own in filter(None, [source, source.whole]):  # a part gets the classes of the whole
+        (left, front, _), (right, back, _) = own.claimed_bounds.tolist()
+        if own.count >= enough * (right - left) * (back - front):
+            return enough
     return min(collect_stats(source, threads, lambda _: None).density, enough)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pointmill.addresses import refuse_address
 from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.conversion import convert
@@ -23,6 +24,7 @@ _NO_HINTS = ReadOptions()
 
 def open_cloud(path: Path, hints: ReadOptions = _NO_HINTS) -> Source:
     """Open a cloud file of any format for reading in chunks."""
+    refuse_address(path)
     with reading_path(path):
         missing = not path.exists()
     if missing:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pointmill.addresses import refuse_address
 from pointmill.errors import PointmillError, reading_path
 from pointmill.formats.las.file import LasFile
 from pointmill.formats.protocol import InputFile
@@ -46,6 +47,7 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]], *, results: bool = Fal
     """
     by_real_path: dict[str, Path] = {}
     for given in map(Path, inputs):
+        refuse_address(given)
         paths, others = [given], list[Path]()
         if scene_reader(given):
             pass

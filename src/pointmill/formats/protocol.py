@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -20,6 +20,8 @@ from pointmill.storage import file_stamp
 
 CHUNK_POINTS = 400_000  # eight usual LAZ chunks, which two, four or eight cores share evenly
 _CHUNK_BYTES = 32 * 2**20
+
+AT_ONCE = 8  # requests to a server, for one file
 
 MOST_POINTS = 10**11
 MOST_VALUES = 10_000  # in one point
@@ -59,6 +61,7 @@ class Reader(ABC):
     assumptions: Sequence[str] = ()  # what had to be guessed, with the option that settles it
     created: date | None = None
     in_memory = False
+    is_remote = False
     has_high_noise = True  # whether code 18 has that meaning, or is reserved
     has_road_code = True  # likewise for 11, the road surface
 
@@ -92,6 +95,10 @@ class Reader(ABC):
 
     def hold(self, fields: Collection[str] | None) -> None:  # noqa: B027
         """Expect several passes over these fields in this process, or with None, no more."""
+
+    def fetches(self) -> Sequence[Callable[[], object]]:
+        """Calls that bring the points from a server, and may be made ahead of any pass."""
+        return ()
 
     def scratch_bytes(self) -> int:
         """The bytes of scratch space that `reading` takes."""
@@ -129,6 +136,8 @@ def peek(updates: Iterator[Update]) -> tuple[Update, Iterator[Update]]:
 class InputFile:
     """An input file whose every pass sees the same bytes, or fails. It can be pickled."""
 
+    has_ranges = True  # whether a part can be read without the rest
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.path = path.absolute()
@@ -148,6 +157,25 @@ class InputFile:
                 yield stream
             except DamageError as error:
                 raise self.refusal(f"{error}. Copy or export the file again.") from error
+
+    def open_index(self) -> AbstractContextManager[BinaryIO]:
+        """Like `open`, for a few small reads, such as those of a header."""
+        return self.open()
+
+    def forget_index(self) -> None:
+        """Free whatever those reads have left in memory."""
+
+    def read_span(self, start: int, stop: int) -> bytes:
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(stop - start)
+
+    def fetches(self) -> Sequence[Callable[[], object]]:
+        """As `Reader.fetches`."""
+        return ()
+
+    def identity(self) -> str:
+        return file_stamp(Path(self.name))
 
     def refusal(self, cause_and_remedy: str) -> FormatError:
         """A `FormatError` that starts with the file's name."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pointmill.addresses import path_named
 from pointmill.cloud import PointCloud, class_codes, finite_points
 from pointmill.crs import DEGREE, Crs, Units, parse_up
 from pointmill.errors import AssumptionError, FormatError, LabelError, PointmillError
@@ -121,7 +122,8 @@ class ReadOptions:
 class Source:
     """An open cloud, read in metres and with class codes. `reader` has the points as stored."""
 
-    def __init__(self, reader: Reader, hints: ReadOptions) -> None:
+    def __init__(self, reader: Reader, hints: ReadOptions, whole: "Source | None" = None) -> None:
+        self.whole = whole  # the input, if this is a part of it or is in another CRS
         self.reader, self.hints, self.name = reader, hints, reader.name
         self.absolute_path = self.path.absolute()  # a worker has another working folder
         self.label_field = _label_field(reader, hints)
@@ -132,7 +134,7 @@ class Source:
     @property
     def path(self) -> Path:
         """The path as it was given. A cloud in memory has none."""
-        return Path(self.name)
+        return path_named(self.name)
 
     @property
     def has_las_codes(self) -> bool:
@@ -192,12 +194,12 @@ class Source:
     @cached_property
     def claimed_bounds(self) -> np.ndarray:
         """The 2 x 3 bounds in metres, from a header that may be wrong or else from a pass."""
-        return self.to_metres.bounds(self._stored_bounds)
+        return self.to_metres.bounds(self.stored_bounds)
 
     @property
     def stored_plan(self) -> np.ndarray:
         """The 2 x 2 horizontal part of `claimed_bounds`, in the file's own coordinates."""
-        return plan_of(self._stored_bounds, self.up)
+        return plan_of(self.stored_bounds, self.up)
 
     @cached_property
     def to_metres(self) -> ToMetres:
@@ -208,13 +210,13 @@ class Source:
             )
         units, projection = self.units, self.crs.distorting
         if projection and self.crs.units and self.crs.units.horizontal == units.horizontal:
-            x, y = plan_of(self._sample_position(), self.up)
+            x, y = plan_of(self.sample_position, self.up)
             if distorts_at(projection, x, y):
                 longitude = to_degrees(projection, x, y)[0]
                 return ToMetres(units, self.up, round(float(longitude)), projection)
         if units.horizontal != DEGREE:
             return ToMetres(units, self.up)
-        longitude, latitude = plan_of(self._sample_position(), self.up)
+        longitude, latitude = plan_of(self.sample_position, self.up)
         if abs(longitude) > 360 or abs(latitude) > 90:
             raise FormatError(
                 f"{self.name}: x = {longitude:.10g}, y = {latitude:.10g} is no longitude and "
@@ -253,6 +255,10 @@ class Source:
         write = partial(self._writer.write, rewrite=reading.write, threads=threads)
         return Reading(map(convert, reading.chunks), write)
 
+    def copy_to(self, output: Output, threads: int) -> None:
+        """Write the points as they are, in the format that the output's name gives."""
+        self._writer.copy(output, threads)
+
     def hold(self, fields: Collection[str] | None) -> None:
         """As `Reader.hold`."""
         self.reader.hold(fields and self._stored_fields(fields))
@@ -274,14 +280,17 @@ class Source:
     def _writer(self) -> ResultWriter:
         return ResultWriter(self.reader, self.georeference, self.absolute_path)
 
-    def _sample_position(self) -> np.ndarray:
+    @cached_property
+    def sample_position(self) -> np.ndarray:
         """A stored position among the points, since a header's bounds may be wrong or missing."""
+        if self.reader.is_remote and np.ptp(self.stored_bounds, axis=0).any():
+            return np.asarray(self.stored_bounds.mean(axis=0))  # so that no point is fetched
         clouds = (cloud[finite_points(cloud.xyz)] for cloud in self.reader.chunks((), 1))
         first = next(filter(len, clouds), None)
         return np.median(first.xyz, axis=0) if first else np.zeros(3)
 
     @property
-    def _stored_bounds(self) -> np.ndarray:
+    def stored_bounds(self) -> np.ndarray:
         claimed = self.reader.claimed_bounds
         return self._measures.bounds if claimed is None else claimed
 

@@ -59,12 +59,18 @@ def is_copc_name(path: Path) -> bool:
     return path.name.lower().endswith(_COPC)
 
 
+def is_ept_name(path: Path) -> bool:
+    return path.name.lower() == "ept.json"
+
+
 def result_name(path: Path) -> str:
     """The path that a file's result has within a folder."""
     if name := submission_name(path):
         return name
     if scene_reader(path):
         return f"{scene_name(path)}.ply"
+    if is_ept_name(path):
+        return converted_name(path, "laz")
     if is_copc_name(path):
         stem = path.name[: -len(_COPC)]
         has_twin = path.with_name(stem + path.suffix).exists()
@@ -76,6 +82,8 @@ def result_name(path: Path) -> str:
 def converted_name(path: Path, format: str) -> str:
     """The name of a file's result in one of `RESULT_FORMATS`."""
     stem = path.name[: -len(_COPC)] if is_copc_name(path) else path.stem
+    if is_ept_name(path):
+        stem = path.absolute().parent.name.replace(":", "_") or "ept"
     return (scene_name(path) if scene_reader(path) else stem) + RESULT_FORMATS[format]
 
 

@@ -1,9 +1,10 @@
 """Writing a classified cloud in the format that the output's suffix names, with its sidecars."""
 
+import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pointmill.cloud import NEW_Z
@@ -57,9 +58,29 @@ class ResultWriter:
     ) -> None:
         """Write the output with `rewrite` if it has the input's format, or else convert to it."""
         if output.copc or is_copc_name(output.path):
-            self._write_copc(output, updates, rewrite, threads)
+            plain = partial(self._write_plain, updates=updates, rewrite=rewrite, threads=threads)
+            self._write_copc(output, plain, threads)
         else:
             self._write_plain(output, updates, rewrite, threads)
+        self._write_sidecars(output)
+
+    def copy(self, output: Output, threads: int) -> None:
+        """Write the output with no field changed. For COPC, a LAS file must not be compressed."""
+        wkt, is_las = self.georeference.wkt, ".las" in self.reader.rewrites
+        if not (output.copc or is_copc_name(output.path)):
+            if output.suffix == self.input_path.suffix.lower():
+                with output.open() as stream, self.input_path.open("rb") as original:
+                    shutil.copyfileobj(original, stream)
+            else:
+                convert(self.reader, creator_for(output.path), output, None, threads, wkt)
+        elif is_las:
+            self._index(self.input_path, output, threads)
+        else:
+            self._write_copc(output, lambda plain: self.copy(plain, threads), threads)
+        if not output.draft_of:
+            self._write_sidecars(output)
+
+    def _write_sidecars(self, output: Output) -> None:
         for sidecar in (sidecars := self._sidecars(output)):
             sidecar.write(output)
         if all(sidecar.suffix != PROJECTION for sidecar in sidecars):
@@ -80,18 +101,20 @@ class ResultWriter:
                 log.warning("%s is normalised, so it lacks %s.", output, ", ".join(lost))
             convert(self.reader, creator_for(output.path), output, updates, threads, wkt)
 
-    def _write_copc(
-        self, output: Output, updates: Iterator[Update], rewrite: Writer, threads: int
-    ) -> None:
-        """Write plain LAS into scratch space, and index that."""
-        from pointmill.formats.las.copc import write_copc  # it loads Numba
-
+    def _write_copc(self, output: Output, write: Callable[[Output], None], threads: int) -> None:
+        """Have plain LAS written into scratch space, and index that."""
         require_scratch((self.reader.count or 0) * _COPC_SCRATCH, f"Writing {output}")
         with tempfile.TemporaryDirectory(prefix="pointmill-") as folder:
-            plain = replace(Output.unrecorded(Path(folder, "plain.las")), draft_of=output.path)
-            self._write_plain(plain, updates, rewrite, threads)
-            with output.open() as stream:
-                write_copc(plain.path, stream, self.georeference.wkt, threads)
+            write(
+                plain := replace(Output.unrecorded(Path(folder, "plain.las")), draft_of=output.path)
+            )
+            self._index(plain.path, output, threads)
+
+    def _index(self, plain: Path, output: Output, threads: int) -> None:
+        from pointmill.formats.las.copc import write_copc  # it loads Numba
+
+        with output.open() as stream:
+            write_copc(plain, stream, self.georeference.wkt, threads)
 
     def _sidecars(self, output: Output) -> list[Sidecar]:
         if output.suffix in (LABEL_SUFFIX, LABELS_SUFFIX):

@@ -70,6 +70,32 @@ def covering(shape: shapely.Geometry, xy: np.ndarray) -> np.ndarray:
     return np.asarray(near[shapely.intersects_xy(shape, x[near], y[near])])
 
 
+def anchors(shapes: np.ndarray) -> np.ndarray:
+    """N x 2 places, one on each shape. That of an empty one is NaN."""
+    places = shapely.point_on_surface(shapes)
+    found, owners = shapely.get_coordinates(places, return_index=True)
+    xy = np.full((len(shapes), 2), np.nan)
+    xy[owners] = found
+    return xy
+
+
+def clipped(shapes: np.ndarray, limit: shapely.Geometry | None) -> tuple[np.ndarray, np.ndarray]:
+    """The pieces of lines or polygons within a polygon, and the index of the shape of each."""
+    if limit is None:
+        return shapes, np.arange(len(shapes))
+    shapely.prepare(limit := shapely.from_wkb(limit.wkb))
+    near = np.flatnonzero(shapely.intersects(limit, shapes))
+    own = shapes[near]
+    is_cut = ~shapely.covers(limit, own)
+    own[is_cut] = shapely.intersection(own[is_cut], limit)
+    is_lines = is_cut & (shapely.get_dimensions(shapes[near]) == 1)
+    own[is_lines] = shapely.line_merge(own[is_lines], directed=True)  # a ring was cut at its start
+    pieces, owners = shapely.get_parts(own, return_index=True)
+    is_kept = shapely.get_dimensions(pieces) == shapely.get_dimensions(shapes[near[owners]])
+    is_kept &= ~shapely.is_empty(pieces)
+    return pieces[is_kept], near[owners[is_kept]]
+
+
 def patches_of(cells: np.ndarray, first: np.ndarray, cell: float) -> np.ndarray:
     """A polygon for each patch of true cells that share sides. `first` numbers the first cell."""
     sides = [_sides(cells), _sides(cells.T)[..., ::-1]]

@@ -18,7 +18,7 @@ from pointmill.geometry.shapes import scaled
 from pointmill.outputs import Output
 from pointmill.products.footprints import Outlining
 from pointmill.products.product import Made, Target
-from pointmill.products.roofs.houses import HEIGHTS, House, find_houses
+from pointmill.products.roofs.houses import HEIGHTS, House
 from pointmill.products.run import ProductRun
 from pointmill.products.zones import PlacedZones
 from pointmill.progress import counted, log
@@ -48,9 +48,8 @@ class Buildings(Outlining):
         return _Claimed(run.claim(out, "the buildings"), register)
 
     def write(self, run: ProductRun, claimed: _Claimed, parts: Parts) -> Made:
-        frame, register, names = run.frame, claimed.register, list[str]()
-        outlines = register.shapes if register else np.empty(0, object)
-        houses, statuses = find_houses(self.blocks(run, parts)[0], outlines, self.min_area, run)
+        frame, names = run.frame, list[str]()
+        houses, statuses, register = self.houses(run, self.blocks(run, parts)[0], claimed.register)
         own_fields = register.records("register", [*HEIGHTS, "status"]) if register else []
         groups = defaultdict(list)  # a registered building may have several polygons
         for number, house in enumerate(houses, 1):

@@ -21,6 +21,7 @@ from pointmill.collection.run import Needs, Parts
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.grids import trimmed
+from pointmill.geometry.shapes import clipped
 from pointmill.products.lengths import Resolution, parse_interval, parse_resolution
 from pointmill.products.product import Made, Product, checked_by, option
 from pointmill.products.run import ProductRun
@@ -59,12 +60,15 @@ class Contours(Product):
         """Write them from the lowest up, some levels at a time."""
         frame, count, cell = run.frame, 0, self.stage(run, claimed).cell
         step = parse_interval(self.interval, frame.metres_per_height_unit)
+        limit = shapely.transform(run.region.limit_in_metres, lambda xy: xy / cell - 0.5)
 
         def features(lines: np.ndarray, levels: np.ndarray) -> Features:
             nonlocal count
             is_kept = shapely.length(lines) * cell >= self.min_length
-            xy, line = shapely.get_coordinates(lines[is_kept], return_index=True)
-            z, is_index = (levels[is_kept] * step).round(6), levels[is_kept] % self.index_every == 0
+            lines, owners = clipped(lines[is_kept], limit)
+            xy, line = shapely.get_coordinates(lines, return_index=True)
+            levels = levels[is_kept][owners]
+            z, is_index = (levels * step).round(6), levels % self.index_every == 0
             xyz = np.column_stack([(xy + 0.5) * (cell / frame.metres_per_unit), z[line]])
             ids = np.arange(count, count := count + len(z)) + 1
             fields = {"id": ids, "elevation": z, "index": is_index.astype(np.int32)}

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from pointmill import __version__
-from pointmill.collection.catalog import Catalog
+from pointmill.collection.cutting.run import Cutter
 from pointmill.collection.executor import Executor, Task, Worker
+from pointmill.collection.folders import TileFolder
 from pointmill.collection.report import Report
 from pointmill.collection.targets import require_output, reserving
 from pointmill.config.documents import to_yaml
 from pointmill.errors import PointmillError
+from pointmill.formats.las.records import RecordReader
 from pointmill.formats.vpc import write_vpc
 from pointmill.outputs import RECORDS, Output, untouched_checksum
 from pointmill.products import points
-from pointmill.products.folders import TileFolder
 from pointmill.products.order import Order
 from pointmill.products.product import Made
 from pointmill.products.run import ProductRun
@@ -35,18 +36,25 @@ def deliver(order: Order, job: Path | None) -> Report:
     with collecting_warnings() as warnings, ExitStack() as stack:
         classifier, orders = order.points.classifier(general), list(order.products())
         homes = out / "points", out / RECORDS / "points"  # a rerun needs them, ordered or not
-        home = homes[not has_points]
         folders = [TileFolder(f, out) for own, place in orders if (f := own.folder(place))]
         if has_points or folders:
             folders = [*(TileFolder(own, own) for own in homes), *folders]
-        catalog = Catalog(order.inputs, general.hints, results=classifier is None)
-        run = stack.enter_context(
-            closing(ProductRun(catalog, general, folders, out / RECORDS / "deliver.cache"))
+        executor, cache = (
+            stack.enter_context(closing(general.executor())),
+            out / RECORDS / "deliver.cache",
         )
+        run = ProductRun(order.inputs, general, executor, folders, cache, classifier is None)
         if not run.files:
             return run.report([], warnings)
-        copies = has_points or bool(order.points.fixes)
-        targets = order.points.targets(run, home) if copies or classifier else {}
+        style, cutter, copies = order.points.style, None, has_points or bool(order.points.fixes)
+        if has_points and (run.region.cuts or style.changes_points):
+            cutter = Cutter(run.catalog, run.region, style, f"{homes[0]}/", general.overwrite)
+            classifier = classifier and classifier.without_format()
+            are_las = all(isinstance(file.reader, RecordReader) for file in run.files.values())
+            copies = bool(order.points.fixes) or not are_las
+            stack.enter_context(reserving(f"{homes[0]}/", cutter.targets.values()))
+        home, format = (homes[1], "laz") if cutter else (homes[not has_points], order.points.format)
+        targets = points.targets_in(run, home, format) if copies or classifier else {}
         index = run.claim(out / "index.vpc", "the index") if has_points else None
         saved, manifest = (
             _claim_job(run, order, job),
@@ -57,17 +65,21 @@ def deliver(order: Order, job: Path | None) -> Report:
             stack.enter_context(reserving(f"{home}/", targets.values()))
         total, fresh, made = run.points, {}, []
         run.executor.meter = stack.enter_context(meter("Delivering", total, "points", whole=True))
-        share = total * ((_CLASSIFYING if classifier else _COPYING * copies) if orders else 1)
+        share = total * ((_CLASSIFYING if classifier else _COPYING * has_points) if orders else 1)
+        cutting = share * (_COPYING if targets else 1) * bool(cutter)
         if classifier:
             floods = has_points and not run.water_choice.is_off
-            fresh = points.classify(run, classifier, home, targets, share, floods)
+            fresh = points.classify(run, classifier, home, targets, share - cutting, floods)
         elif copies:
-            points.copy(run, home, targets, order.points, share)
+            points.copy(run, home, targets, order.points.fixes, share - cutting)
         results = [targets[path] for path in run.files if targets]
+        if cutter:
+            TileFolder(home, home).delete_others(results)
+            home, results = homes[0], points.cut(run, cutter, style, cutting)
         if results:
             TileFolder(home, home).keep_only(results)
         if results and index:
-            write_vpc(index, results, run.frame.wkt)
+            write_vpc(index, results)
             made.append(Made([index.path], tiles=results))
         made += run.make(total - share, fresh) if orders else []
         if not orders:
@@ -75,7 +87,7 @@ def deliver(order: Order, job: Path | None) -> Report:
         if made:
             if saved:
                 with saved.open() as stream:
-                    stream.write(to_yaml(order.to_dict(catalog.earlier)).encode())
+                    stream.write(to_yaml(order.to_dict(run.catalog.earlier)).encode())
             files = [
                 out / "job.yaml",
                 *(path for own in made for path in (*own.outputs, *own.tiles)),

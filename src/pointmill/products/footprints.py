@@ -15,6 +15,7 @@ from pointmill.collection.cache import Arrays
 from pointmill.collection.canopy import ground_model
 from pointmill.collection.codes import Role, selecting
 from pointmill.collection.run import Needs, Parts
+from pointmill.collection.scope import MARGIN
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput, has_further_layer
 from pointmill.geometry.grids import closed, eroded, trimmed
@@ -65,6 +66,9 @@ class Outlining(Product):
             return None
         register = PlacedZones.read(self.register, run, "register")
         register.require_near(run)
+        if run.region.limit is not None:  # those around the area still split the blocks at its edge
+            near = shapely.dwithin(run.region.limit_in_metres, register.shapes, MARGIN / 2)
+            register = register.only(near)
         register.require_narrow(_WIDEST, "building")
         return register
 
@@ -126,6 +130,23 @@ class Outlining(Product):
             notice("There are no buildings (class 6).")
         return shapes[order], facts[order]
 
+    def houses(
+        self, run: ProductRun, blocks: np.ndarray, register: PlacedZones | None
+    ) -> tuple[list[House], np.ndarray, PlacedZones | None]:
+        """The buildings of the area, and the statuses of the register's part that lies in it."""
+        outlines = register.shapes if register else np.empty(0, object)
+        if (limit := run.region.limit_in_metres) is not None:
+            blocks = blocks[shapely.dwithin(limit, blocks, MARGIN / 2)]
+        houses, statuses = find_houses(blocks, outlines, self.min_area, run)
+        is_kept, own = run.inside(outlines), run.inside(np.array([h.shape for h in houses], object))
+        rows = np.append(is_kept.cumsum() - 1, -1).tolist()
+        houses = [
+            replace(house, row=rows[house.row])
+            for house, is_inside in zip(houses, own, strict=True)
+            if (is_kept[house.row] if house.row >= 0 else is_inside)
+        ]
+        return houses, statuses[is_kept], register and register.only(is_kept)
+
     @staticmethod
     def tally(houses: Sequence[House], statuses: np.ndarray) -> tuple[dict[str, Any], str]:
         """The figures of a comparison with a register, and a sentence about them."""
@@ -160,11 +181,12 @@ class Footprints(Outlining):
 
     def write(self, run: ProductRun, claimed: _Claimed, parts: Parts) -> Made:
         frame, register, (shapes, facts) = run.frame, claimed.register, self.blocks(run, parts)
+        if not (self.split or register):
+            shapes, facts = shapes[is_inside := run.inside(shapes)], facts[is_inside]
         heights = {"ground_z": facts[:, 0], "height": facts[:, 1] - facts[:, 0]}
         more, layers, figures, sentence = {}, [], dict[str, Any](), ""
         if self.split or register:
-            outlines = register.shapes if register else np.empty(0, object)
-            houses, statuses = find_houses(shapes, outlines, self.min_area, run)
+            houses, statuses, register = self.houses(run, shapes, register)
             blocks, shapes = shapes, np.array([house.shape for house in houses], object)
             facts = _facts_of_blocks(shapes, blocks, facts)
             heights = {
@@ -189,7 +211,7 @@ class Footprints(Outlining):
         }
         fields |= heights | {"confidence": facts[:, 3].round(2)} | more
         found = Features("footprints", "Polygon", shapes, fields, fields["ground_z"])
-        claimed.layers.write([found, *layers], frame.wkt)
+        claimed.layers.write([run.with_tiles(found), *layers], frame.wkt)
         sentence = f"Found {counted(len(shapes), 'building')}. {sentence}".strip()
         return Made(claimed.layers.paths, {"buildings": len(shapes)} | figures, sentence)
 

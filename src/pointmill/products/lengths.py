@@ -1,11 +1,10 @@
 """Lengths that a user may give with a unit, as in `3ft`."""
 
-import re
 from typing import Annotated
 
 from pydantic import Field
 
-from pointmill.crs import unit_named
+from pointmill.crs import parse_length
 from pointmill.errors import PointmillError
 from pointmill.products.product import checked_by
 
@@ -28,11 +27,8 @@ def parse_limit(given: str | float) -> float:
 
 
 def _parse(given: str | float, metres_per_unit: float, things: str) -> float:
-    if match := re.fullmatch(r"\s*(\d+[.,]?\d*|\.\d+)\s*(\D*)", str(given)):
-        number, unit = float(match[1].replace(",", ".")), unit_named(match[2] or "m")
-        if unit and _LEAST <= number * unit.metres <= _MOST:
-            ratio = unit.metres / metres_per_unit
-            return number if abs(ratio - 1) < 1e-4 else number * ratio  # either foot is the file's
+    if _LEAST <= (parse_length(given) or 0) <= _MOST:
+        return parse_length(given, metres_per_unit) or 0
     raise PointmillError(
         f"Cannot make {things} {given!r}. Give metres from {_LEAST:g} to {_MOST:g}, or a "
         "length such as 3ft."

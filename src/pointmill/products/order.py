@@ -10,6 +10,8 @@ from typing import Annotated, Any
 from pydantic import create_model
 from pydantic.fields import FieldInfo
 
+from pointmill.addresses import Address, is_address
+from pointmill.collection.scope import names_file
 from pointmill.collection.water.choice import WORDS
 from pointmill.config.documents import line_of, read_yaml
 from pointmill.config.settings import S, Settings, validate
@@ -26,7 +28,6 @@ from pointmill.products.product import (
 )
 from pointmill.products.qa.limits import built_in_name
 from pointmill.products.table import PRODUCTS, load
-from pointmill.products.zones import parse_box
 
 _USUAL = "points,dtm,dsm,chm,hillshade,footprints,trees,qa"
 _WORDS = {"model": ("aerial", "none"), "water": WORDS}  # any other value is a path
@@ -175,13 +176,12 @@ def _read_job(path: Path) -> dict[str, Any]:
         )
 
     def placed(key: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and key != "map_codes":
             return {(own := str(k).replace("-", "_")): placed(own, v) for k, v in value.items()}
-        if key == "inputs" and isinstance(value, list):
+        if key in ("inputs", "before") and isinstance(value, list):
             return [placed(key, item) for item in value]
-        return (
-            str(path.parent / value) if isinstance(value, str) and _is_path(key, value) else value
-        )
+        is_local = isinstance(value, str) and _is_path(key, value) and not is_address(value)
+        return str(path.parent / value) if is_local else value
 
     settings: dict[str, Any] = placed("", job)
     validate(_job_settings(), settings, lambda key: f"{path}, line {line_of(path, key)}: ")
@@ -194,14 +194,18 @@ def _is_path(key: str, value: object) -> bool:
         return str(value) not in _WORDS[key]
     if key == "spec":
         return not built_in_name(value)
-    if key == "area":
-        return parse_box(value) is None
+    if key in ("area", "grid"):
+        return names_file(value)
     return is_file or key in _Places.model_fields
 
 
 def _plain(key: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _plain(name, own) for name, own in value.items()}
+    if key == "before" and isinstance(value, list | tuple):
+        return [_plain(key, own) for own in value]
+    if isinstance(value, str | os.PathLike) and is_address(value):
+        return Address.of(value).name
     if value is not None and _is_path(key, value):
         return os.path.abspath(value)  # noqa: PTH100 (it does not follow links)
     if isinstance(value, list | tuple):

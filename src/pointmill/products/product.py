@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pointmill.collection.codes import Codes, Role
+from pointmill.collection.executor import Executor
 from pointmill.collection.run import Needs, Parts, Stage
+from pointmill.collection.scope import Scope, parse_area, parse_grid
 from pointmill.config.settings import Settings
 from pointmill.errors import PointmillError
 from pointmill.formats.source import ReadOptions
+from pointmill.threads import thread_count
 
 if TYPE_CHECKING:
     from pointmill.products.run import ProductRun
@@ -59,6 +62,13 @@ def parse_names(given: Names, known: Iterable[str]) -> tuple[str, ...]:
 class SharedOptions(Settings):
     """The options that every product takes."""
 
+    area: Annotated[str | Path | Sequence[float] | None, checked_by(parse_area)] = option(
+        None, "FILE", "Write only what lies in these polygons, or in XMIN,YMIN,XMAX,YMAX."
+    )
+    grid: Annotated[float | str | Path | None, checked_by(parse_grid)] = option(
+        None, "SIZE", "Cut results to tiles of so many metres, or to a tile index."
+    )
+    to_crs: Any = option(None, "CRS", "Reproject to this CRS, as in EPSG:25832.")
     terrain_codes: _Codes = option(None, "CODE,...", "A producer's own codes for terrain.")
     vegetation_codes: _Codes = option(None, "CODE,...", "A producer's own codes for vegetation.")
     ignore_codes: _Codes = option(None, "CODE,...", "The codes of points to leave out.")
@@ -83,6 +93,13 @@ class SharedOptions(Settings):
     @property
     def hints(self) -> ReadOptions:
         return ReadOptions.of(self.units, self.columns, crs=self.crs)
+
+    def executor(self) -> Executor:
+        return Executor(self.scheduler, thread_count(self.threads))
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.of(self.area, self.grid, self.to_crs)
 
     @property
     def codes(self) -> Codes:

@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pointmill.cloud import NOISE_CODES
 from pointmill.collection.cache import Cache, cache_key
 from pointmill.collection.catalog import Catalog
 from pointmill.collection.codes import Role
+from pointmill.collection.cutting.styles import Style
 from pointmill.collection.executor import Executor
+from pointmill.collection.folders import TileFolder, add_earlier_inputs
+from pointmill.collection.frame import Frame
+from pointmill.collection.locating import locate
 from pointmill.collection.neighbours import require_one_date
+from pointmill.collection.preparing import prepare
 from pointmill.collection.report import Outcome, Report
 from pointmill.collection.run import Needs, Parts, Stage, run_stages
 from pointmill.collection.summary import PULSE, RECORD, Content, Summary
@@ -22,16 +30,17 @@ from pointmill.config.classes import UNLABELLED_CODES
 from pointmill.errors import NoSpaceError
 from pointmill.formats.finding import some_names
 from pointmill.formats.source import ReadOptions
+from pointmill.geometry.shapes import anchors
 from pointmill.outputs import RECORDS, Output
 from pointmill.products import guessing
-from pointmill.products.folders import TileFolder, add_earlier_inputs
 from pointmill.products.product import Made, Product, SharedOptions
 from pointmill.progress import collecting_warnings, counted, log, meter, notice
 from pointmill.storage import require_space
-from pointmill.threads import thread_count
 
 if TYPE_CHECKING:
+    from pointmill.collection.cutting.run import Cut
     from pointmill.collection.water.bodies import Water
+    from pointmill.formats.layers.features import Features
     from pointmill.formats.layers.writing import LayerOutput
 
 Inputs = PathLike | Iterable[PathLike]
@@ -64,8 +73,8 @@ def make(
     name = ",".join(folder.path.name for folder in folders) or Path(out).name
     cache = (Path(out) if is_folder else Path(out).parent) / RECORDS / f"{name}.cache"
     with collecting_warnings() as warnings, ExitStack() as stack:
-        catalog = Catalog(inputs, hints or options.hints, results=True)
-        run = stack.enter_context(closing(ProductRun(catalog, options, folders, cache)))
+        executor = stack.enter_context(closing(options.executor()))
+        run = ProductRun(inputs, options, executor, folders, cache, hints=hints)
         stack.enter_context(run.making(orders, place))
         run.executor.meter = stack.enter_context(meter("Working", run.points, "points", whole=True))
         made = run.make(run.points)
@@ -82,19 +91,33 @@ class ProductRun:
 
     def __init__(
         self,
-        catalog: Catalog,
+        inputs: Inputs,
         options: SharedOptions,
+        executor: Executor,
         folders: Sequence[TileFolder],
         cache: Path,
+        is_classified: bool = True,
+        hints: ReadOptions | None = None,
     ) -> None:
-        self.options, self._codes = options, options.codes
-        self.executor = Executor(options.scheduler, thread_count(options.threads))
-        self.catalog = catalog
+        self.options, self._codes, self.executor = options, options.codes, executor
+        scope, home = options.scope, cache.with_suffix(".inputs")
+        self.catalog = catalog = Catalog(
+            inputs, hints or options.hints, is_classified, home, scope.files
+        )
         catalog.fatal = (NoSpaceError,)  # no fault of one file, so it must not shrink a product
-        self.frame = catalog.open_in_one_frame()
-        add_earlier_inputs(catalog, self.frame, folders if catalog.files else (), options.overwrite)
+        self.region = locate(catalog, scope, lengths=True)
+        self.frame, self.is_reprojected = self.region.frame, bool(catalog.reprojections)
+        as_given = None if scope or self.is_reprojected else self.frame
+        add_earlier_inputs(catalog, as_given, folders if catalog.files else (), options.overwrite)
+        prepare(catalog, self.region, executor, for_engine=True)
+        catalog.open(Frame.of)
+        self.cut: Cut | None = None  # of the points that are delivered
+        self.style = Style()
         self.files = dict(catalog.files)  # by input: the file that products are made from
-        self.cache, self.guard = Cache(cache, catalog.paths), OutputGuard(catalog.paths)
+        self.cache, self.guard = (
+            Cache(cache, catalog.paths),
+            OutputGuard([*catalog.inputs, *scope.files]),
+        )
         self.water_choice = WaterChoice.of(options.water)
         self.water: Water | None = None  # once it is found
         self.kept: set[str] = set()  # the keys of what stays in the cache
@@ -132,14 +155,32 @@ class ProductRun:
         self.guard.claim(owner, path)
         self._claimed.append(path)
 
+    def inside(self, shapes: np.ndarray) -> np.ndarray:
+        """Which objects, in metres, belong to the area. Each is on one side of its border."""
+        return (
+            self.region.holds_metres(anchors(shapes))
+            if self.region.limit
+            else np.ones(len(shapes), bool)
+        )
+
+    def with_tiles(self, features: "Features") -> "Features":
+        """Objects with the name of their tile as a field, if there is a grid."""
+        if self.region.grid is None:
+            return features
+        names = np.full(len(features.shapes), None, object)
+        for name, members in self.region.grid.groups(anchors(features.shapes)):
+            names[members] = name
+        return replace(features, fields={**features.fields, "tile": names})
+
     def keep(self, name: str) -> str:
         """The key of a product's own entry in the cache, which is kept for the next run."""
         self.kept.add(key := cache_key(name))
         return key
 
-    def note(self, path: Path, output: Path, is_new: bool) -> None:
-        """Report an output of one input."""
-        self._outputs.setdefault(path, output)
+    def note(self, path: Path, output: Path | None, is_new: bool) -> None:
+        """Report an output of one input, or with None one that it shares."""
+        if output:
+            self._outputs.setdefault(path, output)
         self._worked_on |= {path} if is_new else set()
 
     @contextmanager
@@ -225,12 +266,15 @@ class ProductRun:
     def tidy(self) -> None:
         """Clear the cache of the points, and of all else that a rerun cannot use."""
         self.cache.keep_only(self.kept)
+        self.catalog.tidy()
 
     def report(self, made: Sequence[Made], warnings: Iterable[str]) -> Report:
         for path in self.catalog.files.keys() & self.files.keys():
             earlier = self.catalog.outcomes.get(path) or Outcome(path, None, "skipped")
             status = "done" if path in self._worked_on else earlier.status
             output = earlier.output or self._outputs.get(path)
+            if self.cut or self.region.cuts:  # the classified file is only a working copy
+                output = self._outputs.get(path)
             self.catalog.finish(
                 Outcome(path, output, status, earlier.seconds, warnings=earlier.warnings)
             )
@@ -244,9 +288,6 @@ class ProductRun:
             sentence=" ".join(filter(None, (own.sentence for own in made))),
             is_rejected=any(own.is_rejected for own in made),
         )
-
-    def close(self) -> None:
-        self.executor.close()
 
     def _content_for(self, products: Sequence[Product]) -> Content:
         only_terrain = self.water_choice.is_off and all(own.only_terrain for own in products)

@@ -1,27 +1,32 @@
-"""Writing a stage's cells as a GeoTIFF for each input, with a mosaic of them all."""
+"""Writing a stage's cells as a GeoTIFF for each input or each tile of a grid, with a mosaic."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 
+from pointmill.addresses import full_path
 from pointmill.collection.block import Block, cells_in
 from pointmill.collection.cache import Arrays, Receipt, cache_key
 from pointmill.collection.executor import Task, Worker
+from pointmill.collection.folders import TileFolder
+from pointmill.collection.region import Region, TileIndex
 from pointmill.collection.run import Parts
 from pointmill.collection.targets import require_output
 from pointmill.errors import PointmillError
 from pointmill.formats.table import converted_name
 from pointmill.outputs import Output
 from pointmill.products.cog import write_cog
-from pointmill.products.folders import TileFolder
 from pointmill.products.lengths import parse_resolution
 from pointmill.products.mosaic import file_extents, geotransform, virtual_raster
 from pointmill.products.product import Made
 from pointmill.products.run import ProductRun
+from pointmill.progress import log
 
 NO_DATA = -9999.0
 
@@ -31,6 +36,12 @@ _MOST_CELLS = 2**34  # in one file's raster, even if most have no data
 def raster_part(block: Block, cell: float, cells: np.ndarray) -> Arrays:
     """What a stage returns for a block's cells, so that they can be written."""
     return {"cells": cells.astype(np.float32), "surveyed": np.packbits(block.is_surveyed(cell, 0))}
+
+
+class _Tile(NamedTuple):
+    target: Path
+    extent: np.ndarray  # its first cell, and the one after its last
+    inputs: list[Path]
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,8 @@ class TiledRaster:
     def claim(cls, run: ProductRun, out: Path, name: str, resolution: float | str) -> "TiledRaster":
         require_output(out, is_folder=True)
         pixel = parse_resolution(resolution, run.frame.metres_per_unit)
-        names = {path: Path(converted_name(path, "laz")).with_suffix(".tif") for path in run.files}
+        paths = () if run.region.grid else run.files
+        names = {path: Path(converted_name(path, "laz")).with_suffix(".tif") for path in paths}
         targets = {path: out / name / own for path, own in names.items()}
         for path, target in targets.items():
             run.reserve(path, target)
@@ -60,33 +72,47 @@ class TiledRaster:
 
         `band` has the keywords of `write_cog`.
         """
-        out = self.mosaic.path.parent
-        extents, tiles, tasks = file_extents(run.survey, parts, self.cell), {}, []
-        for path, extent in zip(run.survey.paths, extents, strict=True):
-            target, file = self.targets[path], run.files[path]
-            with run.catalog.isolating(path):
-                _require_size(extent, self.cell)
+        out, region, tiles, tasks = self.mosaic.path.parent, run.region, {}, []
+        for tile in (self._of_grid if region.grid else self._of_inputs)(run, parts):
+            with nullcontext() if region.grid else run.catalog.isolating(tile.inputs[0]):
+                _require_size(extent := tile.extent, self.cell)
                 own = parts.reaching((extent + np.array([[0.25], [-0.25]])) * self.cell)
-                key = cache_key(band, scale, self.pixel, extent, own.keys, file.absolute_path)
-                if (receipt := Receipt(target, out, key)).read():
-                    run.note(path, target, is_new=False)
+                causes = (
+                    band,
+                    scale,
+                    self.pixel,
+                    extent,
+                    own.keys,
+                    region,
+                    [*map(full_path, tile.inputs)],
+                )
+                if (receipt := Receipt(tile.target, out, cache_key(*causes))).read():
+                    self._note(run, tile, is_new=False)
                 else:
                     output = Output.claim(
-                        target, overwrite=run.options.overwrite, source=path, folder=out
+                        tile.target, overwrite=run.options.overwrite, source=tile.inputs, folder=out
                     )
-                    place = extent, self.cell, self.pixel
+                    holds = partial(_holds, region, tile.target.stem) if region.limit else None
+                    place = extent, self.cell, self.pixel, holds
                     call = partial(_write_tile, output.absolute(), own, *place, scale, band)
-                    tasks.append(Task((path, receipt), call, len(own.keys) + 1))
-                tiles[target] = extent
-        for (path, receipt), error in run.executor.map(
+                    tasks.append(Task((tile, receipt), call, len(own.keys) + 1))
+                tiles[tile.target] = extent
+        for (tile, receipt), error in run.executor.map(
             tasks, run.writing_share, run.executor.threads
         ):
+            if error and region.grid:
+                raise error
             if error:
-                run.catalog.fail(path, error)
-                del tiles[receipt.output]
+                run.catalog.fail(tile.inputs[0], error)
+                del tiles[tile.target]
+                continue
+            if region.grid:
+                receipt.write_of(tile.inputs)
             else:
-                receipt.write(run.files[path])
-                run.note(path, receipt.output, is_new=True)
+                receipt.write(run.files[tile.inputs[0]])
+            self._note(run, tile, is_new=True)
+        if region.limit is not None and not tiles and not tasks:
+            log.warning("No point lies in the area, so there is no %s.", self.mosaic.path.name)
         if not tiles:
             return Made([])
         with self.mosaic.open() as stream:
@@ -96,6 +122,45 @@ class TiledRaster:
         figures = {"resolution": self.pixel, "units": str(run.frame.units)}
         return Made([self.mosaic.path], figures, tiles=list(tiles))
 
+    def _of_inputs(self, run: ProductRun, parts: Parts) -> Iterator[_Tile]:
+        limit, extents = run.region.limit, file_extents(run.survey, parts, self.cell)
+        for path, extent in zip(run.survey.paths, extents, strict=True):
+            if limit is not None:
+                if not (own := limit & shapely.box(*extent.ravel() * self.pixel)).area:
+                    continue
+                extent = cells_in(np.reshape(own.bounds, (2, 2)), self.pixel).clip(*extent)
+            if (extent[0] < extent[1]).all():
+                yield _Tile(self.targets[path], extent, [path])
+
+    def _of_grid(self, run: ProductRun, parts: Parts) -> Iterator[_Tile]:
+        """The tiles that have surveyed cells in the area. Each covers all of its tile."""
+        region, survey, names = run.region, run.survey, set[str]()
+        assert region.grid
+        for box, part in zip(parts.boxes, parts.each("surveyed"), strict=True):
+            first, end = cells_in(box, self.cell)
+            bits = np.unpackbits(part["surveyed"], count=(end - first).prod())
+            centres = (np.argwhere(bits.reshape(end - first)) + first + 0.5) * self.pixel
+            names.update(name for name, _ in region.groups(centres))
+        for name in sorted(names):
+            run.reserve(name, target := self.mosaic.path.with_suffix("") / f"{name}.tif")
+            extent = cells_in(region.grid.box(name), self.pixel)
+            inputs = [survey.paths[own.rank] for own in survey.tiles_in(extent * self.cell)]
+            yield _Tile(target, extent, inputs or survey.paths[:1])
+
+    @staticmethod
+    def _note(run: ProductRun, tile: _Tile, is_new: bool) -> None:
+        for path in tile.inputs:
+            run.note(path, None if run.region.grid else tile.target, is_new)
+
+
+def _holds(region: Region, name: str, centres: np.ndarray) -> np.ndarray:
+    """Which of N x 2 places, which lie within a tile's extent, belong to it."""
+    if not isinstance(region.grid, TileIndex):
+        return region.holds(centres)
+    is_own = np.zeros(len(centres), bool)
+    is_own[dict(region.groups(centres)).get(name, [])] = True
+    return is_own
+
 
 def _write_tile(
     output: Output,
@@ -103,6 +168,7 @@ def _write_tile(
     extent: np.ndarray,
     cell: float,
     pixel: float,
+    holds: Callable[[np.ndarray], np.ndarray] | None,
     scale: float | np.ndarray,
     band: Mapping[str, Any],
     _: Worker,
@@ -114,6 +180,9 @@ def _write_tile(
             if (low < high).all():
                 across, along = map(slice, low - first, high - first)
                 cells = part["cells"][..., across, along]
+                if holds:
+                    centres = (np.indices(high - low).reshape(2, -1).T + low + 0.5) * pixel
+                    cells = np.where(holds(centres).reshape(high - low), cells, np.nan)
                 rows = (cells.T / np.asarray(scale, np.float32)).T.swapaxes(-1, -2)[..., ::-1, :]
                 rows[np.isnan(rows)] = band["nodata"]
                 yield low[0] - extent[0, 0], extent[1, 1] - high[1], rows.astype(band["dtype"], "C")

@@ -89,8 +89,10 @@ class Trees(Product):
     def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
         """Write them from west to east, some columns of blocks at a time."""
         frame, found = run.frame, list(parts.each("peaks", "tags"))
+        inside = [run.region.holds_metres(part["tops"][:, :2]) for part in parts.each("tops")]
         peaks, tags = (np.concatenate([part[name] for part in found]) for name in ("peaks", "tags"))
-        ids = vectors.ids_of(tags[np.lexsort(peaks.T[::-1])])
+        chosen = np.concatenate(inside)
+        ids = vectors.ids_of(tags[chosen][np.lexsort(peaks[chosen].T[::-1])])
 
         def layers() -> Iterator[Features]:
             done, batch_of = 0, dict[int, int]()
@@ -98,10 +100,11 @@ class Trees(Product):
             for (column, _), count in zip(parts.keys, before, strict=False):
                 batch_of.setdefault(column, count // _BATCH)
             for _, batch in groupby(
-                zip(parts.keys, parts, strict=True), lambda item: batch_of[item[0][0]]
+                zip(parts.keys, parts, inside, strict=True), lambda item: batch_of[item[0][0]]
             ):
-                own = [part for _, part in batch]
+                _, own, kept = zip(*batch, strict=True)
                 order = np.lexsort(np.concatenate([part["peaks"] for part in own]).T[::-1])
+                order = order[np.concatenate(kept)[order]]
                 x, y, heights, ground = np.concatenate([part["tops"] for part in own])[order].T
                 crowns = np.concatenate([unpacked(part) for part in own])[order]
                 crowns = scaled(crowns, CROWN_CELL / frame.metres_per_unit)
@@ -112,8 +115,9 @@ class Trees(Product):
                     "ground_z": (ground / frame.metres_per_height_unit).round(2),
                 }
                 tops = shapely.points(x / frame.metres_per_unit, y / frame.metres_per_unit)
-                yield Features("tops", "Point", tops, fields, fields["ground_z"] + fields["height"])
-                yield Features("crowns", "Polygon", crowns, fields, fields["ground_z"])
+                summits = fields["ground_z"] + fields["height"]
+                yield (named := run.with_tiles(Features("tops", "Point", tops, fields, summits)))
+                yield Features("crowns", "Polygon", crowns, named.fields, fields["ground_z"])
 
         claimed.write(layers(), frame.wkt)
         return Made(claimed.paths, {"trees": len(ids)}, f"Found {counted(len(ids), 'tree')}.")

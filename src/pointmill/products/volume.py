@@ -42,7 +42,7 @@ class Volume(Product):
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
         if self.zones is None:
             raise PointmillError("A volume needs --zones: a polygon around the foot of each heap.")
-        zones = PlacedZones.read(self.zones, run)
+        zones = PlacedZones.read(self.zones, run).in_area(run)
         zones.require_narrow(_WIDEST, "zone")
         return _Claimed(zones, run.claim_layers(out, "volumes"))
 

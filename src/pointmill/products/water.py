@@ -11,7 +11,7 @@ from pointmill.collection.run import Needs, Parts
 from pointmill.errors import PointmillError
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.writing import LayerOutput
-from pointmill.geometry.shapes import scaled
+from pointmill.geometry.shapes import clipped, scaled
 from pointmill.products.product import Made, Product
 from pointmill.products.run import ProductRun
 from pointmill.progress import counted
@@ -35,7 +35,10 @@ class Water(Product):
 
     def write(self, run: ProductRun, claimed: LayerOutput, parts: Parts) -> Made:
         frame, bodies = run.frame, run.water.bodies if run.water else ()
-        shapes = np.array([body.shape for body in bodies], object)
+        whole = np.array([body.shape for body in bodies], object)
+        shapes, owners = clipped(whole, run.region.limit_in_metres)
+        shapes = np.array([*map(_on_surface, shapes, whole[owners])], object)
+        bodies = [bodies[owner] for owner in owners]
         shapes = scaled(shapes, 1 / frame.metres_per_unit, 1 / frame.metres_per_height_unit)
         levels = np.array([body.level for body in bodies]) / frame.metres_per_height_unit
         fields = {
@@ -48,3 +51,16 @@ class Water(Product):
         rivers = sum(body.is_river for body in bodies)
         found = f"Found {counted(len(bodies) - rivers, 'lake')} and {counted(rivers, 'river')}."
         return Made(claimed.paths, {"lakes": len(bodies) - rivers, "rivers": rivers}, found)
+
+
+def _on_surface(piece: shapely.Geometry, body: shapely.Geometry) -> shapely.Geometry:
+    """A piece of a body, whose corners out on the water have the height of the nearest shore."""
+    if piece is body or piece.equals_exact(body, 0):
+        return piece
+    xy, shore = shapely.get_coordinates(piece), shapely.get_parts(body.boundary)
+    places = shapely.points(xy)
+    nearest = shore[shapely.STRtree(shore).query_nearest(places, all_matches=False)[1]]
+    z = shapely.get_z(
+        shapely.line_interpolate_point(nearest, shapely.line_locate_point(nearest, places))
+    )
+    return shapely.set_coordinates(shapely.force_3d(piece), np.column_stack([xy, z]))

@@ -1,7 +1,6 @@
 """The zones of an order, and sums of a raster over each."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -46,8 +45,25 @@ class PlacedZones:
             log.warning("%s: left out %s, with no area.", path, name_polygons(blank))
         if not is_left.any():
             raise PointmillError(f"{path}: no polygon has an area. Draw at least one.")
-        kept = tuple(compress(zones.features, is_left))
-        return cls(replace(zones, features=kept), placed.shapes[is_left])
+        return placed.only(is_left)
+
+    def in_area(self, run: ProductRun) -> "PlacedZones":
+        """Those that reach into the area."""
+        limit = run.region.limit_in_metres
+        is_kept = np.ones(len(self.shapes), bool)
+        if limit is not None:
+            is_kept = shapely.area(shapely.intersection(self.shapes, limit)) > 0
+        if not is_kept.any():
+            raise PointmillError(
+                f"{self.zones.path}: no polygon lies in the area. Check their place."
+            )
+        if not is_kept.all():
+            notice("%s: left out %s, outside the area.", self.zones.path, self.named(~is_kept))
+        return self.only(is_kept)
+
+    def only(self, chosen: np.ndarray) -> "PlacedZones":
+        kept = tuple(compress(self.zones.features, chosen))
+        return PlacedZones(replace(self.zones, features=kept), self.shapes[chosen])
 
     def require_near(self, run: ProductRun) -> None:
         """Refuse polygons that all lie off the survey, as those in a wrong CRS do."""
@@ -110,21 +126,3 @@ def cells_inside(
         cells = np.indices(high - low).reshape(2, -1).T + low
         cells = cells[covering(shape, (cells + 0.5) * cell)]
         yield [(cells + 0.5) * cell, *(part[name][*(cells - first).T] for name in names)]
-
-
-def parse_box(given: object) -> np.ndarray | None:
-    """The 2 x 2 box that four numbers give, or None if they are not that."""
-    words = re.split(r"[,;\s]+", given.strip()) if isinstance(given, str) else given
-    try:
-        return np.asarray_chkfinite(np.array(words, float).reshape(2, 2))
-    except (TypeError, ValueError):
-        return None
-
-
-def read_area(given: str | Path | Sequence[float], run: ProductRun) -> shapely.Geometry:
-    """A project's area in metres: the polygons of a file, or a box in the files' units."""
-    if (box := parse_box(given)) is None and isinstance(given, str | Path):
-        return shapely.union_all(PlacedZones.read(Path(given), run, "area").shapes)
-    if box is None or (box[0] >= box[1]).any():
-        raise PointmillError(f"The area {given} is no box. Give XMIN,YMIN,XMAX,YMAX, or a file.")
-    return shapely.box(*box.ravel() * run.frame.metres_per_unit)

@@ -56,6 +56,12 @@ class Classifier(TiledInference):
         options = replace(self.options, engine=self.model.engine, threads=self._worker_threads)
         return _OnWorker, (model, options, self.bundle.digest)
 
+    def without_format(self) -> "Classifier":
+        """The same classifier, for results whose names alone give their format."""
+        own = object.__new__(Classifier)
+        vars(own).update(vars(self), options=replace(self.options, format=None))
+        return own
+
     def prepare_for(self, sources: Sequence[Source], executor: Executor) -> None:
         """Choose an engine for these clouds that all the executor's workers have."""
         workers, self._worker_threads = 1, executor.threads_for(len(sources))

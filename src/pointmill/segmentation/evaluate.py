@@ -22,8 +22,8 @@ from pointmill.progress import log, meter
 from pointmill.runtime.artifact import Artifact
 from pointmill.runtime.bundle import find_bundle, is_built_in
 from pointmill.runtime.engines.table import engine_name
+from pointmill.segmentation.batch.command import run_batch
 from pointmill.segmentation.batch.job import FileReport, pool_pairs
-from pointmill.segmentation.batch.run import run_batch
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.comparison import (
     classes_for,

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pointmill.collection.codes import Codes
+from pointmill.collection.cutting.styles import parse_format
 from pointmill.collection.water.choice import WaterChoice
 from pointmill.config.classes import Classes
-from pointmill.errors import FormatError, PointmillError
+from pointmill.errors import FormatError
 from pointmill.formats.source import ReadOptions
 from pointmill.formats.table import RESULT_FORMATS, converted_name, result_name
 from pointmill.outputs import Output
@@ -64,8 +65,6 @@ class Options:
         normalize: bool = False,
     ) -> "Options":
         """Parse the options of `predict` that say what a result holds."""
-        if format is not None and (format := format.lower().lstrip(".")) not in RESULT_FORMATS:
-            raise PointmillError(f"Unknown format {format!r}. Use {', '.join(RESULT_FORMATS)}.")
         return cls(
             keep=Keep.of(keep),
             hints=hints,
@@ -74,7 +73,7 @@ class Options:
             normalize=normalize,
             vegetation_limits=heights.vegetation_limits(split_vegetation),
             instances=instance_classes(instances, scheme),
-            format=format,
+            format=parse_format(format),
             fixes=None if fixes is None else read_fixes(Path(fixes), scheme),
             water=WaterChoice.of(water),
         )

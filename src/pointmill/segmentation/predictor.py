@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pointmill.cloud import PointCloud, concatenate_clouds, finite_points, subsample
+from pointmill.collection.cutting.styles import CodeMap, Style
+from pointmill.collection.scope import AreaOption, GridOption, Scope
 from pointmill.collection.targets import OutputGuard, PathLike, names_folder
 from pointmill.errors import PointmillError
 from pointmill.formats import open_cloud
@@ -24,9 +26,9 @@ from pointmill.predict.predictor import Predictor, is_stream
 from pointmill.predict.saving import InputOrigin, Saveable
 from pointmill.progress import meter
 from pointmill.runtime.tensors import Arrays
+from pointmill.segmentation.batch.command import run_batch
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.batch.report import BatchReport
-from pointmill.segmentation.batch.run import run_batch
 from pointmill.segmentation.classification import Classification, run_and_write
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.correcting import codes_fit
@@ -276,16 +278,24 @@ class SegmentationPredictor(Predictor):
         scheduler: str | None = None,
         suffix: str | None = None,
         overwrite: bool = False,
+        area: AreaOption = None,
+        grid: GridOption = None,
+        to_crs: object = None,
+        las_version: str | float | None = None,
+        map_codes: CodeMap = None,
     ) -> BatchReport:
         """Classify files into `out`. In a folder, outputs that are up to date are skipped.
 
         `scheduler` is a Dask address, or `local`. Without `overwrite`, a file fails if its output
-        is there and is not an untouched one of ours.
+        is there and is not an untouched one of ours. Inputs may be addresses. The other keywords
+        are those of `pointmill.convert`.
         """
         if suffix:
             raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        return run_batch(self._classifier, given, out, scheduler, overwrite)
+        scope = Scope.of(area, grid, to_crs)
+        style = Style.of(self._classifier.options.format, las_version, map_codes)
+        return run_batch(self._classifier, given, out, scheduler, overwrite, scope, style)
 
     def _trial_inputs(self, path: Path) -> list[Arrays]:
         return self._classifier.sample_tiles(open_cloud(path, self._classifier.options.hints))

@@ -46,7 +46,7 @@ class Provenance:
     @classmethod
     def of(cls, source: Source) -> "Provenance":
         """The record of a file that is an untouched result. For any other, it has no codes."""
-        if source.reader.in_memory:
+        if source.reader.in_memory or (source.whole and source.whole.crs != source.crs):
             return cls()
         path = source.absolute_path
         record, receipt = (path.parent / RECORDS / f"{path.name}.{end}" for end in ("npz", "json"))

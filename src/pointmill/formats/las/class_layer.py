@@ -14,7 +14,6 @@ from itertools import accumulate
 from typing import BinaryIO
 
 import laspy
-import lazrs
 import numpy as np
 
 from pointmill.formats.las.laz import (
@@ -26,6 +25,7 @@ from pointmill.formats.las.laz import (
     encode,
     layer_sizes,
     layers_start,
+    write_chunks,
 )
 from pointmill.geometry.jit import int64, kernel
 
@@ -53,30 +53,28 @@ def splice_classes(
     Each block has the `CODED_FROM` bytes of the points of a whole number of chunks, and then any
     extra bytes to add, which need chunks of the usual size.
     """
-    start, table = out.tell(), []
-    out.write(source.read(8))  # the place of the offset to the chunk table
     counts, lengths = zip(*compression.chunks, strict=True)
-    chunks = zip(counts, lengths, accumulate(lengths, initial=source.tell()), strict=False)
-    for block in blocks:
-        added = _extra_layers(block, threads)
-        while len(block):
-            points, size, offset = next(chunks)
-            if points:
-                source.seek(offset)
-                chunk = _with_classes(
-                    bytearray(source.read(size)), point_format, block[:points, :3].copy()
-                )
-                if block.shape[1] > 3:
-                    sizes, layers = next(added)
-                    chunk[layers_start(point_format) : layers_start(point_format)] = sizes
-                    chunk[point_format.size : point_format.size] = block[0, 3:].tobytes()
-                    chunk += layers
-                table.append((points, out.write(chunk)))
-                block = block[points:]
-    table_start = out.tell()
-    lazrs.write_chunk_table(out, table, lazrs.LazVlr(compression.description))
-    out.seek(start)
-    out.write(struct.pack("<q", table_start))
+    chunks = zip(counts, lengths, accumulate(lengths, initial=source.tell() + 8), strict=False)
+
+    def spliced() -> Iterator[tuple[int, bytes]]:
+        for block in blocks:
+            added = _extra_layers(block, threads)
+            while len(block):
+                points, size, offset = next(chunks)
+                if points:
+                    source.seek(offset)
+                    chunk = _with_classes(
+                        bytearray(source.read(size)), point_format, block[:points, :3].copy()
+                    )
+                    if block.shape[1] > 3:
+                        sizes, layers = next(added)
+                        chunk[layers_start(point_format) : layers_start(point_format)] = sizes
+                        chunk[point_format.size : point_format.size] = block[0, 3:].tobytes()
+                        chunk += layers
+                    yield points, bytes(chunk)
+                    block = block[points:]
+
+    write_chunks(out, compression.description, spliced())
 
 
 def _extra_layers(block: np.ndarray, threads: int) -> Iterator[tuple[bytes, bytes]]:

@@ -19,7 +19,7 @@ from pointmill.storage import copy_bytes
 
 _DESCRIPTOR = struct.Struct("<2xBB32s156x")  # type, options, name
 _UNDOCUMENTED = 0
-_TYPES = {"u1": 1, "u4": 5, "u8": 7, "f4": 9, "f8": 10}
+_TYPES = {"u1": 1, "i1": 2, "u2": 3, "i2": 4, "u4": 5, "i4": 6, "u8": 7, "i8": 8, "f4": 9, "f8": 10}
 # Bytes in one descriptor. laspy 2.7 takes the higher bits of this length for a scale and an offset.
 _MOST_UNDOCUMENTED = 7
 _UNNAMED = "ExtraBytes"  # laspy's name for bytes that no descriptor covers
@@ -72,7 +72,7 @@ class Widening:
                 places[name] = Place(dtype.fields[name][1], dtype[name].str, scale or 1.0, offset)
         if not new:
             return cls(places, size, None)
-        payload = _describe_all(point_format, b"".join(vlrs), names) + new
+        payload = describe_all(point_format, b"".join(vlrs), names) + new
         if len(payload) > MOST_EXTRA_FIELDS * _DESCRIPTOR.size:
             raise DamageError("it has no room for another extra field")
         return cls(places, size, payload)
@@ -97,7 +97,7 @@ def descriptors(fields: Iterable[Sequence[Any]]) -> bytes:
     return b"".join(_DESCRIPTOR.pack(_TYPES[kind[1:]], 0, name.encode()) for name, kind in fields)
 
 
-def _describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection[str]) -> bytes:
+def describe_all(point_format: laspy.PointFormat, given: bytes, new: Collection[str]) -> bytes:
     """Descriptors for all existing extra bytes, without which no reader finds a new field.
 
     Some tools spread theirs over several VLRs, of which laspy reads only the first.

@@ -19,12 +19,13 @@ import numpy as np
 from pointmill.formats.las import laz
 from pointmill.formats.las.container import EVLR, EXTRA_BYTES, LASZIP, VLR, Container, descriptors
 from pointmill.formats.las.georeference import crs_records
+from pointmill.formats.las.octree import ENTRY, INFO, Key
+from pointmill.formats.las.records import in_format
 from pointmill.geometry.jit import int64, kernel
 from pointmill.progress import meter
 from pointmill.spill import Spill
 from pointmill.storage import copy_bytes
 
-Key = tuple[int, int, int, int]  # the level, then x, y and z
 Blocks = Iterator[np.ndarray]  # N x size uint8 records
 
 _GRID = 128  # cells along a side of a node
@@ -35,10 +36,8 @@ _KEPT = 8  # in place of a child's number
 # For each point format, the one that it extends with waveforms, and the one that COPC gives it.
 _WITHOUT_WAVES = {4: 1, 5: 3, 9: 6, 10: 8}
 _NEW_FORMATS = {0: 6, 1: 6, 2: 7, 3: 7}
-_DEGREES_PER_STEP = 0.006  # of the scan angle, in point formats from 6
 
-_HEADER_SIZE, _INFO = 375, struct.Struct("<5d2Q2d88x")
-_ENTRY = struct.Struct("<4iQ2i")  # the key, then the offset, bytes and points of its chunk
+_HEADER_SIZE = 375
 _GPS_TIME_TYPE, _SYNTHETIC_RETURNS, _WKT_RULES = 0x01, 0x08, 0x10  # bits of the encoding
 
 
@@ -75,9 +74,9 @@ def write_copc(path: Path, out: BinaryIO, wkt: str | None, threads: int) -> None
             records[EXTRA_BYTES] = descriptors(packet) + b"".join(container.payloads(EXTRA_BYTES))
         vlrs = [container.head[r.start : r.end] for r in container.vlrs if r.key not in records]
         vlrs += [VLR.pack(0, *key, len(data), b"") + data for key, data in records.items() if data]
-        out.write(bytes(_HEADER_SIZE) + VLR.pack(0, b"copc", 1, _INFO.size, b"COPC info"))
+        out.write(bytes(_HEADER_SIZE) + VLR.pack(0, b"copc", 1, INFO.size, b"COPC info"))
         info_start = out.tell()
-        points_start = info_start + out.write(bytes(_INFO.size) + b"".join(vlrs))
+        points_start = info_start + out.write(bytes(INFO.size) + b"".join(vlrs))
 
         # From stored integers to a cube whose side is 1.
         to_cube = np.array([header.scales, header.offsets - centre + half]) / (2 * half)
@@ -93,7 +92,7 @@ def write_copc(path: Path, out: BinaryIO, wkt: str | None, threads: int) -> None
 
         out.seek(info_start)
         page = evlr_start + EVLR.size, len(entries)
-        out.write(_INFO.pack(*centre, half, 2 * half / _GRID, *page, *tally.times))
+        out.write(INFO.pack(*centre, half, 2 * half / _GRID, *page, *tally.times))
         head = bytearray(container.head[:227] + bytes(_HEADER_SIZE - 227))
         head[6:8] = struct.pack("<H", head[6] & (_GPS_TIME_TYPE | _SYNTHETIC_RETURNS) | _WKT_RULES)
         head[24:26] = 1, 4
@@ -110,10 +109,7 @@ def _converted(records: np.ndarray, old: laspy.PointFormat, new: laspy.PointForm
     """The records in a newer point format. The bytes past the `old` format are kept as they are."""
     if old.id == new.id:
         return records
-    given = laspy.PackedPointRecord(records[:, : old.size].copy().view(old.dtype())[:, 0], old)
-    points = laspy.PackedPointRecord.from_point_record(given, new)
-    points["scan_angle"] = np.rint(given["scan_angle_rank"] / _DEGREES_PER_STEP)
-    return np.hstack([points.array[:, None].view(np.uint8), records[:, old.size :]])
+    return np.hstack([in_format(records, old, new), records[:, old.size :]])
 
 
 class _Tally:
@@ -219,6 +215,6 @@ def _write_chunks(
     out.seek(start)
     entries, offset = [], start + 8
     for key, (_, size) in zip(counts, lazrs.read_chunk_table(out, compression), strict=False):
-        entries.append(_ENTRY.pack(*key, offset, size, counts[key]))
+        entries.append(ENTRY.pack(*key, offset, size, counts[key]))
         offset += size
-    return b"".join(entries) or _ENTRY.pack(*[0] * 7)
+    return b"".join(entries) or ENTRY.pack(*[0] * 7)

@@ -2,9 +2,9 @@
 
 import io
 import struct
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
 from itertools import islice, starmap
 from typing import BinaryIO
 
@@ -12,16 +12,18 @@ import laspy
 import lazrs
 import numpy as np
 
+from pointmill.addresses import is_address
 from pointmill.cloud import ELEVATION, NEW_Z, PointCloud
 from pointmill.crs import Crs
-from pointmill.formats.las import laz
+from pointmill.formats.las import laz, octree
 from pointmill.formats.las.container import EXTRA_BYTES, Container, Widening
 from pointmill.formats.las.georeference import crs_records, read_crs
 from pointmill.formats.las.held import HeldRecords
+from pointmill.formats.las.layout import Layout
+from pointmill.formats.las.records import RecordReader, Wanted, cloud_of
 from pointmill.formats.protocol import (
     DamageError,
     InputFile,
-    Reader,
     Reading,
     Update,
     check_claims,
@@ -30,6 +32,7 @@ from pointmill.formats.protocol import (
     peek,
 )
 from pointmill.outputs import Output
+from pointmill.progress import notice
 from pointmill.spill import Spill
 
 _OLD_CLASS_BYTE, _LARGEST_OLD_CODE = 15, 31  # point formats 0 to 5 keep three flags in that byte
@@ -39,16 +42,14 @@ _Z_IN_HEADER = 147, 171, 211, 219  # the scale, the offset, the greatest and the
 _PARSING_ERRORS = struct.error, ValueError, ArithmeticError, OSError
 
 
-class LasFile(Reader):
+class LasFile(RecordReader):
     """Reads LAS and LAZ, and rewrites them with every other byte unchanged."""
 
     rewrites, rewrites_z = (".las", ".laz"), True
-    count: int
-    claimed_bounds: np.ndarray
 
     def __init__(self, original: InputFile, columns: Sequence[str] | None) -> None:
         self._original, self.name = original, original.name
-        with original.open() as stream, _parsing():
+        with original.open_index() as stream, _parsing():
             self._container = container = Container.read(stream)
             self._header = header = laspy.LasHeader.read_from(io.BytesIO(container.head))
             self.count, self._size, self._laz = header.point_count, header.point_format.size, None
@@ -68,6 +69,8 @@ class LasFile(Reader):
         self.created = header.creation_date
         self.has_high_noise = header.point_format.id >= 6
         self.has_road_code = tuple(header.version) >= (1, 4)
+        self.is_remote = is_address(self.name)
+        self.is_indexed = bool(self._laz and container.payload(octree.COPC_INFO))
         self._new_records: dict[tuple[bytes, int], bytes] = {}
         self._to_hold: Collection[str] | None = None
         self._held: list[HeldRecords | None] = []  # the first counts, if threads race to add one
@@ -75,9 +78,26 @@ class LasFile(Reader):
         self.format = f"{kind} {header.version}, point format {header.point_format.id}"
 
     def crs(self) -> Crs:
-        with self._original.open() as stream:
+        with self._original.open_index() as stream:
             payload = partial(self._container.payload, stream=stream)
             return read_crs(payload, self._header.global_encoding.wkt)
+
+    def identity(self) -> str:
+        return self._original.identity()
+
+    def fetches(self) -> Sequence[Callable[[], object]]:
+        return self._original.fetches()
+
+    @cached_property
+    def layout(self) -> Layout:
+        with self._original.open_index() as stream, _parsing():
+            return Layout.read(self._container, self._header, stream)
+
+    def records(self, threads: int, wanted: Wanted | None = None) -> Iterator[np.ndarray]:
+        if wanted and self.is_indexed:
+            return self._of_nodes(wanted, threads)
+        blocks = self._decoded(None, threads)
+        return self._with_one_channel(blocks) if self._header.point_format.id >= 9 else blocks
 
     def embed_crs(self, wkt: str) -> None:
         self._new_records = crs_records(wkt, tuple(self._header.version))
@@ -182,18 +202,21 @@ class LasFile(Reader):
                     raise DamageError("it is cut short")
                 yield block
 
+    def _of_nodes(self, wanted: Wanted, threads: int) -> Iterator[np.ndarray]:
+        assert self._laz
+        original, info = self._original, self._container.payload(octree.COPC_INFO)
+        if not original.has_ranges:
+            notice("%s: its server sends no parts of a file, so all of it is fetched.", self.name)
+        with original.open_index(), _parsing():
+            nodes = octree.copc_nodes(info, original.read_span, wanted, self._laz.chunks)
+            with closing(octree.fetched(nodes, original.read_span)) as batches:
+                for table, content in batches:
+                    yield self._laz.decode_chunks(
+                        content, table, self._header.point_format, threads
+                    )
+
     def _cloud(self, records: np.ndarray, fields: Collection[str]) -> PointCloud:
-        header = self._header
-        packed = records.reshape(-1).view(header.point_format.dtype())
-        points = laspy.ScaleAwarePointRecord(
-            packed, header.point_format, header.scales, header.offsets
-        )
-        xyz = np.empty((len(records), 3))
-        with np.errstate(over="ignore"):
-            for axis, name in enumerate("XYZ"):
-                scaled = packed[name] * header.scales[axis]
-                np.add(scaled, header.offsets[axis], out=xyz[:, axis])
-        return PointCloud(xyz, {f: np.array(points[f]) for f in fields if f in self.fields})
+        return cloud_of(records, self._header.point_format, self._header, fields)
 
     def _write(self, output: Output, updates: Iterator[Update], kept: Spill, threads: int) -> None:
         compress, point_format = output.suffix == ".laz", self._header.point_format

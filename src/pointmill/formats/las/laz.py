@@ -1,7 +1,8 @@
 """LAZ compression: checking the chunk table, decoding and encoding through lazrs."""
 
+import io
 import struct
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -15,7 +16,7 @@ from pointmill.formats.protocol import DamageError
 from pointmill.threads import allowed_cores
 
 _UNCHUNKED, _LAYERED = 1, 3  # compressor numbers
-_USUAL_CHUNK = 50_000  # points
+USUAL_CHUNK = 50_000  # points
 _LARGEST_CHUNK = 2_000_000  # to take whole, as the parallel decoder and splicing do
 _EMPTY_CHUNK_BYTES = 100  # at most, beyond one record
 _LAYER_COUNTS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
@@ -95,7 +96,7 @@ class Compression:
     def is_usual(self) -> bool:
         """Whether its chunks are cut as `encode` cuts them."""
         counts = [points for points, _ in self.chunks if points]
-        return self.chunk_capacity == _USUAL_CHUNK and {*counts[:-1]} <= {_USUAL_CHUNK}
+        return self.chunk_capacity == USUAL_CHUNK and {*counts[:-1]} <= {USUAL_CHUNK}
 
     def check_layers(self, stream: BinaryIO, point_format: laspy.PointFormat) -> None:
         """Check the sizes that layered chunks claim, since the decoder allocates them unasked."""
@@ -106,11 +107,7 @@ class Compression:
         for points, size in self.chunks:
             if points:
                 stream.seek(offset)
-                count, *sizes = layer_sizes(stream.read(head), point_format)
-                if head + sum(sizes) > size:
-                    raise DamageError("one of its compressed chunks is damaged")
-                if count != points:
-                    raise DamageError("its header and its chunks disagree on the number of points")
+                _check_chunk(stream.read(head), points, size, point_format)
             offset += size
         stream.seek(start)
 
@@ -137,6 +134,34 @@ class Compression:
             for records in _portions(block, threads):
                 decompressor.decompress_many(records)
             yield block
+
+    def decode_chunks(
+        self,
+        content: bytes,
+        table: Sequence[tuple[int, int]],
+        point_format: laspy.PointFormat,
+        threads: int,
+    ) -> np.ndarray:
+        """The records of some layered chunks, whose points and bytes the table has."""
+        ends, head = np.cumsum([(0, 0), *table], axis=0), layers_start(point_format)
+        for (points, size), at in zip(table, ends[:, 1].tolist(), strict=False):
+            _check_chunk(content[at : at + head], points, size, point_format)
+        records = np.empty((ends[-1, 0], point_format.size), np.uint8)
+        step = threads if threads < allowed_cores() else len(table)
+        for first in range(0, len(table), step):
+            own = [*table[first : first + step]]
+            rows, span = map(slice, ends[first], ends[first + len(own)])
+            out = records[rows].reshape(-1)
+            lazrs.decompress_points_with_chunk_table(content[span], self.description, out, own)
+        return records
+
+
+def _check_chunk(head: bytes, points: int, size: int, point_format: laspy.PointFormat) -> None:
+    count, *sizes = layer_sizes(head, point_format)
+    if len(head) + sum(sizes) > size:
+        raise DamageError("one of its compressed chunks is damaged")
+    if count != points:
+        raise DamageError("its header and its chunks disagree on the number of points")
 
 
 def layers_start(point_format: laspy.PointFormat) -> int:
@@ -169,6 +194,35 @@ def encode(out: BinaryIO, description: bytes, blocks: Iterable[np.ndarray], thre
     compressor.done()
 
 
+def encode_chunks(
+    point_format: laspy.PointFormat, chunks: Sequence[np.ndarray], threads: int
+) -> Iterator[memoryview]:
+    """Compress each block of records as one chunk, which any file of their format can take."""
+    step = threads if threads < allowed_cores() else max(len(chunks), 1)
+    for start in range(0, len(chunks), step):
+        own, out = chunks[start : start + step], io.BytesIO()
+        extra = own[0].shape[1] - point_format.num_standard_bytes
+        vlr = lazrs.LazVlr.new_for_compression(point_format.id, extra, True)
+        compressor = lazrs.ParLasZipCompressor(out, vlr)
+        compressor.reserve_offset_to_chunk_table()
+        compressor.compress_chunks([records.reshape(-1) for records in own])
+        compressor.done()
+        out.seek(0)
+        at, table, content = 8, lazrs.read_chunk_table(out, vlr), out.getbuffer()
+        for _, size in table[: len(own)]:
+            yield content[at : (at := at + size)]
+
+
+def write_chunks(out: BinaryIO, description: bytes, chunks: Iterable[tuple[int, bytes]]) -> None:
+    """Write chunks that are compressed already, each with its number of points, and their table."""
+    start = out.tell()
+    out.write(bytes(8))
+    table, table_start = [(points, out.write(chunk)) for points, chunk in chunks], out.tell()
+    lazrs.write_chunk_table(out, table, lazrs.LazVlr(description))
+    out.seek(start)
+    out.write(struct.pack("<q", table_start))
+
+
 @contextmanager
 def writing() -> Iterator[None]:
     """Turn a failed write, which lazrs reports without the system's reason, into an `OSError`."""
@@ -180,7 +234,7 @@ def writing() -> Iterator[None]:
 
 def _portions(block: np.ndarray, threads: int) -> Iterator[np.ndarray]:
     """Cut a block to `threads` LAZ chunks at a time, to limit lazrs's process-wide pool."""
-    step = threads * _USUAL_CHUNK if threads < allowed_cores() else max(len(block), 1)
+    step = threads * USUAL_CHUNK if threads < allowed_cores() else max(len(block), 1)
     for start in range(0, len(block), step):
         yield block[start : start + step].reshape(-1)
 

@@ -21,6 +21,11 @@ class Features:
     elevations: np.ndarray | None = None
     drawn_on: np.ndarray | None = None
 
+    def only(self, chosen: np.ndarray) -> "Features":
+        more = (own if own is None else own[chosen] for own in (self.elevations, self.drawn_on))
+        fields = {name: own[chosen] for name, own in self.fields.items()}
+        return Features(self.layer, self.kind, self.shapes[chosen], fields, *more)
+
     def rows(self) -> Iterator[tuple[object, ...]]:
         """The fields of each feature as Python's values, in which NaN is None."""
         columns = (own.tolist() for own in self.fields.values())

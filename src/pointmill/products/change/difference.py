@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from pointmill.collection.block import Block
 from pointmill.collection.cache import Arrays
+from pointmill.collection.region import Region
 from pointmill.collection.run import Needs
 from pointmill.geometry.grids import trimmed
 from pointmill.geometry.shapes import packed
@@ -40,6 +41,7 @@ class Difference:
     dates: Dates
     alignment: Alignment
     least: float  # metres, of a change that counts
+    region: Region
 
     @property
     def needs(self) -> Needs:
@@ -55,6 +57,8 @@ class Difference:
         before = np.nan_to_num(trimmed(window.before, _PAD)).ravel()
         usual = self.alignment.least_gap
         found["seen"] = trimmed(np.isfinite(change) & (window.gap <= usual + _GUESSED), _PAD)
+        inside = self.region.holds_metres(block.centres(cell))
+        found["seen"] &= inside
         measured = (gap <= usual) / (1 + 3 * usual)  # the same points lie near several cells
         least = np.fmax(_SURE * deviation, np.fmax(self.least, _LEAST_AT_WATER * is_wet))
         for name, sign in SIGNS.items():
@@ -63,7 +67,7 @@ class Difference:
             is_skirt = (ndimage.uniform_filter(rise, 3) > _LIKELY * deviation) & (rise > 0)
             is_changed = ndimage.binary_dilation(is_core, None, _SKIRT, is_skirt & ~is_wet)
             is_changed |= ndimage.binary_closing(is_changed, iterations=2) & (rise > 0)
-            labels, count = ndimage.label(trimmed(is_changed, _PAD))
+            labels, count = ndimage.label(trimmed(is_changed, _PAD) & inside)
             shapes, numbers = vectors.outlines(labels, block.extent(cell)[0])
             cells, core = labels.ravel(), trimmed(is_core, _PAD).ravel()
             rise, deepest = trimmed(rise, _PAD).ravel(), np.zeros(count + 1)

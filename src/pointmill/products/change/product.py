@@ -9,7 +9,6 @@ from typing import Annotated, Any, get_args
 import numpy as np
 import shapely
 
-from pointmill.collection.catalog import Catalog
 from pointmill.collection.neighbours import require_one_date
 from pointmill.collection.run import Parts, run_stages
 from pointmill.errors import PointmillError
@@ -88,21 +87,21 @@ class Change(Product):
     def claim(self, run: ProductRun, out: Path) -> _Claimed:
         if not self.before:
             raise PointmillError("A change needs --before: the classified files of the first date.")
-        catalog = Catalog(self.before, run.catalog.hints, results=True)
-        earlier = ProductRun(catalog, run.options, (), out / RECORDS / "before.cache")
-        earlier.executor = run.executor  # which its owner closes
+        options, cache = run.options, out / RECORDS / "before.cache"
+        if run.is_reprojected and options.to_crs is None:  # into the same UTM zone
+            options = options.model_copy(update={"to_crs": run.frame.system(heights=False)})
+        earlier = ProductRun(self.before, options, run.executor, (), cache)
         _require_whole(earlier)
         if not earlier.frame.fits(run.frame):
             raise PointmillError(
                 f"The earlier date is in {earlier.frame}, and the later is in {run.frame}. Put "
-                "both in one CRS first."
+                "both in one with --to-crs."
             )
         require_one_date(list(earlier.files.values()), run.executor.threads)
         for path in earlier.files:
             run.guard.protect(path)
-        zones, stable = (
-            PlacedZones.read(own, run) if own else None for own in (self.zones, self.stable)
-        )
+        zones = PlacedZones.read(self.zones, run).in_area(run) if self.zones else None
+        stable = PlacedZones.read(self.stable, run) if self.stable else None
         raster = TiledRaster.claim(run, out, "difference", self.resolution)
         names = ["changes", "zones"][: 1 + bool(zones)]
         layers = run.claim_layers(out / f"changes.{self.layer_format}", *names)
@@ -128,7 +127,7 @@ class Change(Product):
         alignment = align(dates, stable, avoided or shapely.Polygon(), _parse_shift(self.shift))
         if not alignment.is_sure:
             notice("The ground is too even to show a shift in plan, in one direction or both.")
-        stage = Difference(dates, alignment, self.min_change)
+        stage = Difference(dates, alignment, self.min_change, run.region)
         results = run_stages(run.survey, [stage], run.executor)
         run.kept |= results.keys
         [differences] = results.parts

@@ -17,7 +17,7 @@ from pointmill.formats.layers.writing import LayerOutput
 from pointmill.geometry.catenary import Catenary
 from pointmill.geometry.clusters import linked
 from pointmill.geometry.graphs import members
-from pointmill.geometry.shapes import ShapeIndex, scaled
+from pointmill.geometry.shapes import ShapeIndex, anchors, scaled
 from pointmill.products.lines.clearance import KINDS, Clearance
 from pointmill.products.lines.conductors import strands, trace
 from pointmill.products.lines.spans import (
@@ -92,6 +92,7 @@ class Lines(Product):
             _encroachments(rows["near"], spans, frame),
             _hazard_trees(rows["trees"], spans, frame),
         ]
+        layers = [_in_area(own, run) for own in layers]
         claimed.write(layers, frame.wkt)
         stops = _stops_inside(ends, run)
         fitted = sum(len(found[own.number].points) for own in bundles) / max(len(xyz), 1)
@@ -106,8 +107,18 @@ class Lines(Product):
         counts = {own.layer: len(own.shapes) for own in layers}
         listed = [counted(n, name[:-1].replace("_", " ")) for name, n in counts.items()]
         sentence = f"Found {', '.join(listed[:-1])} and {listed[-1]}."
-        figures = counts | {"spans": len(np.unique(spans)), "wire_points_fitted": round(fitted, 3)}
+        figures = counts | {
+            "spans": len({*layers[0].fields["span"]}),
+            "wire_points_fitted": round(fitted, 3),
+        }
         return Made(claimed.paths, figures | {"stops": stops}, sentence)
+
+
+def _in_area(features: Features, run: ProductRun) -> Features:
+    """Any part of a span brings all of it."""
+    if features.layer == "conductors":
+        return features.only(run.region.touches(features.shapes))
+    return run.with_tiles(features.only(run.region.holds(anchors(features.shapes))))
 
 
 def _outlines(towers: list[Tower], unseen: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +141,7 @@ def _stops_inside(ends: list[OpenEnd], run: ProductRun) -> list[list[float]]:
     stops = []
     for places, way, _ in ends:
         ahead = (place := places[:, :2].mean(axis=0)) + _AHEAD * way
-        if run.survey.has_points_at(ahead):
+        if run.survey.has_points_at(ahead) and run.region.holds_metres(place[None])[0]:
             stops.append((place / run.frame.metres_per_unit).round().tolist())
     if stops:
         log.warning(

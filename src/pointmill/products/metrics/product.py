@@ -86,7 +86,7 @@ class Metrics(Product):
                     "%s is from an earlier run. Give --zones to bring it up to date.", layer
                 )
             return _Claimed(raster, None, None)
-        stands = PlacedZones.read(self.zones, run)
+        stands = PlacedZones.read(self.zones, run).in_area(run)
         stands.require_near(run)
         return _Claimed(
             raster, stands, run.claim_layers(out / f"metrics.{self.layer_format}", "metrics")

@@ -58,6 +58,11 @@ class Checkpoints:
     rivals: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns that may be z instead
     covers: Sequence[bool | None] = ()  # whether the table says that each is under vegetation
 
+    def only(self, chosen: np.ndarray) -> "Checkpoints":
+        names, covers = [*compress(self.names, chosen)], [*compress(self.covers, chosen)]
+        rivals = {name: own[chosen] for name, own in self.rivals.items()}
+        return Checkpoints(names, self.xyz[chosen], rivals, covers)
+
     def require_right_column(self, terrain: np.ndarray, path: Path) -> None:
         """Raise if the heights are far from the terrain's, and another column's are close.
 

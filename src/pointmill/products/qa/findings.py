@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import compress
 from pathlib import Path
 from typing import cast
 
@@ -16,8 +17,9 @@ from pointmill.collection.cache import Arrays
 from pointmill.collection.codes import Role
 from pointmill.collection.frame import Frame
 from pointmill.collection.run import Parts
+from pointmill.formats import open_cloud
 from pointmill.formats.fixes import Fix
-from pointmill.formats.source import Source
+from pointmill.formats.source import ReadOptions, Source
 from pointmill.geometry.shapes import joined, touching, unpacked
 from pointmill.products.doubts import places
 from pointmill.products.doubts.odds import KINDS as DOUBTS
@@ -39,7 +41,7 @@ _NOTES = {
     "unsure": "The model was unsure on {:,.0f} m².",
 }
 _SMALL = "doubts", "doubts_ends", "doubts table", "unsure", "unsure_ends", "spike", "pit", "lines"
-_TALLIES = "differences", "checkpoints", "codes", "unnumbered"
+_TALLIES = "differences", "checkpoints", "codes", "unnumbered", "seen"
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class Findings:
     ) -> "Findings":
         parts, bounds = list(blocks.each(*_SMALL, *_TALLIES)), run.survey.bounds
         if not (expected := shapely.from_wkb(check.coverage.expected)).is_empty:
-            corners = np.vstack([bounds, np.reshape(expected.bounds, (2, 2))])
+            corners = np.vstack(
+                [bounds[: 0 if check.coverage.is_area else 2], np.reshape(expected.bounds, (2, 2))]
+            )
             bounds = np.array([corners.min(axis=0), corners.max(axis=0)])
         overview = Overview.empty((bounds // check.shrink).astype(np.int64))
         for part in blocks.each("first", "overview"):
@@ -123,6 +127,10 @@ class Findings:
             own if said is None else said
             for own, said in zip(seems == 1, points.covers, strict=True)
         ]
+        issues = [*_doubts(parts, run.survey.roles), *_faults(parts, voids)]
+        is_kept = run.inside(np.array([own.shape for own in issues], object))
+        is_kept |= np.array([own.kind == "void" for own in issues], bool) & check.coverage.is_area
+        codes = np.sum([part["codes"] for part in parts], axis=0)
         return cls(
             frame=run.frame,
             check=check,
@@ -130,13 +138,13 @@ class Findings:
             files=list(_files(run, overview, check.shrink)),
             failed=[own.error for own in run.catalog.outcomes.values() if own.error],
             overview=overview,
-            codes=np.sum([part["codes"] for part in parts], axis=0),
+            codes=np.array([*map(run.style.mapped, codes)]),
             unnumbered=int(sum(part["unnumbered"] for part in parts)),
             lines=np.unique(np.concatenate([part["lines"] for part in parts])),
             overlaps=overlaps_in(parts),
             accuracy=Accuracy(points, heights - points.xyz[:, 2], np.array(covers, bool)),
             absent=absent,
-            places=[*_doubts(parts, overview, run.survey.roles), *_faults(parts, voids)],
+            places=[*compress(issues, is_kept)],
         )
 
     @cached_property
@@ -193,8 +201,17 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def _files(run: ProductRun, overview: Overview, cell: int) -> Iterator[CheckedFile]:
-    uses = Counter(file.path.name for file in run.files.values())
-    for path, file in sorted(run.files.items(), key=lambda item: (item[1].path.name, item[0])):
+    """Those that are delivered."""
+    if run.cut:
+        for path, tally in run.cut.tiles.items():
+            file = open_cloud(path, ReadOptions(run.frame.units))
+            bounds = file.claimed_bounds[:, :2] if tally.count else None
+            part = None if bounds is None else overview.within((bounds // cell).astype(np.int64))
+            yield CheckedFile(path.name, file, bounds, part, tally.count, tally.codes)
+        return
+    files = {path: own for path, own in run.files.items() if path not in run.catalog.context}
+    uses = Counter(file.path.name for file in files.values())
+    for path, file in sorted(files.items(), key=lambda item: (item[1].path.name, item[0])):
         name = file.path.name if uses[file.path.name] == 1 else Path(file.name).as_posix()
         if (own := run.survey.summaries.get(path)) is None:
             yield CheckedFile(name, file, None, None, 0, np.zeros(256, np.int64))
@@ -203,11 +220,11 @@ def _files(run: ProductRun, overview: Overview, cell: int) -> Iterator[CheckedFi
             yield CheckedFile(name, file, own.bounds, part, own.points, own.codes)
 
 
-def _doubts(parts: Sequence[Arrays], overview: Overview, roles: np.ndarray) -> Iterator[Issue]:
+def _doubts(parts: Sequence[Arrays], roles: np.ndarray) -> Iterator[Issue]:
     """A survey with no class for plants or buildings has missed no building."""
     has_buildings = roles[Role.BUILDING] or roles[Role.VEGETATION]
     kinds = [kind for kind in range(len(DOUBTS)) if has_buildings or kind != MISSED]
-    for own in places.doubts_in(parts, overview.total("seen"), kinds):
+    for own in places.doubts_in(parts, float(sum(part["seen"] for part in parts)), kinds):
         yield Issue(own.kind, own.fix.shape, own.fix.shape.area, own.reason, own.score, own.fix)
 
 

@@ -61,7 +61,7 @@ class Overview:
     def within(self, extent: np.ndarray) -> "Overview":
         """The part from one cell to another."""
         ends = (extent - self.first + [[0], [1]]).clip(0)
-        return Overview(extent[0], self.sums[:, *map(slice, *ends)])
+        return Overview(self.first + ends[0], self.sums[:, *map(slice, *ends)])
 
     def add(self, other: "Overview") -> None:
         """Add the cells that the two have in common."""

@@ -1,7 +1,7 @@
 """The command `qa`: its options, and what it writes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -27,8 +27,7 @@ from pointmill.products.qa.limits import Limits, built_in_name, read_limits
 from pointmill.products.qa.report import CheckReport
 from pointmill.products.qa.stage import Check
 from pointmill.products.run import ProductRun
-from pointmill.products.zones import read_area
-from pointmill.progress import counted, log
+from pointmill.progress import counted, log, notice
 from pointmill.visualization.report import Page
 
 # In spacings of the points: a void by USGS's rule, and one that chance alone would often make.
@@ -43,7 +42,6 @@ class _Claimed:
     layer: LayerOutput | None
     points: Checkpoints
     limits: Limits
-    area: shapely.Geometry | None
 
 
 class Qa(Product):
@@ -54,9 +52,6 @@ class Qa(Product):
 
     spec: str | Path | None = option(
         None, "FILE", "The limits to pass: usgs-ql1, usgs-ql2, or your own in a YAML file."
-    )
-    area: str | Path | Sequence[float] | None = option(
-        None, "FILE", "The area that the check expects: polygons, or XMIN,YMIN,XMAX,YMAX."
     )
     checkpoints: Path | None = option(None, "FILE", "A table of surveyed ground heights.")
     checkpoint_columns: Names | None = option(
@@ -75,33 +70,36 @@ class Qa(Product):
         boxes = [file.claimed_bounds[:, :2] for file in run.files.values() if file.count]
         if self.spec and not built_in_name(self.spec):
             run.guard.protect(Path(self.spec))
-        area = None if self.area is None else read_area(self.area, run)
-        if area and boxes and not area.intersects(shapely.box(*np.reshape(boxes, (-1, 4)).T)).any():
-            raise PointmillError(f"The area {self.area} lies on none of the files. Check its CRS.")
         if self.checkpoints:
             run.guard.protect(self.checkpoints)
             columns = ReadOptions.of(columns=self.checkpoint_columns).columns
             points = read_checkpoints(self.checkpoints, columns, run.frame, boxes)
+            if not (inside := run.region.holds_metres(points.xyz[:, :2])).all():
+                left = counted(int((~inside).sum()), "checkpoint")
+                notice("%s: left out %s, outside the area.", self.checkpoints, left)
+                points = points.only(inside)
         page = run.claim(out, "the report")
         layer = run.claim_layers(self.issues, "issues") if self.issues else None
-        return _Claimed(page, layer, points, limits, area)
+        return _Claimed(page, layer, points, limits)
 
     def stage(self, run: ProductRun, claimed: _Claimed) -> Check:
         survey, limits, places = run.survey, claimed.limits, claimed.points.xyz[:, :2]
         spacing, asked = 1 / math.sqrt(survey.density), limits.voids or Limits().voids or 0
         least = (_CHANCE_VOID if self.spec else _VOID) * spacing
         void = asked if asked >= least else min(math.ceil(least), _WIDEST_VOID)
-        expected = claimed.area or missing_tiles(list(survey.summaries.values()))
+        area = run.region.limit_in_metres if run.region.area else None
+        expected = area or missing_tiles(list(survey.summaries.values()))
         even = 2 / math.sqrt(limits.density or Limits().density or 1)
-        corners = np.vstack([survey.bounds, shapely.get_coordinates(expected)])
+        corners = np.vstack([survey.bounds[: 0 if area else 2], shapely.get_coordinates(expected)])
         return Check(
-            Coverage(float(void), even, expected.wkb, is_area=bool(claimed.area)),
+            Coverage(float(void), even, expected.wkb, is_area=bool(area)),
             2 if survey.density >= _DENSE else 4,
             math.ceil(max(np.ptp(corners, axis=0).max(), 1) / _OVERVIEW_CELLS),
             (GROUND, *run.options.codes.terrain),
             bool(self.spec) and void > asked,
             places,
             cache_key(places, expected.wkb_hex),
+            run.region,
         )
 
     def foreseen_needs(self, run: ProductRun, claimed: _Claimed) -> Needs:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from pointmill.collection.block import Block
 from pointmill.collection.cache import Arrays
 from pointmill.collection.codes import COPY, REAL, UNSURE, WITHHELD, selecting
+from pointmill.collection.region import Region
 from pointmill.collection.run import Needs
 from pointmill.geometry.grids import trimmed
 from pointmill.geometry.shapes import packed
@@ -38,6 +39,7 @@ class Check:
     is_too_sparse: bool  # to show the smallest void of the specification
     places: np.ndarray = field(repr=False)  # of the checkpoints
     digest: str  # of those, and of where points are expected
+    region: Region
 
     @property
     def needs(self) -> Needs:
@@ -49,7 +51,8 @@ class Check:
         odds, first = block.shared(odds_of), block.extent(CELL)[0]
         grids = odds.grids
         voids, layers = self.coverage.on_block(block, grids)
-        lines, apart = line_differences(block, grids, layers["wet"], self.strip_cell)
+        inside = self.region.holds_metres(block.centres(CELL))
+        lines, apart = line_differences(block, grids, layers["wet"] | ~inside, self.strip_cell)
         seen = block.rasterize(
             CELL, PAD, selecting(*REAL), tags=lambda p: p.codes.astype(np.uint32)
         )
@@ -71,6 +74,9 @@ class Check:
             "seen": trimmed(has_points, PAD),
             **dict(zip(("red", "green", "blue"), colours, strict=True)),
         }
+        seen_cells = np.array(layers["seen"].sum())
+        if not inside.all():
+            layers = {name: own * inside for name, own in layers.items()}
         overview = Overview.shrunk(layers, first, self.shrink)
         return {
             **voids,
@@ -79,7 +85,8 @@ class Check:
             **spikes_and_pits(block, self.ground_codes),
             **packed(_unsure(unsure, seen.count, is_hole, first), "unsure"),
             **self._at_checkpoints(block, grids),
-            **_tallies(block),
+            **_tallies(block, self.region),
+            "seen": seen_cells,
             "first": overview.first,
             "overview": overview.sums,
         }
@@ -112,11 +119,12 @@ def _unsure(
     return vectors.outlines(trimmed(doubted, PAD), first)[0]
 
 
-def _tallies(block: Block) -> Arrays:
+def _tallies(block: Block, region: Region) -> Arrays:
     """The block's own points by code, with and without the withheld; and those with no return."""
     codes, unnumbered = np.zeros((2, 256), np.int64), 0
     for points in block.points():
         own = block.holds(points.xyz) & (points.flags < COPY)
+        own &= region.holds_metres(points.xyz[:, :2])
         codes[0] += np.bincount(points.codes[own], minlength=256)
         codes[1] += np.bincount(points.codes[own & (points.flags & WITHHELD > 0)], minlength=256)
         unnumbered += int((points.pulses["return_number"][own] == 0).sum())

@@ -231,7 +231,7 @@ def _headers(found: Findings, limits: Limits) -> Result:
 
 
 def _header_faults(file: CheckedFile, limits: Limits) -> Iterator[str]:
-    source, wanted = file.source, limits.point_formats
+    source, wanted = file.source.whole or file.source, limits.point_formats
     las = re.search(r"(\d\.\d), point format (\d+)", source.reader.format)
     if limits.las_version and not (las and float(las[1]) == limits.las_version):
         yield f"Not LAS {limits.las_version:.1f}"
@@ -245,7 +245,7 @@ def _header_faults(file: CheckedFile, limits: Limits) -> Iterator[str]:
             yield f"Not in {limits.crs}"
         elif height_datum(heights_of(asked)) and not height_datum(heights_of(stated)):
             yield "No height datum"
-    if file.bounds is not None:
+    if file.bounds is not None and source.crs == file.source.crs:
         beyond = (file.bounds - source.claimed_bounds[:, :2]) * [[-1], [1]]
         if beyond.max() > _OUT_OF_BOUNDS:
             yield "Points outside the header's bounds"

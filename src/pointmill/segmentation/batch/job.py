@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pointmill.cloud import NOISE_CODES
 from pointmill.collection.cache import Cache
-from pointmill.collection.executor import Advance, Worker
+from pointmill.collection.executor import Advance, Task, Worker
 from pointmill.collection.neighbours import BatchFile
 from pointmill.collection.report import Outcome
 from pointmill.collection.summary import Content, Summary, summarising
@@ -99,6 +100,10 @@ class Job:
             layers=self.layers,
             point_fields=fields if self.summary or self.flood else None,
         )
+
+    def task(self, subject: Path) -> Task[FileReport]:
+        file = self.input.file
+        return Task(subject, self, file.count, file.reader.fetches())
 
     def __call__(self, worker: Worker) -> FileReport:
         file, options, started = self.input.file, self.classifier.options, time.monotonic()

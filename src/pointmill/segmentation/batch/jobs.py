@@ -141,7 +141,7 @@ class Jobs:
             job = Job(classifier, self.places[path], self.halos.of(path), self.labels[path])
             layers = self._layers.get(path) if classifier.options.fixes else None
             job = replace(job, layers=layers, summary=(content, self._cache))
-            tasks.append(Task(path, job, job.input.file.count))
+            tasks.append(job.task(path))
         found: dict[Path, FileFields | PointmillError] = {}
         for path, report in executor.map(tasks, share / (1 + _MEASURING)):
             if isinstance(report, PointmillError):

@@ -26,7 +26,9 @@ class BatchReport(ModelReport):
 
     def to_dict(self) -> dict[str, Any]:
         points = sum(file.points for file in self.files)
-        return super().to_dict() | {"points": points, "files": [*map(self._describe, self.files)]}
+        more = {"outputs": [*map(str, self.outputs)]} if self.outputs else {}
+        files = [*map(self._describe, self.files)]
+        return super().to_dict() | more | {"points": points, "files": files}
 
     def summary(self, out: object = None) -> str:
         given, kept, las = Counter[int](), Counter[int](), self.classes.follows_las

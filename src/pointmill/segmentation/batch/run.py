@@ -1,7 +1,7 @@
-"""Classifying a batch: check every file, skip what is done, run the rest, and report on each."""
+"""Classifying a catalog's files: skip what is done, run the rest, and report on each."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,15 +12,14 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from pointmill.collection.cache import Cache, Receipt, cache_key
 from pointmill.collection.catalog import Catalog
-from pointmill.collection.executor import Executor, Task
+from pointmill.collection.executor import Executor
 from pointmill.collection.report import Outcome
 from pointmill.collection.run import Needs
 from pointmill.collection.summary import Content
-from pointmill.collection.targets import PathLike, folder_of, names_folder, plan_targets, reserving
+from pointmill.collection.targets import PathLike, folder_of, names_folder
 from pointmill.config.classes import Classes
 from pointmill.errors import PointmillError
 from pointmill.outputs import RECORDS, Output
-from pointmill.progress import collecting_warnings, meter
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.batch.report import BatchReport
@@ -30,37 +29,10 @@ from pointmill.segmentation.instances import is_from_above
 from pointmill.segmentation.metrics import TerrainError
 from pointmill.segmentation.saved_labels import SavedLabels
 from pointmill.segmentation.tiling import fields_to_read
-from pointmill.storage import file_stamp
 
 _Code = Annotated[int, Field(ge=0, le=255)]
 _OF_RECEIPT = {"fixes", "water", "first_summary"}  # the facts that no report has
 _WRITING = 0.3  # of the time on a file whose heights or objects are found first
-
-
-def run_batch(
-    classifier: Classifier,
-    inputs: Iterable[PathLike],
-    out: PathLike | None,
-    scheduler: str | None = None,
-    overwrite: bool = False,
-) -> BatchReport:
-    """Classify files into `out`, going on past bad ones. This is what `pointmill predict` does.
-
-    With no `out`, the files are classified for their reports alone.
-    """
-    with collecting_warnings() as warnings, ExitStack() as stack:
-        executor = stack.enter_context(closing(Executor(scheduler, classifier.threads)))
-        catalog = Catalog(inputs, classifier.options.hints)
-        targets = (
-            {} if out is None else plan_targets(catalog.paths, out, classifier.options.result_name)
-        )
-        if out is not None:
-            stack.enter_context(reserving(out, targets.values()))
-        catalog.open(classifier.check)
-        batch = stack.enter_context(closing(Batch(classifier, catalog, out, targets, overwrite)))
-        with meter("Classifying", batch.points, "points", whole=True) as executor.meter:
-            batch.run(executor, batch.points)
-    return batch.report(warnings)
 
 
 class _Facts(BaseModel):
@@ -93,7 +65,8 @@ class Sequel:
 class Batch:
     """Classifies a catalog's files. Making one claims its `targets`, which lie inside `out`.
 
-    If products follow, each report has a summary for them, and any terrain is shared with them.
+    A file with no target is only context. If products follow, each report has a summary for them,
+    and any terrain is shared with them.
     """
 
     def __init__(
@@ -128,7 +101,7 @@ class Batch:
             return
         keys = {path: self._labels_key(path) for path in catalog.files}
         fixes_in = cache(lambda p: self._fixes_within(p, catalog.files[p].stored_plan.tolist())[1])
-        for path, file in catalog.files.items():
+        for path, file in ((p, own) for p, own in catalog.files.items() if p in targets):
             with catalog.isolating(path):
                 target, options = targets[path], classifier.options
                 causes = [
@@ -208,7 +181,7 @@ class Batch:
                 job = replace(
                     jobs.job(path), target=target and target.absolute(), summary=self._summary
                 )
-                tasks.append(Task(path, job, job.input.file.count))
+                tasks.append(job.task(path))
         with closing(executor.map(tasks, share)) as finished:
             for path, result in finished:
                 self._finish(path, result)
@@ -220,7 +193,8 @@ class Batch:
                     jobs.labels[path].remove()
 
     def report(self, warnings: Iterable[str]) -> BatchReport:
-        files = [_as_report(self._catalog.outcomes[path]) for path in self._catalog.paths]
+        outcomes = self._catalog.outcomes
+        files = [_as_report(outcomes[path]) for path in self._catalog.paths if path in outcomes]
         said = [
             *warnings,
             *(w for file in files if file.status == "skipped" for w in file.warnings),
@@ -287,7 +261,7 @@ class Batch:
                 added.confidence,
                 clusters,
                 place.file.identity(),
-                sorted(map(file_stamp, place.context)),
+                sorted(self._jobs.places[own].file.reader.identity() for own in place.context),
             ),
         )
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pointmill.addresses import full_path
 from pointmill.collection.cache import Receipt
 from pointmill.collection.catalog import Catalog
 from pointmill.collection.frame import Frame
@@ -30,34 +31,48 @@ class TileFolder:
 
     def keep_only(self, current: Collection[Path]) -> None:
         """Move the other results aside. None is deleted, as its input may be gone for good."""
-        aside, moved, foreign = self.home / RECORDS / "removed" / self.path.name, [], []
-        for result in sorted({*self.results()} - {*current}):
-            with suppress(OSError):
-                if self.is_ours(result):
-                    aside.mkdir(parents=True, exist_ok=True)
-                    moved.append(result.replace(aside / result.name))
-            foreign += [result] * result.exists()
-        if moved:
-            notice(
-                "Moved %s to %s. Each is of a file that is gone, has failed or has a new result.",
-                some_names(moved),
-                aside,
-            )
+        others = sorted({*self.results()} - {*current})
+        self.move_aside(others, "Each is of a file that is gone, has failed or has a new result.")
+        foreign = list(filter(Path.exists, others))
         if foreign:
             log.warning(
                 "Left %s in %s, though no part of this survey.", some_names(foreign), self.path
             )
 
+    def delete_others(self, current: Collection[Path]) -> None:
+        """Delete the other results, in a folder of working copies."""
+        for result in {*self.results()} - {*current}:
+            with suppress(OSError):
+                result.unlink()
+
+    def move_aside(self, results: Iterable[Path], why: str) -> None:
+        """Move those of these that are untouched results."""
+        aside, moved = self.home / RECORDS / "removed" / self.path.name, []
+        for result in results:
+            with suppress(OSError):
+                if self.is_ours(result):
+                    aside.mkdir(parents=True, exist_ok=True)
+                    moved.append(result.replace(aside / result.name))
+        if moved:
+            notice("Moved %s to %s. %s", some_names(moved), aside, why)
+
 
 def add_earlier_inputs(
-    catalog: Catalog, frame: Frame, folders: Iterable[TileFolder], overwrite: bool
+    catalog: Catalog, frame: Frame | None, folders: Iterable[TileFolder], overwrite: bool
 ) -> None:
     """Add the files that the folders have results of, so that a rerun on a few keeps the survey.
 
-    Raise for a result whose file can neither be added nor be seen to be gone.
+    Raise for a result whose file can neither be added nor be seen to be gone. With no `frame`,
+    none can be added.
     """
-    names, doubtful = set(map(_name, catalog.paths)), []
+    names, doubtful = set(map(_name, catalog.inputs)), []
+    given = set(map(full_path, catalog.inputs))
     for folder, result in ((own, path) for own in folders for path in own.results()):
+        if inputs := Receipt(result, folder.home).inputs(given):
+            doubtful += [result] * (
+                not (overwrite or {*inputs} <= given) and folder.is_ours(result)
+            )
+            continue
         if (name := _name(result)) in names:
             continue
         names.add(name)
@@ -65,7 +80,7 @@ def add_earlier_inputs(
         if path := next(filter(Path.exists, places), None):
             with suppress(PointmillError):
                 file = open_cloud(path, catalog.hints)
-                if str(file.units) == units and Frame.of(file).fits(frame):
+                if frame and str(file.units) == units and Frame.of(file).fits(frame):
                     catalog.add_earlier(file)
                     continue
         is_gone = not path and any(place.parent.exists() for place in places)

@@ -1,0 +1,164 @@
+"""Splitting one file's points into pieces by tile, which wait in the cache."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from pointmill.collection.cache import Cache
+from pointmill.collection.executor import Worker
+from pointmill.collection.region import Region
+from pointmill.formats.las import laz
+from pointmill.formats.las.layout import Layout, Tally, codes_of
+from pointmill.formats.las.records import Recasting, RecordReader, Wanted
+from pointmill.geometry.rectangles import within
+
+# A piece is a chunk of LAZ, plain records, or plain records that another file may have too.
+CODED, PLAIN, SHARED = range(3)
+TILE, KIND, POINTS, START, SIZE = range(5)  # the columns of a table of pieces
+
+_MOST_WAITING = 96 * 2**20  # bytes
+
+
+class Packer:
+    """Writes each tile's records as pieces. If it `compresses`, most become whole chunks."""
+
+    def __init__(self, out: BinaryIO, layout: Layout, compresses: bool, threads: int) -> None:
+        self._out, self._layout, self._compresses, self._threads = out, layout, compresses, threads
+        self._waiting: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._counts: dict[int, int] = defaultdict(int)
+        self._chunks: list[tuple[int, np.ndarray]] = []
+        self._rows: list[tuple[int, ...]] = []
+
+    def add(self, tile: int, records: np.ndarray) -> None:
+        if not self._compresses:
+            return self.write(tile, PLAIN, len(records), records.data)
+        self._waiting[tile].append(records)
+        self._counts[tile] += len(records)
+        if whole := self._counts[tile] // laz.USUAL_CHUNK:
+            ends = np.arange(1, whole + 1) * laz.USUAL_CHUNK
+            *chunks, rest = np.split(np.concatenate(self._waiting[tile]), ends)
+            self._chunks += [(tile, own) for own in chunks]
+            self._waiting[tile], self._counts[tile] = [rest.copy()], len(rest)
+            if len(self._chunks) >= 4 * self._threads:
+                self._encode(len(self._chunks) // self._threads * self._threads)
+        return None
+
+    def make_room(self) -> None:
+        """Write what waits for its chunk to fill, if that has become too much."""
+        if sum(self._counts.values()) * self._layout.size > _MOST_WAITING:
+            self._write_waiting()
+
+    def write(self, tile: int, kind: int, points: int, content: memoryview) -> None:
+        if points:
+            self._rows.append((tile, kind, points, self._out.tell(), self._out.write(content)))
+
+    def finish(self, *, is_last: bool) -> np.ndarray:
+        """Return the table. If no more points can come, each tile's last chunk may be short."""
+        if is_last:
+            self._chunks += [
+                (t, np.concatenate(self._waiting.pop(t))) for t, n in self._counts.items() if n
+            ]
+        self._encode(len(self._chunks))
+        self._write_waiting()
+        return np.array(self._rows, np.int64).reshape(-1, 5)
+
+    def _encode(self, count: int) -> None:
+        due, self._chunks = self._chunks[:count], self._chunks[count:]
+        coded = laz.encode_chunks(self._layout.point_format, [own for _, own in due], self._threads)
+        for (tile, records), chunk in zip(due, coded, strict=True):
+            self.write(tile, CODED, len(records), chunk)
+
+    def _write_waiting(self) -> None:
+        for tile, parts in self._waiting.items():
+            self.write(tile, PLAIN, sum(map(len, parts)), np.concatenate(parts).data)
+        self._waiting.clear()
+        self._counts.clear()
+
+
+@dataclass(frozen=True)
+class Split:
+    """The index of one file's pieces. It stays when they are deleted."""
+
+    key: str
+    names: np.ndarray  # of its tiles
+    pieces: np.ndarray
+    tallies: np.ndarray  # a row for each tile, without the shared points
+    codes: np.ndarray  # its points in any tile, by their old codes
+    astray: np.ndarray  # the number in the area, but in no tile
+
+    @classmethod
+    def load(cls, cache: Cache, key: str) -> "Split":
+        return cls(key, **cache.get(key))
+
+
+def pieces_key(key: str) -> str:
+    return f"{key}.pieces"
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """The work on one file."""
+
+    reader: RecordReader
+    recasting: Recasting
+    region: Region
+    wanted: Wanted | None
+    others: Sequence[np.ndarray]  # the bounds of the files that may have some of its points
+    compresses: bool
+    cache: Cache
+    key: str
+
+    def __call__(self, worker: Worker) -> Split:
+        layout, numbers = self.recasting.new, dict[str, int]()
+        tallies, codes, astray = defaultdict[int, Tally](Tally), np.zeros(256, np.int64), 0
+        with self.cache.writing(pieces_key(self.key), sync=True) as out, laz.writing():
+            packer = Packer(out, layout, self.compresses, worker.threads)
+            for records in self.reader.records(worker.threads, self.wanted):
+                xy, before = (
+                    self.recasting.place(records),
+                    codes_of(records, self.recasting.old.format_id),
+                )
+                groups, is_shared = list(self.region.groups(xy)), self._shared(xy)
+                astray += self.region.count_astray(xy, sum(len(own) for _, own in groups))
+                for name, members in groups:
+                    tile = numbers.setdefault(name, len(numbers))
+                    codes += np.bincount(before.take(members), minlength=256)
+                    for kind, own in _by_kind(members, is_shared):
+                        rows = records if len(own) == len(records) else records.take(own, axis=0)
+                        rows = self.recasting.fields(rows)
+                        if kind == SHARED:
+                            packer.write(tile, SHARED, len(rows), rows.data)
+                        else:
+                            tallies[tile].add(rows, layout.format_id)
+                            packer.add(tile, rows)
+                packer.make_room()
+                worker.advance(len(records))
+            if not (numbers or self.region.cuts):
+                numbers[""] = 0  # an empty file has an empty copy
+            index = {
+                "names": np.array([*numbers], "U200" if not numbers else str),
+                "pieces": packer.finish(is_last=self.region.grid is None),
+                "tallies": np.array([tallies[tile].row for tile in numbers.values()], np.int64),
+                "codes": codes,
+                "astray": np.array(astray),
+            }
+        self.cache.put(self.key, index)
+        return Split(self.key, **index)
+
+    def _shared(self, xy: np.ndarray) -> np.ndarray | None:
+        found = None
+        if self.others and len(xy):
+            low, high = (np.array([end(axis) for axis in xy.T]) for end in (np.min, np.max))
+            for box in (own for own in self.others if ((own[0] <= high) & (own[1] >= low)).all()):
+                found = within(xy, box, 0) if found is None else found | within(xy, box, 0)
+        return found
+
+
+def _by_kind(members: np.ndarray, is_shared: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
+    if is_shared is None or not (own := is_shared.take(members)).any():
+        yield PLAIN, members
+    else:
+        yield from ((PLAIN, members[~own]), (SHARED, members[own]))
