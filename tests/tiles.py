@@ -57,7 +57,7 @@ def assert_true_header(path):
 
 
 def write_ept(folder, source, kind="laszip", depth=3):
-    """An EPT set, after its specification, with a page of the hierarchy for each child of the root."""
+    """An EPT set by its specification, with a page of hierarchy for each child of the root."""
     las = laspy.read(source)
     low, side = las.xyz.min(axis=0) - 1, np.ptp(las.xyz, axis=0).max() + 2
     levels = np.random.default_rng(0).choice(

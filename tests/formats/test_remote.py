@@ -16,6 +16,7 @@ from pointmill import PointmillError
 from pointmill.addresses import Address
 from pointmill.formats.remote import transport
 from tests.processes import SIGKILL, started, wait_for
+from tests.segmentation.batch.test_cluster import dask_in_this_process
 from tests.tiles import CORNER, inside, table, write_ept, write_tile
 from tests.web import serving
 
@@ -251,7 +252,7 @@ def test_secrets_are_sent_and_written_nowhere(cli, site, tmp_path, caplog):
     assert SECRET not in printed + said + caplog.text
     for path in filter(os.path.isfile, (tmp_path / "out").rglob("*")):
         assert SECRET.encode() not in path.read_bytes() + os.fsencode(path), path
-    assert f"- {site.url}/a.laz\n" in (tmp_path / "out/job.yaml").read_text()
+    assert f"'{site.url}/a.laz'" in (tmp_path / "out/job.yaml").read_text()
     assert (
         "may have expired, or lack its query"
         in cli("deliver", "--job", tmp_path / "out/job.yaml")[2]
@@ -314,7 +315,7 @@ def test_s3_gives_files_folders_and_lists(bucket, files, tmp_path, caplog):
             pointmill.convert(f"{bucket}/{name}", tmp_path / str(number)), files / "small.laz"
         )
     assert "(404)" in pointmill.convert(f"{bucket}/missing.laz", tmp_path).failed[0].error
-    with pytest.raises(PointmillError, match="it has no .las"):
+    with pytest.raises(PointmillError, match=r"it has no \.las"):
         pointmill.convert(f"{bucket}/nothing/", tmp_path)
     assert "Signature" not in caplog.text
 
@@ -350,9 +351,20 @@ def test_an_area_of_a_copc_that_pdal_wrote(pdal, files, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_dask_cluster_makes_a_delivery_from_addresses(site, tmp_path):
+    with dask_in_this_process(2) as client:
+        options = {"grid": 500, "scheduler": client.scheduler.address, "product": "points,density"}
+        report = pointmill.deliver(f"{site.url}/all.vpc", tmp_path, model="none", **options)
+    assert report.failed == []
+    np.testing.assert_array_equal(
+        table(tmp_path.glob("points/*.laz")), table([site.folder / "small.laz"])
+    )
+
+
+@pytest.mark.slow
 def test_workers_read_the_addresses_themselves(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("pointmill.formats.remote.file.RemoteFile._part", None)  # in this process
+    monkeypatch.setattr("pointmill.formats.remote.file.kept", None)  # in this process
     inputs = [f"{site.url}/tree.copc.laz?key=1", f"{site.url}/my%20tile.las"]
-    area = [*CORNER + [650, 100], *CORNER + [750, 200]]
+    area = (CORNER + np.array([[650, 100], [750, 200]])).ravel().tolist()
     report = pointmill.convert(inputs, tmp_path, area=area, scheduler="local")
     assert_copy(report, site.folder / "deep.laz", site.folder / "my tile.las", area=area)

@@ -162,7 +162,7 @@ def test_water_is_cut_at_its_level_and_zones_outside_are_left_out(tmp_path):
     area = placed(shapely.box(60, 50, 100, 100) | shapely.Point(ZONE.centroid).buffer(40))
     plot = write_layer(tmp_path / "plot.gpkg", "a", list(shapely.get_parts(area)), "EPSG:32631")
     pointmill.water(after, tmp_path / "part.gpkg", area=plot)
-    (pieces, fields), (whole, _) = (read_layer(tmp_path / f"{n}.gpkg") for n in ("part", "all"))
+    pieces, whole = (read_layer(tmp_path / f"{name}.gpkg")[0] for name in ("part", "all"))
     within = shapely.transform(area, lambda xy: xy - ORIGIN)
     assert shapely.area(pieces).sum() == pytest.approx(shapely.area(whole & within).sum())
     zones = write_layer(
@@ -203,9 +203,8 @@ def test_a_survey_without_true_lengths_is_delivered_in_its_utm_zone(
     found, expected = cells(out / "dtm.vrt"), cells(full / "dtm.vrt")
     assert len(found) == pytest.approx(3000, rel=0.02)
     assert np.quantile([abs(z - expected[xy]) for xy, z in found.items()], 0.99) < 0.03
-    assert shapely.area(read_layer(out / "footprints.gpkg")[0]) == pytest.approx(
-        [HOUSE.area], rel=0.05
-    )
+    [house] = read_layer(out / "footprints.gpkg")[0]
+    assert house.hausdorff_distance(HOUSE) < 0.5
     with pytest.raises(PointmillError, match="need true lengths"):
         pointmill.raster(whole, tmp_path / "no", to_crs=crs)
 
@@ -214,7 +213,7 @@ def test_predict_gives_an_area_and_a_grid_the_classes_of_a_whole_run(aerial, qua
     aerial.predict_files(quarters, tmp_path / "all")
     expected = inside(
         table(tmp_path.glob("all/*.laz"), "classification"),
-        area := [*ORIGIN + 10, *ORIGIN + [55, 90]],
+        area := [*ORIGIN + 10, *ORIGIN + np.array([55, 90])],
     )
     report = aerial.predict_files(quarters, tmp_path / "part", area=area, grid=40)
     np.testing.assert_array_equal(table(report.outputs, "classification"), expected)

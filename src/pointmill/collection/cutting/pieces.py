@@ -37,10 +37,13 @@ class Packer:
             return self.write(tile, PLAIN, len(records), records.data)
         self._waiting[tile].append(records)
         self._counts[tile] += len(records)
-        if whole := self._counts[tile] // laz.USUAL_CHUNK:
-            ends = np.arange(1, whole + 1) * laz.USUAL_CHUNK
-            *chunks, rest = np.split(np.concatenate(self._waiting[tile]), ends)
-            self._chunks += [(tile, own) for own in chunks]
+        if self._counts[tile] >= laz.USUAL_CHUNK:
+            lacking = laz.USUAL_CHUNK - (self._counts[tile] - len(records))
+            first, *chunks, rest = np.split(
+                records, range(lacking, len(records) + 1, laz.USUAL_CHUNK)
+            )
+            first = np.concatenate([*self._waiting[tile][:-1], first])
+            self._chunks += [(tile, own) for own in (first, *chunks)]
             self._waiting[tile], self._counts[tile] = [rest.copy()], len(rest)
             if len(self._chunks) >= 4 * self._threads:
                 self._encode(len(self._chunks) // self._threads * self._threads)
@@ -112,22 +115,19 @@ class Splitting:
     key: str
 
     def __call__(self, worker: Worker) -> Split:
-        layout, numbers = self.recasting.new, dict[str, int]()
+        old, layout, numbers = self.recasting.old, self.recasting.new, dict[str, int]()
         tallies, codes, astray = defaultdict[int, Tally](Tally), np.zeros(256, np.int64), 0
         with self.cache.writing(pieces_key(self.key), sync=True) as out, laz.writing():
             packer = Packer(out, layout, self.compresses, worker.threads)
             for records in self.reader.records(worker.threads, self.wanted):
-                xy, before = (
-                    self.recasting.place(records),
-                    codes_of(records, self.recasting.old.format_id),
-                )
+                xy = self.recasting.place(records)
                 groups, is_shared = list(self.region.groups(xy)), self._shared(xy)
                 astray += self.region.count_astray(xy, sum(len(own) for _, own in groups))
                 for name, members in groups:
                     tile = numbers.setdefault(name, len(numbers))
-                    codes += np.bincount(before.take(members), minlength=256)
                     for kind, own in _by_kind(members, is_shared):
                         rows = records if len(own) == len(records) else records.take(own, axis=0)
+                        codes += np.bincount(codes_of(rows, old.format_id), minlength=256)
                         rows = self.recasting.fields(rows)
                         if kind == SHARED:
                             packer.write(tile, SHARED, len(rows), rows.data)

@@ -107,13 +107,16 @@ def xyz_of(records: np.ndarray, grid: Any, axes: int = 3) -> np.ndarray:
 
 def store_xyz(records: np.ndarray, xyz: np.ndarray, layout: Layout) -> None:
     for axis in range(3):
-        stored = np.rint((xyz[:, axis] - layout.offsets[axis]) / layout.scales[axis])
-        if not np.abs(stored).max(initial=0) < 2**31:
-            raise FormatError(
-                "it has points that the new file cannot place. Check its CRS and the bounds in "
-                "its header."
-            )
-        stored_xyz(records)[:, axis] = stored
+        _store(records, axis, np.rint((xyz[:, axis] - layout.offsets[axis]) / layout.scales[axis]))
+
+
+def _store(records: np.ndarray, axis: int, stored: np.ndarray) -> None:
+    if not (stored.min(initial=0) >= -(2**31) and stored.max(initial=0) < 2**31):
+        raise FormatError(
+            "it has points that the new file cannot place. Check its CRS and the bounds in its "
+            "header."
+        )
+    stored_xyz(records)[:, axis] = stored
 
 
 def in_format(records: np.ndarray, old: laspy.PointFormat, new: laspy.PointFormat) -> np.ndarray:
@@ -149,7 +152,11 @@ class Recasting:
         old, new = self.old, self.new
         if self.reprojection:
             store_xyz(records, self.reprojection(xyz_of(records, old)), new)
-        elif (old.scales, old.offsets) != (new.scales, new.offsets):
+        elif old.scales == new.scales and new.has_grid_of(old):  # which is quicker
+            steps = np.rint(np.subtract(old.offsets, new.offsets) / new.scales).astype(np.int64)
+            for axis in np.flatnonzero(steps):
+                _store(records, axis, stored_xyz(records)[:, axis] + steps[axis])
+        else:
             store_xyz(records, xyz_of(records, old), new)
         return xyz_of(records, new, 2)
 
