@@ -6,6 +6,7 @@ from typing import Any
 
 from qgis.core import Qgis, QgsProcessingException, QgsProcessingOutputHtml
 from qgis.core import QgsProcessingParameterBoolean as Boolean
+from qgis.core import QgsProcessingParameterCrs as Crs
 from qgis.core import QgsProcessingParameterDefinition as Parameter
 from qgis.core import QgsProcessingParameterEnum as Choice
 from qgis.core import QgsProcessingParameterFeatureSource as Features
@@ -44,6 +45,9 @@ class Deliver(Tool):
             _polygons("ZONES", "Zones, for the volume or the metrics"),
             _register(),
             _number("RESOLUTION", "Cell size in metres", None),
+            _number("GRID", "Size of the tiles in metres, if not those of the inputs", None),
+            _polygons("INDEX", "Or a tile index, with the field name"),
+            Crs("TO_CRS", "CRS of the delivery, if not that of the inputs", optional=True),
             _choice("FORMAT", "Format of the points (QGIS draws copc)", ["copc", "laz", "las"]),
             NewFolder("OUTPUT", "Delivery"),
         ]
@@ -52,6 +56,7 @@ class Deliver(Tool):
         out, model = call.destination("OUTPUT"), call.path("MODEL")
         if model and call.is_on("OWN_CLASSES"):
             raise QgsProcessingException("Choose a model or the files' own classes, not both.")
+        crs = self.parameterAsCrs(call.values, "TO_CRS", call.context)
         report = call.run(
             ["deliver"],
             json=True,
@@ -65,6 +70,8 @@ class Deliver(Tool):
             zones=call.polygons("ZONES"),
             register=call.polygons("REGISTER"),
             resolution=call.text("RESOLUTION") and call.number("RESOLUTION"),
+            grid=call.polygons("INDEX") or (call.text("GRID") and call.number("GRID")),
+            to_crs=crs.isValid() and (crs.authid() or crs.toWkt()),
             format=call.text("FORMAT"),
         )
         results = {"OUTPUT": out}
@@ -107,7 +114,8 @@ class Classify(Tool):
             normalize=call.is_on("NORMALIZE"),
             format=call.is_on("COPC") and "copc",
         )
-        for path in (Path(file["output"]) for file in json.loads(report)["files"]):
+        done = json.loads(report)  # with a grid, the outputs belong to no one file
+        for path in map(Path, done.get("outputs") or (file["output"] for file in done["files"])):
             call.load(str(path), path.name, "PointCloud")
         return {"OUTPUT": out}
 

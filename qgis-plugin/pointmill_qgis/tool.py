@@ -185,4 +185,5 @@ class Call:
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).absolute()) if path else ""
+    """A layer's source may be an address."""
+    return str(Path(path).absolute()) if path and "://" not in path else path

@@ -11,6 +11,7 @@ import shapely
 
 import pointmill
 from pointmill import PointmillError
+from pointmill.formats.las import laz
 from tests.clouds import random_las
 from tests.gis import reprojected, write_layer
 from tests.tiles import CORNER, assert_true_header, inside, table, write_tile
@@ -51,6 +52,31 @@ def test_tiles_of_many_chunks_keep_their_points_when_memory_is_short(tmp_path, m
     monkeypatch.setattr("pointmill.collection.cutting.pieces._MOST_WAITING", 10**5)
     pointmill.convert(files, out := tmp_path / "out", grid=100)
     np.testing.assert_array_equal(table(results(out), "gps_time"), table(files, "gps_time"))
+
+
+@pytest.mark.parametrize("point_format", [1, 3, 6, 8])
+def test_chunks_that_lie_in_one_tile_are_copied_whatever_the_offsets(
+    tmp_path, point_format, monkeypatch
+):
+    files, encoded, encode = [], [], laz.encode_chunks
+    for n, z in enumerate([0, 0, 40]):
+        box, offsets = [300 * n, 0, 300 * n + 199, 99], [500_000 + 77 * n, 5_700_000 - n, z]
+        path = write_tile(
+            tmp_path / f"{n}.laz", box, 160_000, n, point_format=point_format, offsets=offsets
+        )
+        las = laspy.read(path)
+        if point_format >= 6:
+            las.scanner_channel = las.intensity % 4
+        las[np.argsort(las.X)].write(path)
+        files.append(path)
+    monkeypatch.setattr(
+        laz, "encode_chunks", lambda *given: (encoded.extend(given[1]), encode(*given))[1]
+    )
+    pointmill.convert(files, out := tmp_path / "out", grid=100)
+    np.testing.assert_array_equal(table(results(out), *FIELDS), table(files, *FIELDS))
+    assert sum(map(len, encoded)) == 3 * 60_000 + 100_000 * (point_format < 6)
+    for path in results(out):
+        assert_true_header(path)
 
 
 def test_points_that_buffered_tiles_share_are_written_once(tmp_path, caplog):

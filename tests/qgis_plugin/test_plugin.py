@@ -230,3 +230,16 @@ def test_failures_give_their_cause(qgis, tile, tmp_path):
     assert "--overwrite" in refused.stderr
     lost = qgis.process("trees", tmp_path / "nowhere", INPUT=[tile], OUTPUT=out)
     assert "was not found. Install pointmill" in lost.stderr
+
+
+def test_a_delivery_is_cut_to_a_grid_in_another_crs(qgis, tile, tmp_path):
+    values = {
+        "INPUT": [tile],
+        "PRODUCTS": ["points", "dsm"],
+        "GRID": 10_000,
+        "TO_CRS": "EPSG:32631",
+    }
+    seen = qgis.desktop("deliver", values | {"OUTPUT": tmp_path / "out"})
+    assert seen["layers"] == ["dsm", "points"], seen["log"]
+    [points] = (tmp_path / "out").glob("points/*0000_*0000.laz")
+    assert "UTM zone 31N" in pointmill.read(points).crs.name

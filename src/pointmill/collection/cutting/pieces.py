@@ -118,24 +118,25 @@ class Splitting:
         old, layout, numbers = self.recasting.old, self.recasting.new, dict[str, int]()
         tallies, codes, astray = defaultdict[int, Tally](Tally), np.zeros(256, np.int64), 0
         with self.cache.writing(pieces_key(self.key), sync=True) as out, laz.writing():
-            packer = Packer(out, layout, self.compresses, worker.threads)
+            packer, start = Packer(out, layout, self.compresses, worker.threads), 0
             for records in self.reader.records(worker.threads, self.wanted):
                 xy = self.recasting.place(records)
                 groups, is_shared = list(self.region.groups(xy)), self._shared(xy)
                 astray += self.region.count_astray(xy, sum(len(own) for _, own in groups))
                 for name, members in groups:
                     tile = numbers.setdefault(name, len(numbers))
-                    for kind, own in _by_kind(members, is_shared):
-                        rows = records if len(own) == len(records) else records.take(own, axis=0)
+                    for kind, rows, chunk in self._parts(records, start, members, is_shared):
                         codes += np.bincount(codes_of(rows, old.format_id), minlength=256)
                         rows = self.recasting.fields(rows)
-                        if kind == SHARED:
-                            packer.write(tile, SHARED, len(rows), rows.data)
-                        else:
+                        if kind != SHARED:
                             tallies[tile].add(rows, layout.format_id)
+                        if kind == PLAIN:
                             packer.add(tile, rows)
+                        else:
+                            packer.write(tile, kind, len(rows), memoryview(chunk) or rows.data)
                 packer.make_room()
                 worker.advance(len(records))
+                start += len(records)
             if not (numbers or self.region.cuts):
                 numbers[""] = 0  # an empty file has an empty copy
             index = {
@@ -148,6 +149,28 @@ class Splitting:
         self.cache.put(self.key, index)
         return Split(self.key, **index)
 
+    def _parts(
+        self, records: np.ndarray, start: int, members: np.ndarray, is_shared: np.ndarray | None
+    ) -> Iterator[tuple[int, np.ndarray, bytes]]:
+        """A tile's records by their kind. A chunk that it has whole is not compressed again."""
+        if is_shared is not None and (own := is_shared.take(members)).any():
+            yield SHARED, records.take(members[own], axis=0), b""
+            members = members[~own]
+        size, reader = laz.USUAL_CHUNK, self.reader
+        can_copy = self.compresses and reader.has_usual_chunks and not reader.is_indexed
+        if len(members) >= size and can_copy and self.recasting.keeps_chunks:
+            edges = np.arange(-start % size, len(records) + 1, size)
+            places = np.searchsorted(members, edges)
+            is_left = np.ones(len(members), bool)
+            whole = np.flatnonzero(np.diff(places) == size)
+            for n, chunk in zip(
+                whole, reader.usual_chunks((start + edges[whole]).tolist()), strict=True
+            ):
+                rows, is_left[places[n] : places[n + 1]] = records[edges[n] : edges[n + 1]], False
+                yield CODED, rows, rows[0, :12].tobytes() + chunk[12:]
+            members = members[is_left]
+        yield PLAIN, records if len(members) == len(records) else records.take(members, axis=0), b""
+
     def _shared(self, xy: np.ndarray) -> np.ndarray | None:
         found = None
         if self.others and len(xy):
@@ -155,10 +178,3 @@ class Splitting:
             for box in (own for own in self.others if ((own[0] <= high) & (own[1] >= low)).all()):
                 found = within(xy, box, 0) if found is None else found | within(xy, box, 0)
         return found
-
-
-def _by_kind(members: np.ndarray, is_shared: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
-    if is_shared is None or not (own := is_shared.take(members)).any():
-        yield PLAIN, members
-    else:
-        yield from ((PLAIN, members[~own]), (SHARED, members[own]))

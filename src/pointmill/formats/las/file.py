@@ -71,6 +71,7 @@ class LasFile(RecordReader):
         self.has_road_code = tuple(header.version) >= (1, 4)
         self.is_remote = is_address(self.name)
         self.is_indexed = bool(self._laz and container.payload(octree.COPC_INFO))
+        self.has_usual_chunks = bool(self._laz and self._laz.is_as_new(header.point_format))
         self._new_records: dict[tuple[bytes, int], bytes] = {}
         self._to_hold: Collection[str] | None = None
         self._held: list[HeldRecords | None] = []  # the first counts, if threads race to add one
@@ -98,6 +99,15 @@ class LasFile(RecordReader):
             return self._of_nodes(wanted, threads)
         blocks = self._decoded(None, threads)
         return self._with_one_channel(blocks) if self._header.point_format.id >= 9 else blocks
+
+    def usual_chunks(self, starts: Sequence[int]) -> list[bytes]:
+        assert self._laz
+        sizes, chunks = [size for _, size in self._laz.chunks], []
+        with self._original.open() as stream:
+            for number in (start // laz.USUAL_CHUNK for start in starts):
+                stream.seek(self._container.points_start + 8 + sum(sizes[:number]))
+                chunks.append(stream.read(sizes[number]))
+        return chunks
 
     def embed_crs(self, wkt: str) -> None:
         self._new_records = crs_records(wkt, tuple(self._header.version))

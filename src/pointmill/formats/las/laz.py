@@ -19,6 +19,7 @@ _UNCHUNKED, _LAYERED = 1, 3  # compressor numbers
 USUAL_CHUNK = 50_000  # points
 _LARGEST_CHUNK = 2_000_000  # to take whole, as the parallel decoder and splicing do
 _EMPTY_CHUNK_BYTES = 100  # at most, beyond one record
+_ITEMS = 32  # where a description lists the parts of a point, with the version of each
 _LAYER_COUNTS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 # The bytes of a record in point formats 6 to 10 that its class is coded from: the returns, the
@@ -97,6 +98,12 @@ class Compression:
         """Whether its chunks are cut as `encode` cuts them."""
         counts = [points for points, _ in self.chunks if points]
         return self.chunk_capacity == USUAL_CHUNK and {*counts[:-1]} <= {USUAL_CHUNK}
+
+    def is_as_new(self, point_format: laspy.PointFormat) -> bool:
+        """Whether its chunks are those that `encode` would make of its points."""
+        ours, theirs = describe(point_format, point_format.size), self.description
+        is_alike = (ours[:4], ours[_ITEMS:]) == (theirs[:4], theirs[_ITEMS:])
+        return is_alike and self.is_usual and all(points for points, _ in self.chunks[:-1])
 
     def check_layers(self, stream: BinaryIO, point_format: laspy.PointFormat) -> None:
         """Check the sizes that layered chunks claim, since the decoder allocates them unasked."""

@@ -33,6 +33,7 @@ class RecordReader(Reader):
     count: int
     claimed_bounds: np.ndarray
     is_indexed: bool  # whether it can pass over the points that are not wanted
+    has_usual_chunks = False  # whether they are cut and compressed as those of a new file are
 
     @property
     @abstractmethod
@@ -41,6 +42,10 @@ class RecordReader(Reader):
     @abstractmethod
     def records(self, threads: int, wanted: Wanted | None = None) -> Iterator[np.ndarray]:
         """Blocks of records, which have at least the points in the boxes that are wanted."""
+
+    def usual_chunks(self, starts: Sequence[int]) -> list[bytes]:
+        """The compressed chunks that start at these points. It must have `has_usual_chunks`."""
+        raise NotImplementedError
 
     def fetches_for(self, wanted: Wanted | None) -> Sequence[Callable[[], object]]:
         """Its `fetches`, unless only some nodes are to be read."""
@@ -147,6 +152,21 @@ class Recasting:
     reprojection: "Reprojection | None" = None
     codes: bytes | None = None  # the new one for each of the 256
 
+    @property
+    def keeps_chunks(self) -> bool:
+        """Whether a compressed chunk still holds, once its first point has its new coordinates.
+
+        The others are coded as steps from that one, but for the heights of the older formats.
+        """
+        old, new = self.old, self.new
+        is_alike = (old.format_id, old.places, old.scales) == (
+            new.format_id,
+            new.places,
+            new.scales,
+        )
+        is_shift = new.has_grid_of(old) and (old.format_id >= 6 or old.offsets[2] == new.offsets[2])
+        return is_alike and is_shift and not (self.reprojection or self.codes)
+
     def place(self, records: np.ndarray) -> np.ndarray:
         """Give the records their new coordinates, and return those in plan."""
         old, new = self.old, self.new
@@ -154,7 +174,7 @@ class Recasting:
             store_xyz(records, self.reprojection(xyz_of(records, old)), new)
         elif old.scales == new.scales and new.has_grid_of(old):  # which is quicker
             steps = np.rint(np.subtract(old.offsets, new.offsets) / new.scales).astype(np.int64)
-            for axis in np.flatnonzero(steps):
+            for axis in np.flatnonzero(steps).tolist():
                 _store(records, axis, stored_xyz(records)[:, axis] + steps[axis])
         else:
             store_xyz(records, xyz_of(records, old), new)
