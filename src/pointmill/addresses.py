@@ -54,7 +54,7 @@ def refuse_address(given: str | os.PathLike[str]) -> None:
     if is_address(given):
         raise PointmillError(
             f"{Address.of(given)}: only the inputs of predict, deliver, convert and the products "
-            "may be addresses. Fetch it first, as `pointmill convert` does."
+            "may be addresses. Download it first."
         )
 
 

@@ -11,6 +11,7 @@ import shapely
 
 import pointmill
 from pointmill import PointmillError
+from pointmill.formats import write
 from pointmill.formats.las import laz
 from tests.clouds import random_las
 from tests.gis import reprojected, write_layer
@@ -383,3 +384,21 @@ def test_pdal_reads_every_point_of_the_tiles(pdal, tmp_path, options):
     subprocess.run([pdal, "merge", *outputs, merged], check=True, capture_output=True)
     np.testing.assert_array_equal(table([merged], *FIELDS), table(files, *FIELDS))
     assert laspy.read(merged).header.parse_crs().to_epsg() == 32631
+
+
+def test_another_grid_takes_the_place_of_the_old_one_in_any_format(tiles, tmp_path, caplog):
+    pointmill.convert(tiles, out := tmp_path / "out", grid=100)
+    pointmill.convert(tiles, out, grid=100, format="las")
+    assert len(results(out)) == 18
+    assert pointmill.convert(tiles, out, grid=70, format="las").outputs == results(out)
+    pointmill.convert(tiles[:1], out, grid=150)
+    assert "They overlap the new results" in caplog.text
+
+
+def test_heights_over_the_ground_take_the_new_unit_too(tmp_path, caplog):
+    xyz, heights = np.array([[5e5, 5e6, 9.0]] * 2), np.float32([0, 3.048])
+    cloud = pointmill.PointCloud(xyz, {"height_above_ground": heights}, "EPSG:32631")
+    write(path := tmp_path / "a.laz", cloud)
+    pointmill.convert(path, tmp_path / "b.laz", to_crs="EPSG:2227")
+    assert list(laspy.read(tmp_path / "b.laz").height_above_ground) == pytest.approx([0, 10], 1e-4)
+    assert "far outside the area that NAD83 / California" in caplog.text

@@ -243,3 +243,32 @@ def test_predict_gives_an_address_the_classes_of_the_local_file(cli, aerial, who
         table([tmp_path / own / "site.laz"], "classification") for own in ("out", "local")
     )
     assert (found == expected).all(axis=1).mean() > 0.995
+
+
+@pytest.mark.parametrize(("product", "grid"), [("metrics", 25), ("metrics", 7), ("chm", 100)])
+def test_a_grid_has_just_the_cells_of_a_run_without_one(quarters, full, tmp_path, product, grid):
+    pointmill.deliver(quarters, tmp_path, model="none", product=product, grid=grid)
+    assert cells(tmp_path / f"{product}.vrt") == cells(full / f"{product}.vrt")
+    for tile in (tmp_path / product).glob("*.tif"):
+        with rasterio.open(tile) as raster:
+            assert raster.read(masked=True).count()
+
+
+def test_predict_leaves_each_point_once_when_a_grid_comes_or_goes(aerial, quarters, tmp_path):
+    for options in ({}, {"grid": 50}, {}):
+        aerial.predict_files(quarters, tmp_path, **options)
+        found = sum(laspy.read(path).header.point_count for path in tmp_path.glob("*.laz"))
+        assert found == len(table(sorted(quarters.glob("*.laz"))))
+
+
+def test_points_that_an_area_replaces_leave_the_folder_of_points(quarters, plot, tmp_path):
+    pointmill.deliver(quarters, tmp_path, model="none", product="points", grid=40)
+    pointmill.deliver(quarters, tmp_path, model="none", product="points", area=plot)
+    assert list((tmp_path / ".pointmill/removed/points").glob("*.laz"))
+    assert {path.parent.name for path in (tmp_path / "points").rglob("*.laz")} == {"points"}
+
+
+def test_a_zone_that_reaches_beyond_the_points_read_is_refused(quarters, plot, tmp_path):
+    zones = write_layer(tmp_path / "z.gpkg", "z", [at(shapely.box(9, 9, 400, 20))], "EPSG:32631")
+    with pytest.raises(PointmillError, match="Widen --area"):
+        pointmill.metrics(quarters, tmp_path / "out", zones=zones, area=plot)

@@ -97,3 +97,13 @@ def test_a_delivery_has_the_change_and_its_job_repeats_it(wet, later, tmp_path):
 def test_a_real_hillside_split_into_two_dates(shared, tmp_path):
     plan, height, fill, cut, rest = terrain.change_scores(terrain.HILLS[0], tmp_path / "dates")
     assert (plan < 3, height < 1, abs(fill) < 2, abs(cut) < 2, rest < 0.2) == (True,) * 5
+
+
+def test_a_small_overlap_that_has_mostly_changed_shows_no_shift(shared, tmp_path):
+    cloud = pointmill.read(shared / "data/aerial/val/0931_6449_house.laz")
+    x, y, _ = cloud.xyz.T
+    write(tmp_path / "a.laz", cloud[x < 931145])
+    cloud.xyz[(abs(x - 931140) < 8) & (abs(y - 6449670) < 8), 2] += 2
+    write(tmp_path / "b.laz", cloud)
+    figures = pointmill.change(tmp_path / "a.laz", tmp_path / "b.laz", tmp_path / "out").figures
+    assert figures["shift"] == pytest.approx([0, 0, 0], abs=0.05)

@@ -12,7 +12,7 @@ from pointmill.collection.frame import Frame
 from pointmill.errors import OverwriteError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.finding import some_names
-from pointmill.formats.table import converted_name
+from pointmill.formats.table import converted_name, is_copc_name
 from pointmill.outputs import RECORDS, untouched_checksum
 from pointmill.progress import counted, log, notice
 
@@ -21,6 +21,7 @@ from pointmill.progress import counted, log, notice
 class TileFolder:
     path: Path
     home: Path  # which has the receipts: the folder itself, or one above it
+    delivery: Path | None = None  # whose records take what is moved aside, if not those of `home`
 
     def results(self) -> list[Path]:
         return sorted(own for own in self.path.glob("*") if own.suffix in (".tif", ".laz", ".las"))
@@ -45,9 +46,31 @@ class TileFolder:
             with suppress(OSError):
                 result.unlink()
 
+    def supersede(self, current: Collection[Path], done: set[Path], cut: str | None) -> None:
+        """Move aside what the inputs that are `done` gave when they were cut in another way.
+
+        `cut` stands for the area and the grid of the `current` results. The same cut in another
+        format stays.
+        """
+        kinds, stale, mixed = set(map(_kind, current)), list[Path](), list[Path]()
+        for path in sorted({*self.path.glob("*")} - {*current}):
+            saved = (receipt := Receipt(path, self.home)).saved()
+            if saved.get("cut") != cut or (cut and _kind(path) in kinds):
+                inputs = {*receipt.inputs(done)} or done & {*receipt.origin()[0]}
+                if inputs & done:
+                    (stale if inputs <= done else mixed).append(path)
+        self.move_aside(stale, "They are of the same files, with other settings.")
+        if mixed := [path for path in mixed if Receipt(path, self.home).saved().get("cut") != cut]:
+            log.warning(
+                "Left %s in %s, which have points of other files too. They overlap the new "
+                "results.",
+                some_names(mixed),
+                self.path,
+            )
+
     def move_aside(self, results: Iterable[Path], why: str) -> None:
         """Move those of these that are untouched results."""
-        aside, moved = self.home / RECORDS / "removed" / self.path.name, []
+        aside, moved = (self.delivery or self.home) / RECORDS / "removed" / self.path.name, []
         for result in results:
             with suppress(OSError):
                 if self.is_ours(result):
@@ -98,6 +121,10 @@ def add_earlier_inputs(
             counted(len(catalog.earlier), "file"),
             some_names(catalog.earlier),
         )
+
+
+def _kind(path: Path) -> tuple[str, bool]:
+    return path.suffix.lower(), is_copc_name(path)
 
 
 def _name(path: Path) -> str:

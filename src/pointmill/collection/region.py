@@ -73,7 +73,7 @@ class TileIndex:
         return cls(tuple(parts), ShapeIndex(np.array(wholes, object)))
 
     def groups(self, xy: np.ndarray) -> Groups:
-        near = self.shapes.near(_bounds(xy)) if len(xy) else []
+        near = self.shapes.near(bounds_of(xy)) if len(xy) else []
         index, is_free = PlanIndex(xy[: len(xy) * bool(near)]), np.ones(len(xy), bool)
         for number in near:
             own = index.inside(self.shapes.shapes[number])
@@ -153,7 +153,7 @@ def lie_inside(shape: shapely.Geometry | None, xy: np.ndarray) -> np.ndarray:
     """Which of N x 2 places lie in a polygon. With none, all do."""
     if shape is None or not len(xy):
         return np.ones(len(xy), bool)
-    box = shapely.box(*(_bounds(xy) + np.array([[-1e-6], [1e-6]])).ravel())
+    box = shapely.box(*(bounds_of(xy) + np.array([[-1e-6], [1e-6]])).ravel())
     is_inside = np.full(len(xy), is_whole := shapely.contains(shape, box))
     if not is_whole and shapely.intersects(shape, box):
         is_inside[PlanIndex(xy).inside(shape)] = True
@@ -167,5 +167,5 @@ def polygons_of(shape: shapely.Geometry) -> shapely.Geometry:
     )
 
 
-def _bounds(xy: np.ndarray) -> np.ndarray:
+def bounds_of(xy: np.ndarray) -> np.ndarray:
     return np.array([[end(xy[:, axis]) for axis in range(2)] for end in (np.min, np.max)])

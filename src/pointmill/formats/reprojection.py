@@ -15,6 +15,7 @@ from pointmill.formats.projection import parse_crs, plan_system, same_plan, to_d
 from pointmill.formats.vertical import ELLIPSOIDAL, height_datum, heights_of, with_heights
 
 _NOTED = 0.1  # metres, of a change of datum's accuracy
+_FAR = 4.0  # degrees; some countries keep one zone well beyond its edge
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Reprojection:
     source: str
     wkt: str  # with the heights that the points then have
     units: Units
-    height_factor: float | None  # or None, where heights are transformed too
+    height_factor: float  # the old unit of heights, in the new one
+    moves_heights: bool  # whether they are transformed too
     notes: Sequence[str] = field(default=(), repr=False, compare=False)  # for the user
 
     @classmethod
@@ -45,23 +47,22 @@ class Reprojection:
             notes += [
                 f"The files state no height datum. Their heights are taken to be {_name(asked)}."
             ]
-        factor: float | None = old.units.vertical.metres / unit.metres
+        factor = old.units.vertical.metres / unit.metres
         is_shifted = _datum_of(ours) != _datum_of(theirs)
-        if (all(datums) and datums[0] != datums[1]) or (had == ELLIPSOIDAL and is_shifted):
-            factor = None
-        elif factor != 1:
+        moves = (all(datums) and datums[0] != datums[1]) or (had == ELLIPSOIDAL and is_shifted)
+        if factor != 1:
             notes += [
                 f"Heights change their unit from the {old.units.vertical.name} to the {unit.name}."
             ]
-        elif is_same and datums[0] == datums[1]:
+        elif is_same and not moves and datums[0] == datums[1]:
             return None
-        own = cls(source, wkt, new.units, factor, notes)
+        own = cls(source, wkt, new.units, factor, moves, notes)
         notes += own._tried(sample, old.units.vertical.metres)
         return own
 
     def __call__(self, xyz: np.ndarray) -> np.ndarray:
         """N x 3 places, with x or the longitude first. One that has no place becomes infinite."""
-        if self.height_factor is None:
+        if self.moves_heights:
             return np.column_stack(_transformer(self.source, self.wkt, True).transform(*xyz.T))
         plan = _transformer(self.source, self.wkt, False).transform(xyz[:, 0], xyz[:, 1])
         return np.column_stack([*plan, xyz[:, 2] * self.height_factor])
@@ -80,17 +81,19 @@ class Reprojection:
         except pyproj.exceptions.ProjError:
             moved = np.full(3, np.nan)
         if not np.isfinite(moved).all():
-            if self.height_factor is None:
+            if self.moves_heights:
                 raise FormatError(
                     f"its heights cannot be taken from {old} to {new}, as PROJ has no grid for "
                     "that here. Install one, or give --to-crs a CRS with no heights, which "
                     "keeps them."
                 )
             raise FormatError(f"its points have no place in {new}. Check both systems.")
-        notes, accuracy = [], _accuracy(self.source, self.wkt, self.height_factor is None, sample)
-        if self.height_factor is None:
+        notes, accuracy = [], _accuracy(self.source, self.wkt, self.moves_heights, sample)
+        if self.moves_heights:
             rise = moved[2] * self.units.vertical.metres - sample[2] * old_unit
             notes += [f"Heights change their datum, from {old} to {new}: by about {rise:+.1f} m."]
+        if not _is_meant_for(self.wkt, *moved[:2]):
+            notes += [f"The points lie far outside the area that {new} is meant for. Check it."]
         if accuracy is None:
             notes += [f"No shift is known between the datums of {old} and {new}, so none is made."]
         elif accuracy > _NOTED:
@@ -114,6 +117,16 @@ def utm_zone_at(wkt: str, x: float, y: float) -> str:
         UTMConversion(str(zone), side), f"{datum.name} / UTM zone {zone}{side}", None, datum
     )
     return pyproj.CRS(code).to_wkt() if (code := own.to_epsg()) else own.to_wkt()
+
+
+def _is_meant_for(wkt: str, x: float, y: float) -> bool:
+    plan = unbound(plan_system(wkt))  # type: ignore[arg-type]
+    if not (area := plan.area_of_use):
+        return True
+    longitude, latitude = to_degrees(plan.to_wkt(), np.array(x), np.array(y))
+    width = (area.east - area.west) % 360 or 360
+    is_along = (longitude - area.west + _FAR) % 360 <= width + 2 * _FAR
+    return bool(is_along and area.south - _FAR <= latitude <= area.north + _FAR)
 
 
 def _datum_of(plan: pyproj.CRS) -> str:

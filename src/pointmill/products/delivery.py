@@ -48,7 +48,7 @@ def deliver(order: Order, job: Path | None) -> Report:
             return run.report([], warnings)
         style, cutter, copies = order.points.style, None, has_points or bool(order.points.fixes)
         if has_points and (run.region.cuts or style.changes_points):
-            cutter = Cutter(run.catalog, run.region, style, f"{homes[0]}/", general.overwrite)
+            cutter = Cutter(run.catalog, run.region, style, f"{homes[0]}/", general.overwrite, out)
             classifier = classifier and classifier.without_format()
             are_las = all(isinstance(file.reader, RecordReader) for file in run.files.values())
             copies = bool(order.points.fixes) or not are_las
@@ -77,7 +77,7 @@ def deliver(order: Order, job: Path | None) -> Report:
             TileFolder(home, home).delete_others(results)
             home, results = homes[0], points.cut(run, cutter, style, cutting)
         if results:
-            TileFolder(home, home).keep_only(results)
+            TileFolder(home, home, out).keep_only(results)
         if results and index:
             write_vpc(index, results)
             made.append(Made([index.path], tiles=results))

@@ -42,6 +42,7 @@ class _Tile(NamedTuple):
     target: Path
     extent: np.ndarray  # its first cell, and the one after its last
     inputs: list[Path]
+    surveyed: np.ndarray  # the extents of the files, outside which it has no data
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class TiledRaster:
                     scale,
                     self.pixel,
                     extent,
+                    tile.surveyed.tolist(),
                     own.keys,
                     region,
                     [*map(full_path, tile.inputs)],
@@ -93,7 +95,7 @@ class TiledRaster:
                         tile.target, overwrite=run.options.overwrite, source=tile.inputs, folder=out
                     )
                     holds = partial(_holds, region, tile.target.stem) if region.limit else None
-                    place = extent, self.cell, self.pixel, holds
+                    place = extent, tile.surveyed, self.cell, self.pixel, holds
                     call = partial(_write_tile, output.absolute(), own, *place, scale, band)
                     tasks.append(Task((tile, receipt), call, len(own.keys) + 1))
                 tiles[tile.target] = extent
@@ -112,7 +114,10 @@ class TiledRaster:
                 receipt.write(run.files[tile.inputs[0]])
             self._note(run, tile, is_new=True)
         if region.limit is not None and not tiles and not tasks:
-            log.warning("No point lies in the area, so there is no %s.", self.mosaic.path.name)
+            log.warning(
+                "The area holds the centre of no cell with data, so there is no %s.",
+                self.mosaic.path.name,
+            )
         if not tiles:
             return Made([])
         with self.mosaic.open() as stream:
@@ -130,27 +135,37 @@ class TiledRaster:
                     continue
                 extent = cells_in(np.reshape(own.bounds, (2, 2)), self.pixel).clip(*extent)
             if (extent[0] < extent[1]).all():
-                yield _Tile(self.targets[path], extent, [path])
+                yield _Tile(self.targets[path], extent, [path], extent[None])
 
     def _of_grid(self, run: ProductRun, parts: Parts) -> Iterator[_Tile]:
-        """The tiles that have surveyed cells in the area. Each covers all of its tile."""
+        """The tiles that have cells with data in the area. Each covers all of its tile."""
         region, survey, names = run.region, run.survey, set[str]()
+        extents = file_extents(survey, parts, self.cell)
         assert region.grid
-        for box, part in zip(parts.boxes, parts.each("surveyed"), strict=True):
+        for box, part in zip(parts.boxes, parts.each("cells"), strict=True):
             first, end = cells_in(box, self.cell)
-            bits = np.unpackbits(part["surveyed"], count=(end - first).prod())
-            centres = (np.argwhere(bits.reshape(end - first)) + first + 0.5) * self.pixel
-            names.update(name for name, _ in region.groups(centres))
+            has_data = ~np.isnan(part["cells"]).reshape(-1, *(end - first)).all(axis=0)
+            cells = np.argwhere(has_data & _covered(extents, first, end)) + first
+            names.update(name for name, _ in region.groups((cells + 0.5) * self.pixel))
         for name in sorted(names):
             run.reserve(name, target := self.mosaic.path.with_suffix("") / f"{name}.tif")
             extent = cells_in(region.grid.box(name), self.pixel)
             inputs = [survey.paths[own.rank] for own in survey.tiles_in(extent * self.cell)]
-            yield _Tile(target, extent, inputs or survey.paths[:1])
+            near = extents[((extents[:, 0] < extent[1]) & (extents[:, 1] > extent[0])).all(axis=1)]
+            yield _Tile(target, extent, inputs or survey.paths[:1], near)
 
     @staticmethod
     def _note(run: ProductRun, tile: _Tile, is_new: bool) -> None:
         for path in tile.inputs:
             run.note(path, None if run.region.grid else tile.target, is_new)
+
+
+def _covered(extents: np.ndarray, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Which of the cells from `first` to `end` lie in any of the extents."""
+    is_covered, own = np.zeros(end - first, bool), extents.clip(first, end) - first
+    for low, high in own[(own[:, 0] < own[:, 1]).all(axis=1)]:
+        is_covered[*map(slice, low, high)] = True
+    return is_covered
 
 
 def _holds(region: Region, name: str, centres: np.ndarray) -> np.ndarray:
@@ -166,6 +181,7 @@ def _write_tile(
     output: Output,
     parts: Parts,
     extent: np.ndarray,
+    surveyed: np.ndarray,
     cell: float,
     pixel: float,
     holds: Callable[[np.ndarray], np.ndarray] | None,
@@ -180,6 +196,8 @@ def _write_tile(
             if (low < high).all():
                 across, along = map(slice, low - first, high - first)
                 cells = part["cells"][..., across, along]
+                if not (is_covered := _covered(surveyed, low, high)).all():
+                    cells = np.where(is_covered, cells, np.nan)
                 if holds:
                     centres = (np.indices(high - low).reshape(2, -1).T + low + 0.5) * pixel
                     cells = np.where(holds(centres).reshape(high - low), cells, np.nan)

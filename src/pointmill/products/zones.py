@@ -12,6 +12,7 @@ from pydantic import Field
 
 from pointmill.collection.block import cells_in
 from pointmill.collection.run import Parts
+from pointmill.collection.scope import MARGIN
 from pointmill.errors import PointmillError
 from pointmill.formats.layers.features import Features
 from pointmill.formats.layers.zones import Zones
@@ -56,6 +57,13 @@ class PlacedZones:
         if not is_kept.any():
             raise PointmillError(
                 f"{self.zones.path}: no polygon lies in the area. Check their place."
+            )
+        is_part = run.region.area is not None or run.catalog.passed_over
+        reach = limit.buffer(MARGIN) if limit is not None and is_part else None
+        if reach and (is_far := is_kept & ~shapely.covers(reach, self.shapes)).any():
+            raise PointmillError(
+                f"{self.zones.path}: points are read up to {MARGIN:g} m beyond the area, which is "
+                f"not all of {self.named(is_far)}. Widen --area, or cut the polygons."
             )
         if not is_kept.all():
             notice("%s: left out %s, outside the area.", self.zones.path, self.named(~is_kept))

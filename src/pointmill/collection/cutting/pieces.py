@@ -9,7 +9,7 @@ import numpy as np
 
 from pointmill.collection.cache import Cache
 from pointmill.collection.executor import Worker
-from pointmill.collection.region import Region
+from pointmill.collection.region import Region, bounds_of
 from pointmill.formats.las import laz
 from pointmill.formats.las.layout import Layout, Tally, codes_of
 from pointmill.formats.las.records import Recasting, RecordReader, Wanted
@@ -20,6 +20,7 @@ CODED, PLAIN, SHARED = range(3)
 TILE, KIND, POINTS, START, SIZE = range(5)  # the columns of a table of pieces
 
 _MOST_WAITING = 96 * 2**20  # bytes
+_LOOSE = 10  # steps of the scale, by which a header may round its bounds
 
 
 class Packer:
@@ -91,6 +92,7 @@ class Split:
     tallies: np.ndarray  # a row for each tile, without the shared points
     codes: np.ndarray  # its points in any tile, by their old codes
     astray: np.ndarray  # the number in the area, but in no tile
+    beyond: np.ndarray  # whether it has points outside its stated bounds
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> "Split":
@@ -109,6 +111,7 @@ class Splitting:
     recasting: Recasting
     region: Region
     wanted: Wanted | None
+    bounds: np.ndarray | None  # that its header states, if any other file relies on them
     others: Sequence[np.ndarray]  # the bounds of the files that may have some of its points
     compresses: bool
     cache: Cache
@@ -118,10 +121,14 @@ class Splitting:
         old, layout, numbers = self.recasting.old, self.recasting.new, dict[str, int]()
         tallies, codes, astray = defaultdict[int, Tally](Tally), np.zeros(256, np.int64), 0
         with self.cache.writing(pieces_key(self.key), sync=True) as out, laz.writing():
-            packer, start = Packer(out, layout, self.compresses, worker.threads), 0
+            packer, start, beyond = Packer(out, layout, self.compresses, worker.threads), 0, False
             for records in self.reader.records(worker.threads, self.wanted):
                 xy = self.recasting.place(records)
-                groups, is_shared = list(self.region.groups(xy)), self._shared(xy)
+                groups, is_shared = list(self.region.groups(xy)), None
+                if self.bounds is not None and len(xy):
+                    span = bounds_of(xy)
+                    is_shared = self._shared(xy, *span)
+                    beyond |= not within(span, self.bounds, _LOOSE * layout.scales[0]).all()
                 astray += self.region.count_astray(xy, sum(len(own) for _, own in groups))
                 for name, members in groups:
                     tile = numbers.setdefault(name, len(numbers))
@@ -145,6 +152,7 @@ class Splitting:
                 "tallies": np.array([tallies[tile].row for tile in numbers.values()], np.int64),
                 "codes": codes,
                 "astray": np.array(astray),
+                "beyond": np.array(beyond),
             }
         self.cache.put(self.key, index)
         return Split(self.key, **index)
@@ -171,10 +179,8 @@ class Splitting:
             members = members[is_left]
         yield PLAIN, records if len(members) == len(records) else records.take(members, axis=0), b""
 
-    def _shared(self, xy: np.ndarray) -> np.ndarray | None:
+    def _shared(self, xy: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray | None:
         found = None
-        if self.others and len(xy):
-            low, high = (np.array([end(axis) for axis in xy.T]) for end in (np.min, np.max))
-            for box in (own for own in self.others if ((own[0] <= high) & (own[1] >= low)).all()):
-                found = within(xy, box, 0) if found is None else found | within(xy, box, 0)
+        for box in (own for own in self.others if ((own[0] <= high) & (own[1] >= low)).all()):
+            found = within(xy, box, 0) if found is None else found | within(xy, box, 0)
         return found

@@ -1,7 +1,7 @@
 """Cutting a batch's files: what goes into which output, and what a rerun can skip."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -60,8 +60,15 @@ class Cutter:
     """Writes a catalog's points, or those of its results, into `out`. Making one checks that."""
 
     def __init__(
-        self, catalog: Catalog, region: Region, style: Style, out: PathLike, overwrite: bool
+        self,
+        catalog: Catalog,
+        region: Region,
+        style: Style,
+        out: PathLike,
+        overwrite: bool,
+        delivery: Path | None = None,
     ) -> None:
+        self._delivery, self._mark = delivery, repr(region) if region.cuts else None
         self._catalog, self._region, self._overwrite = catalog, region, overwrite
         self._folder, self._is_folder = folder_of(out), names_folder(out)
         if region.grid and not self._is_folder:
@@ -109,10 +116,12 @@ class Cutter:
             if not (due := [path for path in needed if pieces_key(work[path].key) not in cache]):
                 break
         for plan, row in self._write(plans, executor, share):
-            plan.receipt.write_of(plan.inputs, tally=row.tolist())
+            plan.receipt.write_of(plan.inputs, tally=row.tolist(), cut=self._mark)
             written[plan.receipt.output] = Tally(row)
         cache.keep_only({own.key for own in splits.values()})
-        self._move_stale_aside(written)
+        if self._is_folder:
+            folder = TileFolder(self._folder, self._folder, self._delivery)
+            folder.supersede(written, self._given - self._failed, self._mark)
         codes = {path: own.codes for path, own in splits.items()}
         outputs = {path: own for path, own in self.targets.items() if own in written}
         cut = Cut(dict(sorted(written.items())), codes, outputs, {*needed})
@@ -128,6 +137,7 @@ class Cutter:
                 boxes[path] = (
                     reprojection.bounds(file.stored_bounds) if reprojection else file.stored_bounds
                 )
+        stated = dict[Path, np.ndarray]()
         filled = [path for path in layouts if files[path].count]
         others: dict[Path, list[np.ndarray]] = defaultdict(list)
         if region.grid and filled:
@@ -138,6 +148,7 @@ class Cutter:
             )
             layouts = dict.fromkeys(layouts, shared)
             plans = corners[:, :2].reshape(-1, 2, 2) + np.array([[-0.6], [0.6]]) * shared.scales[:2]
+            stated = dict(zip(filled, plans, strict=True)) if len(filled) > 1 else {}
             shapes = shapely.box(*plans.reshape(-1, 4).T)
             for first, second in sorted(shapely.STRtree(shapes).query(shapes).T.tolist()):
                 others[filled[first]] += [plans[second]] * (first != second)
@@ -150,7 +161,15 @@ class Cutter:
             )
             key = cache_key(file.identity(), recasting, region, packs, *others[path])
             work[path] = Splitting(
-                reader, recasting, region, wanted(file), others[path], packs, self._cache, key
+                reader,
+                recasting,
+                region,
+                wanted(file),
+                stated.get(path),
+                others[path],
+                packs,
+                self._cache,
+                key,
             )
             if reader.other_content:
                 log.warning("%s: the results lack %s.", file.name, ", ".join(reader.other_content))
@@ -233,20 +252,16 @@ class Cutter:
                 raise rows
             yield from zip(batch, rows, strict=True)
 
-    def _move_stale_aside(self, current: Iterable[Path]) -> None:
-        """Take away the outputs that other settings made of the same files, in the same format."""
-        folder, kinds = TileFolder(self._folder, self._folder), {_kind(own) for own in current}
-        stale = []
-        for path in {*self._folder.glob("*")} - {*current} if self._is_folder else ():
-            inputs = (receipt := Receipt(path, self._folder)).inputs(self._given)
-            is_same = "tally" in receipt.saved() and {*inputs} <= self._given - self._failed
-            stale += [path] * (is_same and _kind(path) in kinds)
-        folder.move_aside(sorted(stale), "They are of the same files, with other settings.")
-
     def _say(self, cut: Cut, splits: Mapping[Path, Split]) -> None:
         if astray := sum(int(own.astray) for own in splits.values()):
             log.warning(
                 "No tile of the index holds %s, which are left out.", counted(astray, "point")
+            )
+        for path in (path for path, own in splits.items() if own.beyond):
+            log.warning(
+                "%s has points beyond the bounds in its header. Any of those that another file "
+                "has too are written twice.",
+                path,
             )
         twice = sum(int(own.sum()) for own in cut.codes.values()) - cut.points
         if twice > 0:
@@ -286,10 +301,6 @@ def _suffix_of(path: Path, style: Style) -> str:
             "--format."
         )
     return path.suffix
-
-
-def _kind(path: Path) -> tuple[str, bool]:
-    return path.suffix.lower(), is_copc_name(path)
 
 
 def _shared_layout(layouts: Sequence[Layout], bounds: np.ndarray) -> Layout:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import laspy
 import numpy as np
 
-from pointmill.cloud import PointCloud
+from pointmill.cloud import HEIGHT, PointCloud
 from pointmill.crs import DEGREE
 from pointmill.errors import FormatError
 from pointmill.formats.las.layout import Layout, codes_of, stored_xyz
@@ -62,12 +62,13 @@ def layout_of(
     if reprojection:
         bounds, units = reprojection.bounds(file.stored_bounds), reprojection.units
         plan = _DEGREE_SCALE if units.horizontal == DEGREE else _SCALE
-        height = old.scales[2] if reprojection.height_factor == 1 else _SCALE
+        keeps_heights = reprojection.height_factor == 1 and not reprojection.moves_heights
+        height = old.scales[2] if keeps_heights else _SCALE
         step = 1.0 if units.horizontal == DEGREE else 1000.0
         x, y, _ = (
             np.rint(np.nan_to_num(bounds, posinf=0, neginf=0).mean(0) / step) * step
         ).tolist()
-        offsets = x, y, old.offsets[2] * (reprojection.height_factor == 1)
+        offsets = x, y, old.offsets[2] * keeps_heights
         layout = replace(layout, scales=(plan, plan, height), offsets=offsets)
         return layout.holding(bounds).with_crs(reprojection.wkt)
     is_restated = (
@@ -172,6 +173,9 @@ class Recasting:
         old, new = self.old, self.new
         if self.reprojection:
             store_xyz(records, self.reprojection(xyz_of(records, old)), new)
+            if (own := (old.point_format.dtype().fields or {}).get(HEIGHT)) and own[0].kind == "f":
+                heights = records[:, old.places[HEIGHT]].view(own[0])
+                heights *= self.reprojection.height_factor
         elif old.scales == new.scales and new.has_grid_of(old):  # which is quicker
             steps = np.rint(np.subtract(old.offsets, new.offsets) / new.scales).astype(np.int64)
             for axis in np.flatnonzero(steps).tolist():

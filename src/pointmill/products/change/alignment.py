@@ -5,7 +5,7 @@ ignore real change. The noise is tabled by what makes a terrain doubtful (Hugonn
 here its roughness, and the distance to a ground point.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,8 @@ from pointmill.errors import PointmillError
 from pointmill.geometry.grids import trimmed
 from pointmill.geometry.shapes import covering
 from pointmill.products.change.surfaces import Dates, Window
+
+_Places = list[tuple[np.ndarray, np.ndarray]]
 
 _SIDE, _MOST_WINDOWS, _PAD = 64, 96, 12  # cells; and windows, which are spread over the survey
 _ROUNDS = 4.0, 4.0, 2.0, 1.0, 1.0, 1.0  # cells, over which both surfaces are smoothed in each
@@ -44,13 +46,10 @@ def align(
 ) -> Alignment:
     """Measure inside `stable`, or else outside the `zones` if enough ground is left there."""
     places = _stable_cells(dates, stable, zones)
-    shift, is_sure = np.zeros(3) if given is None else given, True
-    for sigma in _ROUNDS if given is None else ():
-        rows = [
-            _slopes(dates.window(extent, shift), sigma, dates.cell)[own] for extent, own in places
-        ]
-        step, is_sure = _step(np.concatenate(rows))
-        shift = shift + step
+    shift, is_sure = _fitted(dates, places, _ROUNDS) if given is None else (given, True)
+    if given is None and np.hypot(*shift[:2]) > dates.cell:  # wide smoothing can lead astray
+        fits = (shift, is_sure), _fitted(dates, places, _ROUNDS[-3:])
+        shift, is_sure = min(fits, key=lambda fit: _misfit(dates, places, fit[0]))
     windows = [(dates.window(extent, shift), own) for extent, own in places]
     calm = [(window, own & ~_plainly_changed(window)) for window, own in windows]
     windows = calm if sum(own.sum() for _, own in calm) >= _FEWEST else windows
@@ -62,9 +61,28 @@ def align(
     return Alignment(shift, is_sure, table, limit, float(np.quantile(gaps, 0.1)))
 
 
+def _fitted(dates: Dates, places: _Places, rounds: Sequence[float]) -> tuple[np.ndarray, bool]:
+    shift, is_sure = np.zeros(3), False
+    for sigma in rounds:
+        step, is_sure = _step(_rows(dates, places, shift, sigma))
+        shift = shift + step
+    return shift, is_sure
+
+
+def _misfit(dates: Dates, places: _Places, shift: np.ndarray) -> float:
+    change = _rows(dates, places, shift, 0)[:, 0]
+    return _spread(own) if len(own := change[~np.isnan(change)]) >= _FEWEST / 4 else np.inf
+
+
+def _rows(dates: Dates, places: _Places, shift: np.ndarray, sigma: float) -> np.ndarray:
+    return np.concatenate(
+        [_slopes(dates.window(extent, shift), sigma, dates.cell)[own] for extent, own in places]
+    )
+
+
 def _stable_cells(
     dates: Dates, stable: shapely.Geometry | None, zones: shapely.Geometry
-) -> list[tuple[np.ndarray, np.ndarray]]:
+) -> _Places:
     """Windows that both dates have, each with the cells in it that are taken for stable."""
     extents, found = np.array(list(_extents(dates))).reshape(-1, 2, 2), []
     if stable is not None:

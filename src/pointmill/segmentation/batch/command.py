@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pointmill.addresses import full_path
 from pointmill.collection.catalog import Catalog
 from pointmill.collection.cutting.styles import Style
 from pointmill.collection.executor import Executor
@@ -16,6 +17,7 @@ from pointmill.collection.scope import Scope
 from pointmill.collection.targets import PathLike, inputs_home, plan_targets, reserving
 from pointmill.formats import open_cloud
 from pointmill.formats.table import converted_name, is_ept_name
+from pointmill.outputs import RECORDS
 from pointmill.progress import collecting_warnings, meter
 from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.report import BatchReport
@@ -80,12 +82,15 @@ def run_batch(
                 }
                 cut = cutter.run(results, executor, batch.points * _CUTTING)
                 TileFolder(Path(place or ""), Path(place or "")).delete_others(targets.values())
+        if out is not None and not cutter and (Path(out) / RECORDS / ".cut").exists():
+            whole = {full_path(path) for path in targets if not catalog.has_failed(path)}
+            TileFolder(Path(out), Path(out)).supersede(targets.values(), whole, None)
         catalog.tidy()
     report = batch.report(warnings)
     if not cutter:
         return report
     files = [_of_cut(file, cut) if file.input in cut.codes else file for file in report.files]
-    return replace(report, files=files, outputs=[*cut.tiles])
+    return replace(report, files=files, outputs=[*cut.tiles], style=style)
 
 
 def _of_cut(file: FileReport, cut: "Cut") -> FileReport:

@@ -1,11 +1,12 @@
 """The report of a batch of classified clouds, as text and as JSON."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from pointmill.collection.cutting.styles import Style
 from pointmill.collection.report import ModelReport
 from pointmill.config.classes import (
     IGNORED,
@@ -23,6 +24,7 @@ class BatchReport(ModelReport):
     """A report with the points of each file by class, and the codes that were kept or lost."""
 
     classes: Classes
+    style: Style = field(default_factory=Style)  # whose codes are the ones written
 
     def to_dict(self) -> dict[str, Any]:
         points = sum(file.points for file in self.files)
@@ -39,10 +41,11 @@ class BatchReport(ModelReport):
         names = dict(zip(self.classes.written.tolist(), self.classes.names, strict=True))
         if las and given.keys() & VEGETATION_LAYERS[:2]:  # it was split by height
             names |= {code: code_name(code) for code in VEGETATION_LAYERS}
-        lines = [super().summary(out)]
+        lines, written = [super().summary(out)], self.style.codes or range(256)
         for title, counts, own in (("Classes", given, names), ("Kept as they were", kept, {})):
             parts = [
-                f"{counts[c]:,} {own.get(c) or code_name(c, las)} ({c})" for c in sorted(counts)
+                f"{counts[c]:,} {own.get(c) or code_name(c, las)} ({written[c]})"
+                for c in sorted(counts)
             ]
             lines += [printable(f"{title}: {', '.join(parts)}.")] if parts else []
         corrected = [file for file in self.files if file.status == "done" and file.hits]
@@ -69,7 +72,7 @@ class BatchReport(ModelReport):
             **file.to_dict(),
             "points": file.points,
             "class_counts": dict(zip(self.classes.names, counts, strict=True)),
-            "code_counts": _by_code(after),
+            "code_counts": _by_code(self.style.mapped(after)),
             "kept": file.points - int(after.sum()),
             "kept_codes": {str(code): points for code, points in file.kept},
             "lost_codes": _by_code(before),
