@@ -13,6 +13,7 @@ import pointmill
 from pointmill import PointmillError
 from pointmill.formats import write
 from pointmill.formats.las import laz
+from pointmill.formats.projection import parse_crs
 from tests.clouds import random_las
 from tests.gis import reprojected, write_layer
 from tests.tiles import CORNER, assert_true_header, inside, table, write_tile
@@ -397,7 +398,7 @@ def test_another_grid_takes_the_place_of_the_old_one_in_any_format(tiles, tmp_pa
 
 def test_heights_over_the_ground_take_the_new_unit_too(tmp_path, caplog):
     xyz, heights = np.array([[5e5, 5e6, 9.0]] * 2), np.float32([0, 3.048])
-    cloud = pointmill.PointCloud(xyz, {"height_above_ground": heights}, "EPSG:32631")
+    cloud = pointmill.PointCloud(xyz, {"height_above_ground": heights}, parse_crs("EPSG:32631"))
     write(path := tmp_path / "a.laz", cloud)
     pointmill.convert(path, tmp_path / "b.laz", to_crs="EPSG:2227")
     assert list(laspy.read(tmp_path / "b.laz").height_above_ground) == pytest.approx([0, 10], 1e-4)
