@@ -13,14 +13,14 @@ import yaml
 from benchmarks.measure import PEERS, POINTMILL, SHARED, measure, print_header, print_row, run_parts
 
 KITTI = SHARED / "data/kitti"
-_STUDY_DRIVES = {f"2011_09_26_drive_{number:04}_sync" for number in (1, 5, 60)}
+_STUDY_DRIVES = {f"2011_09_26_drive_{number:04}_sync" for number in (1, 5)}
 _TIMING = """
-import statistics, sys, time, pointmill
+import json, statistics, sys, time, pointmill
 predictor, seconds = pointmill.Predictor(sys.argv[1], device="cpu"), []
-list(predictor(sys.argv[2:4]))
-for path in sys.argv[2:]:
+list(predictor(sys.argv[3:5]))
+for path in sys.argv[3:]:
     started = time.perf_counter()
-    next(predictor(path, score_threshold=0))
+    next(predictor(path, score_threshold=json.loads(sys.argv[2])))
     seconds.append(time.perf_counter() - started)
 print(predictor.engine, 1000 * statistics.median(seconds))
 """
@@ -34,19 +34,23 @@ def score(run: Path, data: Path = KITTI) -> dict:
 
 def print_scores(title: str, ap: dict) -> None:
     figures = [*ap["Car"]["3d"].values(), *(ap["Car"][kind]["moderate"] for kind in ("bev", "2d"))]
+    figures += [ap[name]["3d"]["moderate"] for name in ("Pedestrian", "Cyclist")]
     print_row(title, *(f"{figure:.1f}" for figure in figures))
 
 
 def accuracy(out: Path, time: str, **_: object) -> None:
-    print_header("Car", "3D easy", "3D moderate", "3D hard", "Bird's-eye moderate", "2D moderate")
-    for seed in range(3):
-        run = out / f"seed{seed}"
-        measure(POINTMILL, "train", KITTI, "--time", time, "--seed", seed, "--out", run)
-        print_scores(f"Seed {seed}", score(run))
+    cars = "3D easy", "3D moderate", "3D hard", "Bird's-eye moderate", "2D moderate"
+    print_header("Car", *cars, "Pedestrian", "Cyclist")
+    for backbone in ("pillars", "voxels"):
+        run = out / backbone
+        measure(
+            POINTMILL, "train", KITTI, f"network.backbone={backbone}", "--time", time, "--out", run
+        )
+        print_scores(backbone, score(run))
 
 
 def study(out: Path, time: str, settings: list[str], **_: object) -> None:
-    """For choosing settings. Three of the training drives train, and the others score."""
+    """For choosing settings. Two of the training drives train, and the others score."""
     with (KITTI / "frames.tsv").open() as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["split"] == "train"]
     config = {"data": {"path": str(KITTI)}}
@@ -99,10 +103,10 @@ def time_peer(peer: Path, step: int = 1) -> tuple[float, int]:
     return float(re.search(r"TOTAL\s+([\d.]+)", run.stdout)[1]), run.peak_bytes
 
 
-def time_scans(model: Path, step: int = 1) -> tuple[str, float, int]:
+def time_scans(model: Path, step: int = 1, least: float | None = 0) -> tuple[str, float, int]:
     """The engine that `auto` takes, the median milliseconds, and the peak memory."""
     measure(POINTMILL, "bench", model, scans()[0])
-    run = measure(sys.executable, "-c", _TIMING, model, *scans(step))
+    run = measure(sys.executable, "-c", _TIMING, model, json.dumps(least), *scans(step))
     engine, taken = run.stdout.split()
     return engine, float(taken), run.peak_bytes
 
@@ -110,7 +114,7 @@ def time_scans(model: Path, step: int = 1) -> tuple[str, float, int]:
 def speed(out: Path, peer: Path | None, model: Path | None, **_: object) -> None:
     models = {
         "PointPillars, published": published_pointpillars(out),
-        "The default": model or out / "seed0/last",
+        "The default": model or out / "pillars/last",
     }
     rows = {"Open3D-ML's PointPillars": ("PyTorch", *time_peer(peer))} if peer else {}
     rows |= {title: time_scans(path) for title, path in models.items()}
@@ -124,7 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", default="10m")
     parser.add_argument("--settings", nargs="*", default=[], metavar="KEY=VALUE", help="to study")
-    parser.add_argument("--model", type=Path, help="to time, in place of the first seed's")
+    parser.add_argument("--model", type=Path, help="to time, in place of the one of `accuracy`")
     parser.add_argument("--peer", type=Path, metavar="PYTHON", help="an interpreter with Open3D-ML")
     run_parts(parser, [accuracy, study, evaluator, speed], "runs/detection")
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pointmill.api.deliver import deliver
     from pointmill.api.evaluate import evaluate
     from pointmill.api.export import export
+    from pointmill.api.importing import import_model
     from pointmill.api.products import (
         buildings,
         change,
@@ -50,6 +51,7 @@ __all__ = [
     "evaluate",
     "export",
     "footprints",
+    "import_model",
     "lines",
     "metrics",
     "qa",
@@ -74,6 +76,7 @@ _MODULE_OF_NAME = {
     "deliver": "api.deliver",
     "evaluate": "api.evaluate",
     "export": "api.export",
+    "import_model": "api.importing",
     "quantize": "api.quantize",
     "read": "formats",
     "serve": "api.serve",

@@ -67,6 +67,10 @@ class Registry:
     def names(self) -> list[str]:
         return sorted({*self._built_in, *self._registered, *self._installed()})
 
+    def plug_ins(self) -> list[str]:
+        """The names that are not built in."""
+        return [name for name in self.names() if name not in self._built_in]
+
     def __contains__(self, name: object) -> bool:
         return name in self._built_in or name in self.names()
 

@@ -4,7 +4,7 @@ import pytest
 from pointmill.boxes import rotate_z
 from pointmill.detection.config import BoxAugmentation
 from pointmill.detection.datasets.simulated import simulate_drive
-from pointmill.detection.features import scan_of
+from pointmill.detection.scans import scan_of
 from pointmill.detection.train.augment import LabelledScan, vary_objects, vary_scene
 from pointmill.geometry.overlap import bev_iou
 

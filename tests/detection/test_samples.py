@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from pointmill.boxes import wrap_angle
 from pointmill.detection.config import NO_BOX_AUGMENTATION
-from pointmill.detection.inference import CODINGS
+from pointmill.detection.inference import coder_of
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.geometry.overlap import bev_iou
 from pointmill.loaders import build_dataloader, get_dataset
@@ -16,10 +16,10 @@ def wrapper(drives, **settings):
     return get_dataset({"data": {"path": str(drives)}, **settings}, "train").datasets[0]
 
 
-@pytest.mark.parametrize("name", CODINGS)
+@pytest.mark.parametrize("name", ["CenterPoint", "PointPillars", "SECOND"])
 def test_targets_decode_to_their_boxes(drives, name):
     sample = (own := wrapper(drives, network={"name": name}))[0]
-    coding, scene, targets = CODINGS[name](own.spec), sample["scene"], sample["targets"]
+    coding, scene, targets = coder_of(own.spec), sample["scene"], sample["targets"]
     cells, slots = np.nonzero(targets["scores"] == 1)
     codes = np.zeros((len(targets["scores"]) * coding.boxes, coding.width))
     codes[targets["rows"]] = targets["codes"]

@@ -12,8 +12,8 @@ import pointmill
 from pointmill import PointmillError
 from pointmill.config.training import Int8
 from pointmill.detection.datasets.simulated import simulate_drive
-from pointmill.detection.features import scan_of
 from pointmill.detection.inference import BoxInference
+from pointmill.detection.scans import scan_of
 from pointmill.networks import NETWORK_REGISTRY, int8, onnx_export
 from pointmill.runtime import Model
 from pointmill.runtime.probes import difference

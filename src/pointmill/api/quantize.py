@@ -20,7 +20,15 @@ from pointmill.runtime.bundle import Bundle
 from pointmill.training.bundle_folder import record_manifest
 from pointmill.training.launcher import launch_training, launcher_lock
 from pointmill.training.plug_ins import NetworkLike, PlugIn, PlugIns
-from pointmill.training.run_folder import CONFIG, MODEL, Run, TrainRequest, run_lock
+from pointmill.training.run_folder import (
+    CONFIG,
+    MODEL,
+    SPLIT,
+    Run,
+    TrainRequest,
+    read_record,
+    run_lock,
+)
 from pointmill.training.tradeoff import record_tradeoff
 
 _DATA_KEYS = (
@@ -123,7 +131,10 @@ def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) 
     config = source_run / CONFIG
     layers: list[Layer] = [*read_layers(config)] if config.is_file() else []
     from_fixes = bool(layers and Tree.of(layers[0][1]).at("training.fixes"))
-    if layers and not from_fixes:
+    is_imported = (source_run / SPLIT).exists() and not read_record(
+        source_run / SPLIT, "Remove it."
+    )
+    if layers and not (from_fixes or is_imported):
         layers.append(("", _DEFAULTS))
         transforms = Tree.of(layers[0][1]).at("training.transforms")
         if transforms and "training.transforms" not in stated:
@@ -141,8 +152,12 @@ def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) 
         return layers
     if not stated.keys() & {"data.path", "data.train"}:
         lack = "a bundle does not say what it was trained on. Give its run folder, or"
+        if is_imported:
+            lack = "it was imported, so it has no scans to calibrate on. Give"
         if from_fixes:
             lack = "it learnt from corrections, so there are no labels to score it on. Give"
         raise PointmillError(f"{source_run}: {lack} data.path=FOLDER.")
     data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
+    if is_imported:  # the data's other names are not known yet
+        data.pop("ignored")
     return [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]

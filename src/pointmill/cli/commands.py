@@ -45,8 +45,9 @@ for command in (
     viewing.view,
     viewing.inspect,
     training.compare,
+    training.import_model,
     training.export,
     training.quantize,
     predicting.bench,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_model"))(command)

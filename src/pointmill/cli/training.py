@@ -122,6 +122,19 @@ def export(
     print(printable(f"The model is in {folder}"))
 
 
+def import_model(
+    config: Annotated[Path, Argument(help="The config of OpenPCDet, Open3D-ML or Paddle3D.")],
+    weights: Annotated[Path, Argument(help="Its checkpoint: a .pth or a .pdparams file.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new run; the model goes in DIR/model.")],
+    overwrite: options.OverwriteFiles = False,
+) -> None:
+    """Make a run of a detector that another tool trained."""
+    from pointmill.progress import printable
+
+    run = pointmill.import_model(config, weights, out=out, overwrite=overwrite)
+    print(printable(f"The model is in {run.model_dir}"))
+
+
 def quantize(
     run: Annotated[Path, Argument(help="The run folder of a trained model.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new run; the model goes in DIR/model.")],

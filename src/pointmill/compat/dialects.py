@@ -1,11 +1,13 @@
 """From a config in any dialect, with overrides, to the settings that the user asked for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from pointmill.compat.open3d import config as open3d
+from pointmill.compat.openpcdet import config as openpcdet
 from pointmill.compat.paddle3d import config as paddle3d
 from pointmill.compat.translation import Translation
 from pointmill.config.documents import read_layers
@@ -22,19 +24,31 @@ def translate(
 
     Overrides of keys that are not ours go to the other tool's.
     """
-    document = reduce(merge, (layer for _, layer in layers), dict[str, Any]())
-    theirs = document.keys() & (open3d.SECTIONS | paddle3d.SECTIONS)
+    document = read_document(layers)
+    theirs = document.keys() & (open3d.SECTIONS | paddle3d.SECTIONS | openpcdet.SECTIONS)
     if not theirs or document.keys() & Experiment.model_fields:
         return None
     for key, value in overrides.items():
         if not _is_ours(key):
             assign(document, key, value)
     dialect = open3d if theirs & {"dataset", "pipeline"} else paddle3d
+    with well_formed(layers[-1][0]):
+        return (openpcdet if theirs & openpcdet.SECTIONS else dialect).translate(document, datasets)
+
+
+def read_document(layers: Sequence[Layer]) -> dict[str, Any]:
+    document = reduce(merge, (layer for _, layer in layers), dict[str, Any]())
+    with well_formed(owner := layers[-1][0] if layers else ""):
+        return openpcdet.with_base(document, Path(str(owner)))
+
+
+@contextmanager
+def well_formed(owner: object) -> Iterator[None]:
     try:
-        return dialect.translate(document, datasets)
-    except (TypeError, AttributeError, ValueError, KeyError) as error:
+        yield
+    except (TypeError, AttributeError, ValueError, LookupError, ArithmeticError) as error:
         raise PointmillError(
-            f"{layers[-1][0]}: a value has the wrong form for this kind of config ({error}). "
+            f"{owner}: a value has the wrong form for this kind of config ({error}). "
             "Compare it with a published one."
         ) from error
 

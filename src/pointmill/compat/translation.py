@@ -5,6 +5,13 @@ from typing import Any
 
 from pointmill.config.tree import Tree, assign, leaves
 
+INTENSITY_SCALES = {"KITTI": 1, "NuScenes": 255}
+
+
+def from_both(axes: str) -> list[str]:
+    """A point's offsets from its pillar's mean, and along these axes from its middle."""
+    return [*(f"{axis}_from_mean" for axis in "xyz"), *(f"{axis}_from_middle" for axis in axes)]
+
 
 class Translation:
     """Our settings as they are built from another tool's config.
@@ -40,6 +47,32 @@ class Translation:
             self._lacking.setdefault(kind, ([], ours))[0].append(str(name))
         return str(name) in ours
 
+    def only(self, key: str, ours: object) -> None:
+        """Note the value at a key as lacking, unless it is unset or the one that we have."""
+        if (value := self.take(key)) is not None and value != ours:
+            self.has(key, value, ["none" if ours is None else str(ours)])
+
+    def convention(self, **rules: Any) -> None:
+        """Set some of the ways in which the detector follows its own tool."""
+        for key, value in rules.items():
+            self.put(f"network.conventions.{key}", value)
+
+    def voxels(self, height: float, sizes: Mapping[str, Any]) -> None:
+        for key, value in {"backbone": "voxels", "voxel_height": height, **sizes}.items():
+            self.put(f"network.{key}", value)
+
+    def require_whole_height(self, height: float) -> None:
+        bottom, top = self.settings["data"]["range"][2::3]
+        if abs(top - bottom - height) > 1e-4:
+            self.has("pillar height", height, ["that of the range"])
+
+    def spread(self, bounds: Sequence[float], stride: int, in_middles: bool = False) -> list[Any]:
+        """The first place and the step of anchors that go from one end of `bounds` to the other."""
+        whole, size = self.settings["data"]["range"], self.settings["network"]["pillar_size"]
+        cells = [round((whole[3 + n] - whole[n]) / size) // stride for n in (0, 1)]
+        steps = [(bounds[3 + n] - bounds[n]) / (cells[n] - (not in_middles)) for n in (0, 1)]
+        return [[bounds[n] + in_middles * steps[n] / 2 for n in (0, 1)], steps]
+
     def symmetric_scale(self, least: float, most: float) -> float:
         """Convert a range of scales to ours, which goes as far up as down."""
         if abs(least + most - 2) > 1e-6:
@@ -51,7 +84,7 @@ class Translation:
         if size and self.has("pillar shape", "square" if size[0] == size[1] else size, ["square"]):
             self.put("network.pillar_size", size[0])
 
-    def backbone(self, strides_key: str) -> None:
+    def backbone(self, strides_key: str, canvas_stride: int = 1) -> None:
         """Translate SECOND's backbone, whose parts both tools name alike but for its strides."""
         keys = {"out_channels": "widths", "layer_nums": "blocks", strides_key: "strides"}
         self.carry({f"model.backbone.{key}": f"network.{ours}" for key, ours in keys.items()})
@@ -59,7 +92,7 @@ class Translation:
         if strides := self.document.at(f"model.backbone.{strides_key}"):
             self.put("network.preset", "published")
             ups = self.take("model.neck.upsample_strides", [1])
-            self.put("network.output_stride", max(round(strides[0] / ups[0]), 1))
+            self.put("network.output_stride", max(round(canvas_stride * strides[0] / ups[0]), 1))
             self.differences.append(
                 "A point has its bearing and range in place of x and y, and intensity is relative "
                 "to the scan's mean. No pillar is dropped, and detection is on the part of the "

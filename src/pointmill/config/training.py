@@ -1,11 +1,12 @@
 """The settings of training and of quantisation."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -13,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from pointmill.config.data import Location
+from pointmill.config.data import Location, listed
 from pointmill.config.schedules import (
     OneCycle,
     OneCycleDecayWarmupMomentum,
@@ -114,6 +115,21 @@ class Summary(Settings):
     record_for: list[Literal["train", "valid", "test"]] = Field(default_factory=list)
     max_pts: PositiveInt | None = 20_000
     max_outputs: NonNegativeInt = 1  # clouds; 0 for all
+
+
+class PlugIn(Settings):
+    """A registered loss or transform, with its keywords. A bare name stands for one with none."""
+
+    name: str
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+PlugInList = Annotated[list[PlugIn], BeforeValidator(listed)]
 
 
 class Training(Settings):

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -27,7 +28,9 @@ from pointmill.config.settings import (
     validate,
     with_preset,
 )
-from pointmill.config.training import Training
+from pointmill.config.training import PlugIn, PlugInList, Training
+from pointmill.detection.published.conventions import Conventions, Shape
+from pointmill.networks import NETWORK_REGISTRY
 
 _LONGEST_PERIOD = 1024
 _Blocks = Annotated[int, Field(ge=0, le=MOST_BLOCKS)]
@@ -58,10 +61,45 @@ _PUBLISHED = {
 }
 _CENTRE_HEAD = {"encoder": [64, 64], "strides": [1, 2, 2], "head_width": 64, "branches": True}
 
-# For each detector, its sizes by name. The first is the default.
-DETECTORS: dict[str, dict[str, dict[str, Any]]] = {
-    "CenterPoint": {"cpu": _CPU, "published": _PUBLISHED | _CENTRE_HEAD},
-    "PointPillars": {"cpu": _CPU, "published": _PUBLISHED},
+_CPU_VOXELS = _CPU | {
+    "pillar_size": 0.16,
+    "voxel_height": 0.2,
+    "voxel_widths": [16, 24, 32],
+    "voxel_blocks": [0, 1, 1],
+    "voxel_output": 32,
+    "strides": [1, 2, 2],
+    "output_stride": 4,
+}
+_PUBLISHED_VOXELS = {
+    "pillar_size": 0.05,
+    "pillar_points": 5,
+    "encoder": [64],
+    "widths": [128, 256],
+    "blocks": [5, 5],
+    "strides": [1, 2],
+    "neck": [256, 256],
+    "output_stride": 8,
+}
+RESIDUAL_VOXELS = {
+    "voxel_widths": [16, 32, 64, 128],
+    "voxel_blocks": [2, 2, 2, 2],
+    "residual": True,
+}
+
+# For each backbone and coding, the sizes by name. The first is the default.
+_PRESETS: dict[tuple[str, str], dict[str, dict[str, Any]]] = {
+    ("pillars", "centres"): {"cpu": _CPU, "published": _PUBLISHED | _CENTRE_HEAD},
+    ("pillars", "anchors"): {"cpu": _CPU, "published": _PUBLISHED},
+    ("voxels", "centres"): {
+        "cpu": _CPU_VOXELS,
+        "published": _CENTRE_HEAD | _PUBLISHED_VOXELS | RESIDUAL_VOXELS | {"pillar_size": 0.1},
+    },
+    ("voxels", "anchors"): {"cpu": _CPU_VOXELS, "published": _PUBLISHED_VOXELS},
+}
+DETECTORS: dict[str, dict[str, Any]] = {
+    "CenterPoint": {"backbone": "pillars", "coding": "centres"},
+    "PointPillars": {"backbone": "pillars", "coding": "anchors"},
+    "SECOND": {"backbone": "voxels", "coding": "anchors"},
 }
 
 
@@ -69,14 +107,22 @@ class Detector(Settings):
     """The settings of a detection network.
 
     `widths`, `blocks`, `strides` and `neck` have one entry for each level of the backbone.
+    With voxels, the pillar's size and points are those of a voxel.
     """
 
-    name: str = "CenterPoint"
+    name: str = Field(default="CenterPoint", min_length=1, max_length=200)
+    backbone: Literal["pillars", "voxels"]
+    coding: Literal["centres", "anchors"]
     pillar_size: Annotated[float, Field(ge=0.02, le=10)]  # metres
     pillar_points: int = Field(ge=1, le=1024)
     encoder: tuple[Annotated[int, Field(ge=2, le=MOST_WIDTH)], ...] = Field(
         min_length=1, max_length=16
     )
+    voxel_height: Annotated[float, Field(ge=0.02, le=10)] = 0.1  # metres
+    voxel_widths: tuple[Width, ...] = Field(default=(16, 32, 64, 64), min_length=1, max_length=6)
+    voxel_blocks: tuple[_Blocks, ...] = (1, 2, 2, 2)
+    voxel_output: Width = 128  # of each voxel that is left at the end
+    residual: bool = False  # whether a block of the voxels has two convolutions and a shortcut
     widths: tuple[Width, ...] = Field(min_length=1, max_length=6)
     blocks: tuple[_Blocks, ...]  # convolutions after the one that strides
     strides: tuple[_Stride, ...]
@@ -89,17 +135,26 @@ class Detector(Settings):
     nms_iou: Share = 0.1
     most_boxes: _Boxes = 300
     score_threshold: Share = 0.3  # of what `predict` gives
+    conventions: Conventions | None = None  # another tool's, in place of ours
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # keywords for a plug-in's class
     preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
 
     @model_validator(mode="before")
     @classmethod
     def _fill_from_preset(cls, given: Any) -> Any:
-        return with_preset(given, DETECTORS) if isinstance(given, Mapping) else given
+        if not isinstance(given, Mapping):
+            return given
+        own = _defaults_of(name := given.get("name", "CenterPoint"), given)
+        kind = tuple(str((own | dict(given))[key]) for key in ("backbone", "coding"))
+        presets = _PRESETS.get((kind[0], kind[1]), _PRESETS["pillars", "centres"])
+        return with_preset(given, {name: {key: sizes | own for key, sizes in presets.items()}})
 
     @model_validator(mode="after")
     def _levels_fit(self) -> Self:
         if {len(self.blocks), len(self.strides), len(self.neck)} != {len(self.widths)}:
             raise ValueError("give widths, blocks, strides and neck the same number of levels")
+        if len(self.voxel_blocks) != len(self.voxel_widths):
+            raise ValueError("give voxel_widths and voxel_blocks the same number of levels")
         if any(max(s, self.output_stride) % min(s, self.output_stride) for s in self.scales):
             raise ValueError("each level's stride must divide output_stride, or be a multiple")
         if self.period > _LONGEST_PERIOD:
@@ -109,12 +164,34 @@ class Detector(Settings):
     @property
     def scales(self) -> list[int]:
         """The pillars along the side of a cell, at each level."""
-        return [math.prod(self.strides[: level + 1]) for level in range(len(self.strides))]
+        return [
+            self.canvas_stride * math.prod(self.strides[: n + 1]) for n in range(len(self.strides))
+        ]
+
+    @property
+    def canvas_stride(self) -> int:
+        """The pillars or voxels along the side of a cell of the encoder's map."""
+        return 1 << len(self.voxel_widths) - 1 if self.backbone == "voxels" else 1
 
     @property
     def period(self) -> int:
         """What the sides of a grid must be a multiple of."""
         return math.lcm(self.scales[-1], self.output_stride)
+
+
+def _defaults_of(name: object, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a detector's name implies. Saved settings are whole, so they never load a plug-in."""
+    if isinstance(name, str) and name in DETECTORS:
+        return DETECTORS[name]
+    if isinstance(name, str) and given.keys() >= {"backbone", "coding", "conventions", "options"}:
+        return {}
+    kind = NETWORK_REGISTRY.get(str(name)) if name in NETWORK_REGISTRY.plug_ins() else None
+    if getattr(kind, "task", None) != "detection":
+        raise ValueError(
+            f"there is no network {name}; use one of {', '.join(DETECTORS)}, or a class of your "
+            'own with `task = "detection"`'
+        )
+    return DETECTORS["CenterPoint"] | getattr(kind, "defaults", {})
 
 
 def _with_names(given: Any) -> Any:
@@ -147,7 +224,6 @@ BoxClasses = Annotated[
     dict[str, list[str]], Field(min_length=1), BeforeValidator(_with_names), AfterValidator(_apart)
 ]
 Bounds = Annotated[tuple[float, ...], Field(min_length=6, max_length=6), AfterValidator(_rising)]
-Shape = tuple[PositiveFloat, PositiveFloat, PositiveFloat, float]  # its size, and its centre's z
 
 
 def class_numbers(names: np.ndarray, classes: Mapping[str, list[str]]) -> np.ndarray:
@@ -182,6 +258,7 @@ class BoxAugmentation(Settings):
 
     paste: _Pasted | dict[str, _Pasted] = 12  # objects of each class to fill up to
     paste_points: PositiveInt = 5  # the fewest that an object needs to be pasted
+    simulated: _Pasted = 600  # people, and cyclists, to paste from; real ones count towards it
     scatter: bool = True  # whether pasted objects move around and away from the sensor
     occlusion: Share = 0.3  # the chance that a pasted object loses a side or its lower part
     object_turn: NonNegativeFloat = 0.1  # the most
@@ -208,6 +285,8 @@ class DetectionTraining(Training):
 
     crop: NonNegativeFloat = 30  # the side of a sample; 0 for the whole range
     augmentation: BoxAugmentation = BoxAugmentation()
+    transforms: PlugInList = Field(default_factory=list)
+    loss: PlugIn | None = None  # in place of the first stage's
     box_weight: PositiveFloat | None = None  # of the loss on boxes; the detector has its own
     # By class, the IoU below which an anchor is background, and that from which it is a match.
     matching: dict[str, tuple[Share, Share]] = Field(default_factory=dict)

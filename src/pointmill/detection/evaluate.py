@@ -12,7 +12,6 @@ from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries, split_folders
 from pointmill.detection.config import box_classes
 from pointmill.detection.datasets.frames import Frame, frame_of
-from pointmill.detection.features import scan_of
 from pointmill.detection.inference import LEAST_SCORE
 from pointmill.detection.metrics import BoxEvaluation, FramePredictions
 from pointmill.detection.predictor import (
@@ -23,6 +22,7 @@ from pointmill.detection.predictor import (
 )
 from pointmill.detection.report import box_report_data
 from pointmill.detection.result import claim_result
+from pointmill.detection.scans import scan_of
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
 from pointmill.formats.boxes.kitti import DONT_CARE, SCORED, Objects, labelled_folder

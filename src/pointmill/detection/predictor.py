@@ -14,9 +14,9 @@ from pointmill.cloud import PointCloud
 from pointmill.collection.targets import PathLike
 from pointmill.detection.datasets.frames import open_scan, read_all, read_scan
 from pointmill.detection.datasets.simulated import simulate_drive
-from pointmill.detection.features import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
 from pointmill.detection.result import DetectionResult
+from pointmill.detection.scans import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import AssumptionError, ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
@@ -119,7 +119,7 @@ class DetectionPredictor(SamplePredictor):
         `unannounced` is how many scans like it the choice of engine has yet to hear of.
         """
         deciding = unannounced and self.model.undecided
-        if deciding and len(inside := scan[self.spec.within_range(scan)]):
+        if deciding and len(inside := self.spec.taken(scan)):
             sample = self._inference.inputs(inside, self.spec.grid_over(inside))
             self.model.expect(
                 unannounced * size_of(sample), sample, lambda: self._inference.varied_inputs(inside)
@@ -173,7 +173,7 @@ class DetectionPredictor(SamplePredictor):
 
     def _trial_inputs(self, path: Path) -> list[Arrays]:
         scan = scan_of(read_scan(path, self._hints))
-        if not len(scan := scan[self.spec.within_range(scan)]):
+        if not len(scan := self.spec.taken(scan)):
             raise InputError(f"{path}: it has no point in the model's range. Give another scan.")
         return self._inference.varied_inputs(scan)
 

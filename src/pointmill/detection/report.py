@@ -10,8 +10,8 @@ import numpy as np
 from pointmill.boxes import Boxes
 from pointmill.detection.birds_eye import birds_eye
 from pointmill.detection.datasets.frames import frame_of
-from pointmill.detection.features import scan_of
 from pointmill.detection.metrics import OVERLAPS, BoxEvaluation, Curves, FramePredictions, renamed
+from pointmill.detection.scans import scan_of
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
 from pointmill.geometry.overlap import paired_iou

@@ -7,13 +7,17 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector, Shape
+from pointmill.config.settings import validate
+from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector
+from pointmill.detection.published.conventions import Shape
 from pointmill.geometry.pillars import Grid
+from pointmill.geometry.voxel_grid import halvings
 from pointmill.predict.spec import Spec
 
 MOST_PILLARS = 2048**2
 
 _MARGIN = 2.0  # metres; the middle of an object may lie beyond its last point
+_MOST_DEPTH = 1024  # voxels
 _SIDE_STEP = 16  # pillars; engines prepare for each size of grid, so there should be few
 
 
@@ -25,7 +29,7 @@ class DetectionSpec(Spec):
 
     TASK = "detection"
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     units: Literal["metre"] = "metre"
     classes: BoxClasses
     ignored: list[str]
@@ -37,15 +41,23 @@ class DetectionSpec(Spec):
     def _can_run(self) -> Self:
         if self.shapes.keys() != self.classes.keys():
             raise ValueError("each class needs a shape")
-        if (grid := self.whole_grid).rows * grid.columns > MOST_PILLARS:
+        if (
+            grid := self.whole_grid
+        ).rows * grid.columns > MOST_PILLARS * self.network.canvas_stride**2:
             raise ValueError("the range has too many pillars")
+        if self.depth > _MOST_DEPTH or self.stack_depth < 1:
+            raise ValueError("the range is too high or too low for voxels of network.voxel_height")
+        cell = grid.cell * self.network.output_stride
+        for own in self.network.conventions.anchors if self.network.conventions else ():
+            if math.dist(own.first, self.range[:2]) > 3 * cell or abs(own.step[0] / cell - 1) > 0.1:
+                raise ValueError("its anchors belong to another data.range or network.pillar_size")
         return self
 
     @classmethod
     def for_experiment(cls, experiment: DetectionExperiment) -> Self:
         """The spec of an experiment, which must have been planned."""
         data = experiment.data.model_dump(include={"classes", "ignored", "range", "shapes"})
-        return cls.model_validate({**data, "network": experiment.network})
+        return validate(cls, {**data, "network": experiment.network})
 
     @cached_property
     def names(self) -> np.ndarray:
@@ -56,6 +68,26 @@ class DetectionSpec(Spec):
         """A box for each class, over the origin."""
         shapes = [self.shapes[name] for name in self.classes]
         return np.array([[0, 0, z, *size, 0] for *size, z in shapes])
+
+    @property
+    def voxel_size(self) -> tuple[float, float, float]:
+        """A pillar is a voxel as high as the range."""
+        network, height = self.network, self.range[5] - self.range[2]
+        height = network.voxel_height if network.backbone == "voxels" else height
+        return network.pillar_size, network.pillar_size, height
+
+    @property
+    def depth(self) -> int:
+        """The voxels on top of each other."""
+        return round((self.range[5] - self.range[2]) / self.voxel_size[2])
+
+    @property
+    def stack_depth(self) -> int:
+        """How many of them are left at the end of the encoder, which starts with one to spare."""
+        shape = 3, 3, self.depth + 1
+        for step in halvings(len(self.network.voxel_widths)):
+            shape = step.shape_after(shape)
+        return shape[2] if self.network.backbone == "voxels" else 1
 
     @property
     def whole_grid(self) -> Grid:
@@ -69,13 +101,24 @@ class DetectionSpec(Spec):
         return Grid(x, y, rows, columns, cell)
 
     def grid_over(self, points: np.ndarray) -> Grid:
-        """The part of the whole grid that has points, since the rest would cost as much."""
+        """The part of the whole grid that has points, since the rest would cost as much.
+
+        Another tool's detector gets all of it, as its results near a cut would differ.
+        """
+        if self.network.conventions:
+            return self.whole_grid
         origin, end = np.array(self.range[:2]), np.array(self.range[3:5])
-        step = self.network.pillar_size * math.lcm(self.network.period, _SIDE_STEP)
+        network = self.network
+        step = network.pillar_size * math.lcm(network.period, _SIDE_STEP * network.canvas_stride)
         spans = np.array([[axis.min() - _MARGIN, axis.max() + _MARGIN] for axis in points.T[:2]])
         low = origin + step * np.floor((spans[:, 0] - origin) / step).clip(0)
         high = np.minimum(low + step * np.ceil((spans[:, 1] - low) / step), end)
         return self.grid(*low.tolist(), *(high - low).tolist())
+
+    def taken(self, scan: np.ndarray) -> np.ndarray:
+        """The points that the network may see. Another tool's voxelizer chooses for itself."""
+        inside = self.within_range(scan)
+        return scan if self.network.conventions and inside.any() else np.asarray(scan[inside])
 
     def within_range(self, points: np.ndarray, axes: tuple[int, ...] = (0, 1, 2)) -> np.ndarray:
         inside = np.ones(len(points), bool)

@@ -82,7 +82,7 @@ def _darkest(negatives: list[float]) -> float:
 
 
 _USUAL_LABELS = ("label", "labels", "semantic", "semclass", "semanticlabel")
-_USUAL_INSTANCES = ("instance", "instances", "instance_label", "instance_id")
+USUAL_INSTANCES = ("instance", "instances", "instance_label", "instance_id")
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Source:
     @property
     def instance_field(self) -> str | None:
         """The field that numbers the labelled objects, if there is one."""
-        return next((f for name in _USUAL_INSTANCES for f in self.fields_named(name)), None)
+        return next((f for name in USUAL_INSTANCES for f in self.fields_named(name)), None)
 
     @cached_property
     def georeference(self) -> Georeference:

@@ -68,3 +68,24 @@ def _link(points: np.ndarray, reach: np.ndarray, table: np.ndarray, roots: np.nd
                 roots[a] = roots[b] = roots[i] = roots[j] = min(a, b)
     for i in range(len(points)):
         roots[i] = roots[roots[i]]
+
+
+def modes(xyz: np.ndarray, weights: np.ndarray, reach: np.ndarray, most: int) -> np.ndarray:
+    """For each place, the peak of density that it climbs to (Vedaldi and Soatto, 2008).
+
+    Each step goes to the densest of its `most` nearest within `reach`, so a thin trail between two
+    heaps does not join them.
+    """
+    from scipy.spatial import cKDTree
+
+    own = np.arange(len(xyz))
+    if not len(xyz):
+        return own
+    gaps, near = cKDTree(xyz).query(xyz, most, distance_upper_bound=reach.max())
+    near = np.where(gaps <= reach[:, None], near, own[:, None])
+    closeness = (1 - gaps / reach[:, None]).clip(0)
+    ranks = np.argsort(np.argsort((weights[near] * closeness).sum(axis=1), kind="stable"))
+    parents = near[own, ranks[near].argmax(axis=1)]
+    while not np.array_equal(further := parents[parents], parents):
+        parents = further
+    return np.asarray(parents)

@@ -20,6 +20,10 @@ class Grid:
     def coarser(self, stride: int) -> "Grid":
         return Grid(self.x, self.y, self.rows // stride, self.columns // stride, self.cell * stride)
 
+    def offset_of(self, part: "Grid") -> tuple[int, int]:
+        """The column and the row at which a part of this grid begins."""
+        return round((part.x - self.x) / self.cell), round((part.y - self.y) / self.cell)
+
     def cells_of(self, points: np.ndarray) -> np.ndarray:
         """The number of each point's cell, counted row by row; -1 off the grid."""
         column = np.floor((points[:, 0] - self.x) / self.cell).astype(np.int64)

@@ -26,7 +26,7 @@ NETWORK_REGISTRY = Registry(
 LOSS_REGISTRY = Registry(
     "loss",
     "pointmill.losses",
-    {name: f"{_BUILT_IN}.losses:{name}" for name in ("CrossEntropy", "Focal", "Lovasz")},
+    {name: f"{_BUILT_IN}.losses:{name}" for name in ("CrossEntropy", "Focal", "Lovasz", "Offsets")},
 )
 TRANSFORM_REGISTRY = Registry(
     "transform",
@@ -45,15 +45,20 @@ TRANSFORM_REGISTRY = Registry(
 )
 
 _MODULE_OF_LAYER = {
-    "NetworkConfig": "interface",
-    "PointHead": "interface",
-    "SubmanifoldConv": "sparse_conv",
-    "gather": "gathering",
-    "gather_max": "gathering",
+    "BevBackbone": "detection.train.backbones",
+    "BoxHead": "detection.train.detectors",
+    "DetectorConfig": "detection.train.backbones",
+    "NetworkConfig": "networks.interface",
+    "PillarEncoder": "detection.train.backbones",
+    "PointHead": "networks.interface",
+    "SubmanifoldConv": "networks.sparse_conv",
+    "VoxelEncoder": "detection.train.backbones",
+    "gather": "networks.gathering",
+    "gather_max": "networks.gathering",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF_LAYER:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_OF_LAYER[name]}"), name)
+    return getattr(import_module(f"pointmill.{_MODULE_OF_LAYER[name]}"), name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -23,10 +24,14 @@ class NetworkConfig:
     blocks: tuple[int, ...]
     neighbours: int
     head_width: int
+    outputs: tuple[str, ...] = ()  # beside the logits
 
 
 class PointHead(nn.Module):
-    """The head that gives each point its logits, from its voxel's features and its own."""
+    """The head that gives each point its logits, from its voxel's features and its own.
+
+    If `cfg.outputs` has `offsets`, it gives a dict of the logits and those.
+    """
 
     def __init__(self, cfg: NetworkConfig, voxel_width: int) -> None:
         super().__init__()
@@ -37,7 +42,14 @@ class PointHead(nn.Module):
             nn.ReLU(inplace=True), nn.Linear(width, width), nn.ReLU(inplace=True)
         )
         self.classes = nn.Linear(width, cfg.classes)
+        self.offsets = None
+        if "offsets" in cfg.outputs:
+            hidden = normed(voxel_width, 2 * width), nn.ReLU(True)
+            self.offsets = nn.Sequential(*hidden, nn.Linear(2 * width, 3, bias=False))
 
-    def forward(self, voxels: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, voxels: Tensor, inputs: Mapping[str, Tensor]) -> Any:
         context = rows_of(self.from_voxel(voxels), inputs["voxel"])
-        return self.classes(self.hidden(added(context, self.from_point, inputs["points"])))
+        logits = self.classes(self.hidden(added(context, self.from_point, inputs["points"])))
+        if self.offsets is None:
+            return logits
+        return {"logits": logits, "offsets": rows_of(self.offsets(voxels), inputs["voxel"])}

@@ -1,6 +1,6 @@
 """The base class of every task's networks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,9 +28,20 @@ class TaskNetwork(nn.Module):
     def run(self, inputs: Arrays) -> Arrays:
         """Run on NumPy arrays, as an engine would run the exported graph."""
         device = next(self.parameters()).device
-        results = self(tensors_of(inputs, device))
-        results = results if isinstance(results, tuple) else (results,)
+        results = as_tuple(self(tensors_of(inputs, device)))
         return {n: t.cpu().numpy() for n, t in zip(self.outputs, results, strict=True)}
+
+
+def as_tuple(outputs: torch.Tensor | tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def further_discrepancy(
+    predicted: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
+) -> torch.Tensor | float:
+    """That of outputs whose meaning is not known: the squared error, over the squared values."""
+    pairs = ((new.float(), old.float()) for new, old in zip(predicted, expected, strict=True))
+    return sum((new - old).square().mean() / (old.square().mean() + 1e-6) for new, old in pairs)
 
 
 def tensors_of(arrays: Mapping[str, Any], device: Any = "cpu") -> dict[str, torch.Tensor]:

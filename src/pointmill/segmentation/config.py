@@ -26,7 +26,7 @@ from pointmill.config.settings import (
     Width,
     with_preset,
 )
-from pointmill.config.training import Training
+from pointmill.config.training import PlugIn, PlugInList, Training
 from pointmill.networks import NETWORK_REGISTRY
 
 Table = Literal["neighbours", "kernel_map", "pooling"]
@@ -71,6 +71,10 @@ _SAMPLES_AT_RANDOM = {"RandLANet"}
 _USUAL_RATIO = 4
 
 
+OFFSETS = "offsets"  # an output: from each point to the middle of its object, in metres
+OutputName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w{0,99}$")]
+
+
 class Network(Settings):
     """The settings of a segmentation network. The lists have one entry per level.
 
@@ -86,6 +90,7 @@ class Network(Settings):
     neighbours: int = Field(ge=2, le=64)
     head_width: Width = 32
     tables: tuple[Table, ...] = ("neighbours", "pooling")  # what it takes, as its class says
+    outputs: Annotated[tuple[OutputName, ...], BeforeValidator(listed)] = ()  # beside the logits
     options: dict[str, JsonValue] = Field(default_factory=dict)  # keywords for its class
     preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
 
@@ -108,6 +113,8 @@ class Network(Settings):
             raise ValueError("give widths, blocks and any subsampling the same number of levels")
         if len(self.widths) > 1 and "pooling" not in self.tables:
             raise ValueError("a network whose tables lack pooling has one level; give one width")
+        if self.name in PRESETS and self.outputs not in ((), (OFFSETS,)):
+            raise ValueError(f"the only further output of {self.name} is {OFFSETS}")
         if presets := PRESETS.get(self.name):
             wanted = next(iter(presets.values())).get("tables", _USUAL_TABLES)
             if set(self.tables) != set(wanted):
@@ -116,8 +123,9 @@ class Network(Settings):
 
     @model_serializer(mode="wrap")
     def _stated_only(self, serialize: Callable[[Any], dict[str, Any]]) -> Any:
-        """Leave out what a built-in network's name implies, and empty options."""
+        """Leave out what a built-in network's name implies, and empty settings."""
         implied = {"tables": self.name in PRESETS, "options": not self.options}
+        implied["outputs"] = not self.outputs
         return {key: value for key, value in serialize(self).items() if not implied.get(key)}
 
 
@@ -134,7 +142,8 @@ def _plug_in_presets(given: Mapping[str, Any]) -> dict[str, Any]:
     elif name in NETWORK_REGISTRY:
         kind = NETWORK_REGISTRY.get(name)
         tables = getattr(kind, "tables", _USUAL_TABLES)
-        own = {"tables": listed(tables), **getattr(kind, "defaults", {})}
+        further = [own for own in getattr(kind, "outputs", ()) if own != "logits"]
+        own = {"tables": listed(tables), "outputs": further, **getattr(kind, "defaults", {})}
     else:
         raise ValueError(
             f"there is no network {name}; use one of {', '.join(NETWORK_REGISTRY.names())}"
@@ -264,18 +273,6 @@ class Augmentation(Settings):
 NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0) | {"thinning": 1}
 
 
-class PlugIn(Settings):
-    """A registered loss or transform, with its keywords. A bare name stands for one with none."""
-
-    name: str
-    options: dict[str, JsonValue] = Field(default_factory=dict)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
-
-
 class SegmentationTraining(Training):
     """The training settings of a segmentation config."""
 
@@ -287,7 +284,7 @@ class SegmentationTraining(Training):
     crops_per_file: int | None = Field(default=None, ge=1, le=10**7)
     class_balance: Share = 0.7  # 1 centres crops on each class equally, 0 by its share of points
     augmentation: Augmentation = Augmentation()
-    transforms: Annotated[list[PlugIn], BeforeValidator(listed)] = Field(default_factory=list)
+    transforms: PlugInList = Field(default_factory=list)
     loss: PlugIn | None = None  # in place of cross-entropy and soft IoU
     class_weights: list[PositiveFloat] | None = None  # in the cross-entropy
     soft_iou: NonNegativeFloat = 1.0  # the weight of that loss

@@ -11,6 +11,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud, scalar_field
 from pointmill.errors import PointmillError
+from pointmill.formats.source import USUAL_INSTANCES
 from pointmill.segmentation.config import InputFields, Sensor
 
 _STEPS_PER_DOUBLING, _STEPS_PER_METRE = 1024, 128
@@ -107,7 +108,11 @@ _FULL_COLOR = InputField(_FIELDS["color"].sources, _pack_full_color, _full_color
 class FieldLayout:
     """Which columns, packed and unpacked, belong to each field that a model uses."""
 
-    def __init__(self, uses: InputFields, full_color: bool = False) -> None:
+    def __init__(
+        self, uses: InputFields, full_color: bool = False, has_objects: bool = False
+    ) -> None:
+        """With `has_objects`, a last column has their numbers, which are no feature."""
+        self.has_objects = has_objects
         self.full_color = full_color and uses.color != "unused"
         self._fields = _FIELDS | ({"color": _FULL_COLOR} if full_color else {})
         self.uses: dict[str, str] = {name: use for name, use in uses if use != "unused"}
@@ -121,10 +126,11 @@ class FieldLayout:
             self.features[name] = slice(self.width, self.width + field.width)
             self.sources += field.sources
             self.width += field.width
+        self.sources += ["(object)"] * has_objects
 
     @classmethod
-    def of(cls, uses: InputFields, sensor: Sensor) -> "FieldLayout":
-        return cls(uses, full_color=sensor in ("indoor", "terrestrial"))
+    def of(cls, uses: InputFields, sensor: Sensor, has_objects: bool = False) -> "FieldLayout":
+        return cls(uses, sensor in ("indoor", "terrestrial"), has_objects)
 
     def pack(self, cloud: PointCloud) -> np.ndarray:
         packed = np.zeros((len(cloud), len(self.sources)), np.uint16)
@@ -136,6 +142,11 @@ class FieldLayout:
                 for source in self._fields[name].sources
             ]
             packed[:, self.packed[name]] = self._fields[name].pack(np.array(columns).T)
+        if self.has_objects and (
+            name := next(filter(cloud.fields.__contains__, USUAL_INSTANCES), "")
+        ):
+            numbers = np.nan_to_num(scalar_field(cloud, name)).astype(np.int64)
+            packed[:, -1] = np.where(numbers > 0, numbers % (2**16 - 1) + 1, 0)
         return packed
 
     def brightness(self, packed: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from pointmill.runtime.tensors import Arrays
 from pointmill.segmentation import heights
 from pointmill.segmentation.assumptions import check_units_and_axes, unfamiliar
 from pointmill.segmentation.classification import Classification
+from pointmill.segmentation.config import OFFSETS
 from pointmill.segmentation.correcting import Corrector
 from pointmill.segmentation.features import OUTPUT, network_inputs
 from pointmill.segmentation.instances import is_from_above, number_clusters
@@ -164,13 +165,25 @@ class TiledInference:
                     advance(len(chunk))
                 found = labels.replay(seen.codes(), added.confidence)
             else:
+                has_offsets = added.instance and OFFSETS in self.spec.network.outputs
+                offsets = (
+                    stack.enter_context(closing(Spill(np.float32, 3))) if has_offsets else None
+                )
                 cloud, results, done, warnings = stack.enter_context(
                     self._running(
-                        source, chunks, halos, lines, scores or bool(added.confidence), advance
+                        source,
+                        chunks,
+                        halos,
+                        lines,
+                        scores or bool(added.confidence),
+                        offsets,
+                        advance,
                     )
                 )
                 terrain_error = partial(self._terrain_error, cloud, results)
-                found = self._predictions(source, added, cloud, results, corrector, done, advance)
+                found = self._predictions(
+                    source, added, cloud, results, offsets, corrector, done, advance
+                )
                 if labels:
                     found = stack.enter_context(
                         closing(labels.recording(found, warnings, len(cloud.chunks)))
@@ -204,6 +217,7 @@ class TiledInference:
         halos: Iterable[Halo],
         lines: Sequence[Source],
         scores: bool,
+        offsets: Spill | None,
         advance: Advance,
     ) -> Iterator[tuple[TiledCloud, Spill, Iterator[None], list[str]]]:
         """Start the network on tiles. Yield those, its rows, its steps, and warnings."""
@@ -231,7 +245,7 @@ class TiledInference:
             for _ in cloud.map_context(self.pool, self.threads):
                 advance(0)
             advance((source.count - len(cloud.positions)) * (1 - _READING_FRACTION))
-            work = partial(self._classify_tile, cloud, results, scores, advance)
+            work = partial(self._classify_tile, cloud, results, scores, offsets, advance)
             ahead = 4 * self.threads - 3  # with one thread, no tile runs beside the writer
             with closing(map_ahead(self.pool, work, cloud.tiles(), ahead)) as done:
                 yield cloud, results, done, warnings
@@ -272,13 +286,22 @@ class TiledInference:
         return size
 
     def _classify_tile(
-        self, cloud: TiledCloud, results: Spill, scores: bool, advance: Advance, tile: Square
+        self,
+        cloud: TiledCloud,
+        results: Spill,
+        scores: bool,
+        offsets: Spill | None,
+        advance: Advance,
+        tile: Square,
     ) -> None:
         runs, parts = cloud.store.cores.runs[tile], cloud.parts(tile)
         rows = results.empty(runs[:, 1].sum())
+        moves = np.empty((len(rows) * (offsets is not None), 3), np.float32)
         for part in range(parts):
             patch, origin = cloud.patch(tile, part, parts)
-            logits = self._run(network_inputs(patch, cloud.spec))[OUTPUT]
+            logits = (outputs := self._run(network_inputs(patch, cloud.spec)))[OUTPUT]
+            if offsets is not None:
+                moves[part::parts] = np.nan_to_num(outputs[OFFSETS])
             if biases := self.spec.class_bias:
                 logits += np.array([biases.get(name, 0) for name in self.spec.classes], np.float32)
             if self.spec.context_network and self.spec.scheme.terrain:
@@ -292,6 +315,8 @@ class TiledInference:
             rows[part::parts] = _softmax(logits) if scores else logits.argmax(axis=1)
             advance(patch.core * (1 - _READING_FRACTION))
         results.scatter(runs, rows)
+        if offsets is not None:
+            offsets.scatter(runs, moves)
 
     def _predictions(
         self,
@@ -299,6 +324,7 @@ class TiledInference:
         added: AddedFields,
         cloud: TiledCloud,
         results: Spill,
+        offsets: Spill | None,
         corrector: Corrector,
         done: Iterator[None],
         advance: Advance,
@@ -316,7 +342,7 @@ class TiledInference:
                 bare = partial(decode, clusters=None, added=AddedFields([], [], []))
                 labels, tick = corrector.class_indices(cloud, results, bare), partial(advance, 0)
                 number_clusters(
-                    cloud, labels, self.kept.stays, self.options.instances, numbers, tick
+                    cloud, labels, self.kept.stays, self.options.instances, numbers, tick, offsets
                 )
             for chunk in cloud.chunks:
                 needed = int(np.searchsorted(first_slots, chunk.first_slot + chunk.slots))

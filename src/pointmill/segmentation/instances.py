@@ -7,14 +7,16 @@ import numpy as np
 
 from pointmill.config.classes import VEGETATION_LAYERS, Classes
 from pointmill.errors import PointmillError
-from pointmill.geometry.clusters import absorb_fragments, clusters
+from pointmill.geometry.clusters import absorb_fragments, clusters, modes
 from pointmill.geometry.squares import Square
+from pointmill.segmentation.config import OFFSETS
 from pointmill.segmentation.heights import class_indices
 from pointmill.segmentation.spec import SegmentationSpec
 from pointmill.segmentation.tiling import TiledCloud
 from pointmill.spill import Spill
 
 _CROWN_VOXELS = 0.3  # metres; a model with finer voxels sees trees from the side
+_MODE_REACH = 4  # voxels, of a step towards the place that most points have moved to
 _NEIGHBOURS = 16  # cells that one may be linked to
 
 
@@ -28,6 +30,7 @@ class _Links(NamedTuple):
 
 
 _LINKS = {
+    "aerial": _Links(1, 1.8, 0),  # only with offsets
     "spinning": _Links(4, 1.5, 0.02, 6),
     "terrestrial": _Links(1, 4, 0),
     "indoor": _Links(1, 2.5, 0),
@@ -50,7 +53,7 @@ def instance_classes(given: str | Iterable[str | int] | None, classes: Classes) 
 
 def is_from_above(spec: SegmentationSpec) -> bool:
     """Whether objects are found on rasters of the survey, and not as clusters of one cloud."""
-    return spec.sensor == "aerial"
+    return spec.sensor == "aerial" and OFFSETS not in spec.network.outputs
 
 
 def classes_from_above(
@@ -73,10 +76,12 @@ def number_clusters(
     chosen: Iterable[int],
     numbers: Spill,
     tick: Callable[[], None],
+    offsets: Spill | None = None,
 ) -> None:
     """Give each slot its object's number, or 0, in a cloud that is seen from the side.
 
-    Points whose codes stay count for the class that has their code.
+    Points whose codes stay count for the class that has their code. With `offsets`, each point
+    moves towards the middle of its object and joins the nearest heap, so objects may touch.
     """
     cores, rule, size = cloud.store.cores, _LINKS[cloud.spec.sensor], cloud.spec.voxel_size
     cell, tiles, taken = size * np.array([1, 1, rule.stretch]), cloud.tiles(), 1
@@ -89,16 +94,24 @@ def number_clusters(
         )
         members = np.where(stays[codes], given, predicted) == index
         tick()
-        cells = np.floor(cores.xyz.gather(runs)[members] / cell)
+        xyz = cores.xyz.gather(runs)[members]
+        cells = np.floor((xyz if offsets is None else xyz + offsets.gather(runs)[members]) / cell)
         return members, *np.unique(cells, axis=0, return_inverse=True)
 
     for runs in cores.pieces():
         numbers.append(np.zeros(runs[0, 1], np.uint32))
     for index in chosen:
-        cells = size * np.concatenate([np.empty((0, 3)), *(cells_in(t, index)[1] for t in tiles)])
+        each = [
+            (own, np.bincount(of.ravel())) for _, own, of in (cells_in(t, index) for t in tiles)
+        ]
+        cells = size * np.concatenate([np.empty((0, 3)), *(own for own, _ in each)])
         reach = size * rule.reach + rule.per_metre * np.hypot(cells[:, 0], cells[:, 1])
         cells = (cells - cells[:1]).astype(np.float32)
-        found = clusters(cells, reach, _NEIGHBOURS)
+        if offsets is None:
+            found = clusters(cells, reach, _NEIGHBOURS)
+        else:
+            counts = np.concatenate([[], *(own for _, own in each)])
+            found = modes(cells, counts, reach.clip(_MODE_REACH * size), 4 * _NEIGHBOURS)
         if rule.fragments:
             found = absorb_fragments(cells, found, size * rule.fragments)
         objects, found = np.unique(found, return_inverse=True)

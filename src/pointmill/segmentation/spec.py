@@ -16,6 +16,7 @@ from pointmill.geometry.context import STEP_RANKS
 from pointmill.predict.spec import Spec
 from pointmill.segmentation.config import (
     DEFAULT_NETWORK,
+    OFFSETS,
     Bias,
     ContextNetwork,
     InputFields,
@@ -115,7 +116,7 @@ class SegmentationSpec(Spec):
 
     @property
     def layout(self) -> FieldLayout:
-        return FieldLayout.of(self.fields, self.sensor)
+        return FieldLayout.of(self.fields, self.sensor, OFFSETS in self.network.outputs)
 
     @property
     def coarsest_voxel(self) -> float:

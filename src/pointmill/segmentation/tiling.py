@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pointmill.cloud import PointCloud, class_codes, finite_points, scalar_field
+from pointmill.formats.source import USUAL_INSTANCES
 from pointmill.geometry.raster import BLOCK, CLUMP_GAP, Blocks, Raster, rasterize, require_area
 from pointmill.geometry.rectangles import within
 from pointmill.geometry.speckle import find_speckle
@@ -40,13 +41,22 @@ class Patch:
     odds: np.ndarray  # K x N float32, likewise
     codes: np.ndarray  # N uint8 class codes that the points came with
     core: int
+    objects: np.ndarray | None = None  # N uint16, for a model that learns them; 0 is none
 
     def pick(self, points: np.ndarray) -> "Patch":
         """The points with these indices, all of them to label."""
         rows = (own.take(points, axis=1) for own in (self.fields, self.heights, self.odds))
         fields, heights, odds = rows
         xyz = self.xyz.take(points, axis=0)
-        return Patch(xyz, fields, heights, odds, self.codes[points], len(points))
+        return Patch(
+            xyz,
+            fields,
+            heights,
+            odds,
+            self.codes[points],
+            len(points),
+            None if self.objects is None else self.objects[points],
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,7 @@ class Packed:
 
 def fields_to_read(spec: SegmentationSpec) -> list[str]:
     stored = (name for name in spec.layout.sources if name.isidentifier())
-    return [*stored, "classification", "withheld"]
+    return [*stored, "classification", "withheld", *USUAL_INSTANCES * spec.layout.has_objects]
 
 
 def pack(cloud: PointCloud, layout: FieldLayout, keep: Collection[int]) -> Packed:
@@ -221,7 +231,10 @@ class TiledCloud:
             self.layout.unpack(values, context.brightness),
             values[:, -1].astype(np.uint8),
         )
-        return Patch(local, fields, context.heights, context.odds, codes, len(cores[0])), origin
+        objects = values[:, -2].copy() if self.layout.has_objects else None
+        return Patch(
+            local, fields, context.heights, context.odds, codes, len(cores[0]), objects
+        ), origin
 
     def clumped(self, patch: Patch, origin: np.ndarray) -> np.ndarray:
         """The core points in clumps of low noise, which from close by look just like ground."""

@@ -16,7 +16,6 @@ from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
 from pointmill.config.settings import Settings, Share, validate
 from pointmill.detection.datasets.frames import open_scan, read_all
-from pointmill.detection.features import scan_of
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.predictor import (
     OpenScan,
@@ -24,6 +23,7 @@ from pointmill.detection.predictor import (
     require_plausible,
     warm_up,
 )
+from pointmill.detection.scans import scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import InputError, TooLargeError
 from pointmill.formats import open_cloud, write

@@ -35,7 +35,7 @@ _STIRRED = 0.1  # the spread of the values that a trial gives to weights that st
 
 def write_bundle(checkpoint: Checkpoint, network: TaskNetwork, out: Path) -> None:
     """Export the network that was restored from `checkpoint`, and check it against PyTorch."""
-    log.info("Exporting the weights of step %d", checkpoint.step)
+    log.info("Exporting the weights%s", f" of step {checkpoint.step}" * bool(checkpoint.step))
     with atomic_folder(out, replace=False) as draft:
         _fill_bundle(checkpoint, network, draft)
         for name in BUNDLE_FILES if out.exists() else ():  # other files there are the user's

@@ -102,6 +102,8 @@ class QatDistillation:
     rounding.
     """
 
+    criterion = None
+
     def __init__(
         self,
         make_module: Callable[[TaskNetwork], TaskModule],

@@ -96,6 +96,12 @@ def write_records(
             stream.write(text.encode())
 
 
+def write_untrained(folder: Path, experiment: Experiment) -> None:
+    """Save the settings of a run that has weights from elsewhere, and so no data."""
+    request = TrainRequest(Tree(), folder, None, resume=False, overwrite=True, began=0)
+    write_records(request, experiment, {}, {}, afresh=True)
+
+
 def run_files(folder: Path) -> list[Path]:
     """Every file that a run writes. Any other in its folder is the user's."""
     names = [BEST, LAST, REPORT, FINGERPRINTS, REQUEST, CONFIG, SPLIT]

@@ -41,6 +41,10 @@ class TrainingModule(Protocol):
     @property
     def network(self) -> nn.Module: ...
 
+    @property
+    def criterion(self) -> nn.Module | None:
+        """A user's loss, whose weights are trained too."""
+
     def loss(self, network: nn.Module, batch: Any) -> Tensor:
         """The loss of a batch. `network` is the module's own, wrapped for data parallelism."""
 
@@ -52,6 +56,8 @@ class TrainingModule(Protocol):
 
 class TaskModule(ABC):
     """The base of each task's `TrainingModule`."""
+
+    criterion: nn.Module | None = None
 
     def __init__(
         self,

@@ -79,13 +79,17 @@ class Trainer:
     ) -> None:
         self._callbacks = callbacks or Callbacks()
         self._module, self._settings, self._dist, self._outputs = module, settings, dist, outputs
-        self._optimizer = Optimizer(module.network, settings.optimizer)
+        self._criterion = module.criterion or nn.Module()
+        self._optimizer = Optimizer(
+            nn.ModuleList([module.network, self._criterion]), settings.optimizer
+        )
         self._saved = time.monotonic()
         self.progress = Progress()
         self._validations: dict[Path, Validation] = {}  # of the checkpoints that this trainer saved
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self._module.network.load_state_dict(checkpoint.weights)
+        self._criterion.load_state_dict(checkpoint.training.get("loss", {}), strict=False)
         self._optimizer.restore(checkpoint.training["optimizer"])
         self.progress = Progress(**checkpoint.training["progress"])
 
@@ -204,7 +208,12 @@ class Trainer:
         with self._autocast():
             loss = self._module.loss(network, batch)
         network.zero_grad()
+        self._criterion.zero_grad()
         loss.backward()
+        for weights in self._criterion.parameters() if self._dist.ranks.size > 1 else ():
+            own = torch.zeros_like(weights) if weights.grad is None else weights.grad
+            total = self._dist.all_reduce(own.cpu().numpy())
+            weights.grad = weights.new_tensor(total / self._dist.ranks.size)
         return loss.item()
 
     def _synchronize(self, loss: float, stop: bool, budget: Budget) -> list[float]:
@@ -270,6 +279,7 @@ class Trainer:
         if self._dist.is_main:
             state = {
                 "optimizer": self._optimizer.state(),
+                "loss": self._criterion.state_dict(),
                 "progress": asdict(self.progress),
                 "processes": self._dist.ranks.size,
             }

@@ -11,10 +11,10 @@ from pointmill.datasets.samples import as_cloud
 from pointmill.detection.config import box_classes
 from pointmill.detection.datasets.frames import frame_of
 from pointmill.detection.datasets.kitti import KITTI
-from pointmill.detection.features import scan_of
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.metrics import BoxEvaluation
 from pointmill.detection.result import claim_result
+from pointmill.detection.scans import scan_of
 from pointmill.detection.train.module import predict_frames
 from pointmill.errors import PointmillError
 from pointmill.networks.network import TaskNetwork

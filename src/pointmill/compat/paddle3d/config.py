@@ -9,7 +9,7 @@ from pointmill.compat.translation import Translation
 from pointmill.config.experiment import Experiment, Layer
 from pointmill.config.training import LayerKind, Optimizer
 from pointmill.config.tree import Tree, merge
-from pointmill.detection.config import DETECTORS, NO_BOX_AUGMENTATION
+from pointmill.detection.config import DETECTORS, NO_BOX_AUGMENTATION, RESIDUAL_VOXELS
 from pointmill.errors import PointmillError
 from pointmill.progress import log
 from pointmill.segmentation.config import NO_AUGMENTATION, PRESETS, Network
@@ -26,6 +26,7 @@ _PARTS = {
     "head": "SSDHead",
     "bbox_head": "CenterHead",
 }
+_VOXEL_PARTS = {"voxel_encoder": "VoxelMean", "middle_encoder": "SparseResNet3D"}
 _KEYS = {
     "type": "network.name",
     "voxelizer.point_cloud_range": "data.range",
@@ -59,10 +60,13 @@ _IMPLIED_FOR_BOXES = (
 
 def detector(t: Translation) -> None:
     """Translate the `model` section of a PointPillars or CenterPoint config."""
-    for part, kind in _PARTS.items():
+    has_voxels = t.document.at("model.voxel_encoder.type") == _VOXEL_PARTS["voxel_encoder"]
+    for part, kind in (_PARTS | (_VOXEL_PARTS if has_voxels else {})).items():
         if t.document.at(f"model.{part}"):
             t.has(part.replace("_", " "), t.take(f"model.{part}.type"), [kind])
-    t.backbone("downsample_strides")
+    t.backbone("downsample_strides", 8 if has_voxels else 1)
+    if has_voxels:
+        t.voxels(t.take("model.voxelizer.voxel_size")[2], RESIDUAL_VOXELS)
     t.carry({f"model.{theirs}": ours for theirs, ours in _KEYS.items()})
     t.pillars(t.take("model.voxelizer.voxel_size"))
     t.put("data.classes", names := t.take("train_dataset.class_names"))
@@ -130,7 +134,7 @@ SECTIONS |= {"slim_type", "quant_config", "finetune_config"}
 
 DEFAULT_RATE = 1e-4
 
-_DATASETS = {
+DATASETS = {
     "SemanticKITTISegDataset": "SemanticKITTI",
     "KittiPCDataset": "KITTI",
     "NuscenesPCDataset": "NuScenes",
@@ -180,11 +184,11 @@ def length_and_rate(t: Translation) -> None:
 
 def _dataset(t: Translation, section: str, split: str, datasets: Collection[str]) -> None:
     name = t.take(f"{section}.type")
-    if t.has("dataset", name, [*_DATASETS, *datasets]):
+    if t.has("dataset", name, [*DATASETS, *datasets]):
         sequences = t.take(f"{section}.sequences")
         options = {"sequences": sequences, "sweeps": t.take(f"{section}.max_sweeps")}
         entry = {
-            "name": _DATASETS.get(name, name),
+            "name": DATASETS.get(name, name),
             "options": {key: value for key, value in options.items() if value},
         }
         t.put(f"data.{split}", [entry | {"path": t.take(f"{section}.dataset_root")}])

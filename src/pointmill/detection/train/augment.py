@@ -1,6 +1,6 @@
 """Augmentation of a scan with its boxes: random changes, and objects pasted in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from pointmill.boxes import rotate_z
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.config import BoxAugmentation
-from pointmill.detection.features import BRIGHTNESS, UNKNOWN
+from pointmill.detection.scans import BRIGHTNESS, UNKNOWN
+from pointmill.detection.spec import DetectionSpec
+from pointmill.detection.train.figures import FIGURES, Rng, angular_density, decoy, scanned
 from pointmill.geometry.overlap import bev_iou, box_of_points, nms
 
 # A scan with its boxes, and the random changes that training makes to it.
-
-Rng = np.random.Generator
 
 # Labels are not exact, so an object goes with what is just around it, the ground included.
 _SURROUNDINGS = np.array([0, 0, -0.05, 0.8, 0.6, 0.4, 0])
@@ -98,33 +98,49 @@ def vary_scene(
 # Objects from other training frames, pasted into a scene (after SECOND, Yan et al., 2018).
 
 _NEARER, _FARTHER = 1.15, 2.0  # the most that an object's range may change
+_SCANS_MEASURED, _DENSITIES = 20, (2e3, 2e5)  # points in a steradian
+_SIMULATED_SHARE, _DECOYS = 0.3, 4  # of the number to paste; and where that goes by class
+
+_Object = tuple[int, np.ndarray, np.ndarray]  # its class, its box, and its points in that box
 _FLAT, _MOST_RISE, _ROAM = 0.25, 1.2, 1.0  # metres
 
 
 class ObjectDatabase:
-    """The training objects with their points, in order of class and then of range."""
+    """The training objects with their points, in order of class and then of range.
+
+    Simulated decoys come last, as a class that gets no box.
+    """
 
     def __init__(
-        self, scenes: Iterable[LabelledScan], names: Sequence[str], settings: BoxAugmentation
+        self, scenes: Iterable[LabelledScan], spec: DetectionSpec, settings: BoxAugmentation
     ) -> None:
-        objects = []
+        objects, densities, names = [], list[float](), list(spec.classes)
         for scene in scenes:
             owners, usable = scene.owners, scene.counts >= settings.paste_points
             for number in np.flatnonzero(usable & (scene.classes != IGNORED)):
                 box = scene.values[number]
                 points = scene.scan[owners == number]
                 points[:, :3] = rotate_z(points[:, :3] - box[:3], -box[6])
-                objects.append((scene.classes[number], np.hypot(box[0], box[1]), box, points))
-        objects.sort(key=lambda item: item[:2])
-        self._classes, self._ranges = (np.array([item[n] for item in objects]) for n in (0, 1))
-        self._values = np.array([i[2] for i in objects])
-        self._points = [i[3] for i in objects]
+                objects.append((scene.classes[number], box, points))
+            if len(densities) < _SCANS_MEASURED and len(scene.scan):
+                densities.append(angular_density(scene.scan))
+        most = np.bincount([item[0] for item in objects], minlength=1).max()
+        simulated = list(_simulated(objects, densities, spec, settings))
+        self.simulated = len(simulated)
+        objects = sorted(objects + simulated, key=lambda item: (item[0], np.hypot(*item[1][:2])))
+        self._classes = np.array([item[0] for item in objects], int)
+        self._values = np.reshape([item[1] for item in objects], (-1, 7))
+        self._ranges = np.hypot(self._values[:, 0], self._values[:, 1])
+        self._points = [item[2] for item in objects]
         self._settings = settings
-        held = np.bincount(self._classes.astype(int), minlength=len(names))
+        held = np.bincount(self._classes, minlength=len(names) + 1)
         if isinstance(settings.paste, int):  # fewer of a rare class, which would be learnt by heart
-            self._wanted = np.ceil(settings.paste * np.sqrt(held / max(held.max(), 1))).astype(int)
+            shares = np.sqrt(held / max(most, 1)).clip(max=1)
+            shares[np.unique([item[0] for item in simulated]).astype(int)] *= _SIMULATED_SHARE
+            self._wanted = np.ceil(settings.paste * shares).astype(int)
         else:
-            self._wanted = np.array([settings.paste.get(name, 0) for name in names]) * (held > 0)
+            asked = [*(settings.paste.get(name, 0) for name in names), _DECOYS]
+            self._wanted = np.array(asked) * (held > 0)
 
     def __len__(self) -> int:
         return len(self._points)
@@ -142,9 +158,10 @@ class ObjectDatabase:
         picks, values, sides = picks[kept], values[kept], sides[kept]
         cleared = scene.scan[box_of_points(scene.scan, surroundings(values)) < 0]
         parts = [self._placed(*each, rng) for each in zip(picks, values, sides, strict=True)]
-        classes = np.concatenate([scene.classes, self._classes[picks]])
+        is_object = self._classes[picks] < len(self._wanted) - 1
+        classes = np.concatenate([scene.classes, self._classes[picks[is_object]]])
         return LabelledScan(
-            np.concatenate([cleared, *parts]), np.vstack([scene.values, values]), classes
+            np.concatenate([cleared, *parts]), np.vstack([scene.values, values[is_object]]), classes
         )
 
     def _in_place(
@@ -186,6 +203,31 @@ class ObjectDatabase:
             points = points[depth >= depth.min() + rng.uniform(0.2, 0.6) * np.ptp(depth)]
         points[:, :3] += box[:3]
         return np.asarray(points)
+
+
+def _simulated(
+    real: Sequence[_Object], densities: list[float], spec: DetectionSpec, settings: BoxAugmentation
+) -> Iterator[_Object]:
+    """Figures for the classes that have one, and too few real objects.
+
+    They have no intensity on the scanner's own scale, which another tool's detector would need.
+    """
+    if not (settings.paste and densities) or spec.network.conventions:
+        return
+    density = float(np.clip(np.median(densities), *_DENSITIES))
+    counts = settings.simulated - np.bincount([own[0] for own in real], minlength=len(spec.classes))
+    wanted = [
+        (number, figure, counts[number], spec.usual[number])
+        for number, name in enumerate(spec.classes)
+        if (figure := FIGURES.get(name.casefold())) and counts[number] > 0
+    ]
+    wanted += [(len(spec.classes), decoy, *own[2:]) for own in wanted[:1]]
+    for number, figure, count, usual in wanted:
+        rng = np.random.default_rng(number)
+        for _ in range(count):
+            box, points = scanned(figure, usual[2] - usual[5] / 2, density, rng)
+            if (np.abs(points[:, :3]) < box[3:6] / 2).all(axis=1).sum() >= settings.paste_points:
+                yield number, box, points
 
 
 def _open_ground(scan: np.ndarray) -> np.ndarray:

@@ -1,83 +1,25 @@
-"""The pillar detectors, from their encoder and backbone to their heads."""
+"""The detectors: their heads, their second stage, and what those learn."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pointmill.detection.box_coder import IGNORED, PARTS
-from pointmill.detection.config import Detector
-from pointmill.detection.features import MAPS, POINT_FEATURES
-from pointmill.detection.inference import CODINGS
+from pointmill.detection.box_coder import IGNORED, Centres
+from pointmill.detection.config import DETECTORS
+from pointmill.detection.features import MAPS, point_features
+from pointmill.detection.inference import coder_of
 from pointmill.detection.roi import CLOSEUP_FEATURES, CORRECTIONS, SETTING_FEATURES, UNITS
 from pointmill.detection.spec import DetectionSpec
-from pointmill.networks.gathering import gather_max
+from pointmill.detection.train.backbones import BevBackbone, DetectorConfig, convolution
+from pointmill.errors import PointmillError
 from pointmill.networks.layers import normed
-from pointmill.networks.network import TaskNetwork
+from pointmill.networks.network import TaskNetwork, further_discrepancy
+from pointmill.networks.plug_in import build_registered, output_names, run_plug_in
 
-# From points in pillars to a map of features, as in PointPillars and SECOND.
-
-
-def activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
-    return nn.Sequential(nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels)), nn.ReLU(True))
-
-
-def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    return activated(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False))
-
-
-class PillarEncoder(nn.Module):
-    """Encodes the points of each pillar as one vector.
-
-    A layer before the last gives half its width; the maximum over the pillar is the rest.
-    """
-
-    def __init__(self, widths: tuple[int, ...]) -> None:
-        super().__init__()
-        halves = [width // 2 for width in widths[:-1]]
-        inputs = [POINT_FEATURES, *(2 * half for half in halves)]
-        self.layers = nn.ModuleList(map(normed, inputs, [*halves, widths[-1]]))
-
-    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        x, (*inner, last) = inputs["points"], self.layers
-        for layer in inner:
-            x = layer(x).relu()
-            pooled = gather_max(x, inputs["members"]).index_select(0, inputs["pillar"].long())
-            x = torch.cat([x, pooled], dim=1)
-        pillars = nn.functional.pad(gather_max(last(x).relu(), inputs["members"]), (0, 0, 1, 0))
-        return nn.functional.embedding(inputs["canvas"], pillars, 0).permute(0, 3, 1, 2)
-
-
-class Backbone(nn.Module):
-    """The 2D backbone and its neck.
-
-    Each level is brought to the head's stride, and all are stacked.
-    """
-
-    def __init__(self, size: Detector) -> None:
-        super().__init__()
-        self.encoder, self.width = PillarEncoder(size.encoder), sum(size.neck)
-        self.levels, self.neck = nn.ModuleList(), nn.ModuleList()
-        for level, (before, width) in enumerate(pairwise([size.encoder[-1], *size.widths])):
-            blocks = (convolution(width, width) for _ in range(size.blocks[level]))
-            first = convolution(before, width, size.strides[level])
-            self.levels.append(nn.Sequential(first, *blocks))
-            fine, coarse = sorted([size.scales[level], size.output_stride])
-            kind = nn.ConvTranspose2d if size.scales[level] > size.output_stride else nn.Conv2d
-            step = coarse // fine
-            self.neck.append(activated(kind(width, size.neck[level], step, step, bias=False)))
-
-    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        x, maps = self.encoder(inputs), []
-        for level, neck in zip(self.levels, self.neck, strict=True):
-            maps.append(neck(x := level(x)))
-        return torch.cat(maps, dim=1)
-
-
-# The pillar detectors. They differ in their heads, and in what those learn.
-
+_RARE = -4.6  # the logit at which scores start, since nearly every cell is empty
 _POINT_WIDTHS, _BOX_WIDTH = (32, 64, 128), 192
 
 
@@ -117,49 +59,87 @@ def _over_points(x: Tensor) -> Tensor:
     return x.max(dim=1).values if x.requires_grad else x.amax(dim=1)
 
 
-_RARE = -4.6  # the logit at which scores start, since nearly every cell is empty
+class BoxHead(nn.Module):
+    """Turns a map of features at the head's stride into the maps of scores and boxes."""
 
-
-class PillarDetector(TaskNetwork):
-    """The base of the detectors: a backbone, a dense head, and an optional second stage."""
-
-    spec: DetectionSpec
-    box_weight: float
-    code_weights: tuple[float, ...]  # in `discrepancy`; a code's last numbers give only a sign
-
-    def __init__(self, spec: DetectionSpec) -> None:
-        super().__init__(spec)
-        size, self.coding = spec.network, CODINGS[spec.network.name](spec)
-        self.backbone, self.side_multiples = Backbone(size), {"canvas": size.period}
-        width = size.head_width or self.backbone.width
-        self.shared = convolution(self.backbone.width, width) if size.head_width else nn.Identity()
-        parts = [self.coding.scores, *self._parts()]
-        lasts = [nn.Conv2d(width, part, 3, padding=1) for part in parts if size.branches]
-        branches = [nn.Sequential(convolution(width, width), last) for last in lasts]
-        lasts = lasts or [nn.Conv2d(width, sum(parts), 1)]
+    def __init__(self, cfg: DetectorConfig, width: int) -> None:
+        super().__init__()
+        size, inner = cfg.network, cfg.network.head_width or width
+        self.shared = convolution(width, inner) if size.head_width else nn.Identity()
+        lasts = [nn.Conv2d(inner, part, 3, padding=1) for part in cfg.parts if size.branches]
+        branches = [nn.Sequential(convolution(inner, inner), last) for last in lasts]
+        lasts, scores = lasts or [nn.Conv2d(inner, cfg.channels, 1)], cfg.scores
         self.head = nn.ModuleList(branches or lasts)
         for last in lasts:
             assert last.bias is not None
             nn.init.normal_(last.weight, std=0.01)
-            last.bias.data.zero_()[: self.coding.scores * (last is lasts[0])] = _RARE
+            last.bias.data.zero_()[:scores] = _RARE
+            scores = max(scores - last.out_channels, 0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _maps(self.shared(features), self.head)
+
+
+def _maps(features: Tensor, branches: nn.ModuleList) -> Tensor:
+    return torch.cat([branch(features) for branch in branches], dim=1)
+
+
+class BoxDetector(TaskNetwork):
+    """A backbone and a dense head, or a plug-in for both, and an optional second stage."""
+
+    spec: DetectionSpec
+
+    def __init__(self, spec: DetectionSpec) -> None:
+        super().__init__(spec)
+        size, self.coding = spec.network, coder_of(spec)
+        sizes = len(spec.classes), point_features(spec), spec.stack_depth, self.coding.scores
+        cfg = DetectorConfig(size, *sizes, tuple(self.coding.parts))
+        self.side_multiples = {"canvas": size.period // size.canvas_stride}
+        self.is_plug_in, self.outputs = size.name not in DETECTORS, (MAPS,)
+        self.box_weight = 1.0 if size.coding == "centres" else 2.0
+        if self.is_plug_in:
+            self.module = build_registered(size.name, cfg, size.options)
+            self.outputs = output_names(self.module, MAPS)
+        else:
+            self.backbone = BevBackbone(cfg)
+            head = BoxHead(cfg, self.backbone.width)
+            self.shared, self.head = head.shared, head.head  # under the names that files have
         self.refiner = Refiner(len(spec.classes)) if size.refinements else None
-        self.outputs = (MAPS, CORRECTIONS) if self.refiner else (MAPS,)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.outputs += (CORRECTIONS,) * bool(self.refiner)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
-        features = self.shared(self.backbone(inputs))
-        maps = torch.cat([branch(features) for branch in self.head], dim=1)
+        if self.is_plug_in:
+            first = self._of_plug_in(inputs)
+        else:
+            first = (_maps(self.shared(self.backbone(inputs)), self.head),)
         if self.refiner is None or "closeups" not in inputs:
-            return (maps,)
-        return maps, self.refiner(inputs["closeups"], inputs["settings"])
+            return first
+        return *first, self.refiner(inputs["closeups"], inputs["settings"])
+
+    def class_layers(self) -> tuple[str, ...]:
+        """How the names of the weights begin that belong to the classes."""
+        heads = [f"{n}.head." for n, own in self.named_modules() if isinstance(own, BoxHead)]
+        lasts = [
+            f"{name}."
+            for name, own in self.named_modules()
+            if isinstance(own, nn.Conv2d) and own.out_channels == sum(self.coding.parts)
+        ]
+        first = (heads or lasts[-1:]) if self.is_plug_in else ["head."]
+        return *first, "refiner.setting.", "refiner.box_setting."
 
     def losses(self, maps: Tensor, targets: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The score loss and the box loss, per object. `targets` are a batch's `Targets`."""
         cells, count = maps.float().permute(0, 2, 3, 1).flatten(0, 2), self.coding.scores
         codes = cells[:, count:].reshape(-1, self.coding.width)[targets["rows"]]
+        has_centres = isinstance(self.coding, Centres)
+        score_loss = _heat_loss if has_centres else _anchor_loss
+        box_loss = self._centre_loss if has_centres else _correction_loss
         wanted, weights = targets["scores"], targets["weights"]
-        scores = self._score_loss(cells[:, :count], wanted.clamp(0)) * (wanted != IGNORED)
-        boxes = self._box_loss(codes, targets["codes"]) * weights
+        scores = score_loss(cells[:, :count], wanted.clamp(0)) * (wanted != IGNORED)
+        boxes = box_loss(codes, targets["codes"]) * weights
         return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
 
     def discrepancy(self, predicted: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
@@ -172,59 +152,52 @@ class PillarDetector(TaskNetwork):
             old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
         )
         shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(
-            self.code_weights
+            self.coding.int8_weights
         )
         total = (
             _divergence(new[:, :count], old[:, :count]).sum() / count + (shifts * confident).sum()
         )
         total = total / confident.sum().clamp(1)
-        for new, old in zip(predicted[1:], expected[1:], strict=True):
+        first = len(self.outputs) - bool(self.refiner)
+        total = total + further_discrepancy(predicted[1:first], expected[1:first])
+        for new, old in zip(predicted[first:], expected[first:], strict=True):
             shifts = ((new - old)[:, :7].float() * new.new_tensor(UNITS)).square().sum(dim=1)
             total = total + (4 * shifts + _divergence(new[:, 7].float(), old[:, 7].float())).mean()
         return total
 
-    def _parts(self) -> list[int]:
-        return [self.coding.boxes * self.coding.width]
+    def _of_plug_in(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        outputs = run_plug_in(self.module, inputs, output_names(self.module, MAPS))
+        (batch, *sides), size = inputs["canvas"].shape, self.spec.network
+        sides = [side * size.canvas_stride // size.output_stride for side in sides]
+        wanted, maps = (batch, sum(self.coding.parts), *sides), outputs[0]
+        if not isinstance(maps, Tensor) or maps.shape != wanted:
+            given = tuple(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
+            raise PointmillError(
+                f"{size.name} must return `cfg.channels` maps at network.output_stride, which is "
+                f"{wanted} here, not {given}. BoxHead turns features into those."
+            )
+        return outputs
 
-    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-class CenterPoint(PillarDetector):
-    """The detector with a heatmap of object centres."""
-
-    box_weight, code_weights = 1.0, (1,) * 6 + (0.25, 0.25, 0.02, 0.02)
-
-    def _parts(self) -> list[int]:
-        return list(PARTS)
-
-    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        """CornerNet's focal loss, which spares the cells near a peak."""
-        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 1, (1 - wanted) ** 4)
-
-    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
-        errors = (codes - wanted).abs()
-        return errors[:, :-2].sum(dim=1) + 0.2 * errors[:, -2:].sum(dim=1)
+    def _centre_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
+        weights = codes.new_tensor(cast(Centres, self.coding).loss_weights)
+        return ((codes - wanted).abs() * weights).sum(dim=1)
 
 
-class PointPillars(PillarDetector):
-    """The detector with anchor boxes."""
+def _heat_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    """CornerNet's focal loss, which spares the cells near a peak."""
+    return _focal(logits, wanted == 1) * torch.where(wanted == 1, 1, (1 - wanted) ** 4)
 
-    box_weight, code_weights = 2.0, (4,) * 3 + (1,) * 4 + (0.002,)
 
-    def _score_loss(self, logits: Tensor, wanted: Tensor) -> Tensor:
-        return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
+def _anchor_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    return _focal(logits, wanted == 1) * torch.where(wanted == 1, 0.25, 0.75)
 
-    def _box_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
-        """Smooth L1. The yaw's sine does not mind a half turn, which the last channel settles."""
-        errors = codes[:, :7] - wanted[:, :7]
-        errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
-        fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
-        facing = _entropy(codes[:, 7], wanted[:, 7])
-        return fit.sum(dim=1) + 0.1 * facing
+
+def _correction_loss(codes: Tensor, wanted: Tensor) -> Tensor:
+    """Smooth L1. The yaw's sine does not mind a half turn, which the last channel settles."""
+    errors = codes[:, :7] - wanted[:, :7]
+    errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
+    fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
+    return fit.sum(dim=1) + 0.1 * _entropy(codes[:, 7], wanted[:, 7])
 
 
 def _focal(logits: Tensor, present: Tensor) -> Tensor:

@@ -18,12 +18,15 @@ from pointmill.detection.metrics import BoxEvaluation, FramePredictions
 from pointmill.detection.report import box_report_data
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.detection.spec import DetectionSpec
-from pointmill.detection.train.detectors import PillarDetector
+from pointmill.detection.train.backbones import PillarEncoder
+from pointmill.detection.train.detectors import BoxDetector
 from pointmill.detection.train.proposals import Proposals, false_positives
 from pointmill.geometry.overlap import paired_iou
+from pointmill.networks.layers import freeze_norms
 from pointmill.networks.network import TaskNetwork, tensors_of
 from pointmill.threads import map_ahead
 from pointmill.training.distributed import DistributedContext
+from pointmill.training.losses import PlugInLoss
 from pointmill.training.task import TaskModule, Validation, single_threaded_operators
 from pointmill.training.tensorboard import TensorBoardLogger
 from pointmill.visualization.colours import GREY, INK, distinct_colour
@@ -85,24 +88,41 @@ def log_frame(
 class DetectionModule(TaskModule):
     """The `TrainingModule` of detection."""
 
-    network: PillarDetector
+    network: BoxDetector
     _latest: Any = ()  # the scenes of the last batch
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if (settings := self._experiment.training).loss:
+            self.criterion = PlugInLoss(settings.loss, settings.seed).to(self._dist.device)
 
     def loss(self, network: nn.Module, batch: dict[str, Any]) -> Tensor:
         device, self._latest = self._dist.device, batch["scenes"]
-        (maps,) = network(tensors_of(batch["inputs"], device))
-        scores, boxes = self.network.losses(maps, tensors_of(batch["targets"], device))
-        loss = scores + (self._experiment.training.box_weight or self.network.box_weight) * boxes
+        settings, rules = self._experiment.training, self.network.spec.network.conventions
+        for layer in self.network.modules() if rules and settings.init else ():
+            if isinstance(layer, PillarEncoder):  # the tool's statistics count every empty slot
+                freeze_norms(layer)
+        inputs, targets = (tensors_of(batch[key], device) for key in ("inputs", "targets"))
+        maps, *_ = outputs = network(inputs)
+        scores, boxes = self.network.losses(maps, targets)
+        loss = scores + (settings.box_weight or self.network.box_weight) * boxes
+        if self.criterion:
+            whole = {key: [own.to(device) for own in batch[key]] for key in ("boxes", "classes")}
+            stride = self.network.spec.network.output_stride
+            more = {"grids": [grid.coarser(stride) for grid in batch["grids"]], "loss": loss}
+            named = dict(zip(self.network.outputs, outputs, strict=False))
+            loss = self.criterion(named, {"inputs": inputs, "targets": targets} | whole | more)
         if self.network.refiner is None:
             return loss
         inference, proposals = BoxInference(self.network.spec, self.network.run), batch["proposals"]
         predicted = maps.detach().float().cpu().nan_to_num().numpy()
-        for own, scene, grid in zip(predicted, batch["scenes"], batch["grids"], strict=True):
-            rough, classes, _ = inference.peaks(own, grid, LEAST_SCORE)
+        each = predicted, batch["scenes"], batch["grids"], batch["inputs"]["canvas"].numpy()
+        for own, scene, grid, canvas in zip(*each, strict=True):
+            rough, classes, _ = inference.peaks(own, grid, LEAST_SCORE, canvas)
             proposals = [*proposals, false_positives(scene, rough, classes, inference.spec)]
-        inputs, targets = _joined(proposals)
-        corrections = self.network.refiner(**tensors_of(inputs, device))
-        return loss + _refining_loss(corrections.float(), **targets)
+        closeups, wanted = _joined(proposals)
+        corrections = self.network.refiner(**tensors_of(closeups, device))
+        return loss + _refining_loss(corrections.float(), **wanted)
 
     def inputs(self, batch: Any) -> dict[str, Tensor]:
         rois = _joined(batch["proposals"])[0] if batch["proposals"] else {}

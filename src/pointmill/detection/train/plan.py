@@ -33,10 +33,11 @@ def plan_detection(
     data = experiment.data
     if any(entry.up not in (None, "z") for split in SPLITS for entry in getattr(data, split)):
         raise PointmillError("Boxes turn about z, so detection needs z up. Leave out --up.")
-    if (experiment.training.crop / experiment.network.pillar_size) > math.sqrt(MOST_PILLARS):
+    pillar = experiment.network.pillar_size * experiment.network.canvas_stride
+    if experiment.training.crop / pillar > math.sqrt(MOST_PILLARS):
         raise PointmillError(
             f"training.crop={experiment.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
-            f"pillars wide, and these are {experiment.network.pillar_size:g} m. Give a smaller one."
+            f"pillars wide, and these are {pillar:g} m. Give a smaller one."
         )
     has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
     if has_shapes and data.ignored is not None and data.range:
@@ -48,6 +49,9 @@ def plan_detection(
     names = np.concatenate([frame.boxes.names for frame in frames])
     values = np.concatenate([frame.boxes.values for frame in frames])
     classes = data.classes or _classes_in(names.tolist(), usual)
+    learnt = {name: [name] for name in data.shapes if experiment.network.conventions}
+    if not data.classes and (class_numbers(np.array([*classes], str), learnt) >= 0).all():
+        classes = learnt or classes  # in the order that an imported model's head has them
     numbers = class_numbers(names, classes)
     owner = title(dataset_entries(data, "train")[0])
     if not (numbers >= 0).any():
@@ -129,7 +133,7 @@ def _require_room(bounds: Sequence[float], network: Detector, owner: str) -> Non
     length, width = bounds[3] - bounds[0], bounds[4] - bounds[1]
     pillar, period = network.pillar_size, network.period
     columns, rows = (period * np.ceil(side / pillar / period - 1e-6) for side in (length, width))
-    if float(columns) * float(rows) > MOST_PILLARS:
+    if float(columns) * float(rows) > MOST_PILLARS * network.canvas_stride**2:
         raise PointmillError(
             f"{owner}: a range of {length:,.0f} by {width:,.0f} m has too many pillars of "
             f"{pillar:g} m. Give clouds and boxes in metres from their sensor, or set data.range "

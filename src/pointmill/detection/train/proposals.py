@@ -8,7 +8,8 @@ from pointmill.boxes import rotate_z
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.roi import closeup_inputs
 from pointmill.detection.spec import DetectionSpec
-from pointmill.detection.train.augment import LabelledScan, Rng
+from pointmill.detection.train.augment import LabelledScan
+from pointmill.detection.train.figures import Rng
 from pointmill.geometry.overlap import bev_iou
 
 _JITTERED, _FALSE_POSITIVES = 16, 8  # for each sample

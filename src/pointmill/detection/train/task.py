@@ -1,17 +1,18 @@
 """The training recipe of detection: its first weights, and what its bundle is checked on."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pointmill.detection.config import DetectionExperiment
 from pointmill.detection.datasets.simulated import simulate_drive
-from pointmill.detection.features import concatenate, pillar_inputs, scan_of
+from pointmill.detection.features import concatenate, network_inputs
 from pointmill.detection.roi import closeup_inputs
+from pointmill.detection.scans import scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train import demo
-from pointmill.detection.train.detectors import CenterPoint, PillarDetector, PointPillars
+from pointmill.detection.train.detectors import BoxDetector
 from pointmill.detection.train.module import DetectionModule
 from pointmill.detection.train.plan import plan_detection
 from pointmill.errors import PointmillError
@@ -21,15 +22,12 @@ from pointmill.runtime.tensors import Arrays
 from pointmill.training.task import Probes, TrainingRecipe
 from pointmill.training.weights import new_network
 
-_BY_CLASS = ("head.", "refiner.setting.", "refiner.box_setting.")
-
-
-def _network(spec: DetectionSpec) -> PillarDetector:
-    return {"CenterPoint": CenterPoint, "PointPillars": PointPillars}[spec.network.name](spec)
-
 
 def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
-    return {"data": {"shapes": spec.shapes}, "network": spec.network.model_dump(mode="json")}
+    data: dict[str, Any] = {"shapes": spec.shapes}
+    if spec.network.conventions or spec.network.backbone == "voxels":
+        data["range"] = spec.range
+    return {"data": data, "network": spec.network.model_dump(mode="json")}
 
 
 def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | None) -> TaskNetwork:
@@ -41,7 +39,9 @@ def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | Non
         n.casefold() for n in network.spec.classes
     ]:
         log.info("The classes differ from the starting model's, so the last layers start afresh.")
-        weights |= {name: value for name, value in fresh.items() if name.startswith(_BY_CLASS)}
+        own = cast(BoxDetector, network).class_layers()
+        weights = {name: value for name, value in weights.items() if not name.startswith(own)}
+        weights |= {name: value for name, value in fresh.items() if name.startswith(own)}
     shapes = [{name: value.shape for name, value in own.items()} for own in (weights, fresh)]
     if shapes[0] != shapes[1]:
         raise PointmillError(
@@ -54,26 +54,28 @@ def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | Non
 
 
 def _probes(spec: DetectionSpec) -> Probes:
-    small, whole = _simulated_inputs(spec, 32, 32, 1), spec.whole_grid
-    more = 2 * spec.network.period
-    larger = concatenate([_simulated_inputs(spec, 64 + more, 96 + more, 3)] * 2)
-    return Probes(small, larger, math.ceil(whole.rows * whole.columns / small["canvas"].size / 2))
+    side, more, whole = 32 * spec.network.canvas_stride, 2 * spec.network.period, spec.whole_grid
+    small = _simulated_inputs(spec, side, side, 1)
+    larger = concatenate([_simulated_inputs(spec, 2 * side + more, 3 * side + more, 3)] * 2)
+    return Probes(small, larger, math.ceil(whole.rows * whole.columns / side**2 / 2))
 
 
 def _simulated_inputs(spec: DetectionSpec, columns: int, rows: int, boxes: int) -> Arrays:
     cloud, truth = simulate_drive(0)
-    scan = scan_of(cloud)[::4]
-    values = truth.values[:boxes]
-    cell = spec.network.pillar_size
+    scan, values, cell = scan_of(cloud)[::4], truth.values[:boxes], spec.network.pillar_size
+    if spec.network.conventions or spec.network.backbone == "voxels":  # they see only their range
+        shift = np.mean(np.reshape(spec.range, (2, 3)), axis=0) - values[0, :3]
+        scan[:, :3] += shift
+        values[:, :3] += shift
     x, y = (values[0, :2] - [columns * cell / 2, rows * cell / 2]).tolist()
-    inputs = pillar_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec)
+    inputs = network_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec)
     if spec.network.refinements:
         inputs |= closeup_inputs(scan, values, np.zeros(len(values), int), spec)
     return inputs
 
 
-TRAINING = TrainingRecipe[DetectionExperiment, DetectionSpec, PillarDetector](
-    network=_network,
+TRAINING = TrainingRecipe[DetectionExperiment, DetectionSpec, BoxDetector](
+    network=BoxDetector,
     plan=plan_detection,
     settings_of=_settings_of,
     init_network=_init_network,

@@ -12,18 +12,20 @@ from pointmill.config.data import PHASES
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.config import class_numbers
 from pointmill.detection.datasets.frames import frame_of
-from pointmill.detection.features import concatenate, pillar_inputs, scan_of
-from pointmill.detection.inference import CODINGS
+from pointmill.detection.features import concatenate, network_inputs
+from pointmill.detection.inference import coder_of
+from pointmill.detection.scans import scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import (
     LabelledScan,
     ObjectDatabase,
-    Rng,
     vary_objects,
     vary_scene,
 )
+from pointmill.detection.train.figures import Rng
 from pointmill.detection.train.plan import plan_detection
 from pointmill.detection.train.proposals import jittered_proposals
+from pointmill.detection.train.transforms import Transforms
 from pointmill.geometry.pillars import Grid
 from pointmill.loaders.building import wrapper_config
 from pointmill.loaders.sampling import SeededIndex, seeded_order
@@ -50,7 +52,8 @@ class DetectionWrapper:
         experiment = config.experiment
         self.dataset, self.spec = dataset, DetectionSpec.for_experiment(experiment)
         self._settings, self._training = experiment.training, split in PHASES
-        self._coding = CODINGS[self.spec.network.name](self.spec, self._settings.matching)
+        self._coding = coder_of(self.spec, self._settings.matching)
+        self._transforms = Transforms(self._settings.transforms, self.spec)
         self._kept: dict[int, LabelledScan] = {}
         self.class_counts = np.zeros(len(self.spec.classes), int)
         if not self._training:
@@ -61,13 +64,13 @@ class DetectionWrapper:
             return
         self._indices = range(math.ceil(len(dataset) * config.entry.weight))
         scenes = self._first_pass(config.context.deadline)
-        self._database = ObjectDatabase(
-            scenes, list(self.spec.classes), self._settings.augmentation
-        )
+        self._database = ObjectDatabase(scenes, self.spec, self._settings.augmentation)
         if self._settings.augmentation.paste:
+            simulated = self._database.simulated
             log.info(
-                "%s objects from the training frames are ready to paste.",
-                f"{len(self._database):,}",
+                "%s objects from the training frames%s are ready to paste.",
+                f"{len(self._database) - simulated:,}",
+                f", and {simulated:,} simulated ones," * bool(simulated),
             )
 
     def __len__(self) -> int:
@@ -84,7 +87,7 @@ class DetectionWrapper:
         if len(self) != len(self.dataset):
             number = int(rng.integers(len(self.dataset)))
         scene, grid = self._varied(self._scene(number), rng)
-        inputs = pillar_inputs(scene.scan, grid, self.spec)
+        inputs = network_inputs(scene.scan, grid, self.spec)
         cells = grid.coarser(self.spec.network.output_stride)
         targets = dict(vars(self._coding.encode(scene.values, scene.classes, cells)))
         sample: Sample = {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
@@ -107,6 +110,8 @@ class DetectionWrapper:
                 for name, array in targets.items()
             },
             "scenes": [sample["scene"] for sample in samples],
+            "boxes": [torch.from_numpy(own["scene"].values.astype("f")) for own in samples],
+            "classes": [torch.from_numpy(own["scene"].classes) for own in samples],
             "grids": [sample["grid"] for sample in samples],
             "proposals": [sample["proposals"] for sample in samples if "proposals" in sample],
         }
@@ -116,9 +121,9 @@ class DetectionWrapper:
         spot = _spot_in(scene, side, rng)
         scene = self._database.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
         scene, spot = vary_scene(vary_objects(scene, changes, rng), spot, changes, rng)
-        x, y = (spot - side / 2).tolist()
-        grid = spec.grid(x, y, side, side) if side else spec.whole_grid
-        scan = scene.scan[spec.within_range(scene.scan, (2,)) & (grid.cells_of(scene.scan) >= 0)]
+        scene, grid = self._transforms(scene, rng), _crop(spec, spot, side)
+        is_seen = spec.within_range(scene.scan, () if spec.network.conventions else (2,))
+        scan = scene.scan[is_seen & (grid.cells_of(scene.scan) >= 0)]
         return LabelledScan(scan, scene.values, scene.classes).ignoring_sparse_boxes(), grid
 
     def _scene(self, index: int) -> LabelledScan:
@@ -147,6 +152,20 @@ class DetectionWrapper:
 
     def _count(self, classes: np.ndarray) -> None:
         self.class_counts += np.bincount(classes + 1, minlength=len(self.class_counts) + 1)[1:]
+
+
+def _crop(spec: DetectionSpec, middle: np.ndarray, side: float) -> Grid:
+    """Another tool's detector knows where it is, so its crop is a part of the whole grid."""
+    whole, corner = spec.whole_grid, middle - side / 2
+    if not side:
+        return whole
+    if not spec.network.conventions:
+        return spec.grid(*np.append(corner, [side, side]).tolist())
+    first, step = np.array([whole.x, whole.y]), spec.network.period * whole.cell
+    extent = np.array([whole.columns, whole.rows]) * whole.cell
+    sides = np.minimum(np.ceil(side / step) * step, extent)
+    corner = first + (np.round((corner - first) / step) * step).clip(0, extent - sides)
+    return spec.grid(*np.append(corner, sides).tolist())
 
 
 def _spot_in(scene: LabelledScan, side: float, rng: Rng) -> np.ndarray:

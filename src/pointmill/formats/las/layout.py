@@ -136,6 +136,10 @@ class Layout:
             places[field.format_name()] = slice(at, at := at + field.dtype().itemsize)
         return places
 
+    def type_of(self, name: str) -> np.dtype:
+        """That of an extra field."""
+        return next(own.dtype() for own in map(_field, self.extra) if own.format_name() == name)
+
     @property
     def size(self) -> int:
         return max([self.point_format.size, *(own.stop for own in self.places.values())])

@@ -173,8 +173,8 @@ class Recasting:
         old, new = self.old, self.new
         if self.reprojection:
             store_xyz(records, self.reprojection(xyz_of(records, old)), new)
-            if (own := (old.point_format.dtype().fields or {}).get(HEIGHT)) and own[0].kind == "f":
-                heights = records[:, old.places[HEIGHT]].view(own[0])
+            if (own := old.places.get(HEIGHT)) and (kind := old.type_of(HEIGHT)).kind == "f":
+                heights = records[:, own].view(kind)
                 heights *= self.reprojection.height_factor
         elif old.scales == new.scales and new.has_grid_of(old):  # which is quicker
             steps = np.rint(np.subtract(old.offsets, new.offsets) / new.scales).astype(np.int64)

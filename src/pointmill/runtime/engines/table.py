@@ -57,8 +57,8 @@ class EngineInfo:
 
 def _is_float_dela(bundle: Bundle | None) -> bool:
     match bundle.manifest.spec if bundle and (bundle.folder / WEIGHTS).is_file() else None:
-        case {"network": {"name": "DeLA"}, **rest}:
-            return not rest.get("int8")
+        case {"network": {"name": "DeLA", **network}, **rest}:
+            return not (rest.get("int8") or network.get("outputs"))
     return False
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pointmill.errors import PointmillError
 from pointmill.networks.layers import freeze_norms
+from pointmill.networks.network import as_tuple
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.features import feature_widths
 from pointmill.segmentation.train.losses import drift
@@ -45,7 +46,11 @@ class AnchoredModule(SegmentationModule):
 
     def _penalty(self, inputs: Mapping[str, Tensor], logits: Tensor, targets: Tensor) -> Tensor:
         with torch.no_grad():
-            views = self._teacher(inputs)[: len(logits)].float().unflatten(0, (-1, len(targets)))
+            views = (
+                as_tuple(self._teacher(inputs))[0][: len(logits)]
+                .float()
+                .unflatten(0, (-1, len(targets)))
+            )
             before = torch.full_like(logits[: len(targets)], -torch.inf)
             before[:, self._columns] = views.mean(dim=0)
         drifts = [drift(before, own, targets) for own in logits.chunk(len(views))]

@@ -15,7 +15,7 @@ import numpy as np
 from pointmill.crs import DEGREE
 from pointmill.datasets.samples import Part, as_part, within
 from pointmill.errors import PointmillError
-from pointmill.formats.source import ReadOptions
+from pointmill.formats.source import USUAL_INSTANCES, ReadOptions
 from pointmill.geometry.squares import Square, group_by_square
 from pointmill.geometry.voxels import voxelize
 from pointmill.loaders.cache_folder import cache_folder, is_intact, new_entry
@@ -42,7 +42,8 @@ _TALLY = np.dtype([("x", "<i8"), ("y", "<i8"), ("code", "u1"), ("count", "<i8")]
 def _record(spec: SegmentationSpec) -> np.dtype:
     """The type of a stored point. x and y count from the corner of its cell."""
     features = spec.layout.width + spec.context_heights + spec.context_odds
-    return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1")])
+    objects = [("object", "<u2")] * spec.layout.has_objects
+    return np.dtype([("xyz", "<f4", 3), ("features", "<f2", features), ("code", "u1"), *objects])
 
 
 _loading = threading.Lock()
@@ -126,7 +127,8 @@ class CachedFile:
         ends = np.cumsum([self.spec.layout.width, self.spec.context_heights])
         fields, heights, odds = np.split(features, ends)
         scored = int(runs["count"][core].sum())
-        return Patch(xyz, fields, heights, odds, records["code"].copy(), scored)
+        objects = records["object"].copy() if self.spec.layout.has_objects else None
+        return Patch(xyz, fields, heights, odds, records["code"].copy(), scored, objects)
 
     def _holds(self, columns: np.ndarray) -> np.ndarray:
         return within(self.strips, (columns + 0.5) * self._cell)
@@ -145,6 +147,11 @@ def prepare(
     `advance` is called with fractions that add up to 1.
     """
     file = part.file
+    if spec.layout.has_objects and not any(name in file.fields for name in USUAL_INSTANCES):
+        raise PointmillError(
+            f"{file.name}: to learn offsets, it needs the objects' numbers in a field "
+            f"{' or '.join(USUAL_INSTANCES)}. Add one, or leave network.outputs out."
+        )
     settings = spec.model_dump(
         exclude={
             "classes",
@@ -157,6 +164,7 @@ def prepare(
             "margin_voxels",
         }
     )
+    settings |= {"objects": True} if spec.layout.has_objects else {}
     key = json.dumps([_VERSION, file.identity(), repr(file.hints), settings, sorted(skip)])
     folder = cache_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
     if is_intact(folder):
@@ -197,6 +205,8 @@ def _store(
         xyz[:, :2] -= np.floor(xyz[:, :2] / size) * size
         records["xyz"], records["code"] = xyz, patch.codes
         records["features"] = np.vstack([patch.fields, patch.heights.clip(-6e4, 6e4), patch.odds]).T
+        if patch.objects is not None:
+            records["object"] = patch.objects
         records = records.take(cells.order)
         cell = np.repeat(np.arange(len(cells.counts)), cells.counts)
         pairs, counts = np.unique(cell << 8 | records["code"], return_counts=True)

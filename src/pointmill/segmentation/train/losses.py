@@ -1,33 +1,43 @@
 """Losses for segmentation: the default one, and those in the registry.
 
-A registered loss takes N x classes logits and the N class indices, of labelled points alone.
+A registered loss takes N x classes logits and the N class indices, of labelled points alone, or
+else all the outputs and the whole batch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pointmill.config.training import PlugIn
 from pointmill.errors import PointmillError
-from pointmill.networks import LOSS_REGISTRY
-from pointmill.segmentation.config import SegmentationTraining
+from pointmill.segmentation.config import OFFSETS, SegmentationTraining
+from pointmill.training.losses import PlugInLoss, takes_batch
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
-def build_loss(settings: SegmentationTraining, device: torch.device) -> Loss:
-    """The loss of a run, on logits and targets as `segmentation_loss` takes them."""
-    if settings.loss is None:
+def plug_in_loss(settings: SegmentationTraining, outputs: Sequence[str] = ()) -> PlugInLoss | None:
+    given = settings.loss or (PlugIn(name="Offsets") if OFFSETS in outputs else None)
+    if given is None:
+        return None
+    arguments = () if takes_batch(given.name) else ("logits", "labels")
+    return PlugInLoss(given, settings.seed, *arguments)
+
+
+def build_loss(
+    settings: SegmentationTraining, device: torch.device, own: PlugInLoss | None = None
+) -> Loss:
+    """The loss of a run's logits, on those and targets as `segmentation_loss` takes them."""
+    own = own or plug_in_loss(settings)
+    if own is None or takes_batch(own.name):
         weights = settings.class_weights
         on_device = torch.tensor(weights, device=device) if weights else None
         return partial(segmentation_loss, weights=on_device, soft_iou=settings.soft_iou)
-    name = settings.loss.name
-    loss = LOSS_REGISTRY.build(name, settings.loss.options, "logits", "labels")
-    if isinstance(loss, nn.Module) and any(p.requires_grad for p in loss.to(device).parameters()):
-        raise PointmillError(f"The loss {name} has weights to learn. Move them into the network.")
-    return partial(_on_labelled, loss, name)
+    return partial(_on_labelled, own.to(device))
 
 
 def try_loss(settings: SegmentationTraining, classes: int) -> None:
@@ -42,13 +52,10 @@ def try_loss(settings: SegmentationTraining, classes: int) -> None:
             ) from error
 
 
-def _on_labelled(loss: Loss, name: str, logits: Tensor, targets: Tensor) -> Tensor:
+def _on_labelled(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
     if not (sure := targets.sum(dim=1) == 1).any():
         return 0 * logits.sum()
-    value = loss(logits[sure], targets[sure].byte().argmax(dim=1))
-    if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):
-        raise PointmillError(f"The loss {name} must return a tensor of one number, with gradient.")
-    return value.reshape(())
+    return loss(logits[sure], targets[sure].byte().argmax(dim=1))
 
 
 def segmentation_loss(
@@ -133,3 +140,24 @@ class Lovasz:
         steps = jaccard.diff(prepend=torch.zeros_like(sizes))
         entropy = functional.cross_entropy(logits, labels)
         return (errors * steps).sum(dim=1).mean() + self._cross_entropy * entropy
+
+
+class Offsets(nn.Module):
+    """The default loss, plus the error of each point's offset to the middle of its object.
+
+    It learns how much that error counts (Kendall et al., 2018).
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_error = nn.Parameter(torch.zeros(()))
+
+    def forward(self, outputs: Mapping[str, Tensor], batch: Mapping[str, Any]) -> Tensor:
+        if OFFSETS not in outputs:
+            raise PointmillError(f"The loss Offsets needs network.outputs={OFFSETS}. Add that.")
+        xyz, objects = batch["xyz"], batch["instances"]
+        sizes = torch.bincount(objects).clamp(min=1)[:, None]
+        middles = xyz.new_zeros(len(sizes), 3).index_add_(0, objects, xyz) / sizes
+        errors = (outputs[OFFSETS][: len(xyz)].float() - (middles[objects] - xyz)).abs().sum(dim=1)
+        error = (errors * (objects > 0)).sum() / (objects > 0).sum().clamp(min=1)
+        return batch["loss"] + (error / self.log_error.exp() + self.log_error) * objects.any() / 2

@@ -15,14 +15,16 @@ from torch.utils.data import DataLoader
 from pointmill.cloud import PointCloud
 from pointmill.config.classes import IGNORED
 from pointmill.errors import PointmillError
+from pointmill.networks.network import as_tuple
 from pointmill.networks.padding import padded
 from pointmill.segmentation.config import SegmentationExperiment
 from pointmill.segmentation.metrics import Scores, count_pairs
 from pointmill.segmentation.report import PointReportData, Tile
-from pointmill.segmentation.train.losses import build_loss, disagreement
+from pointmill.segmentation.train.losses import build_loss, disagreement, plug_in_loss
 from pointmill.segmentation.train.segmenter import Segmenter
 from pointmill.threads import map_ahead
 from pointmill.training.distributed import DistributedContext
+from pointmill.training.losses import takes_batch
 from pointmill.training.task import TaskModule, Validation, single_threaded_operators
 from pointmill.training.tensorboard import TensorBoardLogger
 from pointmill.visualization.colours import UNSCORED, palette
@@ -56,7 +58,12 @@ class SegmentationModule(TaskModule):
     ) -> None:
         super().__init__(experiment, network, val, dist)
         self._classes = network.spec.scheme
-        self._loss = build_loss(experiment.training, dist.device)
+        own = plug_in_loss(experiment.training, network.outputs)
+        self._loss = build_loss(experiment.training, dist.device, own)
+        self.criterion, self._sees_batch = (
+            own and own.to(dist.device),
+            own and takes_batch(own.name),
+        )
         self._latest: tuple[Batch, Tensor] | None = None
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
@@ -67,11 +74,19 @@ class SegmentationModule(TaskModule):
                 "in each sample, or in one of training.transforms."
             )
         points = len((inputs := self.inputs(batch))["points"])
-        inputs = padded(inputs) if torch.is_autocast_enabled("cpu") else inputs
-        logits = network(inputs)[:points].float()
+        inputs = (
+            padded(inputs) if torch.is_autocast_enabled("cpu") and not self._sees_batch else inputs
+        )
+        logits = (outputs := as_tuple(network(inputs)))[0][:points].float()
         self._latest = (batch, logits.detach())
         views = len(logits) // len(targets)
         loss = self._loss(logits, targets.repeat(views, 1)) + self._penalty(inputs, logits, targets)
+        if self.criterion and self._sees_batch:
+            given: dict[str, Any] = {
+                key: batch[key].to(logits.device) for key in ("xyz", "instances") if key in batch
+            }
+            given |= {"inputs": inputs, "targets": targets, "sizes": batch["sizes"], "loss": loss}
+            loss = self.criterion(dict(zip(self.network.outputs, outputs, strict=True)), given)
         return loss + settings.consistency * disagreement(*logits.chunk(2)) if views == 2 else loss
 
     def _penalty(
@@ -122,7 +137,7 @@ class SegmentationModule(TaskModule):
     def _classified(self, loader: DataLoader[Any]) -> Iterator[Window]:
         @torch.no_grad()
         def run(batch: Batch) -> list[Window]:
-            return list(self._windows(batch, self.network(self.inputs(batch))))
+            return list(self._windows(batch, as_tuple(self.network(self.inputs(batch)))[0]))
 
         threads = self._dist.ranks.threads
         with single_threaded_operators(), ThreadPoolExecutor(threads) as pool:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.colors import hsv_to_rgb, rgb_to_hsv
 
+from pointmill.config.training import PlugIn
 from pointmill.errors import PointmillError
 from pointmill.networks import TRANSFORM_REGISTRY
-from pointmill.segmentation.config import PlugIn
 from pointmill.segmentation.fields import FieldLayout
 from pointmill.segmentation.tiling import Patch
 
@@ -52,6 +52,7 @@ class Transforms:
         """Each field's last feature says whether it is known, and stands apart as `has_`."""
         crop = {"xyz": patch.xyz, "label": patch.codes, "heights": patch.heights.T}
         crop["context"] = patch.odds.T
+        crop |= {} if patch.objects is None else {"instance": patch.objects}
         for name, rows in self._layout.features.items():
             crop[name], crop[f"has_{name}"] = patch.fields[rows][:-1].T, patch.fields[rows][-1]
         if self._layout.full_color:
@@ -68,7 +69,15 @@ class Transforms:
             fields[rows] = [*(crop[name].T * known), known]
         heights, odds = crop["heights"].T.copy(), crop["context"].T.copy()
         xyz = np.ascontiguousarray(crop["xyz"])
-        return Patch(xyz, fields, heights, odds, crop["label"].astype(np.uint8), len(xyz))
+        return Patch(
+            xyz,
+            fields,
+            heights,
+            odds,
+            crop["label"].astype(np.uint8),
+            len(xyz),
+            crop.get("instance"),
+        )
 
 
 def _fault(crop: object, shapes: Mapping[str, tuple[int, ...]], voxel_size: float) -> str | None:

@@ -131,6 +131,8 @@ class SegmentationWrapper:
         views = zip(*(sample["views"] for sample in samples), strict=True)
         inputs = concatenate([inputs for view in views for inputs in view])
         joined = {key: np.concatenate([s[key] for s in samples]) for key in ("xyz", "targets")}
+        if "objects" in samples[0]:
+            joined["instances"] = _numbered([sample["objects"] for sample in samples])
         return {
             "inputs": {name: torch.from_numpy(array) for name, array in inputs.items()},
             **{key: torch.from_numpy(array) for key, array in joined.items()},
@@ -206,7 +208,12 @@ class SegmentationWrapper:
     def _sample(self, patch: Patch, poses: np.ndarray, spec: SegmentationSpec) -> Sample:
         """The sample of a patch, with a view for each of the V x 4 `poses`: a shift and a turn."""
         views = [replace(patch, xyz=turned(patch.xyz, pose[3]) + pose[:3]) for pose in poses]
+        more = {}
+        if patch.objects is not None:  # two classes may use one number
+            numbers = patch.objects[: patch.core].astype(np.int64)
+            more["objects"] = (numbers << 8 | patch.codes[: patch.core]) * (numbers > 0)
         return {
+            **more,
             "xyz": views[0].xyz[: patch.core].copy(),
             "feat": patch.fields[:, : patch.core].T.copy(),
             "targets": self.members[patch.codes[: patch.core]],
@@ -234,6 +241,12 @@ class SegmentationWrapper:
         )
         fresh = self._sample(changed, origin.poses, origin.spec)
         return sample | {key: fresh[key] for key in ("xyz", "views", "origin")}
+
+
+def _numbered(objects: Sequence[np.ndarray]) -> np.ndarray:
+    """The objects of all samples, counted from 1. 0 stays."""
+    keys = np.concatenate([[0], *((own + (n << 24)) * (own > 0) for n, own in enumerate(objects))])
+    return np.unique(keys, return_inverse=True)[1][1:]
 
 
 def warn_of_unlearnt_codes(wrappers: Sequence[object]) -> None:

@@ -1,0 +1,1 @@
+"""Detectors that other tools trained, as networks of ours."""

@@ -1,0 +1,1 @@
+"""OpenPCDet's configs."""
