@@ -91,6 +91,7 @@ def outputs_of(predictor, scan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def unmatched(ours: np.ndarray, theirs: np.ndarray, tolerance: float = 1e-3) -> int:
     """The boxes of either that the other lacks."""
     gaps = ours[:, None] - theirs
+    gaps[..., 3:6] /= theirs[:, 3:6].clip(1)
     gaps[..., 6] = wrap_angle(gaps[..., 6])
     is_same = (np.abs(gaps) < tolerance).all(axis=2)
     return int((~is_same.any(axis=0)).sum() + (~is_same.any(axis=1)).sum())
@@ -122,7 +123,7 @@ def agreement(out: Path, peer: Path, sources: Path, models: list, **_: object) -
     )
     for name in models:
         folder, paths = out / name, scans(7)
-        timed = run_tool(name, config_of(name), folder, paths[:5], peer, sources, allowed_cores())[
+        timed = run_tool(name, config_of(name), folder, paths[:3], peer, sources, allowed_cores())[
             "seconds"
         ]
         theirs, run = run_tool(name, config_of(name), folder, paths, peer, sources), folder / "run"

@@ -328,9 +328,10 @@ def randomize(tool, scan):
     tool.load(state)
     tool.learn_statistics(scan)
     state = tool.state()
+    last = "heads_list" if any("heads_list" in own for own in state) else "deblocks"
+    gain = np.float32(2 / np.abs(tool.maps(tool.forward(scan))).max())  # or boxes would be huge
     for name in (own for own in state if own.endswith(".weight") and state[own].ndim == 1):
-        is_last = any(part in name for part in ("deblocks", "heads_list"))
-        state[name] = state[name] * np.float32(0.1 if is_last else 1)  # or boxes would be huge
+        state[name] = state[name] * (gain if last in name else 1)
     tool.load(state)
     maps, start = tool.maps(tool.forward(scan)), 0
     ends = "conv_cls.bias", "cls_head.bias", "hm.1.bias"

@@ -148,9 +148,9 @@ class BoxDetector(TaskNetwork):
         new, old = (
             maps[0].float().permute(0, 2, 3, 1).flatten(0, 2) for maps in (predicted, expected)
         )
-        confident = (
-            old[:, :count].sigmoid().reshape(-1, count // self.coding.boxes).amax(dim=1) ** 2
-        )
+        each = count if isinstance(self.coding, Centres) else count // self.coding.boxes
+        confident = old[:, :count].sigmoid().reshape(-1, each).amax(dim=1) ** 2
+        confident = confident.repeat_interleave(self.coding.boxes * each // count)
         shifts = (new - old)[:, count:].reshape(-1, width).square() @ new.new_tensor(
             self.coding.int8_weights
         )
