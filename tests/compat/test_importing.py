@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -14,10 +15,12 @@ from benchmarks.peers.original_detectors import seeded
 from pointmill import PointmillError
 from pointmill.boxes import wrap_angle
 from pointmill.compat.importing.configs import imported_spec
+from pointmill.config.experiment import experiment_of
 from pointmill.detection.features import MAPS, network_inputs
 from pointmill.detection.inference import BoxInference, coder_of
 from pointmill.detection.scans import scan_of
 from pointmill.training.checkpoint import Checkpoint
+from pointmill.training.task import get_training
 from pointmill.training.weights import load_network
 
 
@@ -103,6 +106,32 @@ def test_the_scale_of_a_scans_intensity_does_not_matter(imported):
     for gain in (255, 65535):
         found = maps_of(network, cloud_of(saved["scan0"], gain))
         np.testing.assert_allclose(found, saved["maps0"], atol=1e-3)
+    stray = maps_of(network, cloud_of(np.vstack([saved["scan0"], np.float32([900, 0, 0, 3])])))
+    np.testing.assert_allclose(stray, saved["maps0"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("pillars", ["Cyclist", "Pedestrian", "Car"]),
+        ("open3d", ["car"]),
+        ("centre_pillars", ["truck"]),
+    ],
+)
+def test_fine_tuning_on_its_own_classes_keeps_the_head(imported, name, classes):
+    old, scan = imported(name), scan_of(cloud_of(np.load(RECORDED / f"{name}.npz")["scan0"]))
+    shapes = dict.fromkeys(classes, (1, 1, 1, 0))
+    data = {"data": {"classes": classes, "ignored": [], "shapes": shapes, "range": old.spec.range}}
+    experiment = experiment_of(
+        {"task": "detection", "network": old.spec.network.model_dump(), **data}
+    )
+    new = get_training("detection").init_network(experiment, old).eval()
+    had, found = (
+        own.run(network_inputs(scan, own.spec.whole_grid, own.spec))[MAPS][0] for own in (old, new)
+    )
+    rows = [[*chain(*old.coding.channels)].index(own) for own in chain(*new.coding.channels)]
+    np.testing.assert_allclose(found, had[rows], atol=1e-5)
+    assert len(BoxInference(new.spec, new.run)(scan, 0.1))
 
 
 @pytest.mark.parametrize("order", [(1, 2, 3, 4, 0), (1, 2, 3, 0, 4)])
@@ -139,6 +168,8 @@ def test_a_tensor_that_does_not_fit_is_named(imported, tmp_path, change, message
         (lambda c: c["MODEL"].update(NAME="PVRCNN"), "no network PVRCNN"),
         (lambda c: c["MODEL"]["DENSE_HEAD"].update(NAME="AnchorHeadMulti"), "no head AnchorHeadM"),
         (lambda c: c["MODEL"]["DENSE_HEAD"].update(NUM_DIR_BINS=4), "NUM_DIR_BINS 4"),
+        (lambda c: c.update(CLASS_NAMES=["Van", "Pedestrian", "Cyclist"]), "the anchors of Car"),
+        (lambda c: c["DATA_CONFIG"].update(DATASET="WaymoDataset"), "WaymoDataset"),
         (lambda c: c["MODEL"].pop("BACKBONE_2D"), "wrong form"),
         (lambda c: c["DATA_CONFIG"].update(_BASE_CONFIG_="cfgs/a.yaml"), "cfgs/a.yaml, is in no"),
         (lambda c: c.clear() or c.update(data={}), "no model's config"),

@@ -127,16 +127,31 @@ def test_published_settings_are_kept(published):
     assert (changes.paste, changes.object_shift, changes.scatter) == ({"Car": 15}, 0.25, False)
 
 
+@pytest.mark.usefixtures("without_export")
 @pytest.mark.parametrize(
-    ("name", "lacking"),
+    ("name", "weights"),
     [
-        ("centerpoint_voxels_008voxel_kitti", "SparseResNet3D"),
-        ("smoke_dla34_no_dcn_kitti", "SMOKE"),
+        ("centerpoint_voxels_008voxel_kitti.yml", 7.8),
+        ("second.yaml", 5.3),
+        ("pointpillar.yaml", 4.8),
     ],
 )
-def test_sparse_convolutions_and_cameras_are_refused_by_name(published, name, lacking):
+def test_voxel_configs_and_openpcdets_train(shared, few_kitti, cli, tmp_path, name, weights):
+    (few_kitti / "ImageSets/val.txt").write_text("8")
+    given = f"data.path={few_kitti}", "dataloader.batchsize=1", "training.crop=15", "--steps", 1
+    config = next(shared.glob(f"data/*configs/**/{name}"))
+    status, _, said = cli("train", config, *given, "--out", tmp_path / "r")
+    assert status == 0, said
+    network = load_network(tmp_path / "r")
+    assert sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(weights, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "lacking"), [("pv_rcnn.yaml", "PVRCNN"), ("smoke_dla34_no_dcn_kitti.yml", "SMOKE")]
+)
+def test_other_networks_are_refused_by_name(shared, name, lacking):
     with pytest.raises(PointmillError, match=lacking):
-        read_request(published[name], {}, DATASET_REGISTRY.names())
+        read_request(next(shared.glob(f"data/*configs/**/{name}")), {}, DATASET_REGISTRY.names())
 
 
 @pytest.mark.slow

@@ -21,6 +21,8 @@ from pointmill.training.trainer import OutputPaths, Phase, Trainer
 class Scripted:
     """Learns the identity through dropout, with validation scores fixed in advance."""
 
+    criterion = None
+
     def __init__(self, scores=(), events=None):
         torch.manual_seed(0)
         self.network = torch.nn.Sequential(torch.nn.Dropout(0.01), torch.nn.Linear(16, 16))

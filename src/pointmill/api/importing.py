@@ -11,6 +11,7 @@ from pointmill.training.run_folder import (
     BEST,
     MODEL,
     Run,
+    is_run,
     require_free,
     run_files,
     run_lock,
@@ -39,6 +40,10 @@ def import_model(
 
     folder, path = Path(out), Path(weights)
     with run_lock(folder):
+        if is_run(folder) and not overwrite:
+            raise OverwriteError(
+                f"{folder}: there is a run here already. Add --overwrite, or choose another --out."
+            )
         require_free(folder, overwrite)
         if {path.resolve(), Path(config).resolve()} & {own.resolve() for own in run_files(folder)}:
             raise OverwriteError(f"{folder}: the run would replace an input. Choose another --out.")

@@ -23,10 +23,9 @@ from pointmill.training.plug_ins import NetworkLike, PlugIn, PlugIns
 from pointmill.training.run_folder import (
     CONFIG,
     MODEL,
-    SPLIT,
     Run,
     TrainRequest,
-    read_record,
+    is_imported,
     run_lock,
 )
 from pointmill.training.tradeoff import record_tradeoff
@@ -131,10 +130,8 @@ def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) 
     config = source_run / CONFIG
     layers: list[Layer] = [*read_layers(config)] if config.is_file() else []
     from_fixes = bool(layers and Tree.of(layers[0][1]).at("training.fixes"))
-    is_imported = (source_run / SPLIT).exists() and not read_record(
-        source_run / SPLIT, "Remove it."
-    )
-    if layers and not (from_fixes or is_imported):
+    imported = is_imported(source_run)
+    if layers and not (from_fixes or imported):
         layers.append(("", _DEFAULTS))
         transforms = Tree.of(layers[0][1]).at("training.transforms")
         if transforms and "training.transforms" not in stated:
@@ -152,12 +149,12 @@ def _settings_from(source: Bundle, source_run: Path, stated: Mapping[str, Any]) 
         return layers
     if not stated.keys() & {"data.path", "data.train"}:
         lack = "a bundle does not say what it was trained on. Give its run folder, or"
-        if is_imported:
+        if imported:
             lack = "it was imported, so it has no scans to calibrate on. Give"
         if from_fixes:
             lack = "it learnt from corrections, so there are no labels to score it on. Give"
         raise PointmillError(f"{source_run}: {lack} data.path=FOLDER.")
     data = {key: value for key, value in source.manifest.spec.items() if key in _DATA_KEYS}
-    if is_imported:  # the data's other names are not known yet
+    if imported:  # the data's other names are not known yet
         data.pop("ignored")
     return [("", {"task": source.manifest.task, "data": data}), ("", _DEFAULTS)]

@@ -15,8 +15,9 @@ from pointmill.collection.targets import PathLike
 from pointmill.detection.datasets.frames import open_scan, read_all, read_scan
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
+from pointmill.detection.published.inputs import full_scale
 from pointmill.detection.result import DetectionResult
-from pointmill.detection.scans import BRIGHTNESS, UNKNOWN, scan_of
+from pointmill.detection.scans import BRIGHTNESS, INTENSITY, UNKNOWN, scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import AssumptionError, ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
@@ -71,6 +72,10 @@ def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: ReadOptions,
 # The predictor that finds boxes in scans.
 
 _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
+_RESCALED = (
+    "%s: its intensities are taken to go up to %g, and are scaled to the model's %g. If they have "
+    "another scale, divide them by it first."
+)
 
 
 class DetectionPredictor(SamplePredictor):
@@ -150,6 +155,14 @@ class DetectionPredictor(SamplePredictor):
                 continue
             if "intensity" in source.fields and len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
                 log.warning(_NO_INTENSITY, sample.origin)  # it is all zeros
+            wanted = (rules := self.spec.network.conventions) and rules.intensity_scale
+            if (
+                wanted
+                and scan[:, INTENSITY].any()
+                and (own := full_scale(scan)) not in {wanted, *said}
+            ):
+                said.add(own)
+                log.warning(_RESCALED, sample.origin, own, wanted)
             boxes = self.find(scan, least, len(samples) if sample is samples[0] else 0)
             yield DetectionResult(
                 sample.origin,

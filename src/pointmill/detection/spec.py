@@ -50,7 +50,10 @@ class DetectionSpec(Spec):
         cell = grid.cell * self.network.output_stride
         for own in self.network.conventions.anchors if self.network.conventions else ():
             if math.dist(own.first, self.range[:2]) > 3 * cell or abs(own.step[0] / cell - 1) > 0.1:
-                raise ValueError("its anchors belong to another data.range or network.pillar_size")
+                raise ValueError(
+                    "the anchors belong to the data.range and the network.pillar_size of the "
+                    "model or the config that they come from, so leave those two out"
+                )
         return self
 
     @classmethod

@@ -120,6 +120,11 @@ def require_free(folder: Path, overwrite: bool = False, resume: bool = False) ->
             f"{folder}: there is a run here already. Add --resume or --overwrite, or choose "
             "another --out."
         )
+    if resume and taken and is_imported(folder):
+        raise OverwriteError(
+            f"{folder}: it was imported, so there is nothing to resume. To train it further, give "
+            "it to --init with another --out."
+        )
     require_replaceable(folder / MODEL, overwrite, "Move it out of the run folder first.")
     finished = [folder / name for name in (MODEL, REPORT) if name in taken]
     if resume and finished and not best_checkpoint(folder).exists():
@@ -142,6 +147,11 @@ def is_run(folder: Path) -> bool:
             ).read_bytes():
                 return True
     return (folder / REQUEST).exists()
+
+
+def is_imported(folder: Path) -> bool:
+    """Whether a run has its weights from another tool, and so has seen no data."""
+    return (folder / SPLIT).exists() and not read_record(folder / SPLIT, "Remove it.")
 
 
 def read_record(path: Path, remedy: str) -> dict[str, Any]:

@@ -21,6 +21,8 @@ _COLUMNS = ["x", "y", "z", "intensity"]
 
 
 def imported_spec(path: Path) -> tuple[DetectionSpec, Translation]:
+    if path.suffix.lower() in (".pth", ".pt", ".pdparams"):
+        raise PointmillError(f"{path}: these are weights. Give the config first, and then them.")
     document = read_document(read_layers(path))
     if document.keys() & openpcdet.SECTIONS:
         dialect = "OpenPCDet"
@@ -55,6 +57,10 @@ def _anchor(name: str, size: list[float], base: float, yaw: float) -> dict[str, 
     return {"name": name, "shape": shape, "yaw": -yaw - math.pi / 2}
 
 
+def _in_testing(most: int | list[int]) -> int:
+    return most[-1] if isinstance(most, list) else most
+
+
 def _open3d(t: Translation) -> None:
     if not t.has("network", t.take("model.name"), ["PointPillars"]):
         return
@@ -78,7 +84,7 @@ def _open3d(t: Translation) -> None:
         tool=t.dialect,
         features=_COLUMNS + from_both("xy"),
         voxelizer="sorted",
-        most_voxels=t.take("model.voxelize.max_voxels", [40000])[-1],
+        most_voxels=_in_testing(t.take("model.voxelize.max_voxels", 40000)),
         intensity_scale=INTENSITY_SCALES.get(t.take("dataset.name")),
         anchors=anchors,
         heading=-t.take("model.head.dir_offset", 0) - math.pi / 2,
@@ -94,6 +100,10 @@ def _paddle3d(t: Translation) -> None:
     # What the legacy encoder computes depends on the version of Paddle.
     t.has("pillar encoder with legacy", t.take("model.pillar_encoder.legacy", True), ["False"])
     t.only("model.pillar_encoder.in_channels", 4)
+    for part, key in product(
+        ("pillar_encoder", "middle_encoder"), ("voxel_size", "point_cloud_range")
+    ):
+        t.only(f"model.{part}.{key}", t.take(f"model.voxelizer.{key}"))
     t.only("model.neck.use_spatial_attn_before_concat", False)
     t.only("model.head.encode_background_as_zeros", True)
     t.only("model.head.box_code_size", 7)
@@ -109,7 +119,7 @@ def _paddle3d(t: Translation) -> None:
     t.convention(
         tool=t.dialect,
         features=_COLUMNS + from_both("xy") + ["distance"] * has_distance,
-        most_voxels=t.take("model.voxelizer.max_num_voxels")[-1],
+        most_voxels=_in_testing(t.take("model.voxelizer.max_num_voxels")),
         intensity_scale=INTENSITY_SCALES.get(
             paddle3d.DATASETS.get(t.take("train_dataset.type"), "")
         ),

@@ -85,10 +85,16 @@ def _encoder(t: Translation) -> int:
     steps = t.take("DATA_CONFIG.DATA_PROCESSOR")
     steps = {own["NAME"]: own for own in steps if t.has("data processor", own["NAME"], _PROCESSORS)}
     voxels = steps.get(_VOXELIZERS[0]) or steps[_VOXELIZERS[1]]
+    t.has("DOUBLE_FLIP", bool(voxels.get("DOUBLE_FLIP")), ["False"])
     t.pillars(size := voxels["VOXEL_SIZE"])
     t.put("network.pillar_points", voxels.get("MAX_POINTS_PER_VOXEL"))
     t.convention(most_voxels=voxels.get("MAX_NUMBER_OF_VOXELS", {}).get("test"))
     used = t.take("DATA_CONFIG.POINT_FEATURE_ENCODING")["used_feature_list"]
+    used = dict.fromkeys([*"xyz", *used])
+    t.only("DATA_CONFIG.POINT_FEATURE_ENCODING.filter_sweeps", False)
+    t.only("DATA_CONFIG.POINT_FEATURE_ENCODING.encoding_type", "absolute_coordinates_encoding")
+    if "intensity" in used and t.take("DATA_CONFIG.DATASET") == "WaymoDataset":
+        t.has("intensity scale of", "WaymoDataset", list(_DATASETS))
     features = [_FEATURES[own] for own in used if t.has("point feature", own, list(_FEATURES))]
     t.has("encoder", kind := t.take("MODEL.VFE.NAME"), ["PillarVFE", "DynPillarVFE", "MeanVFE"])
     if kind == "MeanVFE":
@@ -142,6 +148,7 @@ def _anchor_head(t: Translation, stride: int) -> None:
         t.has("stride of anchors", own["feature_map_stride"], [str(stride)])
         first, step = t.spread(bounds, stride, own.get("align_center", False))
         name, bases, sizes = own["class_name"], own["anchor_bottom_heights"], own["anchor_sizes"]
+        t.has("class for the anchors of", name, t.take("CLASS_NAMES"))
         t.has("number of anchor heights", len(bases), ["1"])
         for size, yaw in product(sizes, own["anchor_rotations"]):
             shape = [*size, round(bases[0] + size[2] / 2, 6)]

@@ -20,6 +20,8 @@ from pointmill.detection.published.conventions import Anchor, Conventions
 from pointmill.detection.spec import DetectionSpec
 from pointmill.geometry.pillars import Grid
 
+Channels = list[list[object]]  # what each means, whatever the other classes; by part
+
 _MOST_GROWTH = 30  # a logarithm that keeps sizes finite
 
 
@@ -46,6 +48,10 @@ class PublishedAnchors(Anchors):
         self._classes = np.array([numbers[own.name.casefold()] for own in anchors])
         self._firsts = np.array([own.first for own in anchors], np.float32)
         self._steps = np.array([own.step for own in anchors], np.float32)
+        self.channels: Channels = [
+            [(own, name) for own in anchors for name in numbers],
+            [(own, n) for own in anchors for n in range(self.width)],
+        ]
         self.boxes, self.scores = len(anchors), len(anchors) * len(spec.classes)
         ends = np.array([[0, 0], [self._whole.columns, self._whole.rows]])[:, None]
         self._drift = float(np.abs(self._firsts - middle + ends * (self._steps - cell)).max())
@@ -143,13 +149,19 @@ class PublishedCentres(Centres):
         parts = [2, 1, 3, 2, *[2] * rules.velocity]
         self.boxes, self.width = len(self._heads), sum(parts)
         self.scores = sum(map(len, self._heads))
-        self._parts = [*map(len, self._heads), *parts * self.boxes]
+        kept, names = [n for n, own in enumerate(heads) if own], [*numbers]
+        self.channels: Channels = [[names[n] for n in own] for own in self._heads]
+        self.channels += [
+            [(head, part, n) for n in range(width)]
+            for head in kept
+            for part, width in enumerate(parts)
+        ]
         self.loss_weights = (1,) * 8 + (0,) * (self.width - 8)
         self.int8_weights = (0.25, 0.25, 1, 1, 1, 1) + (0.25,) * (self.width - 6)
 
     @property
     def parts(self) -> list[int]:
-        return self._parts
+        return [*map(len, self.channels)]
 
     def encode(self, values: np.ndarray, classes: np.ndarray, grid: Grid) -> Targets:
         each = []

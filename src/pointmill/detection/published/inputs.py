@@ -40,7 +40,8 @@ def voxels_and_features(
     own = scan[voxels.kept]
     xyz = own[:, :3]
     columns = dict(zip("xyz", xyz.T, strict=True))
-    columns["intensity"] = own[:, INTENSITY] * _gain(scan[:, INTENSITY], rules.intensity_scale)
+    gain = rules.intensity_scale / full_scale(scan) if rules.intensity_scale else 1
+    columns["intensity"] = own[:, INTENSITY] * gain
     columns["time_lag"] = own[:, LAG]
     if not columns.keys() >= {*rules.features}:
         middles = (voxels.cells + corner).astype(np.float32) * size + (size / 2 + low)
@@ -51,7 +52,7 @@ def voxels_and_features(
     return voxels, np.column_stack([columns[name] for name in rules.features])
 
 
-def _gain(intensity: np.ndarray, wanted: float | None) -> np.float32:
-    """What takes a scan's intensities, which go up to 1, 255 or 65,535, to the model's scale."""
-    own = _FULL_SCALES[_FULL_SCALES[:-1].searchsorted(intensity.max(initial=0) / 2)]
-    return np.float32(1 if wanted is None else wanted / own)
+def full_scale(scan: np.ndarray) -> float:
+    """What a scan's intensities go up to: 1, 255 or 65,535. A few strays do not decide it."""
+    bright = np.quantile(scan[:, INTENSITY], 0.99) if len(scan) else 0
+    return float(_FULL_SCALES[_FULL_SCALES[:-1].searchsorted(bright / 2)])

@@ -1,9 +1,11 @@
 """The training recipe of detection: its first weights, and what its bundle is checked on."""
 
 import math
-from typing import Any, cast
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from pointmill.detection.config import DetectionExperiment
 from pointmill.detection.datasets.simulated import simulate_drive
@@ -38,19 +40,44 @@ def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | Non
     if [n.casefold() for n in pretrained.spec.classes] != [
         n.casefold() for n in network.spec.classes
     ]:
-        log.info("The classes differ from the starting model's, so the last layers start afresh.")
-        own = cast(BoxDetector, network).class_layers()
+        assert isinstance(network, BoxDetector)
+        assert isinstance(pretrained, BoxDetector)
+        if (kept := _head_by_name(pretrained, network)) is None:
+            log.info(
+                "The classes differ from the starting model's, so the last layers start afresh."
+            )
+        own = network.class_layers()
         weights = {name: value for name, value in weights.items() if not name.startswith(own)}
         weights |= {name: value for name, value in fresh.items() if name.startswith(own)}
+        weights |= kept or {}
     shapes = [{name: value.shape for name, value in own.items()} for own in (weights, fresh)]
     if shapes[0] != shapes[1]:
         raise PointmillError(
-            f"The model to start from is a {pretrained.spec.network.name} of widths "
-            f"{list(pretrained.spec.network.widths)}. Leave network as it has it, or leave out "
-            "--init."
+            f"The network differs from the one to start from, a {pretrained.spec.network.name} of "
+            f"widths {list(pretrained.spec.network.widths)}. Leave network as it has it, or "
+            "leave out --init."
         )
     network.load_state_dict(weights)
     return network
+
+
+def _head_by_name(old: BoxDetector, new: BoxDetector) -> dict[str, Tensor] | None:
+    """The weights of an imported head for some of its classes, in any order. None for others."""
+    had, wanted = (getattr(own.coding, "channels", None) for own in (old, new))
+    if not (had and wanted) or old.is_plug_in or old.spec.network != new.spec.network:
+        return None
+    if not (has_branches := new.spec.network.branches):
+        had, wanted = [[*chain(*had)]], [[*chain(*wanted)]]
+    weights = {}
+    for number, channels in enumerate(wanted):
+        found = next((n for n, own in enumerate(had) if all(c in own for c in channels)), None)
+        if found is None:
+            return None
+        rows = [had[found].index(own) for own in channels]
+        for key, value in old.head[found].state_dict().items():
+            is_last = key.startswith("1.") or not has_branches
+            weights[f"head.{number}.{key}"] = value[rows] if is_last else value
+    return weights
 
 
 def _probes(spec: DetectionSpec) -> Probes:
