@@ -92,7 +92,7 @@ def test_the_mlflow_example_logs_to_a_local_folder(request, hurried, tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    furnish(example := blocks(ROOT / "docs/plug-ins.md", "py")[1][1], request)
+    furnish(example := blocks(ROOT / "docs/plug-ins.md", "py")[-1][1], request)
     exec(example, names := {})
     [run] = names["mlflow"].search_runs(output_format="list")
     assert (run.info.status, run.data.params["network.name"]) == ("FINISHED", "DeLA")
