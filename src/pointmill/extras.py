@@ -12,6 +12,8 @@ from pointmill.errors import PointmillError
 
 _MODULES = {
     "train": ("torch", "onnx", "onnxscript", "tensorboard", "jinja2", "matplotlib"),
+    "cameras": ("timm",),
+    "bags": ("rosbags",),
     "report": ("jinja2", "matplotlib"),
     "products": ("contourpy", "rasterio", "pyogrio", "jinja2", "matplotlib"),
     "fixes": ("pyogrio",),

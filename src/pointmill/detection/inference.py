@@ -57,7 +57,7 @@ class BoxInference:
             values, classes, scores = self._suppressed([(values, classes, scores)])
         axes = () if network.conventions else (0, 1)
         is_kept = (scores >= least_score) & spec.within_range(values, axes)
-        return Boxes(values, spec.names[classes], scores)[is_kept]
+        return Boxes.of(values, spec.names[classes], scores)[is_kept]
 
     def inputs(self, scan: np.ndarray, grid: Grid) -> Arrays:
         return self._idle | network_inputs(scan, grid, self.spec)

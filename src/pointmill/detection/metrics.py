@@ -122,7 +122,7 @@ def plain_curves(
     A prediction on a true box of no scored class is not held against it.
     """
     pairs = _Pairs.of([*map(len, truths)], [*map(len, results)])
-    true, predicted = _joined(truths), _joined(results)
+    true, predicted = Boxes.joined(truths), Boxes.joined(results)
     bev, solid = paired_iou(true.values[pairs.true], predicted.values[pairs.predicted])
 
     def curve(name: str, overlaps: np.ndarray) -> dict[str, Curve]:
@@ -145,14 +145,6 @@ def plain_curves(
         }
 
     return {name: {"3d": curve(name, solid), "bev": curve(name, bev)} for name in classes}
-
-
-def _joined(frames: Sequence[Boxes]) -> Boxes:
-    return Boxes(
-        np.concatenate([boxes.values for boxes in frames]),
-        np.concatenate([boxes.names for boxes in frames]),
-        np.concatenate([boxes.scores for boxes in frames]),
-    )
 
 
 def _curve(

@@ -22,6 +22,7 @@ from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import AssumptionError, ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.drives.scan import Drive, TimedScan
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import cloud_of
@@ -117,6 +118,16 @@ class DetectionPredictor(SamplePredictor):
     def warmup(self) -> None:
         self._require_open()
         warm_up(self._inference, self.model)
+
+    def along(self, drive: Drive) -> Iterator[tuple[TimedScan, Boxes]]:
+        """Each scan of a drive with its boxes, from the predictor's least score."""
+        self._require_open()
+        least = self.spec.network.score_threshold if self._threshold is None else self._threshold
+        for number, timed in enumerate(drive):
+            scan = scan_of(timed.cloud)
+            if not number:
+                require_plausible(scan, self.spec, self._hints, timed.name)
+            yield timed, self.find(scan, least, 0 if number else drive.count or 1)
 
     def find(self, scan: np.ndarray, least: float, unannounced: int) -> Boxes:
         """Find the boxes in a scan that score `least` or more.

@@ -108,7 +108,7 @@ class BoxDetector(TaskNetwork):
         self.outputs += (CORRECTIONS,) * bool(self.refiner)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                layer.to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         if self.is_plug_in:

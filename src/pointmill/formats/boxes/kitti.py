@@ -86,7 +86,7 @@ class Objects:
             @ from_camera[:2, :3].T
         )
         yaw = np.arctan2(heading[:, 1], heading[:, 0])
-        return Boxes(np.column_stack([centres, length, width, height, yaw]), self.names, scores)
+        return Boxes.of(np.column_stack([centres, length, width, height, yaw]), self.names, scores)
 
     def text(self) -> str:
         return "".join(

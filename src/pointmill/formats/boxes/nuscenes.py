@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.boxes import Boxes
+from pointmill.boxes import Boxes, pose_matrix
 from pointmill.errors import FormatError, reading_path
 
 Record = dict[str, Any]
@@ -132,10 +132,4 @@ def open_tables(folder: Path, changed: tuple[int, ...]) -> Tables:
 
 
 def _pose_matrix(pose: Record) -> np.ndarray:
-    """The 4 x 4 transform of a pose's quaternion and translation."""
-    w, x, y, z = np.divide(pose["rotation"], np.linalg.norm(pose["rotation"]))
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    matrix = np.eye(4)
-    matrix[:3, :3] += 2 * w * cross + 2 * cross @ cross
-    matrix[:3, 3] = pose["translation"]
-    return matrix
+    return pose_matrix(pose["translation"], pose["rotation"])

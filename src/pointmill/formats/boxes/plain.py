@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -98,6 +99,7 @@ def listed_frames(root: Path, split: str) -> list[str] | None:
 
 SUFFIXES = (".json", ".txt", ".csv")
 COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw", "class_name", "score")
+FURTHER = ("vx", "vy", "track_id", "attribute")
 
 _SYNONYMS = {
     "x": "cx center_x centre_x",
@@ -136,6 +138,9 @@ class _Record(BaseModel):
         str, Field(validation_alias=AliasChoices("class_name", *_SYNONYMS["class_name"].split()))
     ]
     score: float = 1.0
+    velocity: tuple[float, float] | None = None
+    track_id: Annotated[int, Field(ge=-1, lt=2**63)] | None = None
+    attribute: str | None = None
 
 
 _RECORDS = TypeAdapter(list[_Record])
@@ -159,17 +164,30 @@ def resembles_boxes(path: Path) -> bool:
 
 
 def as_records(boxes: Boxes) -> list[dict[str, Any]]:
-    """The boxes as JSON objects, rounded to four decimals."""
-    rounded = Boxes(boxes.values.round(4), boxes.names, boxes.scores.round(4))
-    return [vars(box) | {"center": [*box.center], "size": [*box.size]} for box in rounded]
+    """The boxes as JSON objects, rounded to four decimals, without what is unknown."""
+    numbers = {name: getattr(boxes, name).round(4) for name in ("values", "scores", "velocities")}
+    return [
+        {
+            key: [*own] if isinstance(own, tuple) else own
+            for key, own in vars(box).items()
+            if own is not None
+        }
+        for box in replace(boxes, **numbers)
+    ]
 
 
 def as_table(boxes: Boxes) -> list[Sequence[object]]:
-    """The boxes as the rows of a table, after a header."""
-    rows = [
-        [*b["center"], *b["size"], b["yaw"], b["class_name"], b["score"]] for b in as_records(boxes)
-    ]
-    return [COLUMNS, *rows]
+    """The boxes as the rows of a table, after a header. It ends with what some have besides."""
+    rows = [as_row(record) for record in as_records(boxes)]
+    header = [*COLUMNS, *(name for name in FURTHER if any(name in row for row in rows))]
+    return [header, *([row.get(name, "") for name in header] for row in rows)]
+
+
+def as_row(record: Mapping[str, Any]) -> dict[str, Any]:
+    """One of `as_records`, by the columns of a table."""
+    numbers = [*record["center"], *record["size"], record["yaw"], *record.get("velocity", ())]
+    row = dict(zip([*_GEOMETRY, "vx", "vy"], numbers, strict=False))
+    return row | {key: own for key, own in record.items() if key in (*COLUMNS, *FURTHER)}
 
 
 def place_of(name: str, path: Path) -> str:
@@ -198,7 +216,7 @@ def _from_json(text: str, path: Path) -> list[Box]:
         ) from None
     except ValueError:  # Python takes no integer of thousands of digits
         raise FormatError(f"{path}: it has a number that is far too long. Correct it.") from None
-    return [Box(r.center, r.size, r.yaw, _class_name(r.class_name, path), r.score) for r in records]
+    return [replace(Box(**vars(r)), class_name=_class_name(r.class_name, path)) for r in records]
 
 
 def _from_table(path: Path) -> list[Box]:

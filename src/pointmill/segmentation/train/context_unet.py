@@ -167,7 +167,7 @@ def train_context(experiment: SegmentationExperiment, folder: Path) -> None:
     chances /= 1 + 3 * small
     chances /= chances.sum()
     torch.manual_seed(settings.seed)
-    network = ContextUNet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = ContextUNet().to(memory_format=torch.channels_last)
     optimizer, rng = Optimizer(network, settings.optimizer), np.random.default_rng(settings.seed)
 
     def batch(size: int) -> tuple[dict[str, Tensor], Tensor]:
@@ -227,7 +227,7 @@ def load_context_graph(network: ContextUNet, path: Path, inputs: Mapping[str, Te
 
 def write_context_graph(network: ContextUNet, path: Path) -> None:
     example = {"cells": np.zeros((1, network.inputs, 64, 80), np.float32)}
-    network = network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.contiguous_format)
     write_graph(network, example, [Port("cells", (1, network.inputs, None, None), "float32")], path)
 
 

@@ -1,0 +1,1 @@
+"""Drives: scans in order of time, from a bag, a folder or a dataset."""

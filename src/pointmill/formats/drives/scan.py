@@ -1,0 +1,27 @@
+"""What every kind of drive gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pointmill.cloud import PointCloud
+
+
+@dataclass(frozen=True, eq=False)
+class TimedScan:
+    """One turn of a lidar, in metres from the sensor with z up."""
+
+    name: str  # for messages
+    time: float  # seconds
+    cloud: PointCloud
+    pose: np.ndarray | None = None  # 4 x 4, from the sensor to the world
+
+
+class Drive(Protocol):
+    """Scans that are read one at a time, in order of time."""
+
+    count: int | None  # if it is known ahead
+
+    def __iter__(self) -> Iterator[TimedScan]: ...
