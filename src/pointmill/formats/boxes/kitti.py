@@ -22,7 +22,7 @@ _SIZE = slice(7, 10)  # height, width and length
 _LINE = "{} {:g} {:g}" + " {:.4f}" * (_VALUES - 1) + "\n"
 _MATRICES = {"P2": 12, "R0_rect": 9, "Tr_velo_to_cam": 12}
 _OLD_NAMES = {"r_rect": "r0_rect", "tr_velo_cam": "tr_velo_to_cam"}
-_UPRIGHT = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
+UPRIGHT = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Objects:
         """The 2D boxes: left, top, right and bottom, in pixels."""
         return self.rows[:, 3:7]
 
-    def boxes(self, from_camera: np.ndarray = _UPRIGHT) -> Boxes:
+    def boxes(self, from_camera: np.ndarray = UPRIGHT) -> Boxes:
         """The 3D boxes. By default the camera's axes are only renamed, which changes no overlap."""
         height, width, length, x, y, z, rotation_y, scores = self.rows[:, 7:].T
         centres = np.column_stack([x, y - height / 2, z, np.ones_like(x)]) @ from_camera[:3].T

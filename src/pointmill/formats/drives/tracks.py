@@ -1,0 +1,81 @@
+"""Files of tracks, which are written and read one scan at a time."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pointmill.boxes import Box, Boxes
+from pointmill.decoding import open_text
+from pointmill.errors import FormatError, reading_path
+from pointmill.formats.boxes.plain import _Record, as_records
+from pointmill.formats.drives.scan import TimedScan
+from pointmill.outputs import Output
+
+Write = Callable[[TimedScan, Boxes], None]
+
+_Row = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class TrackedScan:
+    """The boxes of one scan, in its sensor's frame. With a pose, velocities are in the world's."""
+
+    time: float
+    boxes: Boxes
+    name: str | None = None
+    pose: np.ndarray | None = None
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    time: float
+    boxes: list[_Record]
+    scan: str | None = None
+    pose: Annotated[list[_Row], Field(min_length=4, max_length=4)] | None = None
+
+
+@contextmanager
+def writing_jsonl(output: Output) -> Iterator[Write]:
+    """Write a line for each scan, with `time`, `scan`, any `pose`, and `boxes`."""
+    with output.open() as stream:
+
+        def write(scan: TimedScan, boxes: Boxes) -> None:
+            pose = {} if scan.pose is None else {"pose": scan.pose.tolist()}
+            line = {"time": scan.time, "scan": scan.name, **pose, "boxes": as_records(boxes)}
+            stream.write(f"{json.dumps(line)}\n".encode())
+
+        yield write
+
+
+def read_tracks(path: Path) -> Iterator[TrackedScan]:
+    """Read the lines of a `.jsonl` file, as `writing_jsonl` writes them."""
+    with reading_path(path), path.open("rb") as stream:
+        try:
+            for number, text in enumerate(open_text(stream), 1):
+                if text.strip():
+                    yield _parsed(text, f"{path}, line {number}")
+        except UnicodeError:
+            raise FormatError(f"{path}: it is not text, or is cut short.") from None
+
+
+def _parsed(text: str, place: str) -> TrackedScan:
+    try:
+        line = _Line.model_validate(json.loads(text))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = f"{'.'.join(map(str, fault['loc'])) or 'the line'}: {fault['msg']}"
+    except (ValueError, RecursionError):
+        cause = "it is not JSON"
+    else:
+        boxes = Boxes.gather([Box(**vars(record)) for record in line.boxes])
+        return TrackedScan(line.time, boxes, line.scan, np.array(line.pose) if line.pose else None)
+    raise FormatError(
+        f"{place}: {cause}. Give a line for each scan, with time and boxes, as `track` writes them."
+    )
