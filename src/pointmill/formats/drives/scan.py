@@ -17,6 +17,9 @@ class TimedScan:
     time: float  # seconds
     cloud: PointCloud
     pose: np.ndarray | None = None  # 4 x 4, from the sensor to the world
+    frame: str = "lidar"  # the name of the sensor's frame in ROS
+    world: str = "odom"  # likewise for the world's
+    stamp: int | None = None  # the time in nanoseconds, which a float cannot hold exactly
 
 
 class Drive(Protocol):

@@ -1,0 +1,1 @@
+"""The parts of ROS bags: their files, messages, clocks and transforms."""
