@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     )
     from pointmill.api.quantize import quantize
     from pointmill.api.serve import serve
+    from pointmill.api.track import track
     from pointmill.api.train import train
     from pointmill.api.view import view
     from pointmill.boxes import Box
     from pointmill.cloud import PointCloud
+    from pointmill.detection.tracker import Tracker
     from pointmill.errors import PointmillError
     from pointmill.formats import read
     from pointmill.predict.predictor import Predictor
@@ -42,6 +44,7 @@ __all__ = [
     "PointCloud",
     "PointmillError",
     "Predictor",
+    "Tracker",
     "buildings",
     "change",
     "compare",
@@ -59,6 +62,7 @@ __all__ = [
     "raster",
     "read",
     "serve",
+    "track",
     "train",
     "trees",
     "view",
@@ -71,6 +75,7 @@ _MODULE_OF_NAME = {
     "PointCloud": "cloud",
     "PointmillError": "errors",
     "Predictor": "predict.predictor",
+    "Tracker": "detection.tracker",
     "compare": "api.compare",
     "convert": "api.convert",
     "deliver": "api.deliver",
@@ -80,6 +85,7 @@ _MODULE_OF_NAME = {
     "quantize": "api.quantize",
     "read": "formats",
     "serve": "api.serve",
+    "track": "api.track",
     "train": "api.train",
     "view": "api.view",
 }

@@ -120,6 +120,15 @@ def pose_matrix(translation: Sequence[float], quaternion: Sequence[float]) -> np
     return matrix
 
 
+def is_rigid(pose: np.ndarray) -> bool:
+    """Whether a matrix is 4 x 4, and only turns and shifts. Two decimals are enough."""
+    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+        return False
+    turn, rest = pose[:3, :3], np.eye(4)
+    rest[:3, :3], rest[3] = turn @ turn.T, pose[3]
+    return bool(np.abs(rest - np.eye(4)).max() < 0.02 and np.linalg.det(turn) > 0)
+
+
 def corners(values: np.ndarray) -> np.ndarray:
     """The M x 8 x 3 corners: the base, anticlockwise from the front left, then the top."""
     return rotate_z(values[:, None, 3:6] * _SIGNS / 2, values[:, 6:]) + values[:, None, :3]

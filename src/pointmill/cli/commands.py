@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import pointmill
-from pointmill.cli import converting, predicting, products, serving, training, viewing
+from pointmill.cli import converting, predicting, products, serving, tracking, training, viewing
 
 app = Typer(
     cls=products.Commands,
@@ -37,6 +37,7 @@ for name, summary in products.SUMMARIES.items():
     app.command(name, help=summary)(lambda: None)  # `Commands` makes the real one
 for command in (
     predicting.predict,
+    tracking.track,
     converting.convert,
     predicting.evaluate,
     training.demo,

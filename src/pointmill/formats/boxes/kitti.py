@@ -11,11 +11,12 @@ from pointmill.boxes import Boxes, corners, wrap_angle
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.boxes.plain import numbers_in, read_lines
 
-LABELS, DONT_CARE = "label_2", "DontCare"
+LABELS, TRACKING_LABELS, DONT_CARE = "label_2", "label_02", "DontCare"
 SCORED = ("Car", "Pedestrian", "Cyclist")
 TYPES = (*SCORED, "Van", "Truck", "Person_sitting", "Tram", "Misc", DONT_CARE)
 
 _IMAGE_SIZE = 1242, 375
+_IMAGES = "../image_2/{}.png", "../image_02/{}/000000.png", "image_2/000000.png"
 _NEAREST = 0.1  # metres in front of the camera
 _VALUES = 14  # after the type, and before any score
 _SIZE = slice(7, 10)  # height, width and length
@@ -105,13 +106,19 @@ class Camera:
 
     @classmethod
     def read(cls, path: Path) -> "Camera":
-        """Read a calibration file. The size is that of the frame's image, if it is there."""
+        """Read a calibration of KITTI's objects, tracking or odometry.
+
+        The size is that of the frame's image, or the drive's first, if it is there.
+        """
         if not path.is_file():
             raise FormatError(f"{path}: this calibration is missing. Copy it from KITTI's calib.")
         lines = {}
         for number, line in read_lines(path):
             key, *words = line.replace(":", " ").split() or [""]
             lines[_OLD_NAMES.get(key.lower(), key.lower())] = number, words
+        if "tr" in lines:  # the odometry's, which is rectified already
+            unturned = 0, list("100010001")
+            lines = {"r0_rect": unturned, "tr_velo_to_cam": lines["tr"]} | lines
         matrices = []
         for name, count in _MATRICES.items():
             if name.lower() not in lines:
@@ -125,7 +132,8 @@ class Camera:
                 )
             matrices.append(values.reshape(3, -1))
         from_lidar = np.vstack([matrices[1] @ matrices[2], [0, 0, 0, 1]])
-        if not (image := path.parent.parent / "image_2" / f"{path.stem}.png").is_file():
+        images = (path.parent / place.format(path.stem) for place in _IMAGES)
+        if not (image := next(filter(Path.is_file, images), None)):
             return cls(from_lidar, matrices[0])
         with reading_path(image), Image.open(image) as picture:
             return cls(from_lidar, matrices[0], picture.size)
@@ -141,6 +149,18 @@ class Camera:
 
     def objects(self, boxes: Boxes) -> Objects:
         """Convert the boxes that are visible in the image to KITTI objects."""
+        rows, visible = self._rows(boxes)
+        return Objects(boxes.names[visible], rows[visible])
+
+    def tracking_text(self, frame: int, boxes: Boxes) -> str:
+        """The visible boxes as lines of KITTI's tracking, which start with the frame and track."""
+        rows, visible = self._rows(boxes)
+        lines = Objects(boxes.names[visible], rows[visible]).text().splitlines(keepends=True)
+        tracks = boxes.track_ids[visible]
+        return "".join(f"{frame} {track} {line}" for track, line in zip(tracks, lines, strict=True))
+
+    def _rows(self, boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes as rows of `Objects`, and whether each is visible."""
         values, rotation = boxes.values, self.from_lidar[:3, :3]
         x, y, z = (values[:, :3] @ rotation.T + self.from_lidar[:3, 3]).T
         length, width, height, yaw = values[:, 3:].T
@@ -152,8 +172,7 @@ class Camera:
         unknown = np.full((len(boxes), 2), -1)  # truncation and occlusion
         place = height, width, length, x, y + height / 2, z, rotation_y
         rows = np.column_stack([unknown, alpha, low, high, *place, boxes.scores])
-        visible = (z > 0) & (high > low).all(axis=1)
-        return Objects(boxes.names[visible], rows[visible])
+        return rows, (z > 0) & (high > low).all(axis=1)
 
     def _project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Project to pixels and depth. A point behind the camera is moved just in front of it."""
@@ -178,6 +197,23 @@ def calibration_of(scan: Path, given: Path | None) -> Path:
             "beside the scan's. Give --calib, or use JSON."
         )
     return place / f"{scan.stem}.txt" if place.is_dir() else place
+
+
+def calibration_of_drive(scans: Path, given: Path | None) -> Path:
+    """The one calibration of a drive, which is the folder of its scans or a bag.
+
+    It is `given`, the drive's in the folder `given`, or else that of KITTI's tracking or odometry.
+    """
+    name, parent = f"{scans.stem}.txt", scans.absolute().parent
+    if given:
+        return given / name if given.is_dir() else given
+    places = parent.parent / "calib" / name, scans / "calib.txt", parent / "calib.txt"
+    if not (found := next(filter(Path.is_file, places), None)):
+        raise FormatError(
+            f"{scans}: KITTI's tracking results need its calibration, and there is none beside it. "
+            "Give --calib, or write .jsonl or .csv."
+        )
+    return found
 
 
 def labelled_folder(path: Path) -> Path | None:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from pointmill.cloud import PointCloud, concatenate_clouds
-from pointmill.errors import ConfigError, FormatError
+from pointmill.errors import ConfigError, FormatError, reading_path
 from pointmill.formats import open_cloud
 from pointmill.formats.boxes.folder import boxed_clouds, frame_name
-from pointmill.formats.drives.poses import Trajectory
+from pointmill.formats.drives.poses import NO_POSES, Trajectory
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.times import read_times, times_in_names
 from pointmill.formats.finding import KNOWN, some_names
@@ -22,7 +22,6 @@ from pointmill.formats.source import ReadOptions, log_assumptions
 from pointmill.progress import counted, log, notice
 
 RATE = 10.0  # scans a second
-NO_POSES = "none"
 
 _TIMES, _POSES, _CALIB = ("times.txt", "timestamps.txt"), "poses.txt", "calib.txt"
 _BESIDE = (*_TIMES, _POSES, _CALIB, "timestamps_start.txt", "timestamps_end.txt")
@@ -56,7 +55,7 @@ class FolderDrive:
         poses = None if str(poses) == NO_POSES else poses or self._own_poses()
         trajectory = Trajectory.read(poses, self._beside(_CALIB)) if poses else None
         listed = self._beside(*_TIMES) if rate is None else None
-        self.sources = [path for path in (self.paths[0], poses, listed) if path]
+        self.sources = [*self.paths, *filter(None, [poses, listed, self._beside(_CALIB)])]
         if listed:
             times = (stated := read_times(listed))[self._rows(len(stated), "time", listed)]
         self._poses = None
@@ -75,7 +74,9 @@ class FolderDrive:
             yield TimedScan(path.name, time, self._read(path, is_first=not at), pose)
 
     def _read(self, path: Path, is_first: bool) -> PointCloud:
-        if not path.stat().st_size:
+        with reading_path(path):
+            size = path.stat().st_size
+        if not size:
             log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
             return PointCloud(np.empty((0, 3)))
         (source := open_cloud(path, self._hints)).require_known_units()

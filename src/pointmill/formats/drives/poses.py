@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.boxes import pose_matrix
+from pointmill.boxes import is_rigid, pose_matrix
 from pointmill.errors import FormatError
 from pointmill.formats.boxes.kitti import UPRIGHT
 from pointmill.formats.boxes.plain import numbers_in, read_lines
@@ -13,9 +13,11 @@ from pointmill.formats.drives.times import in_seconds, require_rising, without_h
 from pointmill.formats.rows import Dialect
 from pointmill.progress import counted, log, notice
 
+NO_POSES = "none"  # in place of a file
+
 _TUM, _KITTI = 8, (12, 16)  # numbers on a line
 _FORM = "Write the 12 or 16 numbers of a matrix, row by row, or TUM's time x y z qx qy qz qw"
-_TOLERANCE = 0.02  # a rotation that was written with two decimals passes
+_TOLERANCE = 0.02  # of a quaternion's length
 _STANDING = 0.5  # metres of travel, under which its direction says nothing
 
 
@@ -67,15 +69,6 @@ class Trajectory:
         for axis in range(3):
             poses[:, axis, 3] = np.interp(times, self.times, self.poses[:, axis, 3])
         return poses
-
-
-def is_rigid(pose: np.ndarray) -> bool:
-    """Whether a matrix is 4 x 4, and only turns and shifts."""
-    if pose.shape != (4, 4) or not np.isfinite(pose).all():
-        return False
-    turn, rest = pose[:3, :3], np.eye(4)
-    rest[:3, :3], rest[3] = turn @ turn.T, pose[3]
-    return bool(np.abs(rest - np.eye(4)).max() < _TOLERANCE and np.linalg.det(turn) > 0)
 
 
 def _cells(line: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Files of tracks, which are written and read one scan at a time."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pointmill.boxes import Box, Boxes
 from pointmill.decoding import open_text
 from pointmill.errors import FormatError, reading_path
-from pointmill.formats.boxes.plain import _Record, as_records
+from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.boxes.plain import COLUMNS, FURTHER, _Record, as_records, as_row
+from pointmill.formats.drives.mcap import McapWriter
 from pointmill.formats.drives.scan import TimedScan
+from pointmill.formats.spreadsheet import csv_lines
 from pointmill.outputs import Output
 
 Write = Callable[[TimedScan, Boxes], None]
@@ -52,6 +55,39 @@ def writing_jsonl(output: Output) -> Iterator[Write]:
             stream.write(f"{json.dumps(line)}\n".encode())
 
         yield write
+
+
+@contextmanager
+def writing_csv(output: Output) -> Iterator[Write]:
+    """Write a row for each box, which starts with the time and the name of its scan."""
+    columns = *COLUMNS, *FURTHER
+    with output.open() as stream:
+
+        def write(scan: TimedScan, boxes: Boxes) -> None:
+            rows = ([row.get(c, "") for c in columns] for row in map(as_row, as_records(boxes)))
+            stream.write(csv_lines([scan.time, scan.name, *row] for row in rows))
+
+        stream.write(csv_lines([("time", "scan", *columns)]))
+        yield write
+
+
+@contextmanager
+def writing_kitti(output: Output, camera: Camera, frames: Iterable[int]) -> Iterator[Write]:
+    """Write a result for KITTI's tracking benchmark. `frames` has the number of each scan."""
+    numbers = iter(frames)
+    with output.open() as stream:
+
+        def write(_: TimedScan, boxes: Boxes) -> None:
+            stream.write(camera.tracking_text(next(numbers), boxes).encode())
+
+        yield write
+
+
+@contextmanager
+def writing_mcap(output: Output) -> Iterator[Write]:
+    """Write the scans too, as ROS 2 messages."""
+    with McapWriter(output) as writer:
+        yield writer.write
 
 
 def read_tracks(path: Path) -> Iterator[TrackedScan]:
