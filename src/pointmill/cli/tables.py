@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich.box import SIMPLE_HEAD
@@ -11,6 +12,7 @@ from rich.table import Table
 
 from pointmill.config.classes import code_name
 from pointmill.detection.metrics import OVERLAPS, BoxEvaluation
+from pointmill.detection.nds import ERRORS
 from pointmill.progress import counted, printable
 from pointmill.runtime.tensors import Tensor
 from pointmill.segmentation.metrics import Evaluation
@@ -154,6 +156,19 @@ def _print_precision(evaluation: BoxEvaluation) -> None:
     print(f"AP at 40 recalls, over {counted(evaluation.frames, 'frame')}.")
     if "2d" in kinds and any(0 < c.objects <= 40 for c in evaluation.headlines.values()):
         print("By KITTI's rules, each of 40 objects or fewer can add at most 2.5 to AP.")
+    if scores := evaluation.nuscenes:
+        each = {name: (fmean(own.values()), scores.errors[name]) for name, own in scores.ap.items()}
+        rows = [
+            [
+                name,
+                _percent(100 * ap),
+                *(f"{errors[k]:.3f}" if k in errors else "-" for k in ERRORS),
+            ]
+            for name, (ap, errors) in (each | {"mean": (scores.map, scores.mean_errors)}).items()
+        ]
+        print("\nBy nuScenes' rules, with its five errors:")
+        _print_table(["Class", "AP", *map(str.title, ERRORS)], rows)
+        print(f"mAP {scores.map:.4f}, NDS {scores.nds:.4f}.")
 
 
 def print_description(description: Mapping[str, Any], indent: str = "", las: bool = True) -> None:

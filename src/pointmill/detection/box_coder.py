@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from pointmill.boxes import wrap_angle
+from pointmill.detection.scans import VELOCITY
 from pointmill.detection.spec import DetectionSpec
 from pointmill.geometry.overlap import bev_iou
 from pointmill.geometry.pillars import Grid
@@ -20,6 +21,7 @@ Candidates = tuple[np.ndarray, np.ndarray, np.ndarray]  # boxes, classes and sco
 Matching = Mapping[str, tuple[float, float]] | None
 
 IGNORED = -1
+SPEED_UNIT = 4.0  # m/s; a code ends with the velocity in these, if the detector gives one
 _MOST_GROWTH = 3  # the logarithm of a size over the usual one
 
 
@@ -29,7 +31,7 @@ class Targets:
 
     scores: np.ndarray  # cells x scores: from 0 to 1, or `IGNORED`
     rows: np.ndarray  # those that should give a box
-    codes: np.ndarray  # what each of them should give
+    codes: np.ndarray  # what each of them should give; NaN for a velocity that is unknown
     weights: np.ndarray
 
 
@@ -77,9 +79,13 @@ class _OwnCoder:
     """One whose scores each have a class, and whose boxes are all suppressed together."""
 
     scores: int
+    width: int
+    int8_weights: tuple[float, ...]
 
     def __init__(self, spec: DetectionSpec) -> None:
-        self._most = spec.network.candidates
+        self._most, self._moves = spec.network.candidates, bool(spec.network.velocity)
+        self.width += 2 * self._moves
+        self.int8_weights += (1, 1) * self._moves
 
     def candidates(
         self, flat: np.ndarray, grid: Grid, least: float, canvas: np.ndarray
@@ -164,7 +170,8 @@ class Anchors(_OwnCoder):
         turn = wrap_angle(boxes[:, 6] - anchors[:, 6])
         place = (boxes[:, :3] - anchors[:, :3]) / place_units(anchors)
         size = np.log(boxes[:, 3:6] / anchors[:, 3:6])
-        codes = np.column_stack([place, size, wrap_angle(turn, np.pi), np.abs(turn) >= np.pi / 2])
+        heading = wrap_angle(turn, np.pi), np.abs(turn) >= np.pi / 2
+        codes = np.column_stack([place, size, *heading, boxes[:, VELOCITY] / SPEED_UNIT])
         return Targets(scores, rows, codes, np.ones(len(rows)))
 
     def decode(
@@ -175,7 +182,7 @@ class Anchors(_OwnCoder):
         place = anchors[:, :3] + codes[:, :3] * place_units(anchors)
         yaw = wrap_angle(anchors[:, 6] + wrap_angle(codes[:, 6], np.pi) + np.pi * (codes[:, 7] > 0))
         size = grown(anchors[:, 3:6], codes[:, 3:6])
-        return np.column_stack([place, size, yaw]), self._classes[slots]
+        return np.column_stack([place, size, yaw, codes[:, 8:] * SPEED_UNIT]), self._classes[slots]
 
     def _placed(self, rows: np.ndarray, grid: Grid) -> np.ndarray:
         cells, slots = np.divmod(rows, self.boxes)
@@ -208,10 +215,11 @@ class Centres(_OwnCoder):
     def __init__(self, spec: DetectionSpec) -> None:
         super().__init__(spec)
         self._usual, self.scores = spec.usual, len(spec.classes)
+        self.loss_weights += (1, 1) * self._moves
 
     @property
     def parts(self) -> list[int]:
-        return [self.scores, *_PARTS]
+        return [self.scores, *_PARTS, *[2] * self._moves]
 
     def encode(self, values: np.ndarray, classes: np.ndarray, grid: Grid) -> Targets:
         """Make the training targets.
@@ -238,7 +246,8 @@ class Centres(_OwnCoder):
         boxes, usual = values[owners[rows]], self._usual[classes[owners[rows]]]
         heading = [f(n * boxes[:, 6]) for n in (2, 1) for f in (np.cos, np.sin)]
         place = boxes[:, :2] - grid.middles(rows), boxes[:, 2] - usual[:, 2]
-        codes = np.column_stack([*place, np.log(boxes[:, 3:6] / usual[:, 3:6]), *heading])
+        size = np.log(boxes[:, 3:6] / usual[:, 3:6])
+        codes = np.column_stack([*place, size, *heading, boxes[:, VELOCITY] / SPEED_UNIT])
         weights = nearness[rows] / np.bincount(owners[rows], nearness[rows])[owners[rows]]
         return Targets(heat, rows, codes, weights)
 
@@ -250,4 +259,4 @@ class Centres(_OwnCoder):
         place = codes[:, :2] + grid.middles(cells), codes[:, 2] + usual[:, 2]
         size = grown(usual[:, 3:6], codes[:, 3:6])
         yaw = wrap_angle(axis + np.pi * backwards)
-        return np.column_stack([*place, size, yaw]), slots
+        return np.column_stack([*place, size, yaw, codes[:, 10:] * SPEED_UNIT]), slots

@@ -32,10 +32,13 @@ from pointmill.config.training import PlugIn, PlugInList, Training
 from pointmill.detection.published.conventions import Conventions, Shape
 from pointmill.networks import NETWORK_REGISTRY
 
+MOST_SWEEPS = 100
+
 _LONGEST_PERIOD = 1024
 _Blocks = Annotated[int, Field(ge=0, le=MOST_BLOCKS)]
 _Stride = Annotated[int, Field(ge=1, le=64)]
 _Boxes = Annotated[int, Field(ge=1, le=1_000_000)]
+_Pixels = Annotated[int, Field(ge=32, le=4096)]
 
 _CPU = {
     "pillar_size": 0.32,
@@ -100,7 +103,40 @@ DETECTORS: dict[str, dict[str, Any]] = {
     "CenterPoint": {"backbone": "pillars", "coding": "centres"},
     "PointPillars": {"backbone": "pillars", "coding": "anchors"},
     "SECOND": {"backbone": "voxels", "coding": "anchors"},
+    "BEVFusion": {"backbone": "pillars", "coding": "centres"},
 }
+_PUBLISHED_CAMERAS = {
+    "backbone": "resnet50",
+    "image_size": [800, 448],
+    "stride": 8,
+    "period": 32,
+    "neck": 256,
+    "width": 64,
+    "heights": 8,
+    "depth_bins": 72,
+    "fused_width": 384,
+}
+
+
+class Cameras(Settings):
+    """The settings of a detector's camera branch."""
+
+    backbone: str = Field(default="resnet18", pattern=r"^\w*resne\w*(\.\w+)?$")  # timm's name
+    image_size: tuple[_Pixels, _Pixels] = (256, 144)  # columns and rows, whatever an image has
+    stride: Literal[4, 8, 16, 32] = 4  # pixels along the side of a feature
+    period: Literal[4, 8, 16, 32] = 8  # and of one in the deepest level that is used
+    neck: Width = 32
+    width: Width = 16  # of the features that are lifted
+    heights: int = Field(default=4, ge=1, le=32)  # in each cell, at which images are read
+    depth_bins: int = Field(default=24, ge=1, le=256)
+    reach: float = Field(default=72, ge=1, le=1000)  # the greatest depth, in metres
+    fused_width: Width = 48
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.stride > self.period or any(side % self.period for side in self.image_size):
+            raise ValueError(f"stride must divide period, and period ({self.period}) image_size")
+        return self
 
 
 class Detector(Settings):
@@ -135,6 +171,8 @@ class Detector(Settings):
     nms_iou: Share = 0.1
     most_boxes: _Boxes = 300
     score_threshold: Share = 0.3  # of what `predict` gives
+    velocity: bool | None = None  # whether boxes get one; from the data
+    cameras: Cameras | None = None
     conventions: Conventions | None = None  # another tool's, in place of ours
     options: dict[str, JsonValue] = Field(default_factory=dict)  # keywords for a plug-in's class
     preset: None = Field(default=None, exclude=True)  # stands for the values that it fills in
@@ -147,7 +185,11 @@ class Detector(Settings):
         own = _defaults_of(name := given.get("name", "CenterPoint"), given)
         kind = tuple(str((own | dict(given))[key]) for key in ("backbone", "coding"))
         presets = _PRESETS.get((kind[0], kind[1]), _PRESETS["pillars", "centres"])
-        return with_preset(given, {name: {key: sizes | own for key, sizes in presets.items()}})
+        filled = with_preset(given, {name: {key: sizes | own for key, sizes in presets.items()}})
+        if name == "BEVFusion" and isinstance(cameras := given.get("cameras") or {}, Mapping):
+            usual = _PUBLISHED_CAMERAS if given.get("preset") == "published" else {}
+            filled["cameras"] = usual | dict(cameras)
+        return filled
 
     @model_validator(mode="after")
     def _levels_fit(self) -> Self:
@@ -159,6 +201,10 @@ class Detector(Settings):
             raise ValueError("each level's stride must divide output_stride, or be a multiple")
         if self.period > _LONGEST_PERIOD:
             raise ValueError(f"the strides must multiply to at most {_LONGEST_PERIOD}")
+        if self.cameras and (self.conventions or self.name not in DETECTORS):
+            raise ValueError("cameras are for pointmill's own detectors")
+        if self.velocity and self.conventions and not self.conventions.velocity:
+            raise ValueError("this detector's head has no channels for a velocity")
         return self
 
     @property
@@ -236,6 +282,13 @@ def class_numbers(names: np.ndarray, classes: Mapping[str, list[str]]) -> np.nda
     return np.array([known.get(name.casefold(), -1) for name in names.tolist()], np.int64)
 
 
+class Sweeps(Settings):
+    """How many turns of the lidar make one scan, and the seconds from the first to the last."""
+
+    count: int = Field(default=1, ge=1, le=MOST_SWEEPS)
+    seconds: NonNegativeFloat = 0
+
+
 class DetectionData(Data):
     """The `data` section of a detection config."""
 
@@ -243,6 +296,8 @@ class DetectionData(Data):
     ignored: list[str] | None = None  # the other names in the data
     range: Bounds | None = None  # where boxes are sought; from the data
     shapes: dict[str, Shape] = Field(default_factory=dict)  # the usual one of each class
+    sweeps: Sweeps | None = None  # from the data
+    attributes: dict[str, tuple[str, str]] = Field(default_factory=dict)  # at rest, and moving
 
 
 def box_classes(given: Any) -> dict[str, list[str]]:
@@ -272,6 +327,7 @@ class BoxAugmentation(Settings):
     thinning: Share = 0.7  # the least fraction of its points that a scan keeps
     brightness: NonNegativeFloat = 0.5  # spread of each object's offset, in doublings
     field_dropout: Share = 0.2  # the chance that a scan loses its intensity
+    lost_sweeps: Share = 0.2  # the chance that a scan loses some or all of its earlier sweeps
 
 
 NO_BOX_AUGMENTATION = dict.fromkeys(BoxAugmentation.model_fields, 0) | {
@@ -288,6 +344,8 @@ class DetectionTraining(Training):
     transforms: PlugInList = Field(default_factory=list)
     loss: PlugIn | None = None  # in place of the first stage's
     box_weight: PositiveFloat | None = None  # of the loss on boxes; the detector has its own
+    cameras: int = Field(default=2, ge=0, le=64)  # the most in a crop; 0 for all
+    image_weights: bool | str = False  # a ResNet's to start from: a file, or true to download them
     # By class, the IoU below which an anchor is background, and that from which it is a match.
     matching: dict[str, tuple[Share, Share]] = Field(default_factory=dict)
 

@@ -6,10 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from pointmill.collection.targets import PathLike, reserving
 from pointmill.config.data import crs_text
 from pointmill.config.tree import Tree
 from pointmill.datasets.entries import build_dataset, entries, split_folders
+from pointmill.detection.checks import ScanCheck
 from pointmill.detection.config import box_classes
 from pointmill.detection.datasets.frames import Frame, frame_of
 from pointmill.detection.inference import LEAST_SCORE
@@ -18,16 +21,15 @@ from pointmill.detection.predictor import (
     DetectionPredictor,
     OpenScan,
     log_scan_assumptions,
-    require_plausible,
 )
 from pointmill.detection.report import box_report_data
 from pointmill.detection.result import claim_result
-from pointmill.detection.scans import scan_of
 from pointmill.errors import AlreadyReportedError, ConfigError, PointmillError
 from pointmill.formats.boxes.folder import box_files_in
 from pointmill.formats.boxes.kitti import DONT_CARE, SCORED, Objects, labelled_folder
 from pointmill.formats.boxes.nuscenes import tables_in
 from pointmill.formats.boxes.plain import read_boxes
+from pointmill.formats.boxes.submission import read_submission
 from pointmill.progress import log, meter
 from pointmill.runtime.bundle import find_bundle
 from pointmill.visualization.report import Page
@@ -63,16 +65,26 @@ def evaluate_boxes(
     if iou is not None and not 0 < iou < 1:
         raise ConfigError(f"iou must lie between 0 and 1, not {iou}.")
     given = box_classes(classes)
-    entry = {"path": str(data), "units": units, "columns": columns, "up": up, "crs": crs_text(crs)}
-    if Path(model).is_dir() and not find_bundle(Path(model)):
+    entry: dict[str, Any] = {
+        "path": str(data),
+        "units": units,
+        "columns": columns,
+        "up": up,
+        "crs": crs_text(crs),
+    }
+    is_submission = Path(model).suffix.lower() == ".json" and Path(model).is_file()
+    if is_submission or (Path(model).is_dir() and not find_bundle(Path(model))):
         if save is not None:
             raise PointmillError(f"{model}: these are results already. Leave out --save.")
         dataset, least = _validation_set(entry, given), None
-        predictions, failed = _read_results(Path(model), dataset, given)
+        read = _read_submission if is_submission else _read_results
+        predictions, failed = read(Path(model), dataset, given)
         scored = given
     else:
         predictor = DetectionPredictor(model, device=device, engine=engine, threads=threads)
         scored = _aligned(given, predictor.spec.classes)
+        if (sweeps := predictor.spec.sweeps) and tables_in(Path(data)):
+            entry["options"] = {"sweeps": sweeps.count}
         dataset = _validation_set(entry, scored, _is_root(Path(data)))
         out = None if save is None else Path(save)
         predictions, failed = _detect(predictor, dataset, out, overwrite, checks_names=not given)
@@ -135,13 +147,13 @@ def _detect(
     frames, unread = _for_each_frame(checked, range(len(dataset)), dataset.names, "Reading")
     outputs = {n: claim_result(frame, out, overwrite) for n, frame in frames.items() if out}
     log_scan_assumptions(scans)
-    first = min(frames, default=0)
+    first, check = min(frames, default=0), ScanCheck(spec, hints)
 
     def detect(index: int) -> FramePredictions:
-        scan = scan_of((frame := frames[index]).cloud())
-        require_plausible(scan, spec, hints, str(frame.scan_file or frame.name))
-        unannounced = len(frames) if index == first else 0
-        prediction = FramePredictions.at(frame, predictor.find(scan, LEAST_SCORE, unannounced))
+        boxes = predictor.in_frame(
+            frames[index], len(frames) * (index == first), check, LEAST_SCORE
+        )
+        prediction = FramePredictions.at(frames[index], boxes)
         if out:
             prediction.save(outputs[index])
         return prediction
@@ -167,18 +179,8 @@ def _read_results(folder: Path, dataset: Any, given: Classes) -> PredictionsAndE
     indices = [index for index, name in enumerate(names) if name in files]
     if not indices:
         raise PointmillError(f"{folder}: it is no model, and has no result such as {names[0]}.txt.")
-    lacking = [name for name in names if name not in files]
-    if lacking and not getattr(dataset, "has_split", True):
-        log.warning(
-            "The data has no split, so only the %d of its %d frames that %s has are scored.",
-            *(len(indices), len(names), folder),
-        )
-    elif lacking:
-        log.warning(
-            "%s lacks %d of the frames, such as %s, and their objects count as missed.",
-            *(folder, len(lacking), lacking[0]),
-        )
-        indices = list(range(len(names)))
+    lacking = {index: name for index, name in enumerate(names) if name not in files}
+    indices = sorted(_to_score(indices, lacking, dataset, folder))
 
     def read(index: int) -> FramePredictions:
         path = files.get(names[index])
@@ -189,6 +191,44 @@ def _read_results(folder: Path, dataset: Any, given: Classes) -> PredictionsAndE
         return FramePredictions.at(frame, read_boxes(path) if path else frame.boxes[:0])
 
     return _for_each_frame(read, indices, names, "Reading")
+
+
+def _read_submission(path: Path, dataset: Any, given: Classes) -> PredictionsAndErrors:
+    """Read a file for nuScenes' benchmark. Its order is kept, which settles equal scores."""
+    if not hasattr(dataset, "tokens"):
+        raise PointmillError(f"{path} can be scored only on data in nuScenes' layout.")
+    samples, numbers = read_submission(path), {token: n for n, token in enumerate(dataset.tokens)}
+    if not (indices := [numbers[token] for token in samples if token in numbers]):
+        raise PointmillError(
+            f"{path}: it has none of the data's {len(numbers):,} samples to score."
+        )
+    lacking = {n: token for token, n in numbers.items() if token not in samples}
+
+    def read(index: int) -> FramePredictions:
+        frame = frame_of(dataset, index)
+        assert frame.on_map
+        boxes = samples.get(frame.on_map.token, frame.boxes[:0])
+        return FramePredictions.at(frame, boxes.moved(np.linalg.inv(frame.on_map.pose)), boxes)
+
+    return _for_each_frame(
+        read, _to_score(indices, lacking, dataset, path), dataset.names, "Reading"
+    )
+
+
+def _to_score(present: list[int], lacking: dict[int, str], dataset: Any, owner: Path) -> list[int]:
+    """The frames that have results and, if the data has a split, those that lack them."""
+    if lacking and not getattr(dataset, "has_split", True):
+        log.warning(
+            "The data has no split, so only the %d of its %d frames that %s has are scored.",
+            *(len(present), len(dataset), owner),
+        )
+        return present
+    if lacking:
+        log.warning(
+            "%s lacks %d of the frames, such as %s, and their objects count as missed.",
+            *(owner, len(lacking), next(iter(lacking.values()))),
+        )
+    return [*present, *lacking]
 
 
 def _for_each_frame(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pointmill.detection.lifting import Picture, lifting_inputs
 from pointmill.detection.published.inputs import voxels_and_features
 from pointmill.detection.scans import BRIGHTNESS, LAG
 from pointmill.detection.spec import DetectionSpec
@@ -28,8 +29,15 @@ def point_features(spec: DetectionSpec) -> int:
     return _VOXEL_FEATURES if spec.network.backbone == "voxels" else _PILLAR_FEATURES
 
 
-def network_inputs(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[str, np.ndarray]:
+def network_inputs(
+    scan: np.ndarray, grid: Grid, spec: DetectionSpec, pictures: Sequence[Picture] = ()
+) -> dict[str, np.ndarray]:
     """The first stage's inputs for a scan, on a grid that lies along the whole one."""
+    inputs, cameras = _lidar_inputs(scan, grid, spec), spec.network.cameras
+    return inputs | lifting_inputs(pictures, grid, spec, cameras) if cameras else inputs
+
+
+def _lidar_inputs(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[str, np.ndarray]:
     rules, has_voxels = spec.network.conventions, spec.network.backbone == "voxels"
     if not rules:
         return (_own_voxels if has_voxels else _own_pillars)(scan, grid, spec)
@@ -45,8 +53,8 @@ def network_inputs(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[st
 
 
 def concatenate(samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
-    """A batch, of samples on grids of one size."""
-    batch, listed = {}, _listed_rows(samples[0])
+    """A batch, of samples on grids and with images of one size."""
+    batch, listed = {}, _listed_rows(samples[0]) | {"pixels": "depths"}
     for name in samples[0]:
         arrays, start = [sample[name] for sample in samples], 0
         for number, sample in enumerate(samples if name in listed else ()):

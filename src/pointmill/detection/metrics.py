@@ -10,9 +10,12 @@ import numpy as np
 from pointmill.boxes import Boxes
 from pointmill.detection.config import class_numbers
 from pointmill.detection.datasets.frames import Frame
+from pointmill.detection.nds import BenchmarkScores, MapFrame, on_the_map
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
+from pointmill.formats.boxes.nuscenes import CLASSES, benchmark_names
 from pointmill.formats.boxes.plain import as_records
+from pointmill.formats.boxes.submission import as_submitted
 from pointmill.geometry.jit import allocating_kernel
 from pointmill.geometry.overlap import paired_iou
 from pointmill.outputs import Output
@@ -247,18 +250,21 @@ class FramePredictions:
     name: str
     true: Any
     predicted: Any
+    on_map: tuple[MapFrame, Boxes] | None = None  # with every predicted box
 
     @classmethod
-    def at(cls, frame: Frame, predicted: Boxes) -> "FramePredictions":
+    def at(cls, frame: Frame, predicted: Boxes, on_map: Boxes | None = None) -> "FramePredictions":
+        """`on_map` has the same boxes, if that is where they were given."""
         if frame.camera is not None:
             return cls(frame.name, frame.objects, frame.camera.objects(predicted))
-        if frame.scored is None:
+        if (rules := frame.on_map) is None:
             return cls(frame.name, frame.boxes, predicted)
+        on_map = on_the_map(predicted, rules.pose) if on_map is None else on_map
         # True boxes that are left out excuse a prediction. They come last, to take no other's.
-        counts = frame.scored.true(frame.boxes)
+        counts = rules.counted
         true = replace(frame.boxes, names=np.where(counts, frame.boxes.names, DONT_CARE))
         true = true[np.argsort(~counts, kind="stable")]
-        return cls(frame.name, true, predicted[frame.scored.found(predicted)])
+        return cls(frame.name, true, predicted[rules.scores(on_map)], (rules, on_map))
 
     def save(self, output: Output) -> None:
         if isinstance(self.predicted, Objects):
@@ -275,11 +281,13 @@ class BoxEvaluation:
     """The average precision of a detector on a dataset.
 
     `ap` is in percent, by class, then `3d`, `bev` or `2d`, then level; None with no objects.
+    On nuScenes, `nuscenes` has that benchmark's own scores.
     """
 
     curves: Curves
     frames: int
     failed: dict[str, str] = field(default_factory=dict)
+    nuscenes: BenchmarkScores | None = None
 
     @classmethod
     def of(
@@ -297,7 +305,25 @@ class BoxEvaluation:
         score: Any = kitti_curves if isinstance(predictions[0].true, Objects) else plain_curves
         true = [renamed(prediction.true, classes) for prediction in predictions]
         predicted = [renamed(prediction.predicted, classes) for prediction in predictions]
-        return cls(score(true, predicted, list(classes), iou), len(predictions))
+        mapped = [own.on_map for own in predictions if own.on_map]
+        benchmark = None
+        if len(mapped) == len(predictions) and {*benchmark_names(np.array([*classes]))} & {
+            *CLASSES
+        }:
+            benchmark = BenchmarkScores.of(
+                [(frame, as_submitted(renamed(boxes, classes))) for frame, boxes in mapped]
+            )
+        return cls(score(true, predicted, list(classes), iou), len(predictions), {}, benchmark)
+
+    @property
+    def nds(self) -> float | None:
+        """nuScenes' detection score, from 0 to 1."""
+        return self.nuscenes.nds if self.nuscenes else None
+
+    @property
+    def map(self) -> float | None:
+        """nuScenes' mean average precision, from 0 to 1."""
+        return self.nuscenes.map if self.nuscenes else None
 
     @property
     def ap(self) -> Figures:
@@ -319,6 +345,7 @@ class BoxEvaluation:
         objects = {name: kinds["3d"] for name, kinds in self._each("objects").items()}
         ious = {name: curve.iou for name, curve in self.headlines.items()}
         figures = {"ap": self.ap, "ap11": self.ap11, "iou": ious, "objects": objects}
+        figures |= self.nuscenes.to_dict() if self.nuscenes else {}
         return figures | {"frames": self.frames, "failed": self.failed}
 
     def _each(self, figure: str) -> Figures:

@@ -1,7 +1,7 @@
 """The predictor that finds boxes in scans."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -11,17 +11,22 @@ import numpy as np
 
 from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
+from pointmill.collection.report import ModelReport
 from pointmill.collection.targets import PathLike
-from pointmill.detection.datasets.frames import open_scan, read_all, read_scan
+from pointmill.detection.checks import ScanCheck
+from pointmill.detection.config import Sweeps
+from pointmill.detection.datasets.frames import Frame, open_scan, read_all, read_scan
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
-from pointmill.detection.published.inputs import full_scale
+from pointmill.detection.keyframes import Keyframes
 from pointmill.detection.result import DetectionResult
-from pointmill.detection.scans import BRIGHTNESS, INTENSITY, UNKNOWN, scan_of
+from pointmill.detection.scans import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.detection.spec import DetectionSpec
-from pointmill.errors import AssumptionError, ConfigError, InputError, PointmillError
+from pointmill.detection.sweeps import with_sweeps
+from pointmill.errors import ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
-from pointmill.formats.boxes.kitti import Camera
+from pointmill.formats.boxes.kitti import Camera, labelled_folder, scans_folder
+from pointmill.formats.cameras import View, views_of
 from pointmill.formats.drives.scan import Drive, TimedScan
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
@@ -32,51 +37,7 @@ from pointmill.progress import log
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
 
-# The check that a scan is in metres from its sensor, with z up.
-
-_FEWEST_POINTS, _POINTS_TRIED = 1000, 5000
-_FEW, _NEARLY_ALL = 0.6, 0.85  # fractions of the points within the model's heights
-_FAR_BELOW = 1.5  # metres under the model's range, which itself reaches under the ground
-
-
-def require_plausible(scan: np.ndarray, spec: DetectionSpec, hints: ReadOptions, name: str) -> None:
-    """Refuse a scan that plainly contradicts what was assumed of its axes or units."""
-    if not len(scan):
-        return
-    is_settled = bool(hints.units or hints.up)
-    if not spec.within_range(scan).any():
-        cause = f"{name} has no point in the model's range, {list(spec.range)}."
-        if not is_settled:
-            raise AssumptionError(
-                f"{cause} A scan must have its sensor at the origin. If it is not in metres with "
-                "z up, give --units or --up."
-            )
-        log.warning("%s So it has no boxes.", cause)
-    if len(scan) < _FEWEST_POINTS:
-        return
-    xyz = scan[:: len(scan) // _POINTS_TRIED + 1, :3]
-    bottom, top = spec.range[2::3]
-    heights = np.hstack([xyz, -xyz])  # along each of the six axes
-    fractions = ((heights >= bottom) & (heights < top)).mean(axis=0)
-    if not hints.up and fractions[2] < _FEW and fractions.max() >= _NEARLY_ALL:
-        raise AssumptionError(
-            f"{name}: z does not seem to point up, since only {fractions[2]:.0%} of its points are "
-            f"at the model's heights, {bottom:g} to {top:g} m. Name the upward axis with --up."
-        )
-    if not is_settled and np.quantile(xyz[:, 2], 0.25) < bottom - _FAR_BELOW:
-        raise AssumptionError(
-            f"{name}: it does not seem to be in metres with z up, since much of it lies far below "
-            f"the model's heights, {bottom:g} to {top:g} m. Give --units or --up."
-        )
-
-
-# The predictor that finds boxes in scans.
-
 _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
-_RESCALED = (
-    "%s: its intensities are taken to go up to %g, and are scaled to the model's %g. If they have "
-    "another scale, divide them by it first."
-)
 
 
 class DetectionPredictor(SamplePredictor):
@@ -96,24 +57,57 @@ class DetectionPredictor(SamplePredictor):
         columns: str | Sequence[str] | None = None,
         up: str | None = None,
         crs: object = None,
+        cameras: Any = None,
     ) -> None:
         """Open the detector.
 
-        `calib`, a file or a folder, is for results that are saved as KITTI's label files.
+        `calib`, a file or a folder, is for results that are saved as KITTI's label files. `cameras`
+        has the images of one scan, as `views_of` takes them.
         """
         self.spec = DetectionSpec.of(self._artifact.require_bundle())
         self.classes = list(self.spec.classes)
         self._hints = ReadOptions.of(units, columns, up=up, crs=crs)
         self._threshold = _checked(score_threshold, None)
         self._calib = Path(calib) if calib else None
+        self._views, self._keyframes = (
+            self._checked_views(cameras),
+            Keyframes(self.spec, self._hints),
+        )
         super().load()
         self._inference = BoxInference(self.spec, self.model.run)
 
     def results(
-        self, inputs: Any, batch_size: int, score_threshold: float | None = None
+        self,
+        inputs: Any,
+        batch_size: int,
+        score_threshold: float | None = None,
+        cameras: Any = None,
     ) -> Iterator[Any]:
-        least = _checked(score_threshold, self._threshold)
-        return self._results_of(inputs, self._accept, 1, least=least, said=set())
+        job = _Job(
+            _checked(score_threshold, self._threshold),
+            self._checked_views(cameras) or self._views,
+            ScanCheck(self.spec, self._hints),
+        )
+        return self._results_of(inputs, self._accept, 1, job=job)
+
+    def predict_files(
+        self,
+        inputs: Any,
+        out: PathLike,
+        *,
+        scheduler: str | None = None,
+        suffix: str | None = None,
+        overwrite: bool = False,
+    ) -> ModelReport:
+        """The `suffix` `nuscenes` makes one file for that benchmark, from a dataset's root."""
+        if scheduler or (suffix or "").lower() != "nuscenes":
+            return super().predict_files(
+                inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
+            )
+        self._require_open()
+        least = LEAST_SCORE if self._threshold is None else self._threshold
+        find = partial(self.in_frame, check=ScanCheck(self.spec, self._hints), least=least)
+        return self._keyframes.submit(inputs, out, overwrite, find, self.model)
 
     def warmup(self) -> None:
         self._require_open()
@@ -123,13 +117,22 @@ class DetectionPredictor(SamplePredictor):
         """Each scan of a drive with its boxes, from the predictor's least score."""
         self._require_open()
         least = self.spec.network.score_threshold if self._threshold is None else self._threshold
-        for number, timed in enumerate(drive):
-            scan = scan_of(timed.cloud)
-            if not number:
-                require_plausible(scan, self.spec, self._hints, timed.name)
-            yield timed, self.find(scan, least, 0 if number else drive.count or 1)
+        sweeps, check = self.spec.sweeps or Sweeps(), ScanCheck(self.spec, self._hints)
+        for number, (timed, cloud) in enumerate(with_sweeps(drive, sweeps.count, sweeps.seconds)):
+            scan = scan_of(cloud)
+            if number < 2:  # a later scan may be odd, as when something covers the sensor
+                check(scan, timed.name, timed.views, not number and timed.pose is not None)
+            yield timed, self.find(scan, least, 0 if number else drive.count or 1, timed.views)
 
-    def find(self, scan: np.ndarray, least: float, unannounced: int) -> Boxes:
+    def in_frame(self, frame: Frame, unannounced: int, check: ScanCheck, least: float) -> Boxes:
+        """`find` for a dataset's frame."""
+        scan = scan_of(frame.cloud())
+        check(scan, str(frame.scan_file or frame.name), frame.views, frame.starts_drive)
+        return self.find(scan, least, unannounced, frame.views)
+
+    def find(
+        self, scan: np.ndarray, least: float, unannounced: int, views: Sequence[View] = ()
+    ) -> Boxes:
         """Find the boxes in a scan that score `least` or more.
 
         `unannounced` is how many scans like it the choice of engine has yet to hear of.
@@ -138,27 +141,36 @@ class DetectionPredictor(SamplePredictor):
         if deciding and len(inside := self.spec.taken(scan)):
             sample = self._inference.inputs(inside, self.spec.grid_over(inside))
             self.model.expect(
-                unannounced * size_of(sample), sample, lambda: self._inference.varied_inputs(inside)
+                unannounced * size_of(sample),
+                sample,
+                lambda: self._inference.varied_inputs(inside, views),
             )
-        return self._inference(scan, least)
+        return self._inference(scan, least, views)
 
     def _run(
         self, samples: Sequence[Sample], batch_size: int, fail: Fail | None = None, **settings: Any
     ) -> Iterator[DetectionResult]:
-        given = settings.get("least", self._threshold)
+        job = settings.get("job") or _Job(
+            self._threshold, self._views, ScanCheck(self.spec, self._hints)
+        )
+        if job.views and samples and samples[-1].origin.number > 1:
+            raise ConfigError("The cameras' images are those of one scan. Give that scan alone.")
+        given = job.least
         least = self.spec.network.score_threshold if given is None else given
         for_benchmark = partial(
             _find_in_view, self._inference, LEAST_SCORE if given is None else given
         )
-        said, scans = settings.get("said", set()), [sample.content for sample in samples]
+        said, scans = job.said, [sample.content for sample in samples]
         kinds = {(own.source.fields, *(text for _, text in own.assumptions)) for own in scans}
         if not kinds <= said:  # a stream says each thing once
             log_scan_assumptions(scans)
             said |= kinds
         for sample in samples:
             try:
-                scan = scan_of(cloud := read_all(source := sample.content.source))
-                require_plausible(scan, self.spec, self._hints, str(sample.origin))
+                source, frame = sample.content.source, sample.content.frame
+                scan = scan_of(cloud := frame.cloud() if frame else read_all(source))
+                views = job.views or (frame.views if frame else ())
+                job.check(scan, str(sample.origin), views, bool(frame and frame.starts_drive))
             except PointmillError as error:
                 if fail is None or sample.origin.path is None:
                     raise
@@ -166,15 +178,7 @@ class DetectionPredictor(SamplePredictor):
                 continue
             if "intensity" in source.fields and len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
                 log.warning(_NO_INTENSITY, sample.origin)  # it is all zeros
-            wanted = (rules := self.spec.network.conventions) and rules.intensity_scale
-            if (
-                wanted
-                and scan[:, INTENSITY].any()
-                and (own := full_scale(scan)) not in {wanted, *said}
-            ):
-                said.add(own)
-                log.warning(_RESCALED, sample.origin, own, wanted)
-            boxes = self.find(scan, least, len(samples) if sample is samples[0] else 0)
+            boxes = self.find(scan, least, len(samples) if sample is samples[0] else 0, views)
             yield DetectionResult(
                 sample.origin,
                 scan[:, :3],
@@ -186,14 +190,23 @@ class DetectionPredictor(SamplePredictor):
 
     def _accept(self, given: Any, name: str) -> "OpenScan":
         if isinstance(given, Path):
-            return OpenScan.of(given, self._hints)
+            return replace(OpenScan.of(given, self._hints), frame=self._keyframes.at(given))
         return OpenScan(
             name, Source(MemoryReader(cloud_of(given, self._hints.columns)), self._hints), []
         )
 
     def _files(self, given: PathLike) -> list[Path]:
-        is_boxed = Path(given).is_dir() and has_boxes(Path(given))
-        return (is_boxed and list(boxed_clouds(Path(given)))) or find_clouds([given])
+        if not (root := Path(given)).is_dir():
+            return find_clouds([given])
+        if scans := (kitti := labelled_folder(root)) and scans_folder(kitti):
+            return find_clouds([scans])
+        listed = self._keyframes.listed(root) or (has_boxes(root) and list(boxed_clouds(root)))
+        return listed or find_clouds([given])
+
+    def _checked_views(self, cameras: Any) -> list[View]:
+        if cameras is not None and not self.spec.network.cameras:
+            raise ConfigError(f"{self.model_name} takes no images. Leave out the cameras.")
+        return [] if cameras is None else views_of(cameras)
 
     def _trial_inputs(self, path: Path) -> list[Arrays]:
         scan = scan_of(read_scan(path, self._hints))
@@ -228,12 +241,23 @@ def _find_in_view(
 
 
 @dataclass(frozen=True)
+class _Job:
+    """What the scans of one call share."""
+
+    least: float | None
+    views: Sequence[View]
+    check: ScanCheck
+    said: set[object] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
 class OpenScan:
     """A scan whose header has been checked, with what had to be assumed of it."""
 
     name: str
     source: Source
     assumptions: list[tuple[str, str]]
+    frame: Frame | None = None  # if a dataset has its sweeps and its images
 
     @classmethod
     def of(cls, path: Path, hints: ReadOptions) -> "OpenScan":

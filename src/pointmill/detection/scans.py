@@ -3,6 +3,8 @@
 A scan is N x 6 float32: x, y, z, brightness, seconds before the latest sweep, and intensity as it
 was given. Brightness is from 0 to 1, with the scan's mean intensity at a half, so any scale will
 do; it is -1 if unknown.
+
+Inside a detector that gives velocities, a box's seven values are followed by vx and vy.
 """
 
 import numpy as np
@@ -11,6 +13,7 @@ from pointmill.cloud import PointCloud, finite_points, scalar_field
 
 BRIGHTNESS, LAG, INTENSITY, COLUMNS = 3, 4, 5, 6
 UNKNOWN = -1
+VELOCITY = slice(7, None)
 
 
 def scan_of(cloud: PointCloud) -> np.ndarray:

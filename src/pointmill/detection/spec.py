@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from pointmill.config.settings import validate
-from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector
+from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector, Sweeps
 from pointmill.detection.published.conventions import Shape
 from pointmill.geometry.pillars import Grid
 from pointmill.geometry.voxel_grid import halvings
@@ -36,6 +36,8 @@ class DetectionSpec(Spec):
     range: Bounds
     shapes: dict[str, Shape]
     network: Detector
+    sweeps: Sweeps | None = None  # in the scans that it learnt from; None if that was not recorded
+    attributes: dict[str, tuple[str, str]] = {}  # noqa: RUF012 (by class: at rest, and moving)
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -59,7 +61,7 @@ class DetectionSpec(Spec):
     @classmethod
     def for_experiment(cls, experiment: DetectionExperiment) -> Self:
         """The spec of an experiment, which must have been planned."""
-        data = experiment.data.model_dump(include={"classes", "ignored", "range", "shapes"})
+        data = experiment.data.model_dump(include=cls.model_fields.keys() - {"units"})
         return validate(cls, {**data, "network": experiment.network})
 
     @cached_property
@@ -71,6 +73,10 @@ class DetectionSpec(Spec):
         """A box for each class, over the origin."""
         shapes = [self.shapes[name] for name in self.classes]
         return np.array([[0, 0, z, *size, 0] for *size, z in shapes])
+
+    @property
+    def has_sweeps(self) -> bool:
+        return self.sweeps is not None and self.sweeps.count > 1
 
     @property
     def voxel_size(self) -> tuple[float, float, float]:

@@ -30,10 +30,17 @@ def nms(values: np.ndarray, most_iou: float, most: int) -> np.ndarray:
     return kept[: _suppress(_rows(values), float(most_iou), kept)]
 
 
-def box_of_points(points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each point, the first box that it is in, or -1. Columns after z do not matter."""
-    owners = np.full(len(points), -1)
-    _find_owners(np.ascontiguousarray(points, np.float32), _rows(values), owners)
+def box_of_points(
+    points: np.ndarray, values: np.ndarray, lags: np.ndarray | None = None
+) -> np.ndarray:
+    """For each point, the first box that it is in, or -1. Columns after z do not matter.
+
+    Rows that go on with vx and vy are taken as they were `lags` seconds before.
+    """
+    owners, moving = np.full(len(points), -1), np.zeros((len(values), 9))
+    moving[:, : values.shape[1]] = np.nan_to_num(values)
+    lags = np.zeros(len(points), np.float32) if lags is None else np.ascontiguousarray(lags, "f")
+    _find_owners(np.ascontiguousarray(points, np.float32), lags, moving, owners)
     return owners
 
 
@@ -105,12 +112,14 @@ def _suppress(values: np.ndarray, most_iou: float, kept: np.ndarray) -> int:
 
 
 @allocating_kernel
-def _find_owners(points: np.ndarray, values: np.ndarray, owners: np.ndarray) -> None:
+def _find_owners(
+    points: np.ndarray, lags: np.ndarray, values: np.ndarray, owners: np.ndarray
+) -> None:
     for m in range(len(values) - 1, -1, -1):
-        x, y, z, length, width, height, yaw = values[m]
+        x, y, z, length, width, height, yaw, vx, vy = values[m]
         cos, sin = np.cos(yaw), np.sin(yaw)
         for i in range(len(points)):
-            dx, dy = points[i, 0] - x, points[i, 1] - y
+            dx, dy = points[i, 0] + vx * lags[i] - x, points[i, 1] + vy * lags[i] - y
             if (
                 abs(dx * cos + dy * sin) <= length / 2
                 and abs(dy * cos - dx * sin) <= width / 2

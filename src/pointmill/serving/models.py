@@ -3,7 +3,7 @@
 import json
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +15,12 @@ from pydantic import Field
 from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
 from pointmill.config.settings import Settings, Share, validate
+from pointmill.detection.checks import ScanCheck
 from pointmill.detection.datasets.frames import open_scan, read_all
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.predictor import (
     OpenScan,
     log_scan_assumptions,
-    require_plausible,
     warm_up,
 )
 from pointmill.detection.scans import scan_of
@@ -28,6 +28,7 @@ from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import InputError, TooLargeError
 from pointmill.formats import open_cloud, write
 from pointmill.formats.boxes.plain import as_records
+from pointmill.formats.cameras import View, views_of
 from pointmill.formats.georeferencing import PROJECTION, find_sidecar
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import from_array
@@ -55,6 +56,7 @@ Checkpoint = Callable[[], None]  # raises once the client has gone
 MOST_SCAN_POINTS = 10_000_000  # a detector holds its whole scan in memory
 MOST_BLOCKS = 25_000  # of a segmenter's raster, at 12 kB each
 
+_MOST_CAMERAS = 16
 _XYZ = Tensor("xyz", (None, 3), "float64")
 _FIELDS = {*WHOLE_FIELDS, "gps_time", "scan_angle", "scan_angle_rank", "time_lag", "ring"}
 _Text = Annotated[str, Field(max_length=2000)]
@@ -266,6 +268,12 @@ class DetectorModel(ServedModel):
             Tensor("classes", (None,), "object"),
             Tensor("scores", (None,), "float64"),
         ]
+        network = self._inference.spec.network
+        if network.cameras:
+            self.inputs.append(Tensor("images", (None, None, None, 3), "uint8"))
+            self.inputs.append(Tensor("projections", (None, 3, 4), "float64"))
+        if network.velocity:
+            self.outputs.append(Tensor("velocities", (None, 2), "float64"))
         warm_up(self._inference, self._runner)
 
     @property
@@ -276,8 +284,19 @@ class DetectorModel(ServedModel):
         self, inputs: Arrays, wanted: Collection[str], parameters: Parameters, check: Checkpoint
     ) -> Arrays:
         asked = validate(_Detecting, parameters)
-        boxes = self._find(Source(MemoryReader(_cloud_of(inputs), "the scan"), asked.hints), asked)
-        return {"boxes": boxes.values, "classes": boxes.names, "scores": boxes.scores}
+        points, views = dict(inputs), []
+        if self._inference.spec.network.cameras:
+            images, projections = (
+                points.pop(name, np.empty(0)) for name in ("images", "projections")
+            )
+            if images.shape[:1] != projections.shape[:1] or sum(images.shape[:1]) > _MOST_CAMERAS:
+                raise InputError(f"Give up to {_MOST_CAMERAS} images, and as many projections.")
+            views = views_of(zip(np.atleast_1d(images), np.atleast_1d(projections), strict=True))
+        source = Source(MemoryReader(_cloud_of(points), "the scan"), asked.hints)
+        boxes = self._find(source, asked, views)
+        outputs = {"boxes": boxes.values, "classes": boxes.names, "scores": boxes.scores}
+        moves = self._inference.spec.network.velocity
+        return outputs | {"velocities": boxes.velocities} if moves else outputs
 
     def require_takes_files(self, parameters: Parameters) -> None:
         validate(_Detecting, parameters).hints  # noqa: B018 (raises if one is wrong)
@@ -290,16 +309,18 @@ class DetectorModel(ServedModel):
         (result := path.with_suffix(".json")).write_text(f"{text}\n", "utf-8")
         return result
 
-    def _find(self, source: Source, asked: _Detecting) -> Boxes:
+    def _find(self, source: Source, asked: _Detecting, views: Sequence[View] = ()) -> Boxes:
         if source.count > MOST_SCAN_POINTS:
             raise TooLargeError(
                 f"The scan has {source.count:,} points, and a detector takes {MOST_SCAN_POINTS:,}."
             )
         spec, scan = self._inference.spec, scan_of(read_all(source))
         log_scan_assumptions([OpenScan(source.name, source, source.assumptions())])
-        require_plausible(scan, spec, source.hints, source.name)
+        ScanCheck(spec, source.hints)(scan, source.name, views)
         least = asked.score_threshold
-        return self._inference(scan, spec.network.score_threshold if least is None else least)
+        return self._inference(
+            scan, spec.network.score_threshold if least is None else least, views
+        )
 
 
 def _read_if_unmeasured(source: Source, check: Checkpoint) -> None:

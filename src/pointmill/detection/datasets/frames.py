@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,27 +13,23 @@ from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import as_cloud
+from pointmill.detection.nds import MapFrame
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats import open_cloud
 from pointmill.formats.boxes.kitti import Camera, Objects
 from pointmill.formats.boxes.plain import place_of
+from pointmill.formats.cameras import View, views_of
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.source import ReadOptions, Source
 from pointmill.progress import log
 
 T = TypeVar("T")
 
+_NOT_OF_POINTS = ("boxes", "names", "cameras")
+
 
 class NoSplitError(PointmillError):
     """Data that is to train and to validate, but cannot be divided fairly."""
-
-
-class BoxFilter(Protocol):
-    """A benchmark's rules for which boxes of a frame are scored. Each method gives a mask."""
-
-    def true(self, boxes: Boxes) -> np.ndarray: ...
-
-    def found(self, boxes: Boxes) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,9 @@ class Frame:
     camera: Camera | None = None
     objects: Objects | None = None  # the boxes as the camera has them
     scan_file: Path | None = None
-    scored: BoxFilter | None = None  # by default, all are
+    on_map: MapFrame | None = None  # for nuScenes' scores
+    views: Sequence[View] = ()
+    starts_drive: bool = False  # so that no sweep comes before it
 
     def without_cloud(self) -> "Frame":
         """The frame without its points, in which form it can pass between processes."""
@@ -69,7 +67,7 @@ class Frame:
 def frame_of(dataset: Any, index: int) -> Frame:
     """A dataset's sample as a `Frame`.
 
-    A dataset may also give a mapping of `point`, any `feat`, and `boxes`.
+    A dataset may also give a mapping of `point`, any `feat`, `boxes`, and any `cameras`.
     """
     if isinstance(sample := dataset[index], Frame):
         return sample
@@ -80,8 +78,8 @@ def frame_of(dataset: Any, index: int) -> Frame:
         raise PointmillError(
             f"{name}: a sample needs `boxes`: a list of Box, or M x 7 with `names` ({error!r})."
         ) from error
-    cloud = as_cloud({k: v for k, v in sample.items() if k not in ("boxes", "names")}, name)
-    return Frame(f"{index:06}", lambda: cloud, boxes)
+    cloud = as_cloud({k: v for k, v in sample.items() if k not in _NOT_OF_POINTS}, name)
+    return Frame(f"{index:06}", lambda: cloud, boxes, views=views_of(sample.get("cameras", ())))
 
 
 def open_scan(path: Path, hints: ReadOptions) -> Source:

@@ -5,26 +5,23 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
-from pointmill.boxes import Boxes, rotate_z
+from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.settings import Settings, validate
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.detection.datasets.frames import Frame
+from pointmill.detection.simulation.rays import CAR, PERSON, SOLID, cast
 from pointmill.geometry.overlap import box_of_points, nms
 
 _GROUND, _REACH, _FEWEST_POINTS = -1.7, 40, 8
 # Each kind's size, its number in a scene, and its parts as boxes within a unit box.
 _KINDS = {
-    "Car": ((4.1, 1.7, 1.5), 9, [(0, 0, -0.12, 1, 1, 0.5), (-0.08, 0, 0.3, 0.55, 0.9, 0.4)]),
-    "Pedestrian": (
-        (0.7, 0.7, 1.75),
-        4,
-        [(0, 0, -0.08, 0.6, 1, 0.84), (0, 0, 0.42, 0.4, 0.4, 0.16)],
-    ),
-    "pole": ((0.25, 0.25, 5), 5, [(0, 0, 0, 1, 1, 1)]),
-    "hedge": ((5, 0.8, 1.1), 3, [(0, 0, 0, 1, 1, 1)]),
-    "house": ((10, 7, 6), 4, [(0, 0, 0, 1, 1, 1)]),
+    "Car": ((4.1, 1.7, 1.5), 9, CAR),
+    "Pedestrian": ((0.7, 0.7, 1.75), 4, PERSON),
+    "pole": ((0.25, 0.25, 5), 5, SOLID),
+    "hedge": ((5, 0.8, 1.1), 3, SOLID),
+    "house": ((10, 7, 6), 4, SOLID),
 }
 _LABELLED = ("Car", "Pedestrian")
 
@@ -56,14 +53,9 @@ def simulate_drive(seed: int) -> tuple[PointCloud, Boxes]:
     things = _street(rng := np.random.default_rng(seed))
     bearing, pitch = np.radians(np.mgrid[-45:45:0.3, -15:2:0.5]).reshape(2, -1)
     rays = np.column_stack([np.cos(bearing), np.sin(bearing), np.tan(pitch)])
-    distance = _GROUND / np.minimum(rays[:, 2], -1e-9)
-    shade = np.full(len(rays), 0.2)
-    for box, name in zip(things.values, things.names, strict=True):
-        own, eye = rotate_z(rays, -box[6]), rotate_z(-box[:3], -box[6])
-        for part in np.array(_KINDS[name][2]) * np.tile(box[3:6], 2):
-            hit = _entry(eye - part[:3], own, part[3:] / 2)
-            shade[hit < distance] = rng.uniform(0.05, 0.9)
-            distance = np.minimum(hit, distance)
+    parts = [_KINDS[name][2] for name in things.names]
+    distance, surface = cast(rays, _GROUND, things.values, parts)
+    shade = np.append(rng.uniform(0.05, 0.9, sum(map(len, parts))), 0.2)[surface]
     xyz = rays * (distance + rng.normal(0, 0.015, len(rays)))[:, None]
     cloud = PointCloud(xyz, {"intensity": shade.astype(np.float32)})[distance < 1.2 * _REACH]
     owners = box_of_points(cloud.xyz, things.values)
@@ -81,12 +73,3 @@ def _street(rng: np.random.Generator) -> Boxes:
     yaw = np.where(rng.random(len(names)) < 0.2, rng.uniform(-np.pi, np.pi, len(names)), yaw)
     things = Boxes.of(np.column_stack([x, y, _GROUND + size[:, 2] / 2, size, yaw]), names)
     return things[nms(things.values + np.array([0, 0, 0, 1, 1, 0, 0]), 0, len(things))]
-
-
-def _entry(eye: np.ndarray, rays: np.ndarray, half: np.ndarray) -> np.ndarray:
-    """How far along each ray it meets a box around the origin."""
-    with np.errstate(divide="ignore"):
-        one, other = (-half - eye)[:, None] / rays.T, (half - eye)[:, None] / rays.T
-    near = np.minimum(one, other).max(axis=0)
-    far = np.maximum(one, other).min(axis=0)
-    return np.where((near < far) & (near > 0), near, np.inf)

@@ -8,6 +8,7 @@ import numpy as np
 from pointmill.boxes import wrap_angle
 from pointmill.detection.box_coder import (
     IGNORED,
+    SPEED_UNIT,
     Anchors,
     Candidates,
     Centres,
@@ -156,7 +157,7 @@ class PublishedCentres(Centres):
             for head in kept
             for part, width in enumerate(parts)
         ]
-        self.loss_weights = (1,) * 8 + (0,) * (self.width - 8)
+        self.loss_weights = (1,) * 8 + (0.2,) * (self.width - 8)
         self.int8_weights = (0.25, 0.25, 1, 1, 1, 1) + (0.25,) * (self.width - 6)
 
     @property
@@ -168,7 +169,8 @@ class PublishedCentres(Centres):
         for number, head in enumerate(self._heads):
             own = np.isin(classes, [*head, IGNORED])
             found = super().encode(values[own], classes[own], grid)
-            codes = np.zeros((len(found.rows), self.width))
+            codes = np.full((len(found.rows), self.width), np.nan)
+            codes[:, 8 : 8 + 2 * self._moves] = found.codes[:, 10:] * SPEED_UNIT
             codes[:, :8] = found.codes[:, [0, 1, 2, 3, 4, 5, 8, 9]]
             codes[:, :2] = codes[:, :2] / grid.cell + 0.5
             each.append(
@@ -188,7 +190,8 @@ class PublishedCentres(Centres):
             codes = own_codes[:, cells].T.astype(float)
             xy = grid.middles(cells) + (codes[:, :2] - 0.5) * grid.cell
             size = np.exp(codes[:, 3:6].clip(-_MOST_GROWTH, _MOST_GROWTH))
-            values = np.column_stack([xy, codes[:, 2], size, np.arctan2(codes[:, 7], codes[:, 6])])
+            yaw, velocity = np.arctan2(codes[:, 7], codes[:, 6]), codes[:, 8 : 8 + 2 * self._moves]
+            values = np.column_stack([xy, codes[:, 2], size, yaw, velocity])
             kept = np.flatnonzero(_within(values[:, :3], self._rules))[: self._most]
             yield values[kept], head[slots[kept]], scores[kept]
 

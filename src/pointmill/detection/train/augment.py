@@ -8,7 +8,8 @@ import numpy as np
 from pointmill.boxes import rotate_z
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.config import BoxAugmentation
-from pointmill.detection.scans import BRIGHTNESS, UNKNOWN
+from pointmill.detection.lifting import Picture
+from pointmill.detection.scans import BRIGHTNESS, LAG, UNKNOWN, VELOCITY
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.figures import FIGURES, Rng, angular_density, decoy, scanned
 from pointmill.geometry.overlap import bev_iou, box_of_points, nms
@@ -16,42 +17,69 @@ from pointmill.geometry.overlap import bev_iou, box_of_points, nms
 # A scan with its boxes, and the random changes that training makes to it.
 
 # Labels are not exact, so an object goes with what is just around it, the ground included.
-_SURROUNDINGS = np.array([0, 0, -0.05, 0.8, 0.6, 0.4, 0])
+_SURROUNDINGS = np.array([0, 0, -0.05, 0.8, 0.6, 0.4, 0, 0, 0])
 _FEWEST_POINTS = 2
 
 
 @dataclass(frozen=True)
 class LabelledScan:
-    """A scan, with the values (M x 7) and the class numbers of its boxes."""
+    """A scan, with the values (M x 7, or 9 with velocities) and the class numbers of its boxes."""
 
     scan: np.ndarray
     values: np.ndarray
     classes: np.ndarray  # `IGNORED` for a box that is neither an object nor background
+    pictures: Sequence[Picture] = ()
 
     @property
     def owners(self) -> np.ndarray:
         """The box that each point goes with, or -1."""
-        return box_of_points(self.scan, surroundings(self.values))
+        return _box_of(self.scan, surroundings(self.values))
 
     @property
     def counts(self) -> np.ndarray:
         """The number of points inside each box."""
-        inside = box_of_points(self.scan, self.values)
+        inside = _box_of(self.scan, self.values)
         return np.bincount(inside[inside >= 0], minlength=len(self.values))
 
     def around(self, middle: np.ndarray, reach: float) -> "LabelledScan":
         """The points and boxes within `reach` of `middle`, in plan."""
         near = (self.scan[:, 0] - middle[0]) ** 2 + (self.scan[:, 1] - middle[1]) ** 2 < reach**2
         kept = np.hypot(*(self.values[:, :2] - middle).T) < reach + self.values[:, 3] / 2
-        return LabelledScan(self.scan[near], self.values[kept], self.classes[kept])
+        return LabelledScan(self.scan[near], self.values[kept], self.classes[kept], self.pictures)
 
-    def ignoring_sparse_boxes(self) -> "LabelledScan":
-        return replace(self, classes=np.where(self.counts < _FEWEST_POINTS, IGNORED, self.classes))
+    def without_unseen(self) -> "LabelledScan":
+        """Ignore the boxes that have too few points, and all velocities if there is one sweep."""
+        classes = np.where(self.counts < _FEWEST_POINTS, IGNORED, self.classes)
+        values = self.values.copy()
+        if not self.scan[:, LAG].any():
+            values[:, VELOCITY] = np.nan
+        return replace(self, values=values, classes=classes)
 
 
 def surroundings(values: np.ndarray) -> np.ndarray:
     """The boxes, grown to take in what is just around them."""
-    return np.asarray(values + _SURROUNDINGS)
+    return np.asarray(values + _SURROUNDINGS[: values.shape[1]])
+
+
+def _box_of(scan: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return box_of_points(scan, values, scan[:, LAG])
+
+
+def _centres_then(values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Where a box, or each point's own, was at the time of each point."""
+    centres = np.zeros((len(points), 3)) + values[..., :3]
+    if values.shape[-1] > 7:
+        centres[:, :2] -= np.nan_to_num(values[..., VELOCITY]) * points[:, LAG, None]
+    return centres
+
+
+def _turned_with(old: np.ndarray, new: np.ndarray, sides: np.ndarray | float = 1) -> np.ndarray:
+    """The new boxes, each with the old one's velocity along and across it. A side of -1 mirrors."""
+    if old.shape[1] > 7:
+        own = rotate_z(old[:, VELOCITY], -old[:, 6])
+        own[:, 1] *= sides
+        new[:, VELOCITY] = rotate_z(own, new[:, 6])
+    return new
 
 
 def vary_objects(scene: LabelledScan, settings: BoxAugmentation, rng: Rng) -> LabelledScan:
@@ -62,14 +90,16 @@ def vary_objects(scene: LabelledScan, settings: BoxAugmentation, rng: Rng) -> La
     new[:, 2] += (new[:, 5] - old[:, 5]) / 2
     new[:, :3] += rng.normal(0, settings.object_shift, (count, 3))
     new[:, 6] += rng.uniform(-1, 1, count) * settings.object_turn
+    new = _turned_with(old, new)
     touching = np.maximum(bev_iou(new, new), bev_iou(new, old)) > np.eye(count)
     new[touching.any(axis=1)] = old[touching.any(axis=1)]
 
     scan, owners = scene.scan.copy(), scene.owners
     owner = owners[moved := np.flatnonzero(owners >= 0)]
     stretch = new[:, 3:6] / old[:, 3:6]
-    local = rotate_z(scan[moved, :3] - old[owner, :3], -old[owner, 6]) * stretch[owner]
-    scan[moved, :3] = rotate_z(local, new[owner, 6]) + new[owner, :3]
+    before, after = (_centres_then(own[owner], scan[moved]) for own in (old, new))
+    local = rotate_z(scan[moved, :3] - before, -old[owner, 6]) * stretch[owner]
+    scan[moved, :3] = rotate_z(local, new[owner, 6]) + after
     gain, shade = 2 ** rng.normal(0, settings.brightness, count)[owner], scan[moved, BRIGHTNESS]
     lit = shade.clip(0) * gain
     scan[moved, BRIGHTNESS] = np.where(shade < 0, UNKNOWN, lit / (lit + 1 - shade))
@@ -89,10 +119,25 @@ def vary_scene(
     scan[:, :3] = scan[:, :3] @ matrix.astype(np.float32) + shift.astype(np.float32)
     if rng.random() < settings.field_dropout:
         scan[:, BRIGHTNESS] = UNKNOWN
-    place, size, yaw = np.split(scene.values, [3, 6], axis=1)
+    place, size, yaw, velocity = np.split(scene.values, [3, 6, 7], axis=1)
     yaw = np.arctan2(np.sin(yaw) * flips[1], np.cos(yaw) * flips[0]) + turn
-    values = np.hstack([place @ matrix + shift, size * scale, yaw])
-    return LabelledScan(scan, values, scene.classes), spot @ matrix[:2, :2] + shift[:2]
+    velocity = velocity @ matrix[:2, :2] if velocity.shape[1] else velocity
+    values = np.hstack([place @ matrix + shift, size * scale, yaw, velocity])
+    back = np.linalg.inv(np.block([[matrix.T, shift[:, None]], [np.zeros(3), 1]]))
+    pictures = [
+        replace(own, view=replace(own.view, projection=own.view.projection @ back))
+        for own in scene.pictures
+    ]
+    return LabelledScan(scan, values, scene.classes, pictures), spot @ matrix[:2, :2] + shift[:2]
+
+
+def lose_sweeps(scene: LabelledScan, settings: BoxAugmentation, rng: Rng) -> LabelledScan:
+    """Now and then, keep the sweeps that a slower lidar or the start of a drive would have."""
+    if rng.random() >= settings.lost_sweeps:
+        return scene
+    lags = np.unique(scene.scan[:, LAG])
+    kept = (lags[::2], lags[: rng.integers(len(lags) + 1) + 1], lags[:1])[rng.integers(3)]
+    return replace(scene, scan=scene.scan[np.isin(scene.scan[:, LAG], kept)])
 
 
 # Objects from other training frames, pasted into a scene (after SECOND, Yan et al., 2018).
@@ -120,7 +165,7 @@ class ObjectDatabase:
             for number in np.flatnonzero(usable & (scene.classes != IGNORED)):
                 box = scene.values[number]
                 points = scene.scan[owners == number]
-                points[:, :3] = rotate_z(points[:, :3] - box[:3], -box[6])
+                points[:, :3] = rotate_z(points[:, :3] - _centres_then(box, points), -box[6])
                 objects.append((scene.classes[number], box, points))
             if len(densities) < _SCANS_MEASURED and len(scene.scan):
                 densities.append(angular_density(scene.scan))
@@ -129,7 +174,9 @@ class ObjectDatabase:
         self.simulated = len(simulated)
         objects = sorted(objects + simulated, key=lambda item: (item[0], np.hypot(*item[1][:2])))
         self._classes = np.array([item[0] for item in objects], int)
-        self._values = np.reshape([item[1] for item in objects], (-1, 7))
+        self._values = np.reshape(
+            [item[1] for item in objects], (-1, 7 + 2 * bool(spec.network.velocity))
+        )
         self._ranges = np.hypot(self._values[:, 0], self._values[:, 1])
         self._points = [item[2] for item in objects]
         self._settings = settings
@@ -156,7 +203,7 @@ class ObjectDatabase:
         free = ~bev_iou(surroundings(values), scene.values).any(axis=1)
         kept = np.flatnonzero(free)[nms(surroundings(values[free]), 0, len(values))]
         picks, values, sides = picks[kept], values[kept], sides[kept]
-        cleared = scene.scan[box_of_points(scene.scan, surroundings(values)) < 0]
+        cleared = scene.scan[_box_of(scene.scan, surroundings(values)) < 0]
         parts = [self._placed(*each, rng) for each in zip(picks, values, sides, strict=True)]
         is_object = self._classes[picks] < len(self._wanted) - 1
         classes = np.concatenate([scene.classes, self._classes[picks[is_object]]])
@@ -189,6 +236,7 @@ class ObjectDatabase:
         level = np.abs(spots[:, 2] + values[:, 5] / 2 - values[:, 2]) < _MOST_RISE
         values[:, :2], values[:, 2] = spots[:, :2], spots[:, 2] + values[:, 5] / 2
         values[:, 6] = np.arctan2(spots[:, 1], spots[:, 0]) + aspect
+        values = _turned_with(self._values[picks], values, sides)
         return picks[level], values[level], sides[level]
 
     def _placed(self, pick: int, box: np.ndarray, side: float, rng: Rng) -> np.ndarray:
@@ -201,7 +249,7 @@ class ObjectDatabase:
             across = points[:, 1] * box[0] - points[:, 0] * box[1]
             depth = (across, -across, points[:, 2])[rng.integers(3)]
             points = points[depth >= depth.min() + rng.uniform(0.2, 0.6) * np.ptp(depth)]
-        points[:, :3] += box[:3]
+        points[:, :3] += _centres_then(box, points)
         return np.asarray(points)
 
 
@@ -210,9 +258,10 @@ def _simulated(
 ) -> Iterator[_Object]:
     """Figures for the classes that have one, and too few real objects.
 
-    They have no intensity on the scanner's own scale, which another tool's detector would need.
+    They have no intensity on the scanner's own scale, which another tool's detector would need,
+    and they do not move.
     """
-    if not (settings.paste and densities) or spec.network.conventions:
+    if not (settings.paste and densities) or spec.network.conventions or spec.network.velocity:
         return
     density = float(np.clip(np.median(densities), *_DENSITIES))
     counts = settings.simulated - np.bincount([own[0] for own in real], minlength=len(spec.classes))

@@ -11,9 +11,16 @@ from pointmill.detection.box_coder import IGNORED, Centres
 from pointmill.detection.config import DETECTORS
 from pointmill.detection.features import MAPS, point_features
 from pointmill.detection.inference import coder_of
-from pointmill.detection.roi import CLOSEUP_FEATURES, CORRECTIONS, SETTING_FEATURES, UNITS
+from pointmill.detection.roi import (
+    CLOSEUP_FEATURES,
+    CORRECTIONS,
+    MOTION_FEATURES,
+    SETTING_FEATURES,
+    UNITS,
+)
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.backbones import BevBackbone, DetectorConfig, convolution
+from pointmill.detection.train.fusion import CameraFusion
 from pointmill.errors import PointmillError
 from pointmill.networks.layers import normed
 from pointmill.networks.network import TaskNetwork, further_discrepancy
@@ -26,12 +33,14 @@ _POINT_WIDTHS, _BOX_WIDTH = (32, 64, 128), 192
 class Refiner(nn.Module):
     """The second stage, which corrects and scores a box from the points around it."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, moves: bool) -> None:
         super().__init__()
         first, second, last = _POINT_WIDTHS
         settings = SETTING_FEATURES + classes
         self.local = nn.Sequential(
-            normed(CLOSEUP_FEATURES, first), nn.ReLU(True), nn.Linear(first, second)
+            normed(CLOSEUP_FEATURES + MOTION_FEATURES * moves, first),
+            nn.ReLU(True),
+            nn.Linear(first, second),
         )
         self.outline = normed(second, second)
         self.setting = nn.Linear(settings, second)
@@ -39,7 +48,10 @@ class Refiner(nn.Module):
         self.pooled = normed(last, _BOX_WIDTH)
         self.box_setting = nn.Linear(settings, _BOX_WIDTH)
         self.verdict = nn.Sequential(
-            nn.ReLU(True), normed(_BOX_WIDTH, _BOX_WIDTH), nn.ReLU(True), nn.Linear(_BOX_WIDTH, 8)
+            nn.ReLU(True),
+            normed(_BOX_WIDTH, _BOX_WIDTH),
+            nn.ReLU(True),
+            nn.Linear(_BOX_WIDTH, 8 + 2 * moves),
         )
 
     def forward(self, closeups: Tensor, settings: Tensor) -> Tensor:
@@ -95,6 +107,7 @@ class BoxDetector(TaskNetwork):
         sizes = len(spec.classes), point_features(spec), spec.stack_depth, self.coding.scores
         cfg = DetectorConfig(size, *sizes, tuple(self.coding.parts))
         self.side_multiples = {"canvas": size.period // size.canvas_stride}
+        self.side_multiples |= {"images": size.cameras.period} if size.cameras else {}
         self.is_plug_in, self.outputs = size.name not in DETECTORS, (MAPS,)
         self.box_weight = 1.0 if size.coding == "centres" else 2.0
         if self.is_plug_in:
@@ -102,9 +115,10 @@ class BoxDetector(TaskNetwork):
             self.outputs = output_names(self.module, MAPS)
         else:
             self.backbone = BevBackbone(cfg)
-            head = BoxHead(cfg, self.backbone.width)
+            self.fusion = size.cameras and CameraFusion(size.cameras, self.backbone.width)
+            head = BoxHead(cfg, (self.fusion or self.backbone).width)
             self.shared, self.head = head.shared, head.head  # under the names that files have
-        self.refiner = Refiner(len(spec.classes)) if size.refinements else None
+        self.refiner = Refiner(len(spec.classes), bool(size.velocity)) if size.refinements else None
         self.outputs += (CORRECTIONS,) * bool(self.refiner)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -114,7 +128,9 @@ class BoxDetector(TaskNetwork):
         if self.is_plug_in:
             first = self._of_plug_in(inputs)
         else:
-            first = (_maps(self.shared(self.backbone(inputs)), self.head),)
+            features = self.backbone(inputs)
+            features = self.fusion(features, inputs) if self.fusion else features
+            first = (_maps(self.shared(features), self.head),)
         if self.refiner is None or "closeups" not in inputs:
             return first
         return *first, self.refiner(inputs["closeups"], inputs["settings"])
@@ -139,7 +155,7 @@ class BoxDetector(TaskNetwork):
         box_loss = self._centre_loss if has_centres else _correction_loss
         wanted, weights = targets["scores"], targets["weights"]
         scores = score_loss(cells[:, :count], wanted.clamp(0)) * (wanted != IGNORED)
-        boxes = box_loss(codes, targets["codes"]) * weights
+        boxes = box_loss(codes, where_known(targets["codes"], codes)) * weights
         return scores.sum() / weights.sum().clamp(1), boxes.sum() / weights.sum().clamp(1)
 
     def discrepancy(self, predicted: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> Tensor:
@@ -162,6 +178,7 @@ class BoxDetector(TaskNetwork):
         total = total + further_discrepancy(predicted[1:first], expected[1:first])
         for new, old in zip(predicted[first:], expected[first:], strict=True):
             shifts = ((new - old)[:, :7].float() * new.new_tensor(UNITS)).square().sum(dim=1)
+            shifts = shifts + (new - old)[:, 8:].float().square().sum(dim=1) / 16
             total = total + (4 * shifts + _divergence(new[:, 7].float(), old[:, 7].float())).mean()
         return total
 
@@ -183,6 +200,11 @@ class BoxDetector(TaskNetwork):
         return ((codes - wanted).abs() * weights).sum(dim=1)
 
 
+def where_known(wanted: Tensor, given: Tensor) -> Tensor:
+    """The targets, with what was given in place of any that is unknown, at no cost."""
+    return torch.where(wanted.isnan(), given.detach(), wanted)
+
+
 def _heat_loss(logits: Tensor, wanted: Tensor) -> Tensor:
     """CornerNet's focal loss, which spares the cells near a peak."""
     return _focal(logits, wanted == 1) * torch.where(wanted == 1, 1, (1 - wanted) ** 4)
@@ -197,7 +219,8 @@ def _correction_loss(codes: Tensor, wanted: Tensor) -> Tensor:
     errors = codes[:, :7] - wanted[:, :7]
     errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
     fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
-    return fit.sum(dim=1) + 0.1 * _entropy(codes[:, 7], wanted[:, 7])
+    velocity = (codes - wanted)[:, 8:].abs().sum(dim=1)
+    return fit.sum(dim=1) + velocity / 2 + 0.1 * _entropy(codes[:, 7], wanted[:, 7])
 
 
 def _focal(logits: Tensor, present: Tensor) -> Tensor:

@@ -19,8 +19,9 @@ from pointmill.detection.report import box_report_data
 from pointmill.detection.roi import corrected, corrections_to
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.backbones import PillarEncoder
-from pointmill.detection.train.detectors import BoxDetector
+from pointmill.detection.train.detectors import BoxDetector, where_known
 from pointmill.detection.train.proposals import Proposals, false_positives
+from pointmill.formats.boxes.nuscenes import CLASSES
 from pointmill.geometry.overlap import paired_iou
 from pointmill.networks.layers import freeze_norms
 from pointmill.networks.network import TaskNetwork, tensors_of
@@ -50,7 +51,10 @@ def predict_frames(
     local = {}
     with single_threaded_operators(), ThreadPoolExecutor(threads := dist.ranks.threads) as pool:
         predicted = map_ahead(
-            pool, lambda s: (s, inference(s["scan"], LEAST_SCORE)), samples, threads
+            pool,
+            lambda s: (s, inference(s["scan"], LEAST_SCORE, s["frame"].views)),
+            samples,
+            threads,
         )
         for number, (sample, boxes) in enumerate(predicted):
             frame = sample["frame"]
@@ -129,13 +133,13 @@ class DetectionModule(TaskModule):
         return tensors_of(batch["inputs"] | rois, self._dist.device)
 
     def validate(self, logger: TensorBoardLogger, step: int) -> Validation:
-        """Score the 3D AP of all classes and sets, each weighted by its objects."""
+        """Score the 3D AP of all classes and sets, each weighted by its objects, or else NDS."""
         spec, dist = self.network.spec, self._dist
         for number, scene in enumerate(self._latest):
             if logger.wants("train", number):
-                true = Boxes.of(scene.values, spec.names[scene.classes])[scene.classes >= 0]
+                true = Boxes.of(scene.values[:, :7], spec.names[scene.classes])[scene.classes >= 0]
                 predicted = BoxInference(spec, self.network.run)(
-                    scene.scan, spec.network.score_threshold
+                    scene.scan, spec.network.score_threshold, [own.view for own in scene.pictures]
                 )
                 log_frame(logger, f"train/{number}", scene.scan, predicted, true, spec, step)
         predictions = [
@@ -160,7 +164,12 @@ class DetectionModule(TaskModule):
             f"validation 3D AP {score:.1f} ({', '.join(f'{n} {v:.1f}' for n, v in each.items())})"
         )
         scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
-        metrics = {"ap": sets[0].ap, "frames": sets[0].frames}
+        metrics: dict[str, Any] = {"ap": sets[0].ap, "frames": sets[0].frames}
+        if len(sets) == 1 and (own := sets[0].nuscenes) and {*spec.classes} <= {*CLASSES}:
+            score, figures = 100 * own.nds, {"nds": own.nds, "map": own.map}
+            summary = f"validation NDS {own.nds:.3f}, mAP {own.map:.3f}"
+            scalars |= figures | {f"error/{kind}": v for kind, v in own.mean_errors.items()}
+            metrics |= figures
         wrapper: Any = self._val[0].dataset
         least = spec.network.score_threshold
         report_data = partial(
@@ -182,10 +191,11 @@ def _refining_loss(
     A box's quality is that of its corrected self: 0 at an IoU of a quarter, 1 from 0.85.
     """
     iou = paired_iou(corrected(rough, np.nan_to_num(outputs.detach().cpu().numpy())), true)[1]
-    wanted = np.column_stack(
-        [corrections_to(true, rough), np.interp(iou * real, [0.25, 0.85], [0, 1])]
+    wanted = np.insert(
+        corrections_to(true, rough), 7, np.interp(iou * real, [0.25, 0.85], [0, 1]), 1
     )
     goal, counted = (torch.as_tensor(a).to(outputs) for a in (wanted, real))
-    fit = functional.smooth_l1_loss(outputs[:, :7], goal[:, :7], reduction="none", beta=0.1)
+    fit = functional.smooth_l1_loss(outputs, where_known(goal, outputs), reduction="none", beta=0.1)
+    fit = fit[:, :7].mean(dim=1) + fit[:, 8:].sum(dim=1) / 2
     quality = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
-    return (fit.mean(dim=1) * counted).sum() / counted.sum().clamp(1) + quality
+    return (fit * counted).sum() / counted.sum().clamp(1) + quality

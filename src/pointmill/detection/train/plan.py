@@ -10,14 +10,22 @@ import numpy as np
 from pointmill.config.data import PHASES, SPLITS
 from pointmill.config.experiment import experiment_of
 from pointmill.datasets.entries import dataset_entries, open_dataset, title
-from pointmill.detection.config import DetectionExperiment, Detector, class_numbers
+from pointmill.detection.config import (
+    MOST_SWEEPS,
+    DetectionExperiment,
+    Detector,
+    Sweeps,
+    class_numbers,
+)
 from pointmill.detection.datasets.frames import Frame, frame_of
+from pointmill.detection.scans import LAG, scan_of
 from pointmill.detection.spec import MOST_PILLARS
 from pointmill.errors import PointmillError
 from pointmill.loaders.defaults import complete_request
 from pointmill.progress import log, meter
 
 _MOST_FRAMES = 5000  # of a dataset, whose boxes are read
+_SCANS_READ = 5
 _BEYOND = np.array([5.0, 5.0, 1.0])  # metres of range, beyond the boxes
 
 
@@ -27,7 +35,7 @@ def plan_detection(
     seconds: float = math.inf,
     inherited: Mapping[str, Any] | None = None,
 ) -> DetectionExperiment:
-    """The request with nothing left to derive. Only box files are read, so it takes little time."""
+    """The request with nothing left to derive. It reads the box files, and only a few scans."""
     asked, defaults = complete_request({**request, "task": "detection"})
     experiment: DetectionExperiment = experiment_of(defaults, inherited or {}, asked)
     data = experiment.data
@@ -39,6 +47,8 @@ def plan_detection(
             f"training.crop={experiment.training.crop:g}: a crop may be {math.isqrt(MOST_PILLARS)} "
             f"pillars wide, and these are {pillar:g} m. Give a smaller one."
         )
+    if experiment.training.image_weights and not experiment.network.cameras:
+        raise PointmillError("training.image_weights is for network.name=BEVFusion. Leave it out.")
     has_shapes = data.classes and data.shapes.keys() == data.classes.keys()
     if has_shapes and data.ignored is not None and data.range:
         _require_room(data.range, experiment.network, "data.range")
@@ -84,8 +94,50 @@ def plan_detection(
     bounds = data.range or _range_around(values[numbers >= 0])
     _require_room(bounds, experiment.network, owner)
     log.info("Range: x %g to %g, y %g to %g, z %g to %g m", *np.reshape(bounds, (2, 3)).T.ravel())
+    sweeps, states = data.sweeps or _sweeps_in(frames), data.attributes
+    attributes = {
+        name: states[key] for name in classes for key in (name.casefold(), name) if key in states
+    }
     data = data.updated(classes=classes, ignored=ignored, shapes=shapes, range=bounds)
-    return experiment.model_copy(update={"data": data})
+    data = data.updated(sweeps=sweeps, attributes=attributes)
+    network = _for_frames(experiment, frames, sweeps, owner)
+    return experiment.model_copy(update={"data": data, "network": network})
+
+
+def _sweeps_in(frames: Sequence[Frame]) -> Sweeps:
+    """The most sweeps that a few of the scans have."""
+    later = [frame for frame in frames if not frame.starts_drive] or frames
+    picks = np.unique(np.linspace(0, len(later) - 1, _SCANS_READ).astype(int))
+    lags = max((np.unique(scan_of(later[n].cloud())[:, LAG].round(3)) for n in picks), key=len)
+    if len(lags) < 2:
+        return Sweeps()
+    sweeps = Sweeps(count=min(len(lags), MOST_SWEEPS), seconds=round(float(np.ptp(lags)), 3))
+    log.info("Sweeps: %d, over %g s", sweeps.count, sweeps.seconds)
+    return sweeps
+
+
+def _for_frames(
+    experiment: DetectionExperiment, frames: Sequence[Frame], sweeps: Sweeps, owner: str
+) -> Detector:
+    """The network, with velocities if it can learn them. Its cameras must have images."""
+    network = experiment.network
+    present = [view.exists for frame in frames for view in frame.views if network.cameras]
+    if network.cameras and not any(present):
+        raise PointmillError(
+            f"{owner} has no camera images, which {network.name} needs. Add them, or use "
+            "network.name=CenterPoint."
+        )
+    if not all(present):
+        log.warning("%s lacks %d of its %d images.", owner, present.count(False), len(present))
+    has_motion = sweeps.count > 1 and any(np.isfinite(f.boxes.velocities).any() for f in frames)
+    if network.velocity and not has_motion and not experiment.training.init:
+        raise PointmillError(
+            f"{owner} has no sweeps, or no boxes with a velocity. Leave out network.velocity."
+        )
+    if network.velocity is not None:
+        return network
+    can_learn = has_motion and (not network.conventions or network.conventions.velocity)
+    return network.model_copy(update={"velocity": can_learn})
 
 
 def _read_frames(

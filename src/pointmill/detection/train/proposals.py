@@ -7,6 +7,7 @@ import numpy as np
 from pointmill.boxes import rotate_z
 from pointmill.detection.box_coder import IGNORED
 from pointmill.detection.roi import closeup_inputs
+from pointmill.detection.scans import VELOCITY
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import LabelledScan
 from pointmill.detection.train.figures import Rng
@@ -21,7 +22,8 @@ Proposals = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # inputs and ta
 def jittered_proposals(scene: LabelledScan, spec: DetectionSpec, rng: Rng) -> Proposals:
     """The scene's true boxes, jittered. With none, two on empty air keep BatchNorm going."""
     if not len(scored := np.flatnonzero(scene.classes != IGNORED)):
-        empty, boxes = replace(scene, scan=scene.scan[:0]), spec.usual[[0, 0]]
+        empty, boxes = replace(scene, scan=scene.scan[:0]), np.zeros((2, scene.values.shape[1]))
+        boxes[:, :7] = spec.usual[0]
         boxes[:, :2] = rng.uniform(spec.range[:2], spec.range[3:5], (2, 2))
         return _proposals(empty, boxes, np.zeros(2, int), boxes, np.zeros(2, bool), spec)
     picks = np.resize(rng.permutation(scored), min(_JITTERED, 4 * len(scored)))
@@ -60,4 +62,7 @@ def _jitter(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
     leaning = (usual[:, 3:6] / true[:, 3:6]) ** rng.random((count, 1))
     rough[:, 3:6] *= leaning * np.exp(errors[:, 3:6] * [0.08, 0.05, 0.06])
     rough[:, 6] += errors[:, 6] * np.where(rng.random(count) < 0.15, 0.5, 0.1)
+    if (velocity := np.nan_to_num(true[:, VELOCITY])).size:
+        spread = (0.5 + 0.15 * np.hypot(*velocity.T)[:, None]) * rng.uniform(0.1, 1.4, (count, 1))
+        rough[:, VELOCITY] = velocity + spread * rng.normal(size=(count, 2))
     return rough

@@ -10,6 +10,7 @@ from torch import Tensor
 from pointmill.detection.config import DetectionExperiment
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.detection.features import concatenate, network_inputs
+from pointmill.detection.lifting import pictures_of
 from pointmill.detection.roi import closeup_inputs
 from pointmill.detection.scans import scan_of
 from pointmill.detection.spec import DetectionSpec
@@ -18,6 +19,7 @@ from pointmill.detection.train.detectors import BoxDetector
 from pointmill.detection.train.module import DetectionModule
 from pointmill.detection.train.plan import plan_detection
 from pointmill.errors import PointmillError
+from pointmill.formats.cameras import View
 from pointmill.networks.network import TaskNetwork
 from pointmill.progress import log
 from pointmill.runtime.tensors import Arrays
@@ -29,12 +31,17 @@ def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
     data: dict[str, Any] = {"shapes": spec.shapes}
     if spec.network.conventions or spec.network.backbone == "voxels":
         data["range"] = spec.range
-    return {"data": data, "network": spec.network.model_dump(mode="json")}
+    network = spec.network.model_dump(mode="json") | {"velocity": bool(spec.network.velocity)}
+    return {"data": data, "network": network}
 
 
 def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | None) -> TaskNetwork:
     network = new_network(DetectionSpec.for_experiment(experiment), experiment.training.seed)
     if pretrained is None:
+        if source := experiment.training.image_weights:
+            assert isinstance(network, BoxDetector)
+            assert network.fusion
+            network.fusion.load_image_weights(source)
         return network
     weights, fresh = pretrained.state_dict(), network.state_dict()
     if [n.casefold() for n in pretrained.spec.classes] != [
@@ -95,7 +102,14 @@ def _simulated_inputs(spec: DetectionSpec, columns: int, rows: int, boxes: int) 
         scan[:, :3] += shift
         values[:, :3] += shift
     x, y = (values[0, :2] - [columns * cell / 2, rows * cell / 2]).tolist()
-    inputs = network_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec)
+    pictures = []
+    if cameras := spec.network.cameras:  # the larger inputs have more and larger images
+        size = cameras.period * (2 * boxes + 2), cameras.period * (boxes + 2)
+        above = [[2, 0, 0, -2 * x], [0, 2, 0, -2 * y], [0, 0, -0.1, 1]]
+        image = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+        sized = cameras.model_copy(update={"image_size": size})
+        pictures = pictures_of([View(image, np.array(above))], scan, sized)
+    inputs = network_inputs(scan, spec.grid(x, y, columns * cell, rows * cell), spec, pictures)
     if spec.network.refinements:
         inputs |= closeup_inputs(scan, values, np.zeros(len(values), int), spec)
     return inputs

@@ -19,7 +19,9 @@ class Transforms:
     """The transforms of a run, applied in order to a scene."""
 
     def __init__(self, listed: Sequence[PlugIn], spec: DetectionSpec) -> None:
-        self._classes = len(spec.classes)
+        self._classes, self._width = len(spec.classes), 7 + 2 * bool(spec.network.velocity)
+        if listed and spec.network.cameras:
+            raise PointmillError("Transforms would move a scan against its images. Leave them out.")
         for own in listed:
             if own.name in TRANSFORM_REGISTRY and own.name not in TRANSFORM_REGISTRY.plug_ins():
                 raise PointmillError(f"The transform {own.name} is for segmentation. Leave it out.")
@@ -47,11 +49,13 @@ class Transforms:
         if not (isinstance(scene, Mapping) and scene.keys() >= {*keys}):
             return f"must return the scene, as a dict with {', '.join(keys)}"
         points, boxes = len(scene["xyz"]), len(scene["boxes"])
-        shapes = (points, 3), *[(points,)] * len(_FIELDS), (boxes, 7), (boxes,)
+        shapes = (points, 3), *[(points,)] * len(_FIELDS), (boxes, self._width), (boxes,)
         for key, shape in zip(keys, shapes, strict=True):
             if np.shape(scene[key]) != shape:
                 return f"gave {key} the shape {np.shape(scene[key])}, and it must be {shape}"
-            if not np.isfinite(scene[key]).all():
+            if not np.isfinite(
+                np.asarray(scene[key])[:, :7] if key == "boxes" else scene[key]
+            ).all():
                 return f"gave {key} a value that is not finite"
         if not np.isin(scene["classes"], np.arange(-1, self._classes)).all():
             return f"gave a class that is not from -1 to {self._classes - 1}"

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from pointmill.detection.config import class_numbers
 from pointmill.detection.datasets.frames import frame_of
 from pointmill.detection.features import concatenate, network_inputs
 from pointmill.detection.inference import coder_of
+from pointmill.detection.lifting import Picture, pictures_of
 from pointmill.detection.scans import scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import (
     LabelledScan,
     ObjectDatabase,
+    lose_sweeps,
     vary_objects,
     vary_scene,
 )
@@ -26,6 +29,7 @@ from pointmill.detection.train.figures import Rng
 from pointmill.detection.train.plan import plan_detection
 from pointmill.detection.train.proposals import jittered_proposals
 from pointmill.detection.train.transforms import Transforms
+from pointmill.formats.cameras import View
 from pointmill.geometry.pillars import Grid
 from pointmill.loaders.building import wrapper_config
 from pointmill.loaders.sampling import SeededIndex, seeded_order
@@ -34,6 +38,7 @@ from pointmill.progress import log, meter
 Sample = dict[str, Any]
 
 _DATABASE_FRAMES, _VALIDATION_FRAMES, _BYTES_KEPT = 4000, 300, 2**29
+_LOST_CAMERAS = 0.05
 
 
 class DetectionWrapper:
@@ -65,7 +70,7 @@ class DetectionWrapper:
         self._indices = range(math.ceil(len(dataset) * config.entry.weight))
         scenes = self._first_pass(config.context.deadline)
         self._database = ObjectDatabase(scenes, self.spec, self._settings.augmentation)
-        if self._settings.augmentation.paste:
+        if self._settings.augmentation.paste and not self.spec.network.cameras:
             simulated = self._database.simulated
             log.info(
                 "%s objects from the training frames%s are ready to paste.",
@@ -86,8 +91,8 @@ class DetectionWrapper:
         )
         if len(self) != len(self.dataset):
             number = int(rng.integers(len(self.dataset)))
-        scene, grid = self._varied(self._scene(number), rng)
-        inputs = network_inputs(scene.scan, grid, self.spec)
+        scene, grid = self._varied(number, rng)
+        inputs = network_inputs(scene.scan, grid, self.spec, scene.pictures)
         cells = grid.coarser(self.spec.network.output_stride)
         targets = dict(vars(self._coding.encode(scene.values, scene.classes, cells)))
         sample: Sample = {"scene": scene, "grid": grid, "inputs": inputs, "targets": targets}
@@ -110,21 +115,29 @@ class DetectionWrapper:
                 for name, array in targets.items()
             },
             "scenes": [sample["scene"] for sample in samples],
-            "boxes": [torch.from_numpy(own["scene"].values.astype("f")) for own in samples],
+            "boxes": [torch.from_numpy(own["scene"].values[:, :7].astype("f")) for own in samples],
             "classes": [torch.from_numpy(own["scene"].classes) for own in samples],
             "grids": [sample["grid"] for sample in samples],
             "proposals": [sample["proposals"] for sample in samples if "proposals" in sample],
         }
 
-    def _varied(self, scene: LabelledScan, rng: Rng) -> tuple[LabelledScan, Grid]:
+    def _varied(self, index: int, rng: Rng) -> tuple[LabelledScan, Grid]:
         changes, side, spec = self._settings.augmentation, self._settings.crop, self.spec
-        spot = _spot_in(scene, side, rng)
-        scene = self._database.paste(scene.around(spot, 0.62 * side) if side else scene, rng)
-        scene, spot = vary_scene(vary_objects(scene, changes, rng), spot, changes, rng)
+        spot = _spot_in(whole := self._scene(index), side, rng)
+        scene = whole.around(spot, 0.62 * side) if side else whole
+        if cameras := spec.network.cameras:  # objects stay where the images have them
+            views = frame_of(self.dataset, index).views
+            views = _facing(views, scene, self._settings.cameras if side else 0, rng)
+            pictures = pictures_of(views, whole.scan, cameras) or [Picture.blank(cameras)]
+            scene = replace(scene, pictures=pictures)
+        else:
+            scene = vary_objects(self._database.paste(scene, rng), changes, rng)
+        scene = lose_sweeps(scene, changes, rng) if spec.has_sweeps else scene
+        scene, spot = vary_scene(scene, spot, changes, rng)
         scene, grid = self._transforms(scene, rng), _crop(spec, spot, side)
         is_seen = spec.within_range(scene.scan, () if spec.network.conventions else (2,))
         scan = scene.scan[is_seen & (grid.cells_of(scene.scan) >= 0)]
-        return LabelledScan(scan, scene.values, scene.classes).ignoring_sparse_boxes(), grid
+        return replace(scene, scan=scan).without_unseen(), grid
 
     def _scene(self, index: int) -> LabelledScan:
         if index in self._kept:
@@ -132,7 +145,8 @@ class DetectionWrapper:
         frame = frame_of(self.dataset, index)
         scan = scan_of(frame.cloud())
         classes = class_numbers(frame.boxes.names, self.spec.classes)
-        return LabelledScan(scan[self.spec.within_range(scan, (0, 1))], frame.boxes.values, classes)
+        columns = frame.boxes.values, *[frame.boxes.velocities] * bool(self.spec.network.velocity)
+        return LabelledScan(scan[self.spec.within_range(scan, (0, 1))], np.hstack(columns), classes)
 
     def _first_pass(self, deadline: float) -> Iterator[LabelledScan]:
         """Yield as many frames as there is time for, and keep some in memory."""
@@ -166,6 +180,16 @@ def _crop(spec: DetectionSpec, middle: np.ndarray, side: float) -> Grid:
     sides = np.minimum(np.ceil(side / step) * step, extent)
     corner = first + (np.round((corner - first) / step) * step).clip(0, extent - sides)
     return spec.grid(*np.append(corner, sides).tolist())
+
+
+def _facing(views: Sequence[View], scene: LabelledScan, most: int, rng: Rng) -> list[View]:
+    """Up to `most` of the views, which face the most objects. Now and then one is left out."""
+    views = [view for view in views if rng.random() > _LOST_CAMERAS and view.exists]
+    if not 0 < most < len(views):
+        return views
+    depths = np.array([view.project(scene.values[scene.classes != IGNORED])[2] for view in views])
+    votes = np.bincount(depths.argmax(axis=0), minlength=len(views)) + rng.random(len(views))
+    return [views[number] for number in np.argsort(-votes)[:most]]
 
 
 def _spot_in(scene: LabelledScan, side: float, rng: Rng) -> np.ndarray:

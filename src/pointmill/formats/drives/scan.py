@@ -1,12 +1,13 @@
 """What every kind of drive gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from pointmill.cloud import PointCloud
+from pointmill.formats.cameras import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class TimedScan:
     frame: str = "lidar"  # the name of the sensor's frame in ROS
     world: str = "odom"  # likewise for the world's
     stamp: int | None = None  # the time in nanoseconds, which a float cannot hold exactly
+    views: Sequence[View] = ()
 
 
 class Drive(Protocol):

@@ -1,0 +1,118 @@
+"""Camera images with their calibration against a lidar."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
+
+from pointmill.decoding import read_text
+from pointmill.errors import FormatError, InputError
+from pointmill.progress import log
+
+CALIBRATION = "calibration.json"
+
+_MOST_BYTES = 2**20
+_SUFFIXES = (".jpg", ".jpeg", ".png")
+_Row = tuple[FiniteFloat, FiniteFloat, FiniteFloat]
+_LongRow = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One camera's image of a scan.
+
+    `image` is a file, or rows x columns x RGB in uint8. `projection` is 3 x 4, and takes a point
+    of the scan to its column and row, each times its depth, and that depth.
+    """
+
+    image: Path | np.ndarray
+    projection: np.ndarray
+
+    @classmethod
+    def of(cls, image: str | Path | np.ndarray, projection: object) -> "View":
+        """Check what a user gave."""
+        matrix = np.array(projection, float)
+        if matrix.shape != (3, 4) or not np.isfinite(matrix).all():
+            raise InputError("A camera's projection must be 3 x 4, and finite.")
+        if np.linalg.matrix_rank(matrix[:, :3]) < 3:
+            raise InputError("A camera's projection cannot be inverted. Check its calibration.")
+        if isinstance(image, str | Path):
+            image = Path(image)
+        elif (
+            (image := np.asarray(image)).shape[2:] != (3,) or image.dtype != "u1" or not image.size
+        ):
+            raise InputError("A camera's image must be a file, or rows x columns x RGB in uint8.")
+        return cls(image, matrix / np.linalg.norm(matrix[2, :3]))
+
+    @property
+    def exists(self) -> bool:
+        return not isinstance(self.image, Path) or self.image.exists()
+
+    def resized(self, size: tuple[int, int]) -> "View | None":
+        """The view in so many columns and rows, or None if its file cannot be read."""
+        given = self.image
+        try:
+            with Image.open(given) if isinstance(given, Path) else Image.fromarray(given) as image:
+                scale = np.divide(size, image.size)
+                image.draft("RGB", size)  # a JPEG then decodes at a fraction of the cost
+                pixels = np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
+        except (OSError, Image.DecompressionBombError) as error:
+            log.warning("%s cannot be read (%s), so that camera is left out.", given, error)
+            return None
+        to_new = np.diag([*scale, 1])
+        to_new[:2, 2] = (scale - 1) / 2  # whole numbers are the middles of pixels
+        return View(pixels, to_new @ self.projection)
+
+    def project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The column, the row and the depth of each point. Behind the camera, depth is negative."""
+        matrix = self.projection.astype(xyz.dtype)
+        across, down, depth = matrix[:, :3] @ xyz[:, :3].T + matrix[:, 3:]
+        ahead = np.maximum(depth, 1e-3)
+        return across / ahead, down / ahead, depth
+
+
+class _Calibration(BaseModel):
+    intrinsics: tuple[_Row, _Row, _Row]
+    lidar_to_camera: Annotated[list[_LongRow], Field(min_length=3, max_length=4)]
+
+
+def views_of(given: Any) -> list[View]:
+    """The views of a calibration file or its folder, or of pairs of an image and a projection."""
+    if isinstance(given, str | os.PathLike):
+        return _read_views(Path(given))
+    try:
+        return [View.of(image, projection) for image, projection in given]
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Give each camera as an image and its projection ({error}).") from error
+
+
+def _read_views(given: Path) -> list[View]:
+    """The views of a calibration file, or of the one in a folder. Images lie beside it."""
+    path = given / CALIBRATION if given.is_dir() else given
+    form = "Give each camera, by its name, `intrinsics` (3 x 3) and `lidar_to_camera` (4 x 4)"
+    try:
+        tree = json.loads(read_text(path, _MOST_BYTES))
+        cameras = TypeAdapter(dict[str, _Calibration]).validate_python(tree)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = " ".join(map(str, fault["loc"][:2]))
+        raise FormatError(f"{path}: {place}: {fault['msg']}. {form}.") from None
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: it is not JSON ({error}). {form}.") from None
+    images = {
+        own.stem.casefold(): own for own in path.parent.iterdir() if own.suffix.lower() in _SUFFIXES
+    }
+    return [
+        View.of(
+            images.get(name.casefold(), path.parent / f"{name}.jpg"),
+            np.array(own.intrinsics) @ own.lidar_to_camera[:3],
+        )
+        for name, own in cameras.items()
+    ]
