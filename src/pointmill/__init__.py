@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from pointmill.api.quantize import quantize
     from pointmill.api.serve import serve
+    from pointmill.api.simulate import simulate
     from pointmill.api.track import track
     from pointmill.api.train import train
     from pointmill.api.view import view
@@ -62,6 +63,7 @@ __all__ = [
     "raster",
     "read",
     "serve",
+    "simulate",
     "track",
     "train",
     "trees",
@@ -85,6 +87,7 @@ _MODULE_OF_NAME = {
     "quantize": "api.quantize",
     "read": "formats",
     "serve": "api.serve",
+    "simulate": "api.simulate",
     "track": "api.track",
     "train": "api.train",
     "view": "api.view",

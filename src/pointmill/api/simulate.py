@@ -13,7 +13,7 @@ _BYTES_A_SECOND = 6_000_000
 
 
 def simulate(
-    out: PathLike, *, scenes: int = 10, seconds: float = 4, seed: int = 0, cameras: bool = True
+    out: PathLike, *, scenes: int = 30, seconds: float = 3, seed: int = 0, cameras: bool = True
 ) -> Path:
     """Write simulated drives in nuScenes' layout into a new folder, and return that."""
     require_output(out, is_folder=True)

@@ -41,6 +41,7 @@ for command in (
     converting.convert,
     predicting.evaluate,
     training.demo,
+    training.simulate,
     training.train,
     serving.serve,
     viewing.view,

@@ -30,6 +30,20 @@ def demo(
         print(printable(f"{name.title()}: {getattr(result, name)}"))
 
 
+def simulate(
+    out: Annotated[Path, Argument(metavar="DIR", help="A new folder.")],
+    scenes: Annotated[int, Option(metavar="N", help="How many drives.")] = 30,
+    seconds: Annotated[float, Option(metavar="S", help="How long each one lasts.")] = 3,
+    seed: Annotated[int, Option(metavar="N", help="Another gives other drives.")] = 0,
+    cameras: Annotated[bool, Option(help="Add the images of six cameras.")] = True,
+) -> None:
+    """Write simulated drives through traffic, in nuScenes' layout."""
+    from pointmill.progress import printable
+
+    root = pointmill.simulate(out, scenes=scenes, seconds=seconds, seed=seed, cameras=cameras)
+    print(printable(f"Wrote {scenes} simulated drives in {root}."))
+
+
 def train(
     data: Annotated[
         str, Argument(help="Labelled files, the root of a public benchmark, or a config.")

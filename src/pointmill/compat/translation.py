@@ -84,14 +84,16 @@ class Translation:
         if size and self.has("pillar shape", "square" if size[0] == size[1] else size, ["square"]):
             self.put("network.pillar_size", size[0])
 
-    def backbone(self, strides_key: str, canvas_stride: int = 1) -> None:
+    def backbone(self, strides_key: str, canvas_stride: int = 1, prefix: str = "") -> None:
         """Translate SECOND's backbone, whose parts both tools name alike but for its strides."""
         keys = {"out_channels": "widths", "layer_nums": "blocks", strides_key: "strides"}
-        self.carry({f"model.backbone.{key}": f"network.{ours}" for key, ours in keys.items()})
-        self.carry({"model.neck.out_channels": "network.neck"})
-        if strides := self.document.at(f"model.backbone.{strides_key}"):
+        self.carry(
+            {f"model.{prefix}backbone.{key}": f"network.{ours}" for key, ours in keys.items()}
+        )
+        self.carry({f"model.{prefix}neck.out_channels": "network.neck"})
+        if strides := self.document.at(f"model.{prefix}backbone.{strides_key}"):
             self.put("network.preset", "published")
-            ups = self.take("model.neck.upsample_strides", [1])
+            ups = self.take(f"model.{prefix}neck.upsample_strides", [1])
             self.put("network.output_stride", max(round(canvas_stride * strides[0] / ups[0]), 1))
             self.differences.append(
                 "A point has its bearing and range in place of x and y, and intensity is relative "

@@ -22,12 +22,12 @@ from pointmill.detection.keyframes import Keyframes
 from pointmill.detection.result import DetectionResult
 from pointmill.detection.scans import BRIGHTNESS, UNKNOWN, scan_of
 from pointmill.detection.spec import DetectionSpec
-from pointmill.detection.sweeps import with_sweeps
 from pointmill.errors import ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
 from pointmill.formats.boxes.kitti import Camera, labelled_folder, scans_folder
 from pointmill.formats.cameras import View, views_of
 from pointmill.formats.drives.scan import Drive, TimedScan
+from pointmill.formats.drives.sweeps import with_sweeps
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import cloud_of

@@ -15,6 +15,7 @@ from pointmill.config.settings import validate
 from pointmill.detection.config import box_classes
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import PointmillError
+from pointmill.formats.boxes.nuscenes import ATTRIBUTES, SWEEP_SECONDS, SWEEPS
 
 _UNKNOWN_SHAPE = 4.0, 2.0, 1.5  # a heat map's boxes do not depend on it
 _COLUMNS = ["x", "y", "z", "intensity"]
@@ -42,9 +43,13 @@ def imported_spec(path: Path) -> tuple[DetectionSpec, Translation]:
         usual = *_UNKNOWN_SHAPE, (data["range"][2] + data["range"][5]) / 2
         shapes = {name: data.get("shapes", {}).get(name, usual) for name in classes}
     settings = {"classes": classes, "ignored": [], "range": data["range"], "shapes": shapes}
-    spec = validate(
-        DetectionSpec, settings | {"network": t.settings["network"]}, lambda _: f"{path}: "
-    )
+    network = t.settings["network"]
+    if (sweeps := int(t.take("DATA_CONFIG.MAX_SWEEPS", 1))) > 1:  # of nuScenes
+        seconds = round(SWEEP_SECONDS * (sweeps - 1) / (SWEEPS - 1), 3)
+        settings["sweeps"] = {"count": sweeps, "seconds": seconds}
+        settings["attributes"] = {name: ATTRIBUTES[name] for name in classes if name in ATTRIBUTES}
+        network["velocity"] = network["conventions"].get("velocity", False)
+    spec = validate(DetectionSpec, settings | {"network": network}, lambda _: f"{path}: ")
     grid, sides = spec.whole_grid, (spec.range[3] - spec.range[0], spec.range[4] - spec.range[1])
     if (grid.columns, grid.rows) != tuple(round(side / grid.cell) for side in sides):
         raise PointmillError(f"{path}: its strides do not divide its grid. Check its range.")

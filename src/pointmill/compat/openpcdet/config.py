@@ -47,7 +47,7 @@ def translate(document: Mapping[str, Any], datasets: object = ()) -> Translation
     _optimization(t)
     t.differences.append(
         "The network, its inputs and its decoding are OpenPCDet's. Anchors are matched by their "
-        "rotated footprint, the cells beside a centre learn its box too, and no velocity is learnt."
+        "rotated footprint, and the cells beside a centre learn its box too."
     )
     return t
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any, get_args
 
+from pointmill.compat.paddle3d import fusion
 from pointmill.compat.translation import Translation
 from pointmill.config.experiment import Experiment, Layer
 from pointmill.config.training import LayerKind, Optimizer
@@ -55,6 +56,18 @@ _IMPLIED_FOR_BOXES = (
     "GenerateAnchors",
     "Gt2PointPillarsTarget",
     "Gt2CenterPointTarget",
+    "LoadPointsFromFile",
+    "LoadAnnotations3D",
+    "LoadMultiViewImageFromFiles",
+    "PointsRangeFilter",
+    "SampleRangeFilter",
+    "SampleNameFilter",
+    "PointShuffle",
+    "NormalizeImage",
+    "PadImage",
+    "SampleFilterByKey",
+    "LoadPointsFromMultiSweeps",  # these two have settings that are no augmentation
+    "ResizeImage",
 )
 
 
@@ -75,8 +88,7 @@ def detector(t: Translation) -> None:
         t.anchors(name, anchor["sizes"], anchor["anchor_offsets"][2], matching)
     if t.document.at("model.bbox_head"):
         t.differences.append(
-            "One head serves all classes, and gives no velocity. The cells beside a centre learn "
-            "its box too."
+            "One head serves all classes. The cells beside a centre learn its box too."
         )
 
 
@@ -103,10 +115,24 @@ def transforms(t: Translation, section: str, split: str) -> None:
         "GlobalTranslate": lambda options: {
             "shift": _max_magnitude(options.get("translation_std", 0))
         },
+        "GlobalRotScaleTrans": lambda options: {
+            "turn": _max_magnitude(options.get("rot_range", math.pi / 4)),
+            "scale": t.symmetric_scale(*options.get("scale_ratio_range", [0.95, 1.05])),
+            "shift": _max_magnitude(options.get("translation_std", 0)),
+        },
+        "RandomFlip3D": lambda options: {
+            "mirror": bool(options.get("flip_ratio_bev_horizontal")),
+            "reverse": bool(options.get("flip_ratio_bev_vertical")),
+        },
     }
     settings: dict[str, Any] = dict(NO_BOX_AUGMENTATION)
     for transform in (listed := t.take(f"{section}.transforms")) or []:
         kind = transform.get("type")
+        if kind == "LoadPointsFromMultiSweeps":  # its number leaves out the keyframe
+            for entry in t.settings.get("data", {}).get(split, []):
+                entry["options"]["sweeps"] = transform.get("sweeps_num", 10) + 1
+        if kind == "ResizeImage" and split == "train":
+            t.put("network.cameras.image_size", transform["img_scale"][0])
         if (
             not t.has("transform", kind, [*_IMPLIED_FOR_BOXES, *translators])
             or kind in _IMPLIED_FOR_BOXES
@@ -133,11 +159,13 @@ SECTIONS |= {"val_batch_size", "iters", "epochs", "amp_cfg", "export", "save_dir
 SECTIONS |= {"slim_type", "quant_config", "finetune_config"}
 
 DEFAULT_RATE = 1e-4
+_DETECTORS = [*(name for name in DETECTORS if name != "BEVFusion"), *fusion.NETWORKS]
 
 DATASETS = {
     "SemanticKITTISegDataset": "SemanticKITTI",
     "KittiPCDataset": "KITTI",
     "NuscenesPCDataset": "NuScenes",
+    "NuscenesMMDataset": "NuScenes",
 }
 _IMPLIED = ("LoadPointCloud", "LoadSemanticKITTIPointCloud", "ShufflePoint")  # we always do these
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
@@ -149,10 +177,10 @@ def translate(document: Mapping[str, Any], datasets: Collection[str]) -> Transla
     t = Translation("Paddle3D", document)
     if slim_type := t.take("slim_type"):
         t.has("slim_type", slim_type, ["QAT under `pointmill quantize --config` alone"])
-    is_detection = str(t.document.at("model.type")) in DETECTORS
+    is_detection = (kind := str(t.document.at("model.type"))) in _DETECTORS
     if is_detection:
-        detector(t)
-    elif t.document.at("model") and t.has("network", t.take("model.type"), [*PRESETS, *DETECTORS]):
+        (fusion.detector if kind in fusion.NETWORKS else detector)(t)
+    elif t.document.at("model") and t.has("network", t.take("model.type"), [*PRESETS, *_DETECTORS]):
         t.carry({f"model.{key}": f"network.{key}" for key in Network.model_fields})
         t.carry({"model.type": "network.name", "model.voxel_size": "data.voxel_size"})
     t.put("training.init", t.take("model.pretrained") or t.take("model.backbone.pretrained"))
@@ -191,7 +219,10 @@ def _dataset(t: Translation, section: str, split: str, datasets: Collection[str]
             "name": DATASETS.get(name, name),
             "options": {key: value for key, value in options.items() if value},
         }
-        t.put(f"data.{split}", [entry | {"path": t.take(f"{section}.dataset_root")}])
+        t.put(
+            f"data.{split}",
+            [entry | {"path": t.take(f"{section}.dataset_root") or t.take(f"{section}.data_root")}],
+        )
         if t.document.at(f"{section}.mode") == split:
             t.take(f"{section}.mode")
 

@@ -8,13 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
-from pointmill.cloud import PointCloud
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
 from pointmill.datasets.entries import DatasetConfig, root_of
 from pointmill.detection.datasets.frames import Frame, NoSplitError, read_scan, split_items
 from pointmill.detection.nds import MapFrame
-from pointmill.detection.sweeps import merged
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.folder import frame_name
 from pointmill.formats.boxes.nuscenes import (
@@ -23,13 +21,12 @@ from pointmill.formats.boxes.nuscenes import (
     CLASSES,
     SWEEPS,
     Record,
-    Sweep,
     Tables,
     open_tables,
     tables_in,
 )
 from pointmill.formats.boxes.plain import listed_frames
-from pointmill.formats.drives.scan import TimedScan
+from pointmill.formats.drives.scene import read_sweeps
 from pointmill.formats.source import ReadOptions
 
 MINI_VAL = ["scene-0103", "scene-0916"]
@@ -88,7 +85,7 @@ def keyframe(tables: Tables, key: Record, sweeps: int, hints: ReadOptions) -> Fr
     )
     return Frame(
         frame_name(listed[0].path),
-        partial(_gather, listed, hints),
+        partial(read_sweeps, listed, partial(read_scan, hints=hints)),
         named,
         scan_file=listed[0].path,
         on_map=on_map,
@@ -115,14 +112,6 @@ def standard_scenes(tables: Tables, split: str) -> list[str] | None:
     else:
         return None
     return [scene for scene in scenes if (scene in val) != (split in PHASES)]
-
-
-def _gather(sweeps: list[Sweep], hints: ReadOptions) -> PointCloud:
-    # The keyframes come as a download of their own, so the others may be absent.
-    present = [sweeps[0], *(sweep for sweep in sweeps[1:] if sweep.path.exists())]
-    return merged(
-        [TimedScan(str(s.path), s.time, read_scan(s.path, hints), s.pose) for s in present]
-    )
 
 
 def _unsplit_scenes(split: str, scenes: list[str], config: DatasetConfig) -> Sequence[str]:

@@ -67,6 +67,8 @@ _BEARINGS |= {"BACK_LEFT": 120, "FRONT_LEFT": 60}
 CAMERA_MOUNTS = {f"CAM_{name}": _camera_mount(own) for name, own in _BEARINGS.items()}
 IMAGE_SIZE = 400, 225
 INTRINSICS = np.array([[300, 0, 199.5], [0, 300, 112], [0, 0, 1]])
+_PIXEL_RAYS = np.mgrid[1:2, : IMAGE_SIZE[1], : IMAGE_SIZE[0]][::-1].reshape(3, -1)
+_PIXEL_RAYS = np.linalg.solve(INTRINSICS, _PIXEL_RAYS).T
 
 
 class Traffic:
@@ -105,7 +107,7 @@ class Traffic:
         self._parts = [own.parts for own in kinds]
         paints = np.array([rng.choice(own.colours) for own in kinds])
         paints = paints.repeat([*map(len, self._parts)], axis=0)
-        self._colours = np.vstack([paints * rng.uniform(0.75, 1.05, (len(paints), 1)), _ROAD])
+        self._colours = paints * rng.uniform(0.75, 1.05, (len(paints), 1))
         self._intensities = np.append(rng.integers(5, 120, len(paints)), 12)
 
     def vehicle(self, time: float) -> np.ndarray:
@@ -132,18 +134,17 @@ class Traffic:
 
     def image(self, time: float, camera: str) -> np.ndarray:
         """A camera's picture, in flat colours with some noise."""
-        columns, rows = np.meshgrid(*map(np.arange, IMAGE_SIZE))
-        pixels = np.column_stack([columns.ravel(), rows.ravel(), np.ones(rows.size)])
         pose = self.vehicle(time) @ CAMERA_MOUNTS[camera]
-        distance, surface = self._cast(pixels @ np.linalg.inv(INTRINSICS).T, pose, time)
-        colours = np.where(distance[:, None] < 1000, self._colours[surface], _SKY)
-        colours = colours * self._rng.uniform(0.75, 1.1) + self._rng.normal(0, 4, (rows.size, 1))
-        return np.asarray(colours.clip(0, 255).astype(np.uint8).reshape(*rows.shape, 3))
+        distance, surface = self._cast(_PIXEL_RAYS, pose, time)
+        palette = np.vstack([self._colours, _SKY, _ROAD]) * self._rng.uniform(0.75, 1.1)
+        colours = palette.astype(np.int16)[np.where(distance < 1000, surface, -2)]
+        colours += self._rng.integers(-6, 7, (len(colours), 1), np.int16)
+        return np.asarray(colours.clip(0, 255).astype(np.uint8).reshape(*IMAGE_SIZE[::-1], 3))
 
     def _cast(self, rays: np.ndarray, pose: np.ndarray, time: float) -> tuple[np.ndarray, ...]:
         values = self.things(time).values
         values[:, :3] -= pose[:3, 3]
-        return cast(rays @ pose[:3, :3].T, -pose[2, 3], values, self._parts)
+        return cast(np.einsum("ij,nj->ni", pose[:3, :3], rays), -pose[2, 3], values, self._parts)
 
     def _apart(self, seconds: float) -> list[int]:
         """Those of the things that never touch the vehicle, or one that was kept before them."""

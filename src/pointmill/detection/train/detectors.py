@@ -115,7 +115,7 @@ class BoxDetector(TaskNetwork):
             self.outputs = output_names(self.module, MAPS)
         else:
             self.backbone = BevBackbone(cfg)
-            self.fusion = size.cameras and CameraFusion(size.cameras, self.backbone.width)
+            self.fusion = CameraFusion(size.cameras, self.backbone.width) if size.cameras else None
             head = BoxHead(cfg, (self.fusion or self.backbone).width)
             self.shared, self.head = head.shared, head.head  # under the names that files have
         self.refiner = Refiner(len(spec.classes), bool(size.velocity)) if size.refinements else None

@@ -1,6 +1,6 @@
 """What every kind of drive gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class TimedScan:
     world: str = "odom"  # likewise for the world's
     stamp: int | None = None  # the time in nanoseconds, which a float cannot hold exactly
     views: Sequence[View] = ()
+    # Its cloud with so many sweeps in all, where the drive itself gives only some of the scans.
+    with_earlier: Callable[[int], PointCloud] | None = None
 
 
 class Drive(Protocol):

@@ -41,6 +41,8 @@ def with_sweeps(drive: Drive, most: int, seconds: float) -> Iterator[tuple[Timed
     for scan in drive:
         if most == 1 or scan.pose is None or "time_lag" in scan.cloud.fields:
             yield scan, scan.cloud
-            continue
-        recent.appendleft(scan)
-        yield scan, merged([s for s in recent if 0 <= scan.time - s.time <= _SLACK * seconds])
+        elif scan.with_earlier:
+            yield scan, scan.with_earlier(most)
+        else:
+            recent.appendleft(scan)
+            yield scan, merged([s for s in recent if 0 <= scan.time - s.time <= _SLACK * seconds])

@@ -1,0 +1,46 @@
+"""A scene in nuScenes' layout as a drive: its keyframes, each with its sweeps and its images."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pointmill.cloud import PointCloud
+from pointmill.errors import InputError
+from pointmill.formats.boxes.nuscenes import Record, Sweep, open_tables
+from pointmill.formats.drives.scan import TimedScan
+from pointmill.formats.drives.sweeps import merged
+
+_MOST_LISTED = 6
+
+
+def read_sweeps(sweeps: Sequence[Sweep], read: Callable[[Path], PointCloud]) -> PointCloud:
+    """A keyframe with its sweeps. Those come as a download of their own, so they may be absent."""
+    present = [sweeps[0], *(sweep for sweep in sweeps[1:] if sweep.path.exists())]
+    return merged([TimedScan(own.path.name, own.time, read(own.path), own.pose) for own in present])
+
+
+class SceneDrive:
+    """`name` may be left out if the dataset has one scene."""
+
+    count: int | None
+
+    def __init__(self, folder: Path, name: str | None, read: Callable[[Path], PointCloud]) -> None:
+        self._tables, self._read = open_tables(folder), read
+        names = sorted(self._tables.keyframes)
+        if (name := name or (names[0] if len(names) == 1 else "")) not in names:
+            raise InputError(
+                f"{folder.parent} has {len(names):,} scenes. Name one with --scene: "
+                f"{', '.join(names[:_MOST_LISTED])}{', ...' * (len(names) > _MOST_LISTED)}"
+            )
+        self._keys = self._tables.keyframes[name]
+        self.count = len(self._keys)
+
+    def __iter__(self) -> Iterator[TimedScan]:
+        for key in self._keys:
+            (own,), views = self._tables.sweeps(key, 1), self._tables.views(key)
+            scan = TimedScan(own.path.name, own.time, self._read(own.path), own.pose, views=views)
+            yield replace(scan, with_earlier=partial(self._merged, key))
+
+    def _merged(self, key: Record, most: int) -> PointCloud:
+        return read_sweeps(self._tables.sweeps(key, most), self._read)
