@@ -14,6 +14,7 @@ from pointmill.config.tree import Tree
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.datasets.entries import task_at, task_of
 from pointmill.errors import PointmillError
+from pointmill.formats.drives.bag import describe_bag, is_bag
 from pointmill.formats.finding import clouds_in, is_cloud
 from pointmill.formats.scenes import scene_reader
 from pointmill.formats.source import ReadOptions
@@ -81,9 +82,11 @@ Description = dict[str, Any]
 
 
 def describe(path: Path, hints: ReadOptions, trust: bool) -> Description:
-    """Describe a run, a model, a dataset, a config or a cloud, whichever `path` holds."""
+    """Describe a run, a model, a dataset, a config, a bag or a cloud, whichever `path` holds."""
     if (path / SPLIT).is_file():
         return _run(path)
+    if is_bag(path):
+        return describe_bag(path, hints)
     if model := find_model(path):
         return describe_model(model, trust)
     if path.is_dir() and not scene_reader(path):

@@ -67,6 +67,10 @@ Columns = Annotated[
     str | None,
     Option(metavar="NAME,...", help="The columns of text, .bin or .npy, as in id,x,y,z,intensity."),
 ]
+Topic = Annotated[
+    str | None,
+    Option(metavar="NAME", help="For a ROS bag: the topic of the points, if it has several."),
+]
 LabelField = Annotated[
     str | None,
     Option(metavar="NAME", help="The field with the labels, if not classification or label."),

@@ -17,7 +17,8 @@ def predict(
         Path, Argument(help="A bundle, a run folder, aerial (built in), or a PaddleX folder.")
     ],
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Files, folders, globs or addresses.")
+        list[str],
+        Argument(metavar="INPUT...", help="Files, folders, globs, ROS bags or addresses."),
     ],
     out: Annotated[
         str,
@@ -66,6 +67,7 @@ def predict(
     up: options.Up = None,
     crs: options.Crs = None,
     columns: options.Columns = None,
+    topic: options.Topic = None,
     score_threshold: Annotated[
         float | None,
         Option(metavar="SCORE", help="For boxes: the least score to give, from 0 to 1."),
@@ -73,7 +75,10 @@ def predict(
     calib: options.Calib = None,
     suffix: Annotated[
         str | None,
-        Option(metavar="EXT", help="Of results in a folder: json, csv, png or, for KITTI's, txt."),
+        Option(
+            metavar="EXT",
+            help="Of results in a folder: json, csv, png, KITTI's txt, or a bag's mcap.",
+        ),
     ] = None,
     topk: Annotated[
         int | None, Option(min=1, metavar="N", help="For images: how many classes to give.")
@@ -105,6 +110,7 @@ def predict(
         "crs": crs,
         "units": units,
         "columns": columns,
+        "topic": topic,
         "confidence": confidence or None,
         "height": height or None,
         "normalize": normalize or None,

@@ -22,6 +22,7 @@ class Outcome:
     seconds: float = 0.0
     error: str | None = field(default=None, kw_only=True)
     warnings: Sequence[str] = field(default=(), kw_only=True)
+    scans: int | None = field(default=None, kw_only=True)  # if it is a bag
 
     @classmethod
     def failure(cls, path: Path, error: object) -> Self:
@@ -36,6 +37,7 @@ class Outcome:
             "error": self.error,
             "warnings": list(self.warnings),
             "seconds": round(self.seconds, 3),
+            **({} if self.scans is None else {"scans": self.scans}),
         }
 
 
@@ -122,6 +124,10 @@ class ModelReport(Report):
         done, skipped, failed = (
             counted(statuses[s], "file") for s in ("done", "skipped", "failed")
         )
+        if scans := [file.scans for file in self.files if file.status == "done" and file.scans]:
+            bags = f"{counted(sum(scans), 'scan')} of {counted(len(scans), 'bag')}"
+            files = statuses["done"] - len(scans)
+            done = f"{counted(files, 'file')} and {bags}" if files else bags
         sentences = {
             "done": self._done_sentence(done, out),
             "skipped": f"Skipped {skipped} already up to date in {out}.",

@@ -96,7 +96,7 @@ class Survey:
     @cached_property
     def density(self) -> float:
         """The points per m² where there are any, in a typical square."""
-        table = np.reshape(list(self._pages.values()), (-1, 5))
+        table = np.array(list(self._pages.values()), "u8").reshape(-1, 5)
         table = table[table[:, POINTS] > 0]
         area = np.bitwise_count(table[:, OCCUPIED]) * (SQUARE / CELLS) ** 2
         return float(np.median(table[:, POINTS] / area)) if len(table) else 1.0

@@ -32,7 +32,9 @@ from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import cloud_of
 from pointmill.formats.source import ReadOptions, Source, log_assumptions
-from pointmill.predict.samples import Fail, Sample, SamplePredictor
+from pointmill.predict.drives import DrivePredictor
+from pointmill.predict.samples import Fail, Sample
+from pointmill.predict.saving import InputOrigin
 from pointmill.progress import log
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
@@ -40,7 +42,7 @@ from pointmill.runtime.tensors import Arrays, size_of
 _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
 
 
-class DetectionPredictor(SamplePredictor):
+class DetectionPredictor(DrivePredictor):
     """Finds the boxes of objects in scans.
 
     Scans go through the network one by one, so the batch size has no effect.
@@ -58,11 +60,12 @@ class DetectionPredictor(SamplePredictor):
         up: str | None = None,
         crs: object = None,
         cameras: Any = None,
+        topic: str | None = None,
     ) -> None:
         """Open the detector.
 
         `calib`, a file or a folder, is for results that are saved as KITTI's label files. `cameras`
-        has the images of one scan, as `views_of` takes them.
+        has the images of one scan, as `views_of` takes them. `topic` is for ROS bags.
         """
         self.spec = DetectionSpec.of(self._artifact.require_bundle())
         self.classes = list(self.spec.classes)
@@ -73,6 +76,7 @@ class DetectionPredictor(SamplePredictor):
             self._checked_views(cameras),
             Keyframes(self.spec, self._hints),
         )
+        self._topic = topic
         super().load()
         self._inference = BoxInference(self.spec, self.model.run)
 
@@ -82,13 +86,18 @@ class DetectionPredictor(SamplePredictor):
         batch_size: int,
         score_threshold: float | None = None,
         cameras: Any = None,
+        topic: str | None = None,
     ) -> Iterator[Any]:
         job = _Job(
             _checked(score_threshold, self._threshold),
             self._checked_views(cameras) or self._views,
             ScanCheck(self.spec, self._hints),
         )
-        return self._results_of(inputs, self._accept, 1, job=job)
+        of_scans = partial(self._results_of, accept=self._accept, batch_size=1, job=job)
+        return self._with_bags(inputs, topic, score_threshold, of_scans)
+
+    def _result_of(self, origin: InputOrigin, scan: TimedScan, boxes: Boxes) -> DetectionResult:
+        return DetectionResult(origin, scan.cloud.xyz, boxes, self.classes, self._calib)
 
     def predict_files(
         self,
@@ -98,11 +107,12 @@ class DetectionPredictor(SamplePredictor):
         scheduler: str | None = None,
         suffix: str | None = None,
         overwrite: bool = False,
+        topic: str | None = None,
     ) -> ModelReport:
         """The `suffix` `nuscenes` makes one file for that benchmark, from a dataset's root."""
         if scheduler or (suffix or "").lower() != "nuscenes":
             return super().predict_files(
-                inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite
+                inputs, out, scheduler=scheduler, suffix=suffix, overwrite=overwrite, topic=topic
             )
         self._require_open()
         least = LEAST_SCORE if self._threshold is None else self._threshold
@@ -113,10 +123,13 @@ class DetectionPredictor(SamplePredictor):
         self._require_open()
         warm_up(self._inference, self.model)
 
-    def along(self, drive: Drive) -> Iterator[tuple[TimedScan, Boxes]]:
+    def along(
+        self, drive: Drive, score_threshold: float | None = None
+    ) -> Iterator[tuple[TimedScan, Boxes]]:
         """Each scan of a drive with its boxes, from the predictor's least score."""
         self._require_open()
-        least = self.spec.network.score_threshold if self._threshold is None else self._threshold
+        given = _checked(score_threshold, self._threshold)
+        least = self.spec.network.score_threshold if given is None else given
         sweeps, check = self.spec.sweeps or Sweeps(), ScanCheck(self.spec, self._hints)
         for number, (timed, cloud) in enumerate(with_sweeps(drive, sweeps.count, sweeps.seconds)):
             scan = scan_of(cloud)

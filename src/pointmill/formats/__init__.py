@@ -10,6 +10,7 @@ from pointmill.addresses import refuse_address
 from pointmill.cloud import PointCloud, concatenate_clouds
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.conversion import convert
+from pointmill.formats.drives.ros.files import bag_refusal, is_bag
 from pointmill.formats.finding import KNOWN, is_cloud
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.protocol import InputFile
@@ -31,6 +32,8 @@ def open_cloud(path: Path, hints: ReadOptions = _NO_HINTS) -> Source:
         raise FormatError(f"{path}: no such file. Check the path.")
     if scene := scene_reader(path):
         return Source(scene(path), hints)
+    if is_bag(path):
+        raise bag_refusal(path)
     if path.is_dir():
         raise FormatError(f"{path}: this is a folder. Name one of the files in it.")
     if not is_cloud(path):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pointmill.addresses import refuse_address
+from pointmill.addresses import is_address, refuse_address
 from pointmill.errors import PointmillError, reading_path
+from pointmill.formats.drives.ros.files import bag_refusal, is_bag
 from pointmill.formats.las.file import LasFile
 from pointmill.formats.protocol import InputFile
 from pointmill.formats.scenes import is_companion, scene_reader, scenes_in
@@ -70,6 +71,23 @@ def find_clouds(inputs: Iterable[str | os.PathLike[str]], *, results: bool = Fal
     return without_twins(list(by_real_path.values()), results)
 
 
+def bags_among(given: Path) -> tuple[list[Path], bool]:
+    """The ROS bags that a path, a folder or a glob stands for, and whether it stands for more."""
+    if is_address(given):
+        return [], True
+    if os.path.isdir(given) and not is_bag(given):  # noqa: PTH112
+        paths = _visible(given)
+        if not any(map(is_bag, paths)) or any(map(holds_points, _named_as_clouds(given))):
+            return [], True
+    elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
+        paths = sorted(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
+    else:
+        return ([given], False) if is_bag(given) else ([], True)
+    found = [path for path in paths if is_bag(path) and path.suffix != ".yaml"]
+    bags = [path for path in found if path.parent not in found]
+    return bags, not bags or any(is_cloud(path) and holds_points(path) for path in paths)
+
+
 def without_twins(paths: list[Path], results: bool) -> list[Path]:
     """The files, with only one of an `x.copc.laz` and an `x.laz` or `x.las` of the same points.
 
@@ -120,6 +138,8 @@ def _warn_of_unread(folder: Path) -> None:
     """Warn of archives and subfolders that may hold more clouds, other than our results."""
     entries = _visible(folder)
     _warn_of_archives(entries)
+    if bags := list(filter(is_bag, entries)):
+        notice("Passing over the ROS bags among the clouds: %s", some_names(bags))
     subfolders = [path for path in entries if path.is_dir() and not (path / RECORDS).is_dir()]
     if nested := list(filter(_holds_clouds, subfolders)):
         log.warning(
@@ -179,6 +199,8 @@ def _split_off_non_clouds(paths: list[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def _no_clouds_error(given: Path) -> PointmillError:
+    if bags := bags_among(given)[0]:
+        return bag_refusal(bags[0])
     if not given.is_dir():
         return PointmillError(f"{given}: no point cloud file matches. Check the pattern.")
     entries, remedy = _visible(given), "Check the path."

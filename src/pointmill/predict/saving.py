@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pointmill.collection.targets import OutputGuard, PathLike, names_folder
 from pointmill.errors import PointmillError
+from pointmill.formats.drives.scan import TimedScan
 from pointmill.outputs import Output
 from pointmill.progress import log
 
@@ -26,6 +27,8 @@ class InputOrigin:
     path: Path | None  # None for one in memory
     number: int  # from 1
     claims: OutputGuard
+    scan: TimedScan | None = None  # if `path` is a bag
+    scan_stem: str = ""
 
     @classmethod
     def of(cls, given: object, number: int, claims: OutputGuard) -> "InputOrigin":
@@ -36,11 +39,11 @@ class InputOrigin:
         return cls(given, number, claims)
 
     def __str__(self) -> str:
-        return str(self.path or f"Input {self.number}")
+        return self.scan.name if self.scan else str(self.path or f"Input {self.number}")
 
     @property
     def stem(self) -> str:
-        return self.path.stem if self.path else f"input{self.number}"
+        return self.scan_stem or (self.path.stem if self.path else f"input{self.number}")
 
     def claim(self, target: Path, overwrite: bool, folder: Path | None = None) -> Output:
         """Claim an output, unless it would harm an input, another result or the user's work."""
@@ -52,10 +55,11 @@ class Saveable(ABC):
     """A result that can be printed, and saved as JSON, a picture or a table.
 
     Each `save_to_` takes a file, or a folder, in which PaddleX's name `<input>_res` is used.
+    For a scan of a bag, `scan` has its points, time and pose; otherwise it is None.
     """
 
     def __init__(self, origin: InputOrigin) -> None:
-        self._origin, self.path = origin, origin.path
+        self._origin, self.path, self.scan = origin, origin.path, origin.scan
         self.input_path = origin.path and str(origin.path)
 
     @abstractmethod

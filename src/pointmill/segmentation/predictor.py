@@ -13,6 +13,7 @@ import numpy as np
 
 from pointmill.cloud import PointCloud, concatenate_clouds, finite_points, subsample
 from pointmill.collection.cutting.styles import CodeMap, Style
+from pointmill.collection.report import Outcome
 from pointmill.collection.scope import AreaOption, GridOption, Scope
 from pointmill.collection.targets import OutputGuard, PathLike, names_folder
 from pointmill.errors import PointmillError
@@ -22,13 +23,17 @@ from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import cloud_of
 from pointmill.formats.source import ReadOptions, Source, log_assumptions
 from pointmill.outputs import Output
+from pointmill.predict.bags import BagInputs, BagJob, save_bags, scan_origin
 from pointmill.predict.predictor import Predictor, is_stream
 from pointmill.predict.saving import InputOrigin, Saveable
 from pointmill.progress import meter
 from pointmill.runtime.tensors import Arrays
+from pointmill.segmentation.bags import MCAP, SCAN_FORMAT, classify_bag, scans_to_classify
 from pointmill.segmentation.batch.command import run_batch
+from pointmill.segmentation.batch.job import FileReport
 from pointmill.segmentation.batch.jobs import Jobs
 from pointmill.segmentation.batch.report import BatchReport
+from pointmill.segmentation.batch.run import as_report
 from pointmill.segmentation.classification import Classification, run_and_write
 from pointmill.segmentation.classifier import Classifier
 from pointmill.segmentation.correcting import codes_fit
@@ -41,6 +46,8 @@ from pointmill.spill import Spill
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from pointmill.formats.drives.ros.recording import BagDrive
 
 _POINTS_DRAWN = 2_000_000
 
@@ -106,7 +113,8 @@ class Result(Saveable):
         if names_folder(path):
             if self.path is None:
                 raise PointmillError(f"{path}: this cloud has no name. Give one that ends in .laz.")
-            target /= self._classifier.options.result_name(self.path)
+            named = Path(f"{self._origin.stem}.{SCAN_FORMAT}") if self.scan else self.path
+            target /= self._classifier.options.result_name(named)
         output = self._origin.claim(target, overwrite, Path(path) if names_folder(path) else None)
         if output.suffix != ".csv" or names_folder(path):  # a table is asked for by its name
             output = self._classifier.options.formatted(output)
@@ -212,6 +220,7 @@ class SegmentationPredictor(Predictor):
         fixes: PathLike | None = None,
         water: PathLike | None = None,
         normalize: bool = False,
+        topic: str | None = None,
     ) -> None:
         """Open the model with the options for its inputs and outputs.
 
@@ -228,6 +237,7 @@ class SegmentationPredictor(Predictor):
         `las`, is that of saved files. `fixes` is a file of corrections, which overrule the model.
         `water` is a file of polygons for the terrain under heights, or `"none"` to flatten none.
         With `normalize`, z is the height in saved files, and the field `elevation` has the old one.
+        `topic` is that of the points in ROS bags.
         """
         options = Options.of(
             SegmentationSpec.of(self._artifact.require_bundle()).scheme,
@@ -246,21 +256,27 @@ class SegmentationPredictor(Predictor):
         options = replace(
             options, engine=self._engine, device=device, threads=threads, tile_size=tile_size
         )
-        self._classifier = Classifier(self._artifact, options)
+        self._classifier, self._topic = Classifier(self._artifact, options), topic
         self.model, self.classes = self._classifier.model, self._classifier.spec.scheme.as_dict()
 
-    def results(self, inputs: Input | Iterable[Input], batch_size: int) -> Iterator[Result]:
+    def results(
+        self, inputs: Input | Iterable[Input], batch_size: int, topic: str | None = None
+    ) -> Iterator[Result]:
         """Give a result for each input. Inputs are checked now, and classified when one is used.
 
         An input is a file, a folder, a glob, a `PointCloud`, laspy's `LasData`, a structured array,
         or a plain array of x, y and z in metres, then intensity or a colour.
         Adjacent files of a list are context for each other. An iterator is taken one input at a
-        time, as its results are asked for.
+        time, as its results are asked for. So is a ROS bag, which gives a result for each scan.
         """
         call = _Call(self._classifier)
-        if is_stream(inputs):
-            return (result for given in _listed(inputs) for result in call.results([given]))
-        return call.results(_listed(inputs))
+
+        def of_clouds(clouds: Iterable[object]) -> Iterator[Result]:
+            if is_stream(clouds):
+                return (result for given in clouds for result in call.results([given]))
+            return call.results(clouds)
+
+        return self._inputs(_listed(inputs), topic).results(of_clouds, call.bag_results)
 
     def warmup(self) -> None:
         self._classifier.warm_up()
@@ -283,19 +299,40 @@ class SegmentationPredictor(Predictor):
         to_crs: object = None,
         las_version: str | float | None = None,
         map_codes: CodeMap = None,
+        topic: str | None = None,
     ) -> BatchReport:
         """Classify files into `out`. In a folder, outputs that are up to date are skipped.
 
         `scheduler` is a Dask address, or `local`. Without `overwrite`, a file fails if its output
-        is there and is not an untouched one of ours. Inputs may be addresses. The other keywords
-        are those of `pointmill.convert`.
+        is there and is not an untouched one of ours. Inputs may be addresses. In a folder, a ROS
+        bag becomes a cloud for each scan, or one file with the `suffix` `mcap`. `topic` is that of
+        its points. The other keywords are those of `pointmill.convert`.
         """
-        if suffix:
-            raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
-        given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        scope = Scope.of(area, grid, to_crs)
-        style = Style.of(self._classifier.options.format, las_version, map_codes)
-        return run_batch(self._classifier, given, out, scheduler, overwrite, scope, style)
+        classifier, scope = self._classifier, Scope.of(area, grid, to_crs)
+        style = Style.of(classifier.options.format, las_version, map_codes)
+
+        def of_clouds(given: list[PathLike]) -> BatchReport:
+            if suffix:
+                raise PointmillError("A cloud keeps its format in a folder. Leave out --suffix.")
+            return run_batch(classifier, given, out, scheduler, overwrite, scope, style)
+
+        def of_bag(job: BagJob) -> FileReport:
+            return classify_bag(classifier, job, suffix and f".{suffix.lstrip('.').lower()}")
+
+        def report(seconds: float, files: list[Outcome], warnings: list[str]) -> BatchReport:
+            files = [*map(as_report, files)]
+            return BatchReport.of(
+                self.model, seconds, files, warnings, classes=classifier.spec.scheme
+            )
+
+        unsuited = {"scheduler": scheduler, "area": area, "grid": grid, "to-crs": to_crs}
+        unsuited |= {"las-version": las_version, "map-codes": map_codes}
+        unsuited |= {"fixes": classifier.options.fixes}
+        given = self._inputs(inputs, topic)
+        return save_bags(given, out, overwrite, [MCAP], of_clouds, of_bag, report, unsuited)
+
+    def _inputs(self, inputs: Any, topic: str | None) -> BagInputs:
+        return BagInputs(inputs, self._classifier.options.hints, topic or self._topic)
 
     def _trial_inputs(self, path: Path) -> list[Arrays]:
         return self._classifier.sample_tiles(open_cloud(path, self._classifier.options.hints))
@@ -340,6 +377,11 @@ class _Call:
         classifier.expect(sources)
         results.reverse()
         return (results.pop() for _ in range(len(results)))  # so that each is freed in turn
+
+    def bag_results(self, drive: "BagDrive") -> Iterator[Result]:
+        for scan, source, jobs in scans_to_classify(self._classifier, drive):
+            origin = scan_origin(drive, scan, self._claims)
+            yield Result(self._classifier, source, origin, jobs, self._said, lambda _: None)
 
 
 def _listed(inputs: Input | Iterable[Input]) -> Iterable[object]:

@@ -1,7 +1,7 @@
 """ROS 1 and ROS 2 bags as drives. Only opening one needs the extra `bags`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pointmill.addresses import refuse_address
 from pointmill.extras import require
@@ -11,7 +11,7 @@ from pointmill.formats.source import ReadOptions
 if TYPE_CHECKING:
     from pointmill.formats.drives.ros.recording import BagDrive, Recording
 
-__all__ = ["bag_stem", "is_bag", "open_bag", "open_recording"]
+__all__ = ["bag_stem", "describe_bag", "is_bag", "open_bag", "open_recording"]
 
 
 def open_recording(path: Path) -> "Recording":
@@ -34,3 +34,11 @@ def open_bag(path: Path, hints: ReadOptions, topic: str | None = None) -> "BagDr
     drive = BagDrive(recording, hints, topic)
     drive.log_assumptions()
     return drive
+
+
+def describe_bag(path: Path, hints: ReadOptions) -> dict[str, Any]:
+    """What `inspect` says of a bag: all its topics, and the scans on each that has points."""
+    recording = open_recording(path)
+    from pointmill.formats.drives.ros.description import describe
+
+    return describe(recording, hints)

@@ -1,7 +1,7 @@
 """One file of a batch, on whichever machine runs it, and the report that comes back."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from pointmill.collection.report import Outcome
 from pointmill.collection.summary import Content, Summary, summarising
 from pointmill.config.classes import WATER
 from pointmill.formats import open_cloud
+from pointmill.formats.protocol import Update
 from pointmill.outputs import Output
 from pointmill.progress import collecting_warnings
 from pointmill.segmentation.classification import Classification, run_and_write
@@ -82,6 +83,7 @@ class Job:
     said: Sequence[str] = ()  # the warnings of an earlier pass over the file
     summary_key: str = ""  # if it is not to be named after the file that it is of
     flood: "Water | None" = None  # whose surface makes water of the points on it
+    on_update: Callable[[Update], None] | None = None  # hears of each chunk's new fields
 
     def classify(
         self, advance: Advance, scores: bool = False, said: set[str] | None = None
@@ -117,6 +119,8 @@ class Job:
         def count(prediction: ChunkPrediction) -> None:
             if self.flood:
                 _make_water(prediction, self.flood)
+            if self.on_update:
+                self.on_update(prediction.update())
             if references and names[0] in prediction.added:
                 true = instance_numbers(next(references), file.instance_field)
                 columns = prediction.before, true, prediction.codes, prediction.added[names[0]]

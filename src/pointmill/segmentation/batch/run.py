@@ -169,7 +169,7 @@ class Batch:
                 with self._catalog.isolating(path):
                     self._claim(path)
                     self._receipts[path].remove()
-                    jobs.first_reports.setdefault(path, _as_report(self._catalog.outcomes[path]))
+                    jobs.first_reports.setdefault(path, as_report(self._catalog.outcomes[path]))
                     stale.append(path)
         self._measure(stale, executor, 0)
 
@@ -194,7 +194,7 @@ class Batch:
 
     def report(self, warnings: Iterable[str]) -> BatchReport:
         outcomes = self._catalog.outcomes
-        files = [_as_report(outcomes[path]) for path in self._catalog.paths if path in outcomes]
+        files = [as_report(outcomes[path]) for path in self._catalog.paths if path in outcomes]
         said = [
             *warnings,
             *(w for file in files if file.status == "skipped" for w in file.warnings),
@@ -291,7 +291,7 @@ class Batch:
 
     def _warn_of_idle_fixes(self) -> None:
         reports, fixes = (
-            [*map(_as_report, self._catalog.outcomes.values())],
+            [*map(as_report, self._catalog.outcomes.values())],
             self._classifier.options.fixes,
         )
         if fixes and not any(report.error for report in reports):  # it may be what they touch
@@ -301,7 +301,7 @@ class Batch:
             fixes.warn_of_idle(hits)
 
 
-def _as_report(outcome: Outcome) -> FileReport:
+def as_report(outcome: Outcome) -> FileReport:
     return outcome if isinstance(outcome, FileReport) else FileReport(**vars(outcome))
 
 

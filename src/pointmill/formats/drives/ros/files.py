@@ -26,6 +26,14 @@ def is_bag(path: Path) -> bool:
     return False
 
 
+def bag_refusal(path: Path) -> FormatError:
+    """The error for a bag that is given in place of a cloud or a dataset."""
+    return FormatError(
+        f"{path}: this is a ROS bag, which only predict, track, view and inspect take. For its "
+        "scans as files, give it to predict with a model for segmentation, and --out a folder."
+    )
+
+
 def bag_stem(path: Path) -> str:
     """The name of a bag, without its suffixes."""
     if named := _NAME.fullmatch(path.name):

@@ -1,8 +1,10 @@
 """A bag's topics, and one topic of points as a drive."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from pointmill.cloud import concatenate_clouds
 from pointmill.errors import FormatError
 from pointmill.formats.drives.ros.clouds import cloud_of, records_of
-from pointmill.formats.drives.ros.files import bag_files
+from pointmill.formats.drives.ros.files import bag_files, bag_stem
 from pointmill.formats.drives.ros.messages import (
     ENCODINGS,
     ODOMETRY,
@@ -100,7 +102,7 @@ class BagDrive:
         self._no_poses = None if self.poses else poses
 
     def __iter__(self) -> Iterator[TimedScan]:
-        return map(self._upright, self.stored())
+        return map(self.upright, self.stored())
 
     def stored(self) -> Iterator[TimedScan]:
         """The scans in the bag's own units and axes."""
@@ -117,6 +119,17 @@ class BagDrive:
                 world=poses.world if poses else TimedScan.world,
                 stamp=stamp,
             )
+
+    @cached_property
+    def stem(self) -> str:
+        """A name for results, which has the topic in it if the bag has several of points."""
+        is_alone = len(self.recording.topics(POINTS)) == 1
+        topic = "" if is_alone else re.sub(r"\W", "_", f"/{self.topic.name.lstrip('/')}")
+        return bag_stem(self.path) + topic
+
+    def scan_stem(self, stamp: int) -> str:
+        """A name for the results of the scan with this stamp. Such names sort by time."""
+        return f"{self.stem}_{stamp // SECOND:010}.{stamp % SECOND:09}"
 
     def log_assumptions(self) -> None:
         """Say where the times and the poses come from."""
@@ -182,7 +195,7 @@ class BagDrive:
         stamps, recorded, frames = map(np.array, zip(*scans, strict=True))
         return motion, stamps, recorded, frames
 
-    def _upright(self, scan: TimedScan) -> TimedScan:
+    def upright(self, scan: TimedScan) -> TimedScan:
         """The scan in metres with z up. Transforms are in metres already, as ROS requires."""
         source = Source(MemoryReader(scan.cloud, scan.name), self._hints)
         scan = replace(scan, cloud=concatenate_clouds(source.chunks((), 1)))
