@@ -163,6 +163,16 @@ def detector():
     return Run(prepared("detector"))
 
 
+@pytest.fixture(scope="session")
+def traffic():
+    return prepared("traffic")
+
+
+@pytest.fixture(scope="session")
+def fusion():
+    return prepared("fusion")
+
+
 @pytest.fixture
 def without_export(monkeypatch):
     """The bundle and the report take longer than a short run, and other tests cover them."""

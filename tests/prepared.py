@@ -45,11 +45,25 @@ def train_detector(out):
     pointmill.train(prepared("drives"), out=out, steps=120, device="cpu", settings=settings)
 
 
+def write_traffic(root):
+    pointmill.simulate(root, scenes=2, seconds=1)
+
+
+def train_fusion(out):
+    """Hardly trained, on tiny images, but with every part: sweeps, velocities and cameras."""
+    network = {"name": "BEVFusion", "widths": [8, 8, 8], "neck": [8, 8, 8], "refinements": 1}
+    network |= {"cameras": {"image_size": [64, 40]}}
+    config = {"data": {"path": str(prepared("traffic"))}, "network": network}
+    pointmill.train(config | {"dataloader": {"batchsize": 2}}, out=out, steps=4, device="cpu")
+
+
 _MAKERS = {
     "survey": write_survey,
     "drives": write_drives,
     "run": train_run,
     "detector": train_detector,
+    "traffic": write_traffic,
+    "fusion": train_fusion,
 }
 
 

@@ -20,7 +20,8 @@ def birds_eye(
 ) -> Image.Image:
     """Draw a scan and its boxes from above.
 
-    x points up, and higher points are darker. A line from a box's middle shows its heading.
+    x points up, and higher points are darker. A line from a box's middle shows its heading, and
+    a thin one that ends in a dot where it will be in a second.
     """
     truth = boxes[:0] if truth is None else truth
     ends = np.quantile(xyz[:, :2], [0.005, 0.995], axis=0) if len(xyz) else np.zeros((1, 2))
@@ -56,6 +57,10 @@ def birds_eye(
             colour = INK if group is truth else colours.get(box.class_name, INK)
             draw.line(path.ravel().tolist(), colour, width, "curve")
             if group is boxes:
+                if box.velocity:
+                    ends = np.add(box.center[:2], [(0, 0), box.velocity])
+                    draw.line((ends := _OVERSAMPLING * pixels(ends)).ravel().tolist(), colour, 2)
+                    draw.ellipse([*ends[1] - 4, *ends[1] + 4], colour)
                 place = base[:, 0].max() + 6, base[:, 1].mean()
                 draw.text(place, f"{box.score:.2f}", colour, small, anchor="lm")
 

@@ -1,6 +1,7 @@
 """Whether a scan is what a detector has learnt from: its frame, and all that comes with it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -74,6 +75,11 @@ class ScanCheck:
             )
         if network.cameras and not views:
             texts.append("it has no camera images, so its boxes are less accurate.")
+        texts += [
+            f"an image in {Path(str(view.image)).parent} is missing, so boxes are less accurate."
+            for view in views
+            if network.cameras and not view.exists
+        ]
         for text in texts:
             if text not in self._said:
                 self._said.add(text)

@@ -68,6 +68,19 @@ class _Pairs:
         true = np.arange(len(partners)).repeat(partners)
         return cls(true, first_predicted[true] + np.arange(len(true)) - first_pair[true])
 
+    @classmethod
+    def near(cls, truths: Sequence[Boxes], results: Sequence[Boxes]) -> "_Pairs":
+        """Only those that may overlap. All pairs of a large benchmark would take gigabytes."""
+        parts, firsts = [], np.zeros(2, int)
+        for true, found in zip(truths, results, strict=True):
+            a, b = true.values[:, None], found.values[None]
+            reach = (np.hypot(a[..., 3], a[..., 4]) + np.hypot(b[..., 3], b[..., 4])) / 2
+            parts.append(
+                np.argwhere(np.linalg.norm(a[..., :2] - b[..., :2], axis=2) < reach) + firsts
+            )
+            firsts += len(true), len(found)
+        return cls(*np.concatenate(parts).T)
+
 
 def kitti_curves(
     truths: Sequence[Objects], results: Sequence[Objects], classes: Sequence[str], iou: float | None
@@ -124,7 +137,7 @@ def plain_curves(
 
     A prediction on a true box of no scored class is not held against it.
     """
-    pairs = _Pairs.of([*map(len, truths)], [*map(len, results)])
+    pairs = _Pairs.near(truths, results)
     true, predicted = Boxes.joined(truths), Boxes.joined(results)
     bev, solid = paired_iou(true.values[pairs.true], predicted.values[pairs.predicted])
 

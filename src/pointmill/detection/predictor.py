@@ -199,6 +199,7 @@ class DetectionPredictor(DrivePredictor):
                 self.classes,
                 self._calib,
                 partial(for_benchmark, cloud),
+                views,
             )
 
     def _accept(self, given: Any, name: str) -> "OpenScan":

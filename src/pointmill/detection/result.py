@@ -11,11 +11,13 @@ from PIL import Image
 from pointmill.boxes import Boxes
 from pointmill.collection.targets import PathLike
 from pointmill.detection.birds_eye import birds_eye
+from pointmill.detection.camera_picture import camera_picture
 from pointmill.detection.datasets.frames import Frame
 from pointmill.errors import FormatError, OverwriteError
 from pointmill.formats.boxes.folder import may_label
 from pointmill.formats.boxes.kitti import Camera, calibration_of
 from pointmill.formats.boxes.plain import as_records, as_table
+from pointmill.formats.cameras import View
 from pointmill.formats.spreadsheet import write_table
 from pointmill.outputs import Output
 from pointmill.predict.samples import SampleResult
@@ -61,10 +63,11 @@ class DetectionResult(SampleResult):
         classes: Sequence[str],
         calib: Path | None,
         for_benchmark: Callable[[Camera], Boxes] | None = None,
+        views: Sequence[View] = (),
     ) -> None:
         super().__init__(origin)
         self.boxes, self.classes = list(boxes), classes
-        self._xyz, self._calib = xyz, calib
+        self._xyz, self._calib, self._views = xyz, calib, views
         self._predicted, self._for_benchmark = list(self.boxes), for_benchmark
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,7 +113,8 @@ class DetectionResult(SampleResult):
         return super()._output(target, suffixes, overwrite)
 
     def _picture(self) -> Image.Image:
-        return birds_eye(self._xyz, Boxes.gather(self.boxes), self.classes)
+        scene = self._xyz, Boxes.gather(self.boxes), self.classes
+        return camera_picture(*scene, self._views, birds_eye(*scene))
 
     def _write_csv(self, output: Output) -> None:
         write_table(output, as_table(Boxes.gather(self.boxes)))

@@ -54,13 +54,15 @@ class View:
         return not isinstance(self.image, Path) or self.image.exists()
 
     def resized(self, size: tuple[int, int]) -> "View | None":
-        """The view in so many columns and rows, or None if its file cannot be read."""
+        """The view in so many columns and rows, or None if its file is missing or damaged."""
         given = self.image
         try:
             with Image.open(given) if isinstance(given, Path) else Image.fromarray(given) as image:
                 scale = np.divide(size, image.size)
                 image.draft("RGB", size)  # a JPEG then decodes at a fraction of the cost
                 pixels = np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
+        except FileNotFoundError:
+            return None
         except (OSError, Image.DecompressionBombError) as error:
             log.warning("%s cannot be read (%s), so that camera is left out.", given, error)
             return None

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pointmill.boxes import Boxes, pose_matrix
+from pointmill.boxes import NO_TRACK, Boxes, pose_matrix, transformed
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.cameras import View
 
@@ -72,11 +72,14 @@ def benchmark_names(names: np.ndarray) -> list[str]:
 
 def boxes_of(records: Sequence[Record], to_frame: np.ndarray, *more: Any) -> Boxes:
     """Boxes on the map, in another frame. `more` are the names, and what follows in `Boxes.of`."""
-    rows = []
-    for box in records:
-        pose, (width, length, height) = to_frame @ _pose_of(box), box["size"]
-        rows.append([*pose[:3, 3], length, width, height, np.arctan2(pose[1, 0], pose[0, 0])])
-    return Boxes.of(rows, *more)
+    centres, sizes, turns = (
+        np.array([box[key] for box in records], float).reshape(len(records), width)
+        for key, width in (("translation", 3), ("size", 3), ("rotation", 4))
+    )
+    w, x, y, z = turns.T / np.linalg.norm(turns, axis=1)
+    ahead = to_frame[:2, :3] @ [0.5 - y * y - z * z, x * y + w * z, x * z - w * y]
+    values = transformed(centres, to_frame), sizes[:, [1, 0, 2]], np.arctan2(ahead[1], ahead[0])
+    return Boxes.of(np.column_stack(values), *more)
 
 
 class Tables:
@@ -119,7 +122,7 @@ class Tables:
             objects = self._objects[scan["sample_token"]]
             velocities = np.reshape([*map(self._velocity, objects)], (-1, 2)) @ frame[:2, :2].T
             names, attributes = ([box[key] for box in objects] for key in ("name", "attribute"))
-            return boxes_of(objects, frame, names, 1.0, velocities, -1, attributes)
+            return boxes_of(objects, frame, names, 1.0, velocities, NO_TRACK, attributes)
 
     def have_points(self, scan: Record) -> np.ndarray:
         """For each of `boxes`, whether the lidar or a radar has a point in it."""
@@ -157,15 +160,14 @@ class Tables:
             mount = self._mounts[data["calibrated_sensor_token"]]
             return np.asarray(_pose_of(data["ego_pose"]) @ _pose_of(mount))
 
-    def _velocity(self, box: Record) -> np.ndarray:
+    def _velocity(self, box: Record) -> list[float]:
         """From the object's boxes before and after, as the benchmark defines it."""
         ends = [self._boxes.get(box.get(side, ""), box) for side in ("prev", "next")]
         first, last = (1e-6 * self._samples[end["sample_token"]]["timestamp"] for end in ends)
         if not 0 < last - first <= _LONGEST_STEP * sum(end is not box for end in ends):
-            return np.full(2, np.nan)
-        return np.asarray(
-            np.diff([end["translation"][:2] for end in ends], axis=0)[0] / (last - first)
-        )
+            return [np.nan, np.nan]
+        before, after = (end["translation"] for end in ends)
+        return [(after[axis] - before[axis]) / (last - first) for axis in (0, 1)]
 
     def _load(self, name: str) -> dict[str, Record]:
         return {record["token"]: record for record in read_json(self.folder / f"{name}.json")}
