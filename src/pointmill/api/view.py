@@ -1,4 +1,4 @@
-"""The `view` command: clouds in the browser, where they can be corrected."""
+"""The `view` command: clouds in the browser, where they can be corrected, and drives."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from pointmill import extras
 from pointmill.config.classes import Classes, ClassesLike
-from pointmill.errors import PointmillError
+from pointmill.errors import ConfigError, PointmillError
+from pointmill.formats.drives.bag import is_bag
+from pointmill.formats.drives.opening import open_drive
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.semantic_kitti import labels_of
 from pointmill.formats.source import ReadOptions, Source
@@ -17,6 +19,8 @@ from pointmill.products.table import load
 from pointmill.progress import collecting_warnings, log
 
 if TYPE_CHECKING:
+    from pointmill.viewer.playback import Playback
+    from pointmill.viewer.scene import ViewerState
     from pointmill.viewer.server import Viewer
 
 PathLike = str | os.PathLike[str]
@@ -29,6 +33,10 @@ def view(
     issues: PathLike | None = None,
     reference: PathLike | None = None,
     boxes: PathLike | Iterable[PathLike] = (),
+    tracks: PathLike | None = None,
+    topic: str | None = None,
+    poses: PathLike | None = None,
+    rate: float | None = None,
     calib: PathLike | None = None,
     colour: str | None = None,
     classes: ClassesLike | None = None,
@@ -46,16 +54,36 @@ def view(
 
     Corrections that are drawn there go into `fixes`. `issues` is a layer that `qa` wrote. With
     `wait=False`, the viewer is returned while it runs, and the caller closes it.
+
+    A bag is played scan by scan, and so is a folder that comes with `tracks`, `poses` or `rate`.
+    `tracks` is the `.jsonl` file that `track` wrote, given the same `topic`, `poses` and `rate`.
     """
     extras.require("view", "The viewer")
     from pointmill.viewer import overlays
     from pointmill.viewer.editing import Editor
     from pointmill.viewer.layers import Layers, is_delivery
+    from pointmill.viewer.playback import Playback
     from pointmill.viewer.scene import ViewerState
-    from pointmill.viewer.server import Viewer
     from pointmill.viewer.survey import ViewedFiles
 
-    deliveries = list(filter(is_delivery, given := _listed(inputs)))
+    given, box_files = _listed(inputs), _listed(boxes)
+    if tracks is None and (lines := [p for p in box_files if p.suffix.lower() == ".jsonl"]):
+        box_files.remove(tracks := lines[0])
+    if any(own is not None for own in (tracks, topic, poses, rate)) or any(map(is_bag, given)):
+        _refuse_in_a_drive(fixes=fixes, issues=issues, reference=reference, boxes=box_files)
+        _refuse_in_a_drive(calib=calib, label_field=label_field, crs=crs, **{"class": classes})
+        if len(given) != 1:
+            raise ConfigError(
+                f"One drive is played at a time, and there are {len(given):,} inputs. Name a bag, "
+                "or the folder of the scans."
+            )
+        path = given[0]
+        hints = ReadOptions.of(units, columns, up=up)
+        drive = open_drive(path, hints, topic=topic, poses=_path(poses), rate=rate)
+        name = Path(os.path.normpath(path.absolute())).name
+        return _serve(Playback(name, drive, _path(tracks), colour, points), port, browser, wait)
+
+    deliveries = list(filter(is_delivery, given))
     clouds = [path / "points" if path in deliveries else path for path in given]
     if deliveries and not (
         clouds := [p for p in clouds if p.parent not in deliveries or p.exists()]
@@ -67,7 +95,7 @@ def view(
     hints = ReadOptions.of(units, columns, label_field, labelled=True, up=up, crs=crs)
     survey = ViewedFiles(paths, hints, _path(reference))
     named = Classes.of(classes) if classes else _classes_of(survey.files[0])
-    boxed = overlays.read_box_layers(paths, _listed(boxes), _path(calib))
+    boxed = overlays.read_box_layers(paths, box_files, _path(calib))
     editor = Editor(survey, _path(fixes), named or Classes((), ()))
     layers = Layers(deliveries, survey)
     survey.read()
@@ -84,6 +112,12 @@ def view(
     drawn = overlays.describe_boxes(boxed, survey.store.origin)
     scene = ViewerState(survey, editor, named, colour, points, drawn, doubts, layers)
     editor.begin()
+    return _serve(scene, port, browser, wait)
+
+
+def _serve(scene: "ViewerState | Playback", port: int, browser: bool, wait: bool) -> "Viewer":
+    from pointmill.viewer.server import Viewer
+
     viewer = Viewer(scene, port)
     if browser:
         viewer.open_in_browser()
@@ -92,6 +126,14 @@ def view(
             log.info("Showing %s at %s until Ctrl-C.", viewer.name, viewer.address)
             viewer.wait()
     return viewer
+
+
+def _refuse_in_a_drive(**options: object) -> None:
+    for name in filter(options.get, options):
+        raise ConfigError(
+            f"--{name.replace('_', '-')} does not apply while a drive is played. Leave it out, or "
+            "view one scan."
+        )
 
 
 def _classes_of(file: Source) -> Classes | None:

@@ -39,7 +39,7 @@ def inspect(
 
 def view(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Files, folders, globs or a delivery.")
+        list[str], Argument(metavar="INPUT...", help="Files, folders, globs, a delivery or a bag.")
     ],
     fixes: Annotated[
         str | None,
@@ -57,6 +57,19 @@ def view(
     boxes: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="Boxes to show, besides the true ones. May be repeated."),
+    ] = None,
+    tracks: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Play the input as a drive, with the .jsonl that track wrote."),
+    ] = None,
+    topic: Annotated[
+        str | None, Option(metavar="NAME", help="A bag's topic of points, if it has several.")
+    ] = None,
+    poses: Annotated[
+        Path | None, Option(metavar="FILE", help="Play a folder with these poses, or with none.")
+    ] = None,
+    rate: Annotated[
+        float | None, Option(metavar="HZ", help="Play a folder at so many scans a second.")
     ] = None,
     calib: options.Calib = None,
     colour: Annotated[
@@ -82,7 +95,7 @@ def view(
     crs: options.Crs = None,
     columns: options.Columns = None,
 ) -> None:
-    """Show clouds, their classes and their boxes in the browser, and correct them."""
+    """Show clouds, their classes and their boxes in the browser, correct them, or play a drive."""
     from pointmill.config.classes import parse_classes
     from pointmill.progress import printable
 
@@ -92,6 +105,10 @@ def view(
         issues=issues,
         reference=reference,
         boxes=boxes or (),
+        tracks=tracks,
+        topic=topic,
+        poses=poses,
+        rate=rate,
         calib=calib,
         colour=colour,
         classes=parse_classes(classes or ()),

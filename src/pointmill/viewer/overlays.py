@@ -60,7 +60,7 @@ def describe_boxes(layers: Sequence[tuple[str, Boxes]], origin: np.ndarray) -> l
             "colour": css(distinct_colour(number)),
             "isTrue": title == TRUE_BOXES,
             "scores": own.scores.tolist(),
-            "lines": (_lines(own) - origin).round(3).tolist(),
+            "lines": (box_lines(own.values) - origin).round(3).tolist(),
         }
         for title, boxes in layers
         for number, name in enumerate(names)
@@ -107,9 +107,9 @@ def rings_of(shape: shapely.Geometry) -> list[Any]:
     return [ring.round(3).tolist() for ring in rings if np.isfinite(ring).all()]
 
 
-def _lines(boxes: Boxes) -> np.ndarray:
+def box_lines(values: np.ndarray) -> np.ndarray:
     """Each box's edges, and a line from the middle of its top to its front for the heading."""
-    ends = edges(boxes.values)
+    ends = edges(values)
     heading = np.stack([ends[:, 4:8, 0].mean(axis=1), ends[:, 7].mean(axis=1)], axis=1)
     return np.concatenate([ends, heading[:, None]], axis=1)
 

@@ -81,7 +81,7 @@ class ViewerState:
         layers: Layers,
     ) -> None:
         self.survey, self.editor, self.doubts, self.layers = survey, editor, doubts, layers
-        self._units = survey.files[0].units
+        self.name, self._units = survey.name, survey.files[0].units
         self._given, self._most, self._boxes = classes, most_points, boxes
         sample = survey.store.sample(None, _SAMPLE).rows
         self._by_field = field_colourings(sample, survey.store.origin[2], self._units.vertical)
@@ -164,6 +164,9 @@ class ViewerState:
         points = np.zeros(len(some := xyz[:: len(xyz) // _SAMPLE + 1]), POINT)
         points["xyz"], points["rgb"] = some, _MARKED
         return points, len(xyz)
+
+    def close(self) -> None:
+        self.survey.store.close()
 
     def shown(self, filters: Filters) -> np.ndarray:
         """Whether the points of each reference code and own code pass the filters: 256 x 256."""

@@ -25,6 +25,7 @@ from pointmill.progress import printable
 from pointmill.viewer.access import Guard
 from pointmill.viewer.editing import GoneError
 from pointmill.viewer.layers import Window
+from pointmill.viewer.playback import Playback, ScanRequest
 from pointmill.viewer.scene import Click, Code, PointsRequest, Selection, ViewerState
 
 _LOOPBACK, _PORTS_TRIED = "127.0.0.1", 1000
@@ -46,11 +47,12 @@ class Keys(BaseModel):
 class Viewer:
     """A running viewer. Its page is at `address` until it is closed."""
 
-    def __init__(self, scene: ViewerState, port: int) -> None:
-        self._scene, self._guard = scene, Guard(Starlette(routes=_routes(scene)))
+    def __init__(self, scene: ViewerState | Playback, port: int) -> None:
+        routes = _drive_routes(scene) if isinstance(scene, Playback) else _cloud_routes(scene)
+        self._scene, self._guard = scene, Guard(Starlette(routes=routes))
         self._socket = _listen(port)
         self._root = f"http://{_LOOPBACK}:{self._socket.getsockname()[1]}"
-        self.name, self.address = scene.survey.name, f"{self._root}/{self._guard.token}/"
+        self.name, self.address = scene.name, f"{self._root}/{self._guard.token}/"
         config = uvicorn.Config(
             self._guard,
             ws="none",
@@ -79,7 +81,7 @@ class Viewer:
         self._server.should_exit = True
         self._thread.join(5)
         self._socket.close()
-        self._scene.survey.store.close()
+        self._scene.close()
         self._closed.set()
 
     def __enter__(self) -> Self:
@@ -89,7 +91,7 @@ class Viewer:
         self.close()
 
 
-def _routes(scene: ViewerState) -> list[Route]:
+def _cloud_routes(scene: ViewerState) -> list[Route]:
     one_at_a_time, checking = threading.Lock(), threading.Lock()  # which bounds the memory
 
     def sent(points: np.ndarray, total: int) -> Response:
@@ -139,10 +141,29 @@ def _routes(scene: ViewerState) -> list[Route]:
         return JSONResponse(scene.describe())
 
     answers = state, points, marked, locate, select, fix, remove, restore, doubts, lines, picture
-    routes = [_post(answer) for answer in answers]
+    return [*map(_post, answers), *_page_routes("index.html")]
+
+
+def _drive_routes(playback: Playback) -> list[Route]:
+    def state(_: bytes) -> Response:
+        return JSONResponse(playback.describe())
+
+    def scan(body: bytes) -> Response:
+        """The points and then JSON, in one reply so that boxes never show on another scan."""
+        points, about = playback.scan(ScanRequest.model_validate_json(body))
+        content = points.tobytes() + json.dumps(about).encode()
+        return Response(content, headers={"point-bytes": str(points.nbytes)})
+
+    return [_post(state), _post(scan), *_page_routes("drive.html")]
+
+
+def _page_routes(front: str) -> list[Route]:
+    """The scripts and the style, with one of the pages at the root."""
+    routes = []
     for file in (files("pointmill.viewer") / "page").iterdir():
-        if media := _MEDIA.get(PurePath(file.name).suffix):
-            path = "/" + file.name.removesuffix("index.html")
+        media = _MEDIA.get(PurePath(file.name).suffix)
+        if media and (file.name == front or media != "text/html"):
+            path = "/" + file.name.removesuffix(front)
             routes.append(Route(path, _constant(file.read_bytes(), media)))
     return routes
 

@@ -28,19 +28,22 @@ export function drawPicture({context, camera}, image, [[west, south], [east, nor
   context.restore();
 }
 
-// Draw the boxes of one class. True ones are dashed and named below; found ones are named above.
+// Draw the boxes of one class. True ones are dashed.
 export function drawBoxes(pane, group, leastScore) {
-  const project = pane.camera.projection;
   group.lines.forEach((lines, n) => {
     const score = group.scores[n];
     if (score < leastScore) return;
     drawPaths(pane, lines, {colour: group.colour, width: 2, dash: group.isTrue ? [4, 5] : [], cased: false});
-    const corners = lines.flat().map(position => project(...position));
-    const [xs, ys] = [0, 1].map(axis => corners.map(corner => corner[axis]));
-    const y = group.isTrue ? Math.max(...ys) + 13 : Math.min(...ys) - 4;
-    const text = score === 1 ? group.name : `${group.name} ${score.toFixed(2)}`;
-    drawLabel(pane, text, Math.min(...xs), y, group.colour);
+    labelBox(pane, lines, score === 1 ? group.name : `${group.name} ${score.toFixed(2)}`, group);
   });
+}
+
+// A true box is named below, and a found one above.
+export function labelBox(pane, lines, text, {colour, isTrue = false}) {
+  const project = pane.camera.projection;
+  const corners = lines.flat().map(position => project(...position));
+  const [xs, ys] = [0, 1].map(axis => corners.map(corner => corner[axis]));
+  drawLabel(pane, text, Math.min(...xs), isTrue ? Math.max(...ys) + 13 : Math.min(...ys) - 4, colour);
 }
 
 // The greatest round length that is no more than this.

@@ -23,6 +23,7 @@ export class Pane {
   // `bounds` are those of all points; a section has none, since it keeps its own depth and angle.
   // `hooks` has load(view), loaded(points), overlay(pane) and click(pane, x, y). Its drag(pane) says
   // whether a drag is to turn, to pan or to draw, and dragged(pane, pixels) takes what was drawn.
+  // With no load(), the pane shows the points that it is given, at a fixed size.
   constructor(element, bounds, hooks) {
     Object.assign(this, {element, bounds, hooks});
     const [cloud, overlay] = [0, 1].map(() => element.appendChild(document.createElement("canvas")));
@@ -66,6 +67,7 @@ export class Pane {
     if (this.bounds) this.camera.reachAcross(this.bounds);
     this.say("");
     this.draw();
+    if (!this.hooks.load) return;
     this.element.ariaBusy = "true";
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#load(), SETTLING);
@@ -75,6 +77,12 @@ export class Pane {
   showOverview(points) {
     this.renderer.put("overview", points);
     this.#show(points);
+  }
+
+  replace(points) {
+    this.points = points;
+    this.renderer.put("detail", points);
+    this.draw();
   }
 
   // Points that are drawn over all others.
@@ -139,10 +147,8 @@ export class Pane {
   }
 
   #show(points) {
-    this.points = points;
-    this.renderer.put("detail", points);
+    this.replace(points);
     this.#spacing = this.#measureSpacing();
-    this.draw();
   }
 
   // Drawn at this size, the points close into surfaces.

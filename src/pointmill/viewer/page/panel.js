@@ -84,6 +84,18 @@ export function showBoxes(groups, changed) {
   ]));
 }
 
+// The classes of a drive's boxes. `hidden` is a set of their indices.
+export function showKinds(names, hidden, changed) {
+  $("boxes").replaceChildren(...names.map((name, index) => tick(
+    !hidden.has(index),
+    shown => {
+      hidden[shown ? "delete" : "add"](index);
+      changed();
+    },
+    name,
+  )));
+}
+
 // The latest comes first.
 export function showCorrections(fixes, titleOf, goTo, remove) {
   $("fixes").replaceChildren(...fixes.map((fix, n) => make(
