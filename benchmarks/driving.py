@@ -86,7 +86,7 @@ def _moving_error(model: Path, root: Path, out: Path) -> float:
     for frame in NuScenes({"dataset": {"path": str(root)}}, "val"):
         true, found = frame.on_map.true[frame.on_map.counted], samples[frame.on_map.token]
         found = found[found.scores >= 0.5]
-        for box in true[np.hypot(*true.velocities.T) > 0.1] if not frame.starts_drive else ():
+        for box in true[np.hypot(*true.velocities.T) > 0.1]:
             if len(near := found[np.hypot(*(found.values[:, :2] - box.center[:2]).T) < 2]):
                 errors.append(np.hypot(*(near.velocities[0] - box.velocity)))
     return float(np.mean(errors))

@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 import pointmill
 from pointmill.cache import cache_root
 from pointmill.datasets.simulated import simulate
+from pointmill.detection.datasets.nuscenes import NuScenes
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.extras import install_command
 from pointmill.formats import write
@@ -351,3 +353,20 @@ def test_no_warning_or_error_names_a_path_of_the_server(http, adder, monkeypatch
         "a.las, 'model.onnx', b.json and a folder lack /conv1/Relu. "
         'Run: pip install "pointmill[formats]"'
     )
+
+
+def test_a_detector_with_cameras_answers_as_its_predictor(serving, fusion, traffic):
+    frame = NuScenes({"dataset": {"path": str(traffic)}}, "val")[0]
+    cloud, views = frame.cloud(), [view.resized((200, 112)) for view in frame.views]
+    predictor = pointmill.Predictor(fusion, engine="onnxruntime", score_threshold=0)
+    boxes = next(predictor(cloud, cameras=[(own.image, own.projection) for own in views])).boxes
+    arrays = {"xyz": cloud.xyz} | {name: np.float32(own) for name, own in cloud.fields.items()}
+    images = {"images": np.array([own.image for own in views])}
+    images["projections"] = np.array([own.projection for own in views])
+    with serving([f"fusion={fusion}"]) as http:
+        ask = partial(infer, http, "fusion", binary=True, parameters={"score_threshold": 0})
+        found, blind = (ask(own, outputs=["velocities"]) for own in (arrays | images, arrays))
+        with pytest.raises(InferenceServerException, match="as many projections"):
+            ask(arrays | {"images": images["images"]})
+    np.testing.assert_allclose(found["velocities"], [box.velocity for box in boxes], atol=1e-4)
+    assert not np.array_equal(found["velocities"], blind["velocities"])

@@ -23,7 +23,7 @@ def simulate(
         )
     if (root := Path(out)).exists() and any(root.iterdir()):
         raise PointmillError(f"{root} is not empty. Name a new folder.")
-    require_space(root, round(scenes * seconds * _BYTES_A_SECOND), "the drives")
+    require_space(root, round(scenes * (seconds + 0.5) * _BYTES_A_SECOND), "the drives")
     with atomic_folder(root, replace=False) as draft:
         write_drives(draft, scenes, seconds, seed, cameras)
         for own in list(draft.iterdir()) if root.exists() else ():

@@ -73,11 +73,15 @@ def predict(
         Option(metavar="SCORE", help="For boxes: the least score to give, from 0 to 1."),
     ] = None,
     calib: options.Calib = None,
+    cameras: Annotated[
+        str | None,
+        Option(metavar="PATH", help="For BEVFusion: one scan's images, with calibration.json."),
+    ] = None,
     suffix: Annotated[
         str | None,
         Option(
             metavar="EXT",
-            help="Of results in a folder: json, csv, png, KITTI's txt, or a bag's mcap.",
+            help="Of results in a folder: json, csv, png, KITTI's txt, a bag's mcap, or nuscenes.",
         ),
     ] = None,
     topk: Annotated[
@@ -121,6 +125,7 @@ def predict(
         "water": water,
         "score_threshold": score_threshold,
         "calib": calib,
+        "cameras": cameras,
         "topk": topk,
         "date_format": date_format,
     }

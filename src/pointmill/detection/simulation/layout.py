@@ -99,12 +99,14 @@ class _Layout:
             chains[channel].append(self._add("sample_data", **tokens, **facts))
             return self.place(file)
 
-        for turn in range(int(seconds * _RATE) // _SWEEPS_A_KEYFRAME * _SWEEPS_A_KEYFRAME + 1):
+        last = int(seconds * _RATE) // _SWEEPS_A_KEYFRAME * _SWEEPS_A_KEYFRAME
+        for turn in range(1 - _SWEEPS_A_KEYFRAME, last + 1):  # every keyframe has all its sweeps
             cloud, is_key = traffic.scan(time := turn / _RATE), not turn % _SWEEPS_A_KEYFRAME
-            if is_key:
-                stamp = round((start + time) * 1e6)
+            if turn % _SWEEPS_A_KEYFRAME == 1:  # a sweep belongs to the keyframe after it
+                stamp = round((start + (turn + _SWEEPS_A_KEYFRAME - 1) / _RATE) * 1e6)
                 samples.append(self._add("sample", timestamp=stamp, scene_token=scene["token"]))
-                for (camera, _), delay in zip(self._cameras.items(), _EXPOSURES, strict=False):
+            if is_key:
+                for camera, delay in zip(self._cameras, _EXPOSURES, strict=False):
                     image = Image.fromarray(traffic.image(time + delay, camera))
                     image.save(record(camera, time + delay, True, ".jpg"), quality=85)
                 for key, box in self._boxes(traffic, time, cloud.xyz).items():

@@ -72,7 +72,7 @@ _PIXEL_RAYS = np.linalg.solve(INTRINSICS, _PIXEL_RAYS).T
 
 
 class Traffic:
-    """Things around a vehicle, for some seconds. All that move keep their speed and their turn."""
+    """Things around a vehicle, from just before time 0. Each keeps its speed and its turn."""
 
     def __init__(self, seed: int, seconds: float) -> None:
         self._rng = rng = np.random.default_rng(seed)
@@ -149,7 +149,7 @@ class Traffic:
     def _apart(self, seconds: float) -> list[int]:
         """Those of the things that never touch the vehicle, or one that was kept before them."""
         touch = np.zeros((len(self._names) + 1,) * 2, bool)
-        for time in np.arange(0, seconds + 0.2, 0.2):
+        for time in np.arange(-0.6, seconds + 0.2, 0.2):
             own = Boxes.of(_OWN_BOX, [""]).moved(self.vehicle(time)).values
             values = np.vstack([self.things(time).values + np.array([0, 0, 0, 1, 1, 0, 0]), own])
             touch |= bev_iou(values, values) > 0

@@ -1,0 +1,186 @@
+"""Sweeps and velocities."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pointmill
+from pointmill import PointmillError
+from pointmill.boxes import Boxes, rotate_z
+from pointmill.detection.config import BoxAugmentation, class_numbers
+from pointmill.detection.datasets.nuscenes import NuScenes
+from pointmill.detection.inference import coder_of
+from pointmill.detection.roi import corrected, corrections_to
+from pointmill.detection.scans import LAG, scan_of
+from pointmill.detection.simulation.traffic import LIDAR_MOUNT, Traffic
+from pointmill.detection.spec import DetectionSpec
+from pointmill.detection.train.augment import LabelledScan, ObjectDatabase, vary_objects, vary_scene
+from pointmill.detection.train.plan import plan_detection
+from pointmill.formats.drives.scan import TimedScan
+from pointmill.formats.drives.sweeps import with_sweeps
+from pointmill.geometry.overlap import box_of_points
+
+
+def planned(root, **network):
+    request = {"data": {"path": str(root)}, "network": network}
+    return DetectionSpec.for_experiment(plan_detection(request, 1))
+
+
+@pytest.fixture(scope="module")
+def spec(traffic):
+    return planned(traffic)
+
+
+@pytest.fixture(scope="module")
+def frame(traffic):
+    return NuScenes({"dataset": {"path": str(traffic)}}, "val")[1]
+
+
+@pytest.fixture(scope="module")
+def scene(frame, spec):
+    values = np.hstack([frame.boxes.values, frame.boxes.velocities])
+    return LabelledScan(
+        scan_of(frame.cloud()), values, class_numbers(frame.boxes.names, spec.classes)
+    )
+
+
+def held_by_the_fast(scene, chosen=slice(None)):
+    """The oldest sweeps' points that fast boxes hold, as they move and if they moved backwards."""
+    values, old = scene.values[chosen], scene.scan[scene.scan[:, LAG] > 0.3]
+    fast = values[np.hypot(*values[:, 7:].T) > 3] + np.array([0, 0, 0.2, 0.2, 0.2, 0, 0, 0, 0])
+    return [(box_of_points(old, fast, sign * old[:, LAG]) >= 0).sum() for sign in (1, -1)]
+
+
+def test_the_plan_records_the_sweeps_and_learns_velocities_where_it_can(spec, drives):
+    assert (spec.sweeps.count, spec.sweeps.seconds, spec.network.velocity) == (10, 0.45, True)
+    assert spec.attributes["pedestrian"] == ("pedestrian.standing", "pedestrian.moving")
+    plain = planned(drives)
+    assert (plain.sweeps.count, plain.network.velocity, plain.attributes) == (1, False, {})
+    with pytest.raises(PointmillError, match="no boxes with a velocity"):
+        planned(drives, velocity=True)
+
+
+def test_the_tables_give_the_velocities_that_were_simulated(frame):
+    things = Traffic(0, 1).things(0.5)
+    nearest = [
+        np.hypot(*(things.values[:, :2] - own[:2]).T).argmin() for own in frame.on_map.true.values
+    ]
+    np.testing.assert_allclose(frame.on_map.true.velocities, things.velocities[nearest], atol=0.03)
+    moving = np.char.endswith(frame.boxes.attributes, "moving")
+    assert moving.any()
+    assert (np.hypot(*frame.boxes.velocities[moving].T) > 0.5).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_moving_box_keeps_its_trail_through_every_augmentation(scene, spec, seed):
+    settings = BoxAugmentation(
+        thinning=1, reverse=True, turn=3, object_turn=1, paste=25, occlusion=0
+    )
+    rng, (right, wrong) = np.random.default_rng(seed), held_by_the_fast(scene)
+    assert right > 1.5 * wrong
+    for varied in (
+        vary_scene(scene, np.zeros(2), settings, rng)[0],
+        vary_objects(scene, settings, rng),
+    ):
+        assert held_by_the_fast(varied)[0] == pytest.approx(right, rel=0.05)
+    pasted = ObjectDatabase([scene], spec, settings).paste(scene, rng)
+    new = pasted.values[len(scene.values) :]
+    assert np.abs(rotate_z(new[:, 7:], -new[:, 6])[:, 1]).max() < 0.05  # all drive straight ahead
+    right, wrong = held_by_the_fast(pasted, slice(len(scene.values), None))
+    assert right > 1.5 * wrong
+
+
+def test_one_sweep_teaches_no_velocity(scene):
+    alone = replace(scene, scan=scene.scan[scene.scan[:, LAG] == 0])
+    assert np.isnan(alone.without_unseen().values[:, 7:]).all()
+    assert np.isfinite(scene.without_unseen().values).all()
+
+
+@pytest.mark.parametrize("name", ["CenterPoint", "PointPillars"])
+def test_a_code_gives_back_the_velocity(traffic, scene, name):
+    coder, box = (
+        coder_of(spec := planned(traffic, name=name)),
+        scene.values[np.abs(scene.values[:, 7]).argmax()],
+    )
+    grid = spec.grid(box[0] - 8, box[1] - 8, 16, 16).coarser(2)
+    targets = coder.encode(box[None], np.zeros(1, int), grid)
+    codes = np.zeros((grid.rows * grid.columns * coder.boxes, coder.width))
+    codes[targets.rows] = targets.codes
+    flat = np.hstack(
+        [np.where(targets.scores == 1, 9, -9), codes.reshape(len(targets.scores), -1)]
+    ).T
+    ((values, _, _),) = coder.candidates(flat, grid, 0.5, None)
+    np.testing.assert_allclose(values[0, [0, 1, 7, 8]], box[[0, 1, 7, 8]], atol=1e-6)
+
+
+def test_a_correction_gives_back_the_velocity(scene):
+    rough = scene.values + np.random.default_rng(0).normal(0, 0.03, scene.values.shape)
+    steps = np.insert(corrections_to(scene.values, rough), 7, 0, axis=1)
+    np.testing.assert_allclose(corrected(rough, steps)[:, 7:], scene.values[:, 7:], atol=1e-9)
+
+
+def test_a_drive_gets_the_sweeps_of_the_models_span():
+    street, times = Traffic(1, 1), [0, 0.1, 0.2, 0.3, 0.9]
+    scans = [TimedScan("", t, street.scan(t), street.vehicle(t) @ LIDAR_MOUNT) for t in times]
+    clouds = [cloud for _, cloud in with_sweeps(scans, 10, 0.2)]
+    assert [len(np.unique(own.fields["time_lag"])) for own in clouds] == [1, 2, 3, 3, 1]
+    things = street.things(0.3).moved(np.linalg.inv(scans[3].pose))
+    raised = clouds[3][clouds[3].xyz[:, 2] > -1.7]
+    values = np.hstack([things.values + np.array([0, 0, 0, 0.2, 0.2, 0.2, 0]), things.velocities])
+    assert (box_of_points(raised.xyz, values, raised.fields["time_lag"]) >= 0).mean() > 0.99
+    unplaced = [replace(scan, pose=None) for scan in scans]
+    assert all(cloud is scan.cloud for scan, cloud in with_sweeps(unplaced, 10, 0.2))
+
+
+def test_a_root_and_a_keyframes_own_file_get_their_sweeps(fusion, traffic, frame, tmp_path, cli):
+    status, _, said = cli("predict", fusion, traffic, "--score-threshold", 0, "--out", tmp_path)
+    assert (status, len([*tmp_path.glob("*.json")])) == (0, 6)
+    assert "single sweep" not in said
+    saved = json.loads((tmp_path / f"{frame.scan_file.stem}.json").read_text())["boxes"]
+    predictor = pointmill.Predictor(fusion, score_threshold=0)
+    cameras = [(view.image, view.projection) for view in frame.views]
+    for result in (*predictor(frame.scan_file), *predictor(frame.cloud(), cameras=cameras)):
+        assert result.boxes[0].velocity == pytest.approx(saved[0]["velocity"], abs=1e-3)
+    assert all(box.attribute for box in result.boxes if box.class_name == "car")
+
+
+def test_a_single_sweep_is_never_taken_silently(fusion, frame, caplog):
+    alone = pointmill.read(frame.scan_file)
+    for result in pointmill.Predictor(fusion, score_threshold=0)([alone, alone]):
+        assert result.boxes
+        assert {box.velocity for box in result.boxes} == {None}
+    assert caplog.text.count("single sweep, and the model has learnt from 10") == 1
+
+
+def test_only_the_start_of_a_drive_may_lack_its_sweeps_in_silence(
+    fusion, traffic, tmp_path, caplog
+):
+    root = shutil.copytree(traffic, tmp_path / "drives")
+    scans = json.loads((table := root / "v1.0-mini/sample_data.json").read_text())
+    first = next(own for own in scans if own["is_key_frame"] and own["fileformat"] == "pcd")
+    first["prev"] = ""
+    table.write_text(json.dumps(scans))
+    pointmill.evaluate(fusion, root)
+    assert "single sweep" not in caplog.text
+    shutil.rmtree(root / "sweeps")
+    pointmill.evaluate(fusion, root)
+    assert caplog.text.count("single sweep") == 1
+
+
+def test_what_is_unknown_of_a_box_is_none():
+    given = [
+        pointmill.Box((1, 2, 3), (4, 2, 1), 0.5, "a"),
+        pointmill.Box((1, 2, 3), (4, 2, 1), 0.5, "b", 0.5, (0, -2), 0, "parked"),
+    ]
+    assert list(Boxes.gather(given)) == given
+
+
+def test_simulating_replaces_nothing(tmp_path, cli):
+    (tmp_path / "mine.txt").write_text("kept")
+    status, _, said = cli("simulate", tmp_path)
+    assert (status, [own.name for own in tmp_path.iterdir()]) == (2, ["mine.txt"])
+    assert "not empty" in said
+    assert "2 scenes or more" in cli("simulate", tmp_path / "new", "--seconds", 1e9)[2]
