@@ -40,11 +40,10 @@ function showScan() {
 function drawOver(pane) {
   const least = $("score").valueAsNumber || -Infinity;
   const boxes = player.scan?.boxes.filter(box => box.score >= least && !hidden.has(box.class)) ?? [];
-  for (const {trail, arrow, colour} of $("motion").checked ? boxes : []) {
-    drawPaths(pane, [trail], {colour: `${colour}80`, width: 4, cased: false});
-    drawPaths(pane, arrow, {colour, width: 2});
-  }
-  for (const {lines, colour} of boxes) drawPaths(pane, lines, {colour, width: 2, cased: false});
+  const moving = $("motion").checked ? boxes : [];
+  for (const {trail, colour} of moving) drawPaths(pane, [trail], {colour: `${colour}80`, width: 4, cased: false});
+  for (const {lines, colour} of boxes) drawPaths(pane, lines, {colour, width: 2});
+  for (const {arrow, colour} of moving) drawPaths(pane, arrow, {colour, width: 2});
   for (const box of $("labels").checked ? boxes : []) labelBox(pane, box.lines, box.label, box);
   drawScale(pane, METRE);
   drawNorth(pane, "y");
