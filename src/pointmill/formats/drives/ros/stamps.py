@@ -25,7 +25,7 @@ def scan_times(stamps: np.ndarray, recorded: np.ndarray) -> Times:
 
     If most stamps are faulty, or the sensor's clock was set back, all times are the recorder's.
     """
-    is_set = (stamps > 0) | (recorded < SECOND)  # a simulation starts at zero
+    is_set = are_set(stamps) | (stamps == recorded)
     good = np.flatnonzero(is_set)[_longest_rising(stamps[is_set].tolist())]
     mended, lead = len(stamps) - len(good), (stamps - recorded)[good]
     if not mended:
@@ -33,9 +33,15 @@ def scan_times(stamps: np.ndarray, recorded: np.ndarray) -> Times:
     if mended >= len(good) or (np.abs(np.diff(lead))[np.diff(good) > 1] > _MOST_SLIP).any():
         return Times(_rising(recorded), mended, True)
     slip = np.interp(np.arange(len(stamps)), good, lead - lead[0]).astype(np.int64)
-    values = recorded + lead[0] + slip
+    values = (recorded + lead[0] + slip).clip(0)
     values[good] = stamps[good]
     return Times(_rising(values), mended, False)
+
+
+def are_set(stamps: np.ndarray) -> np.ndarray:
+    """Which stamps were set. Zero is a true time only for a clock that starts there."""
+    starts_at_zero = ((stamps > 0) & (stamps <= SECOND)).any()
+    return np.asarray(stamps >= 0 if starts_at_zero else stamps > 0)
 
 
 def _rising(times: np.ndarray) -> np.ndarray:

@@ -38,9 +38,12 @@ class BagFile:
                 with suppress(Exception), self._reader(plain) as reader:  # else it is read through
                     for connection in reader.connections:
                         self.counts[self._topic(connection)] += connection.msgcount
-                    self._is_indexed = self.counts.total() > 0
+                    self._is_indexed = self.kind == "bag" or (  # in MCAP, each index is optional
+                        self.counts.total() > 0
+                        and any(chunk.channel_count for chunk in reader.storage.chunks)
+                    )
             if not self._is_indexed:
-                self.counts.update(message.topic for message in self._unindexed(plain, ()))
+                self.counts = Counter(message.topic for message in self._unindexed(plain, ()))
 
     def messages(self, topics: Collection[Topic]) -> Iterator[Message]:
         """The messages on these topics, in the order of recording."""
@@ -64,19 +67,15 @@ class BagFile:
         return Topic.of(connection.topic, connection.msgtype, encoding)
 
     def _indexed(self, path: Path, topics: Collection[Topic]) -> Iterator[Message]:
-        found = False
         try:
             with self._reader(path) as reader:
                 wanted = [one for one in reader.connections if self._topic(one) in topics]
                 for connection, recorded, data in reader.messages(wanted):
-                    found = True
                     yield Message(self._topic(connection), recorded, data)
         except MemoryError:
             raise
         except Exception as error:  # rosbags passes on those of `struct` and each decompressor
             raise DamageError(f"it is damaged ({str(error).rstrip('.')})") from error
-        if not found:  # MCAP's index of messages is optional, and rosbags finds none without it
-            yield from self._unindexed(path, topics)
 
     def _unindexed(self, path: Path, topics: Collection[Topic]) -> Iterator[Message]:
         """Every message. Those on other topics may lack their data."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from pointmill.formats.drives.ros.messages import SECOND, frame_of, stamp_of
+from pointmill.formats.drives.ros.stamps import are_set
 
 REACH = SECOND  # how far from a recorded transform a pose counts as known
 
@@ -32,7 +33,7 @@ class Link:
     def add(self, stamp: int, recorded: int, shift: Any, turn: Any) -> None:
         pose = shift.x, shift.y, shift.z, turn.x, turn.y, turn.z, turn.w
         if math.isfinite(sum(pose)) and 0.5 < math.hypot(*pose[3:]) < 2:
-            self._times.extend((stamp or recorded, recorded))
+            self._times.extend((stamp, recorded))
             self._poses.extend(pose)
 
     @property
@@ -48,7 +49,8 @@ class Link:
         stamps, recorded = np.reshape(self._times, (-1, 2)).T
         poses = np.reshape(self._poses, (-1, 7))
         known, rows = np.unique(recorded if as_recorded else stamps, return_index=True)
-        if not self.moves or len(known) == 1:
+        known, rows = known[is_set := are_set(known) | as_recorded], rows[is_set]
+        if not self.moves or len(known) < 2:
             still = _matrices(poses[-1:, :3], Rotation.from_quat(poses[-1:, 3:].copy()))
             return still.repeat(len(times), axis=0), np.full(len(times), not self.moves)
         last = len(known) - 1
@@ -69,7 +71,7 @@ class Link:
     def goes_back(self) -> bool:
         """Whether its clock was set back, so that one stamp may stand for two moments."""
         stamps = np.asarray(self._times)[::2]
-        return self.moves and bool((np.diff(stamps) < -REACH).any())
+        return self.moves and bool((np.diff(stamps[stamps > 0]) < -REACH).any())
 
 
 Route = list[tuple[Link, bool]]  # each link in turn, and whether it is taken from parent to child
