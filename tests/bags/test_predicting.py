@@ -226,7 +226,9 @@ def test_inspect_describes_a_bag(cli, drive, scans):
     assert "poses: /tf" in cli("inspect", drive)[1]
 
 
-@pytest.mark.parametrize("command", ["convert", "train", "raster", "evaluate"])
+@pytest.mark.parametrize(
+    "command", ["convert", "raster", "evaluate", pytest.param("train", marks=pytest.mark.slow)]
+)
 def test_other_commands_say_that_it_is_a_bag(cli, model, drive, tmp_path, command):
     for bag in (drive, drive / "run.mcap"):
         rest = (model, bag) if command == "evaluate" else (bag, "--out", tmp_path / "out")

@@ -10,7 +10,9 @@ import pytest
 
 from pointmill.cloud import PointCloud
 from pointmill.errors import FormatError, PointmillError
+from pointmill.formats import write
 from pointmill.formats.drives.bag import is_bag, open_bag
+from pointmill.formats.finding import bags_among
 from pointmill.formats.source import ReadOptions
 from tests.bags.recorder import START, Recorder, pose, records, write_bag
 
@@ -60,7 +62,6 @@ def test_every_container_is_read(tmp_path, caplog, name, storage, compression):
     [
         ("a.bag", None, None, 5),
         ("a.bag", None, "lz4", 5),
-        ("a.bag", None, "bz2", 3),
         ("a", "mcap", None, 5),
         ("a", "mcap", "storage", 5),
         ("a", "mcap", "file", 5),
@@ -160,6 +161,31 @@ def test_a_folder_of_other_things_is_no_bag(tmp_path, names):
     for name in names:
         (tmp_path / name).write_text("sensor: lidar")
     assert not is_bag(tmp_path)
+
+
+@pytest.mark.parametrize("storage", ["bag", "mcap", "db3"])
+def test_messages_that_were_written_out_of_order_are_sorted(tmp_path, caplog, storage):
+    with Recorder(path := tmp_path / ("a.bag" if storage == "bag" else "a"), storage) as bag:
+        for time in (2, 0, 1):
+            bag.points(time, records([[time, 1, 1]]))
+    assert [scan.cloud.xyz[0, 0] for scan in scans_in(path)] == [0, 1, 2]
+    assert "stamp" not in caplog.text
+
+
+def test_damage_within_a_whole_bag_is_an_error(tmp_path):
+    path = write_bag(tmp_path / "a.bag", CLOUDS[:1], compression="bz2")
+    path.write_bytes((data := path.read_bytes())[:9000] + bytes(100) + data[9100:])
+    with pytest.raises(FormatError, match=r"a\.bag: it is damaged"):
+        scans_in(path)
+
+
+def test_which_bags_a_folder_or_a_glob_stands_for(tmp_path):
+    bags = [write_bag(tmp_path / name, CLOUDS[:1]) for name in ("a.bag", "b")]
+    for given in ("", "*", "**/*"):
+        assert bags_among(tmp_path / given) == (bags, False)
+    write(tmp_path / "velodyne/0.pcd", CLOUDS[0])
+    assert bags_among(tmp_path) == ([], True)
+    assert bags_among(tmp_path / "**/*") == (bags, True)
 
 
 def test_errors_list_the_topics(tmp_path):

@@ -135,6 +135,8 @@ class DetectionPredictor(DrivePredictor):
             scan = scan_of(cloud)
             if number < 2:  # a later scan may be odd, as when something covers the sensor
                 check(scan, timed.name, timed.views, not number and timed.pose is not None)
+            if not number and len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
+                log.warning(_NO_INTENSITY, timed.name)
             yield timed, self.find(scan, least, 0 if number else drive.count or 1, timed.views)
 
     def in_frame(self, frame: Frame, unannounced: int, check: ScanCheck, least: float) -> Boxes:

@@ -77,8 +77,12 @@ def bags_among(given: Path) -> tuple[list[Path], bool]:
         return [], True
     if os.path.isdir(given) and not is_bag(given):  # noqa: PTH112
         paths = _visible(given)
-        if not any(map(is_bag, paths)) or any(map(holds_points, _named_as_clouds(given))):
-            return [], True
+        if (
+            not any(map(is_bag, paths))
+            or any(map(holds_points, _named_as_clouds(given)))
+            or _nested_clouds(paths)
+        ):
+            return [], True  # any bag here is likely to be a result for those clouds
     elif glob.escape(str(given)) != str(given) and not os.path.lexists(given):
         paths = sorted(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
     else:
@@ -140,8 +144,7 @@ def _warn_of_unread(folder: Path) -> None:
     _warn_of_archives(entries)
     if bags := list(filter(is_bag, entries)):
         notice("Passing over the ROS bags among the clouds: %s", some_names(bags))
-    subfolders = [path for path in entries if path.is_dir() and not (path / RECORDS).is_dir()]
-    if nested := list(filter(_holds_clouds, subfolders)):
+    if nested := _nested_clouds(entries):
         log.warning(
             "%s has clouds in subfolders, which are not read: %s. Name those folders too, or give "
             'the pattern "%s".',
@@ -149,6 +152,12 @@ def _warn_of_unread(folder: Path) -> None:
             some_names(nested),
             folder / "**" / "*",
         )
+
+
+def _nested_clouds(entries: list[Path]) -> list[Path]:
+    """The folders among these that hold clouds, other than our results."""
+    subfolders = (path for path in entries if path.is_dir() and not (path / RECORDS).is_dir())
+    return list(filter(_holds_clouds, subfolders))
 
 
 def _warn_of_archives(paths: list[Path]) -> None:

@@ -17,7 +17,7 @@ from pointmill.collection.targets import (
     reserving,
 )
 from pointmill.errors import ConfigError, PointmillError
-from pointmill.formats.drives.bag import bag_stem, open_bag
+from pointmill.formats.drives.bag import bag_stem, is_bag, open_bag
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.finding import bags_among
 from pointmill.formats.source import ReadOptions
@@ -148,7 +148,7 @@ def save_bags(
     if not names_folder(out):
         require_suffix(Path(out), suffixes)
     plan_targets(bags, out, lambda path: bag_stem(path) + suffixes[0])  # two may have one name
-    claims = OutputGuard([*bags, *(file for bag in bags for file in bag.glob("*"))])
+    claims = OutputGuard([*bags, *(file for bag in bags for file in bag.glob("*") if is_bag(file))])
     started, outcomes = time.monotonic(), []
     with collecting_warnings() as warnings:
         earlier = of_others(others) if others else None

@@ -29,8 +29,8 @@ def is_bag(path: Path) -> bool:
 def bag_refusal(path: Path) -> FormatError:
     """The error for a bag that is given in place of a cloud or a dataset."""
     return FormatError(
-        f"{path}: this is a ROS bag, which only predict, track, view and inspect take. For its "
-        "scans as files, give it to predict with a model for segmentation, and --out a folder."
+        f"{path}: this is a ROS bag, which only predict, track, view and inspect take. To get "
+        "its scans as files, classify it into a folder with predict."
     )
 
 

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -87,7 +87,7 @@ class BagFile:
                         raise CutError
                     raise DamageError(f"it does not start as a .{self.kind} file of ROS does")
                 if self.kind == "db3":
-                    yield from _sqlite_messages(path, topics)
+                    yield from _sqlite_messages(path, topics, path != self._file.path)
                 elif self.kind == "bag":
                     yield from unindexed.ros1_messages(stream)
                 else:
@@ -122,25 +122,38 @@ class BagFile:
             yield path
 
 
-def _sqlite_messages(path: Path, wanted: Collection[Topic]) -> Iterator[Message]:
+def _sqlite_messages(path: Path, wanted: Collection[Topic], is_copy: bool) -> Iterator[Message]:
     """The rows of a database. rosbags would ignore its log, and refuse one that is cut."""
-    is_copy = path.name == "copy.db3" and path.with_name("copy.db3-wal").exists()
-    # With no host in it, the address also serves for a share on Windows.
-    address = f"file://{'' if path.as_uri()[7] == '/' else '//'}{path.as_uri()[7:]}"
+    place = path.as_uri().removeprefix("file://")
+    address = f"file://{place if place.startswith('/') else f'//{place}'}"  # SQLite takes no host
     address += "" if is_copy else "?mode=ro&immutable=1"
     try:
         with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
             database.execute("PRAGMA writable_schema = ON")  # accept fewer pages than it claims
             rows = database.execute("SELECT id, name, type, serialization_format FROM topics")
             topics = {number: Topic.of(*rest) for number, *rest in rows}
-            numbers = ", ".join(str(int(n)) for n, topic in topics.items() if topic in wanted)
-            for number, recorded, data in database.execute(
-                f"SELECT topic_id, timestamp, CASE WHEN topic_id IN ({numbers}) THEN data END "
-                "FROM messages ORDER BY id"
-            ):
-                if number in topics:
-                    yield Message(topics[number], recorded, data or b"")
+            for recorded, row, number in _listed_rows(database, topics, wanted):
+                query = "SELECT data FROM messages WHERE id = ?"
+                data = database.execute(query, [row]).fetchone()[0] if wanted else b""
+                yield Message(topics[number], recorded, data)
     except sqlite3.DatabaseError as error:
         if "no such" in str(error):
             raise DamageError("it is a database, but not that of a ROS 2 bag") from error
         raise CutError from error
+
+
+def _listed_rows(
+    database: sqlite3.Connection, topics: Mapping[int, Topic], wanted: Collection[Topic]
+) -> Iterator[tuple[int, int, int]]:
+    """The time, row and topic of each wanted message in order of time, or of all in any order.
+
+    SQLite's own index of times is not used, since it may lie beyond a cut.
+    """
+    rows = database.execute("SELECT timestamp, id, topic_id FROM messages ORDER BY id")
+    if not wanted:
+        yield from (row for row in rows if row[2] in topics)
+        return
+    found: list[tuple[int, int, int]] = []
+    with suppress(sqlite3.DatabaseError):  # it was noted when the messages were counted
+        found.extend(row for row in rows if topics.get(row[2]) in wanted)
+    yield from sorted(found)
