@@ -144,7 +144,7 @@ def test_an_unseen_object_is_predicted_briefly_and_keeps_its_number_for_longer()
     tracker, seen = Tracker(), [*range(10), 22, 50, 51]
     scans = [tracker.update([car(at)] * (at in seen), at / 10) for at in range(52)]
     numbers = {at: boxes[0].track_id for at, boxes in enumerate(scans) if boxes}
-    assert numbers == {**dict.fromkeys([*range(12), 22, 23, 24], 1), 51: 2}
+    assert numbers == {**dict.fromkeys([*range(13), *range(22, 26)], 1), 51: 2}
     assert scans[11][0].center[0] == pytest.approx(11, abs=0.05)
     assert scans[11][0].score <= scans[9][0].score
 
@@ -175,6 +175,21 @@ def test_a_weak_box_waits_for_a_second_scan_and_a_strong_one_does_not(scale):
     near, weak, strong = tracker.update(found, 0.6)
     assert (near.track_id, strong.track_id, weak.track_id) == (1, 2, 3)
     assert scale(0.3) == weak.score < strong.score < near.score <= scale(0.9)
+
+
+def test_of_two_classes_in_one_place_the_weaker_is_marked_down():
+    rider, passer = (Box((9, y, -1), PERSON, 0, "Pedestrian", 0.6) for y in (0, 1))
+    found = [Box((9, 0, -1), (1.8, 0.6, 1.7), 0, "Cyclist", 0.9), rider, passer, car(30, score=0.1)]
+    cyclist, rider, passer, _ = Tracker().update(found, 0)
+    assert rider.score < passer.score < cyclist.score
+
+
+def test_a_lost_track_does_not_leap_to_clutter():
+    tracker, person = Tracker(), Box((9, 0, -1), PERSON, 0, "Pedestrian", 0.9)
+    clutter = replace(person, center=(9, 2.5, -1), score=0.1)
+    for at in range(20):
+        tracked = tracker.update([person] if at < 10 else [clutter] * (at > 15), at / 10)
+    assert [box.track_id for box in tracked] == [2]
 
 
 def test_classes_stay_apart_and_results_are_plain_python():
@@ -238,7 +253,7 @@ def test_sparse_matching_is_as_cheap_as_that_of_all_pairs(seed):
     rng = np.random.default_rng(seed)
     centres, points = rng.uniform(0, 40, (2, 60, 2))
     reach, gaps = rng.uniform(1, 5, 60), np.linalg.norm(centres[:, None] - points, axis=2)
-    rows, columns = track_filter._pairs_within(centres, reach, points)
+    rows, columns = track_filter.pairs_within(centres, reach, points)
     assert sorted(zip(rows, columns, strict=True)) == [*map(tuple, np.argwhere(gaps <= reach[:, None]))]
     gains = np.where(gaps <= reach[:, None], track_filter._MOST_COST - 3 * gaps, 0).clip(0)
     pairs = track_filter._assigned(rows, columns, 3 * gaps[rows, columns])

@@ -35,7 +35,7 @@ def track(
     ] = None,
     coast: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="How long it is still written; 0.22 by default."),
+        Option(metavar="SECONDS", help="How long it is still written; 0.32 by default."),
     ] = None,
     min_hits: Annotated[
         int | None,

@@ -30,11 +30,14 @@ TRACK = np.dtype(
 )
 
 _LONGEST = 5.0  # metres; a longer object is no faster than a car, and is located no worse
-_STATED_ERROR = 1.0  # m/s, of a detector's velocity
-_TILT_ERROR, _SIZE_ERROR = 0.2, 0.1  # of a box's z in metres, and of its sides as a share
+_STATED_ERROR, _STATED_DOUBT = 1.0, 4.0  # m/s: the usual error of a detector's velocity, and a gross one
+_Z_ERROR, _SIZE_ERROR = 0.2, 0.1  # of a box's z in metres, and of its sides as a share
+_WIDEST = 3.5  # metres; a vaguer prediction costs no more, or a long wait would end any track
+_SETTLING = 0.18  # seconds of sightings, which do not yet give a velocity
 _MOST_SIGMAS = 3.5  # of a jump
 # Costs are negative log likelihoods.
-_JUMP_COST, _YOUTH_COST, _LOST_COST, _TURN_COST, _MOST_COST = 4.0, 2.0, 6.0, 3.0, 12.0
+_JUMP_COST, _YOUTH_COST, _LOST_COST, _TURN_COST, _WEAK_COST = 4.0, 2.0, 4.0, 3.0, 4.0
+_MOST_COST, _MOST_KNOWN_COST = 12.0, 8.0  # of a pair; the second once the velocity is known
 _Z_SECONDS, _YAW_SECONDS, _SIZE_SCANS, _MOST_VOTES = 0.1, 0.1, 10, 5  # how long each is remembered
 _EYE = np.eye(2)
 
@@ -48,7 +51,6 @@ class Motion:
     pace: float  # of a new object along its heading, for each metre of its length
     sway: float  # of a new object in any direction
     first_jump: float  # of a new object, which adds to twice its length
-    jump: float = 4.0
 
     def born(self, boxes: Boxes, known: np.ndarray) -> np.ndarray:
         """A new track for each box. `known` are the tracks that the same scan has continued."""
@@ -77,37 +79,42 @@ class Motion:
         tracks["unseen"] += seconds
 
     def match(
-        self, tracks: np.ndarray, boxes: Boxes, kinds: np.ndarray, lost: np.ndarray
+        self, tracks: np.ndarray, boxes: Boxes, kinds: np.ndarray, lost: np.ndarray, weak: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows of the tracks and the boxes that belong together, and which of them jumped.
 
-        `lost` is the share of its time that each track has been missed for.
+        `lost` is the share of its time that each track has been missed for, and `weak` the share by
+        which each box falls short of the usual score.
         """
         covariance, noise = tracks["covariance"], _box_variances(tracks)
         xx, xy, yy = covariance[:, 0, 0] + noise, covariance[:, 0, 1], covariance[:, 1, 1] + noise
         leaps = self._jump_variances(tracks) * tracks["unseen"] ** 2
         reach = _MOST_SIGMAS * np.sqrt(np.maximum(xx, yy) + np.abs(xy) + leaps)
-        rows, columns = _pairs_within(tracks["state"], reach, boxes.values)
+        rows, columns = pairs_within(tracks["state"], reach, boxes.values)
         alike = tracks["kind"][rows] == kinds[columns]
         rows, columns = rows[alike], columns[alike]
 
-        old, new = tracks["box"][rows], boxes.values[columns]
+        old, new, hits = tracks["box"][rows], boxes.values[columns], tracks["hits"][rows]
         dx, dy = (new[:, :2] - tracks["state"][rows, :2]).T
         added = leaps[rows] * [[0], [1]]  # a row for each hypothesis
         xx, xy, yy = xx[rows] + added, xy[rows], yy[rows] + added
         determinant = xx * yy - xy * xy
         distances = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / determinant
-        steady, jumped = (distances + np.log(determinant)) / 2 + [[0], [_JUMP_COST]]
+        spreads = np.log(np.minimum(determinant, _WIDEST**4))
+        steady, jumped = (distances + spreads) / 2 + [[0], [_JUMP_COST]]
 
         costs = (
-            np.minimum(steady, jumped) + (_YOUTH_COST / tracks["hits"] + _LOST_COST * lost)[rows]
+            np.minimum(steady, jumped) + _YOUTH_COST / hits + _LOST_COST * lost[rows]
         )
         costs += _surprise((np.log(new[:, 3:6] / old[:, 3:6]) ** 2).sum(axis=1) / _SIZE_ERROR**2)
-        costs += _surprise(((new[:, 2] - old[:, 2]) / _TILT_ERROR) ** 2)
+        costs += _surprise(((new[:, 2] - old[:, 2]) / _Z_ERROR) ** 2)
         elongation = np.minimum(np.abs(np.log(old[:, 3] / old[:, 4])), 1)  # a square has no heading
         costs += _TURN_COST * elongation * np.sin(new[:, 6] - old[:, 6]) ** 2
-        changes = _or_zero(boxes.velocities[columns] - tracks["stated"][rows])
-        costs += _surprise((changes**2).sum(axis=1) / self.jump**2)
+        if not np.isnan(boxes.velocities).all():
+            changes = _or_zero(boxes.velocities[columns] - tracks["stated"][rows])
+            costs += _surprise((changes**2).sum(axis=1) / _STATED_DOUBT**2)
+        costs += _WEAK_COST * weak[columns]
+        costs[(costs > _MOST_KNOWN_COST) & (hits > 1)] = np.inf
         pairs = _assigned(rows, columns, costs)
         return rows[pairs], columns[pairs], (jumped < steady)[pairs]
 
@@ -124,7 +131,7 @@ class Motion:
         if self.is_world and not (unknown := np.isnan(boxes.velocities[:, 0])).all():
             errors = _or_zero(boxes.velocities - tracks["state"][:, 2:])
             # A velocity that the positions contradict counts for little.
-            doubt = _STATED_ERROR**2 + (errors**2).sum(axis=1) ** 2 / self.jump**2
+            doubt = _STATED_ERROR**2 + (errors**2).sum(axis=1) ** 2 / _STATED_DOUBT**2
             _observe(tracks, slice(2, 4), errors, np.where(unknown, 1e12, doubt))
 
         tracks["hits"] += 1
@@ -140,8 +147,10 @@ class Motion:
         tracks["score"], tracks["stated"] = boxes.scores, boxes.velocities
 
     def _jump_variances(self, tracks: np.ndarray) -> np.ndarray:
-        first = self.first_jump**2 + (2 * _lengths(tracks)) ** 2
-        return np.where(tracks["hits"] == 1, first, self.jump**2)
+        lengths = _lengths(tracks)
+        first = self.first_jump**2 + 4 * lengths**2
+        is_new = tracks["hits"] * tracks["unseen"] < _SETTLING
+        return np.where(is_new | (tracks["hits"] == 1), first, (1 + lengths / 2) ** 2)
 
 
 IN_WORLD = Motion(is_world=True, agility=2.0, pace=3.0, sway=1.5, first_jump=3.0)
@@ -185,7 +194,7 @@ def _observe(tracks: np.ndarray, part: slice, errors: np.ndarray, variances: np.
     covariance -= gain @ covariance[:, part]
 
 
-def _pairs_within(
+def pairs_within(
     centres: np.ndarray, reach: np.ndarray, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each centre and each point in its reach, without a matrix of all pairs."""

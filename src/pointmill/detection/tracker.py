@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from pointmill.boxes import NO_TRACK, Box, Boxes, is_rigid, wrap_angle
-from pointmill.detection.track_filter import FROM_SENSOR, IN_WORLD, TRACK
+from pointmill.detection.track_filter import FROM_SENSOR, IN_WORLD, TRACK, pairs_within
 from pointmill.errors import ConfigError, InputError
 
-MAX_AGE, COAST = 2.0, 0.22  # seconds
+MAX_AGE, COAST = 2.0, 0.32  # seconds
 
 _FULL_HITS = 8  # a track with fewer is kept for a part of `max_age`
 _COASTING_HITS = 3
 _STRONG = 0.25  # of the way from the least score to the usual one of a class
+_SAME_PLACE = 0.75  # of the narrower box's width, between two centres
 _USUAL_OVER = 300  # boxes
 _TRACKS_FOR_VIEW = 20  # fewer do not show where a detector's view ends
 _LARGEST = 1e9  # of any number of a box
@@ -80,18 +81,20 @@ class Tracker:
 
     def _follow(self, found: Boxes, seconds: float) -> None:
         """Continue the tracks with these boxes, start new ones, and end those that are lost."""
-        tracks = self._tracks[self._tracks["unseen"] + seconds <= self._max_age]
+        tracks = self._tracks.compress(self._tracks["unseen"] + seconds <= self._max_age)
         lost = tracks["unseen"] / self._max_age
         kinds, attributes = self._coded(found.names), self._coded(found.attributes)
         self._motion.predict(tracks, min(seconds, self._max_age))
-        rows, columns, jumped = self._motion.match(tracks, found, kinds, lost)
-        continued = tracks[rows]
+        self._scores.meet(found.scores, len(self._codes))
+        weak = self._scores.shortfalls(found.scores, kinds)
+        rows, columns, jumped = self._motion.match(tracks, found, kinds, lost, weak)
+        continued = tracks.take(rows)  # several times faster than an index, for records
         self._motion.correct(continued, found[columns], jumped)
         continued["attribute"] = attributes[columns]
-        tracks[rows] = continued
-        self._scores.learn(found.scores, continued, len(self._codes))
+        tracks.put(rows, continued)
+        self._scores.learn(continued)
 
-        tracks = tracks[tracks["unseen"] * _FULL_HITS <= tracks["hits"] * self._max_age]
+        tracks = tracks.compress(tracks["unseen"] * _FULL_HITS <= tracks["hits"] * self._max_age)
         if len(columns) < len(found):
             is_new = np.bincount(columns, minlength=len(found)) == 0
             new = self._motion.born(found[is_new], continued)
@@ -111,7 +114,7 @@ class Tracker:
         self._last_id += int(count)
 
         may_coast = (unseen <= self._coast) & (hits >= _COASTING_HITS)
-        tracks = tracks[(ids != NO_TRACK) & ((unseen == 0) | may_coast)]
+        tracks = tracks.compress((ids != NO_TRACK) & ((unseen == 0) | may_coast))
         values, words = tracks["box"].copy(), np.array(list(self._codes), str)
         values[:, :2], velocities = tracks["state"][:, :2], tracks["state"][:, 2:]
         values[:, 6] = wrap_angle(values[:, 6])
@@ -137,14 +140,22 @@ class _ScoreScale:
         self._least = math.inf
         self._usual, self._counts = np.zeros(0), np.zeros(0)  # of continued tracks, by kind
 
-    def learn(self, scores: np.ndarray, continued: np.ndarray, kinds: int) -> None:
+    def meet(self, scores: np.ndarray, kinds: int) -> None:
+        """Take note of a scan's scores, and make room for so many kinds."""
         self._least = scores.min(initial=self._least)
         if more := kinds - len(self._usual):
             self._usual, self._counts = (np.pad(a, (0, more)) for a in (self._usual, self._counts))
-        own = continued["kind"]
+
+    def learn(self, continued: np.ndarray) -> None:
+        own, kinds = continued["kind"], len(self._usual)
         self._counts = np.minimum(self._counts, _USUAL_OVER) + np.bincount(own, minlength=kinds)
         steps = (continued["score"] - self._usual[own]) / self._counts[own]
         self._usual += np.bincount(own, steps, kinds)
+
+    def shortfalls(self, scores: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """How far each score lies under the usual one of its kind, from 0 to 1."""
+        usual = np.where(self._counts[kinds] > 0, self._usual[kinds], scores)
+        return np.maximum(usual - scores, 0) / (usual - min(self._least, 0) + 1e-9)
 
     def are_strong(self, tracks: np.ndarray) -> np.ndarray:
         kinds, above = tracks["kind"], tracks["score"] - self._least
@@ -152,9 +163,18 @@ class _ScoreScale:
         return (self._counts[kinds] > 0) & (above > bar)
 
     def of(self, tracks: np.ndarray) -> np.ndarray:
-        """The last scores, drawn towards the least one while a track is young or unseen."""
+        """The last scores, drawn towards the least one for a track that is in doubt.
+
+        That is one which is young, is unseen, or lies where another class scores more.
+        """
         trust = tracks["hits"] / (tracks["hits"] + 2) * np.where(tracks["unseen"] > 0, 0.5, 1)
-        return self._least + (tracks["score"] - self._least) * trust
+        above = (tracks["score"] - self._least) * trust
+        if (kinds := tracks["kind"]).size and kinds.min() < kinds.max():
+            places, reach = tracks["state"], _SAME_PLACE * tracks["box"][:, 4]
+            own, other = pairs_within(places, reach, places)
+            is_near = np.hypot(*(places[own, :2] - places[other, :2]).T) < reach[other]
+            above[own[is_near & (kinds[own] != kinds[other]) & (above[own] < above[other])]] /= 4
+        return self._least + above
 
 
 class _View:
