@@ -46,7 +46,9 @@ def detections(data: Path, ab3dmot: Path, name: str) -> tuple[Camera, list[list[
     for kind in SCORED:
         # A row has the frame, the type, the 2D box, the score, the 3D box and alpha.
         rows = np.loadtxt(data / kind / name, delimiter=",", ndmin=2)
-        objects = Objects(np.full(len(rows), kind), rows[:, [1, 1, 14, *range(2, 6), *range(7, 14), 6]])
+        objects = Objects(
+            np.full(len(rows), kind), rows[:, [1, 1, 14, *range(2, 6), *range(7, 14), 6]]
+        )
         for frame, box in zip(rows[:, 0].astype(int), camera.boxes(objects), strict=True):
             scans[frame].append(box)
     return camera, scans

@@ -101,6 +101,13 @@ def test_a_car_is_followed_round_a_tight_bend_and_through_hard_braking(rate):
     np.testing.assert_allclose(np.hypot(*last.velocities.T), [9.8, 0], atol=0.6)
 
 
+@pytest.mark.parametrize("rate", RATES)
+def test_a_noisy_detector_does_not_break_tracks(rate):
+    starts, velocities = [[10, y] for y in range(0, 60, 15)], [[0, 0], [1, 0], [5, 0], [12, 0]]
+    scans = ((t, moving(starts, velocities, t), np.eye(4)) for t in np.arange(0, 4, 1 / rate))
+    follow(scans, noise=0.25)
+
+
 def test_a_crowd_keeps_its_numbers_through_missed_boxes_and_dropped_scans():
     rng = np.random.default_rng(2)
     starts = np.mgrid[0:150:15, 0:40:4].reshape(2, -1).T
@@ -254,7 +261,9 @@ def test_sparse_matching_is_as_cheap_as_that_of_all_pairs(seed):
     centres, points = rng.uniform(0, 40, (2, 60, 2))
     reach, gaps = rng.uniform(1, 5, 60), np.linalg.norm(centres[:, None] - points, axis=2)
     rows, columns = track_filter.pairs_within(centres, reach, points)
-    assert sorted(zip(rows, columns, strict=True)) == [*map(tuple, np.argwhere(gaps <= reach[:, None]))]
+    assert sorted(zip(rows, columns, strict=True)) == [
+        *map(tuple, np.argwhere(gaps <= reach[:, None]))
+    ]
     gains = np.where(gaps <= reach[:, None], track_filter._MOST_COST - 3 * gaps, 0).clip(0)
     pairs = track_filter._assigned(rows, columns, 3 * gaps[rows, columns])
     best = gains[linear_sum_assignment(gains, maximize=True)].sum()

@@ -19,6 +19,8 @@ TRACK = np.dtype(
         ("covariance", float, (4, 4)),
         ("box", float, 7),  # a row of `Boxes.values`, as of the last sighting
         ("stated", float, 2),  # the detector's last velocity; NaN if it gave none
+        ("jitter", float),  # the variance of its detected centres, over the usual one
+        ("miss", float, 2),  # of the last prediction, in sigmas
         ("score", float),
         ("unseen", float),  # seconds
         ("hits", int),
@@ -30,15 +32,19 @@ TRACK = np.dtype(
 )
 
 _LONGEST = 5.0  # metres; a longer object is no faster than a car, and is located no worse
-_STATED_ERROR, _STATED_DOUBT = 1.0, 4.0  # m/s: the usual error of a detector's velocity, and a gross one
+_STATED_ERROR, _STATED_DOUBT = (
+    1.0,
+    4.0,
+)  # m/s: the usual error of a detector's velocity, and a gross one
 _Z_ERROR, _SIZE_ERROR = 0.2, 0.1  # of a box's z in metres, and of its sides as a share
 _WIDEST = 3.5  # metres; a vaguer prediction costs no more, or a long wait would end any track
-_SETTLING = 0.18  # seconds of sightings, which do not yet give a velocity
+_SETTLING = 0.12  # seconds
 _MOST_SIGMAS = 3.5  # of a jump
 # Costs are negative log likelihoods.
 _JUMP_COST, _YOUTH_COST, _LOST_COST, _TURN_COST, _WEAK_COST = 4.0, 2.0, 4.0, 3.0, 4.0
 _MOST_COST, _MOST_KNOWN_COST = 12.0, 8.0  # of a pair; the second once the velocity is known
 _Z_SECONDS, _YAW_SECONDS, _SIZE_SCANS, _MOST_VOTES = 0.1, 0.1, 10, 5  # how long each is remembered
+_FIRST_JITTER, _MOST_JITTER, _MOST_RATIO = 3, 16, 6
 _EYE = np.eye(2)
 
 
@@ -58,7 +64,11 @@ class Motion:
         tracks["box"], tracks["stated"], tracks["score"] = values, boxes.velocities, boxes.scores
         tracks["hits"], tracks["id"] = 1, NO_TRACK
         velocities = _or_zero(boxes.velocities)
-        if not self.is_world and len(known := known[known["hits"] > 2]):
+        known = known.compress(known["hits"] > 2)
+        tracks["jitter"] = (
+            np.sort(known["jitter"])[len(known) // 2] if len(known) else _FIRST_JITTER
+        )
+        if len(known) and not self.is_world:
             # Most things stand still, so their usual motion is the sensor's, reversed.
             drifts = np.sort(known["state"][:, 2:] - _or_zero(known["stated"]), axis=0)
             velocities += drifts[len(drifts) // 2]
@@ -79,7 +89,12 @@ class Motion:
         tracks["unseen"] += seconds
 
     def match(
-        self, tracks: np.ndarray, boxes: Boxes, kinds: np.ndarray, lost: np.ndarray, weak: np.ndarray
+        self,
+        tracks: np.ndarray,
+        boxes: Boxes,
+        kinds: np.ndarray,
+        lost: np.ndarray,
+        weak: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows of the tracks and the boxes that belong together, and which of them jumped.
 
@@ -103,9 +118,7 @@ class Motion:
         spreads = np.log(np.minimum(determinant, _WIDEST**4))
         steady, jumped = (distances + spreads) / 2 + [[0], [_JUMP_COST]]
 
-        costs = (
-            np.minimum(steady, jumped) + _YOUTH_COST / hits + _LOST_COST * lost[rows]
-        )
+        costs = np.minimum(steady, jumped) + _YOUTH_COST / hits + _LOST_COST * lost[rows]
         costs += _surprise((np.log(new[:, 3:6] / old[:, 3:6]) ** 2).sum(axis=1) / _SIZE_ERROR**2)
         costs += _surprise(((new[:, 2] - old[:, 2]) / _Z_ERROR) ** 2)
         elongation = np.minimum(np.abs(np.log(old[:, 3] / old[:, 4])), 1)  # a square has no heading
@@ -116,18 +129,20 @@ class Motion:
         costs += _WEAK_COST * weak[columns]
         costs[(costs > _MOST_KNOWN_COST) & (hits > 1)] = np.inf
         pairs = _assigned(rows, columns, costs)
-        return rows[pairs], columns[pairs], (jumped < steady)[pairs]
+        # What was assumed of a new object helps to find it, but must not hold its velocity back.
+        has_jumped = jumped - _JUMP_COST * _are_new(tracks)[rows] < steady
+        return rows[pairs], columns[pairs], has_jumped[pairs]
 
     def correct(self, tracks: np.ndarray, boxes: Boxes, jumped: np.ndarray) -> None:
         """Update each track with the box in its row."""
         values, own, unseen = boxes.values, tracks["box"], tracks["unseen"]
+        errors = values[:, :2] - tracks["state"][:, :2]
         if jumped.any():
             effect = _EYE[[0, 1, 0, 1]] * unseen[:, None, None] ** [[1], [1], [0], [0]]
             variances = (jumped * self._jump_variances(tracks))[:, None, None]
             tracks["covariance"] += variances * effect @ effect.mT
-        _observe(
-            tracks, slice(0, 2), values[:, :2] - tracks["state"][:, :2], _box_variances(tracks)
-        )
+        _learn_jitter(tracks, errors)
+        _observe(tracks, slice(0, 2), errors, _box_variances(tracks))
         if self.is_world and not (unknown := np.isnan(boxes.velocities[:, 0])).all():
             errors = _or_zero(boxes.velocities - tracks["state"][:, 2:])
             # A velocity that the positions contradict counts for little.
@@ -149,12 +164,16 @@ class Motion:
     def _jump_variances(self, tracks: np.ndarray) -> np.ndarray:
         lengths = _lengths(tracks)
         first = self.first_jump**2 + 4 * lengths**2
-        is_new = tracks["hits"] * tracks["unseen"] < _SETTLING
-        return np.where(is_new | (tracks["hits"] == 1), first, (1 + lengths / 2) ** 2)
+        return np.where(_are_new(tracks), first, (1 + lengths / 2) ** 2)
 
 
 IN_WORLD = Motion(is_world=True, agility=2.0, pace=3.0, sway=1.5, first_jump=3.0)
 FROM_SENSOR = Motion(is_world=False, agility=4.0, pace=4.5, sway=2.0, first_jump=8.0)
+
+
+def _are_new(tracks: np.ndarray) -> np.ndarray:
+    """Whether each track has been seen too briefly for its velocity to be known."""
+    return (tracks["hits"] == 1) | ((tracks["hits"] - 1) * tracks["unseen"] < _SETTLING)
 
 
 def _lengths(tracks: np.ndarray) -> np.ndarray:
@@ -163,7 +182,19 @@ def _lengths(tracks: np.ndarray) -> np.ndarray:
 
 def _box_variances(tracks: np.ndarray) -> np.ndarray:
     """The variance of a detected centre along x or y."""
-    return (0.08 + 0.02 * _lengths(tracks)) ** 2
+    return tracks["jitter"] * (0.08 + 0.02 * _lengths(tracks)) ** 2
+
+
+def _learn_jitter(tracks: np.ndarray, errors: np.ndarray) -> None:
+    """Learn how noisy each track's boxes are, from how much its errors change between scans.
+
+    The errors themselves would not do, since those of a manoeuvre are large too, but steady.
+    """
+    variances = tracks["covariance"].diagonal(0, 1, 2)[:, :2] + _box_variances(tracks)[:, None]
+    misses = errors / np.sqrt(variances)
+    ratios = np.minimum(((misses - tracks["miss"]) ** 2).sum(axis=1) / 4, _MOST_RATIO)
+    jitters = tracks["jitter"] * (1 + (ratios - 1) / np.minimum(tracks["hits"] + 1, _SIZE_SCANS))
+    tracks["jitter"], tracks["miss"] = np.minimum(np.maximum(jitters, 1), _MOST_JITTER), misses
 
 
 def _weights(tracks: np.ndarray, memory: float) -> np.ndarray:
