@@ -96,6 +96,7 @@ def test_the_view_stays_through_steps_and_a_reload(page, files):
         wait_for(lambda: np.array_equal(picture(page), chosen), 30)
 
 
+@pytest.mark.slow
 def test_playing_keeps_the_pace_by_dropping_scans(page, files, monkeypatch):
     served, scan = [], Playback.scan
 
