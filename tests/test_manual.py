@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from pointmill.config.experiment import experiment_of
 from pointmill.datasets import DATASET_REGISTRY
 from pointmill.training import export
+from tests.prepared import prepared
 from tests.workspace import STORED, furnish
 
 ROOT = Path(__file__).parents[1]
@@ -40,17 +41,22 @@ def anchors(page):
 
 
 @pytest.fixture
-def hurried(monkeypatch):
+def hurried(monkeypatch, request):
     """Runs end after one step, most with a ready-made bundle, and servers close at once."""
+    if request.node.name.endswith("[driving.md]"):
+        prepared("fusion")  # while training and simulating are still whole
 
     def write_bundle(checkpoint, network, out, export=export.write_bundle):
         if checkpoint.task == "segmentation" and out.parent.name in ("kitti", "rooms"):
             # It is scored next, and no stored bundle has its classes.
             export(checkpoint, network, out)
+        elif getattr(network.spec, "has_sweeps", False):
+            shutil.copytree(prepared("fusion") / "model", out, dirs_exist_ok=True)
         else:
             shutil.copytree(STORED / checkpoint.task / "model", out, dirs_exist_ok=True)
 
     monkeypatch.setattr("pointmill.training.budget.Budget.fraction_after", lambda *_: 1.0)
+    monkeypatch.setattr("pointmill.simulate", lambda out, **_: out)  # the drives are furnished
     monkeypatch.setattr(export, "require_exportable", lambda _: None)
     monkeypatch.setattr(export, "write_bundle", write_bundle)
     monkeypatch.setattr("pointmill.api.quantize.record_tradeoff", lambda *_: None)

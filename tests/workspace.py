@@ -18,6 +18,7 @@ from tests import layouts, models
 from tests.clouds import moved
 from tests.compatibility.stored import HOME
 from tests.gis import write_layer
+from tests.prepared import prepared
 
 STORED = max(HOME.iterdir())  # the newest
 
@@ -137,6 +138,7 @@ _MAKERS = {
     "scan.bin": _scan,
     "boxes/scan.json": _boxes,
     "kitti": _kitti,
+    "drives": lambda path, _: shutil.copytree(prepared("traffic"), path),
     "SemanticKITTI": _semantic_kitti,
     "S3DIS": lambda path, _: layouts.s3dis(path, [1, 5]),
     "randlanet_semantickitti.yml": _reference(
