@@ -13,12 +13,15 @@ from pointmill.formats.schema import Schema
 _TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "u1"], 1))
 _WRITTEN = {np.dtype(_TYPES[number]): number for number in range(1, 9)}  # those that Humble has
 _CHANNELS, _PACKED = ("red", "green", "blue"), ("rgb", "rgba")
+_MOST_POINT_BYTES = 2**20
 _FARTHEST_FLOAT32 = 2**14  # metres, within which it holds a millimetre
 
 
 def records_of(message: Any) -> tuple[np.ndarray, Schema]:
     """A view of a message's points as rows and columns of records, and the meaning of these."""
     order, step = ">" if message.is_bigendian else "<", message.point_step
+    if step > _MOST_POINT_BYTES:
+        raise DamageError(f"it claims {step:,} bytes a point")
     layout: dict[str, Any] = {}
     for field in message.fields:
         if field.datatype in _TYPES and field.name.strip("_"):  # PCL names its padding `_`
@@ -56,7 +59,8 @@ def cloud_of(message: Any) -> PointCloud:
     cloud = schema.cloud(whole[is_return].view(records.dtype), schema.fields)
     fields = dict(cloud.fields)
     for name in _PACKED:
-        if name in fields and fields[name].itemsize == 4 and fields[name].ndim == 1:
+        is_packed = name in fields and (fields[name].ndim, fields[name].itemsize) == (1, 4)
+        if is_packed and "red" not in fields:
             packed = fields.pop(name).view(np.uint32)
             fields |= {c: (packed >> SHIFTS[c]).astype(np.uint8) for c in _CHANNELS}
     return PointCloud(cloud.xyz, fields)

@@ -131,11 +131,11 @@ def _sqlite_messages(path: Path, wanted: Collection[Topic], is_copy: bool) -> It
         with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
             database.execute("PRAGMA writable_schema = ON")  # accept fewer pages than it claims
             rows = database.execute("SELECT id, name, type, serialization_format FROM topics")
-            topics = {number: Topic.of(*rest) for number, *rest in rows}
+            topics = {number: Topic.of(*map(str, rest)) for number, *rest in rows}
             for recorded, row, number in _listed_rows(database, topics, wanted):
                 query = "SELECT data FROM messages WHERE id = ?"
-                data = database.execute(query, [row]).fetchone()[0] if wanted else b""
-                yield Message(topics[number], recorded, data)
+                (data,) = (wanted and database.execute(query, [row]).fetchone()) or (b"",)
+                yield Message(topics[number], recorded, data if isinstance(data, bytes) else b"")
     except sqlite3.DatabaseError as error:
         if "no such" in str(error):
             raise DamageError("it is a database, but not that of a ROS 2 bag") from error
@@ -149,7 +149,10 @@ def _listed_rows(
 
     SQLite's own index of times is not used, since it may lie beyond a cut.
     """
-    rows = database.execute("SELECT timestamp, id, topic_id FROM messages ORDER BY id")
+    rows = database.execute(
+        "SELECT timestamp, id, topic_id FROM messages "
+        "WHERE typeof(timestamp) = 'integer' ORDER BY id"
+    )
     if not wanted:
         yield from (row for row in rows if row[2] in topics)
         return
