@@ -54,7 +54,7 @@ def detections(data: Path, ab3dmot: Path, name: str) -> tuple[Camera, list[list[
     return camera, scans
 
 
-def accuracy(out: Path, data: Path, ab3dmot: Path, drives: str) -> None:
+def accuracy(out: Path, data: Path, ab3dmot: Path, drives: str, tolerant: bool) -> None:
     shutil.copytree(ab3dmot / "scripts/KITTI", out / "scripts/KITTI")
     (results := out / "results/KITTI/pointmill/data_0").mkdir(parents=True)
     listing = []
@@ -68,6 +68,9 @@ def accuracy(out: Path, data: Path, ab3dmot: Path, drives: str) -> None:
         listing.append(f"{number:04} empty 0 {len(scans)}\n")
     (out / "scripts/KITTI/evaluate_tracking.seqmap.val").write_text("".join(listing))
     shutil.copytree(ab3dmot / "AB3DMOT_libs", out / "AB3DMOT_libs")
+    if tolerant:
+        script, test = out / "scripts/KITTI/evaluate.py", "average_score < threshold"
+        script.write_text(script.read_text().replace(test, f"{test} - 1e-9"))
     command = [sys.executable, "-W", "ignore", "-c", _EVALUATE, "pointmill", "1", "3D", "0.25"]
     subprocess.run(command, cwd=out, check=True, stdout=subprocess.DEVNULL)
 
@@ -118,4 +121,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("ab3dmot", type=Path, metavar="AB3DMOT")
     parser.add_argument("--drives", choices=DRIVES, default="reporting")
+    parser.add_argument(
+        "--tolerant", action="store_true", help="keep a track that ties with the threshold"
+    )
     run_parts(parser, [accuracy, speed], "build/tracking")

@@ -51,10 +51,10 @@ def follow(scans, noise=0.05, missed=0.0):
 @pytest.mark.parametrize("rate", RATES)
 def test_traffic_keeps_its_numbers_from_a_turning_vehicle_in_utm_and_unix_time(rate):
     origin = np.array([650_000, 5_400_000])
-    starts = origin + [[10, 4], [16, 4], [22, 4], [-20, 0], [120, -4], [40, -40]]
+    starts = np.add(origin, [[10, 4], [16, 4], [22, 4], [-20, 0], [120, -4], [40, -40]])
     velocities = [[0, 0], [0, 0], [0, 0], [25, 0], [-25, 0], [0, 8]]
     times = np.arange(0, 4, 1 / rate) + np.random.default_rng(1).uniform(0, 0.3 / rate, 4 * rate)
-    poses = [pose_at(*origin + [12 * time, time], 1 + 0.4 * time) for time in times]
+    poses = [pose_at(*np.add(origin, [12 * time, time]), 1 + 0.4 * time) for time in times]
     last = follow(
         (1.7e9 + time, moving(starts, velocities, time).moved(np.linalg.inv(pose)), pose)
         for time, pose in zip(times, poses, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pointmill.errors import FormatError
 from pointmill.formats.boxes.plain import numbers_in, read_lines
+from pointmill.formats.numbers import parse_number
 
 _UNIX_TIMES = 1e9, 4e9  # from 2001 to 2096
 # Seconds and their fraction, as ROS's tools name files; or a whole number of any unit.
@@ -51,9 +52,12 @@ def require_rising(times: np.ndarray, lines: Sequence[int], path: Path) -> None:
 
 
 def without_heading(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    """The lines from the first that starts like a number."""
-    starts = (at for at, (_, line) in enumerate(lines) if re.match(r"[\s\"']*[-+\u2212.]?\d", line))
-    return lines[next(starts, 0) :]
+    """The lines from the first that has a number, a date or a missing value such as NaN."""
+    for at, (_, line) in enumerate(lines):
+        words = re.findall(r'[^\s,;"]+', line)
+        if any(word[0].isdigit() or parse_number(word) is not None for word in words):
+            return lines[at:]
+    return lines
 
 
 def _are_unix(times: np.ndarray) -> bool:
