@@ -137,6 +137,14 @@ def test_tums_times_serve_scans_that_have_none(tmp_path):
     np.testing.assert_allclose(poses, path_at(times), atol=1e-9)
 
 
+def test_a_glob_picks_some_scans_of_one_folder(tmp_path):
+    scans(tmp_path / "a", ["top1", "top3", "rear1", "rear3"])
+    assert read(tmp_path / "a/top*")[0] == [0.1, 0.3]
+    scans(tmp_path / "b")
+    with pytest.raises(PointmillError, match="several folders"):
+        read(tmp_path / "*/*.bin")
+
+
 STILL = "1 0 0 0 0 1 0 0 0 0 1 0\n"
 
 

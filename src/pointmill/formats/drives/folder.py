@@ -17,7 +17,7 @@ from pointmill.formats.boxes.folder import boxed_clouds, frame_name
 from pointmill.formats.drives.poses import NO_POSES, Trajectory
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.times import read_times, times_in_names
-from pointmill.formats.finding import KNOWN, some_names
+from pointmill.formats.finding import KNOWN, find_clouds, some_names
 from pointmill.formats.source import ReadOptions, log_assumptions
 from pointmill.progress import counted, log, notice
 
@@ -31,7 +31,7 @@ _MOST_FRAMES = 10**7  # a greater number in a name counts something else
 
 
 class FolderDrive:
-    """The scans of a folder, in natural order.
+    """The scans of a folder, or those in it that a glob matches, in natural order.
 
     `poses` and `rate` overrule what the folder has. `frames` has each scan's number in the
     recording, which skips those that were dropped.
@@ -127,16 +127,19 @@ class FolderDrive:
 
 
 def _scans_in(given: Path, poses: Path | None) -> list[Path]:
-    """The clouds of the commonest format, in the folder or in its usual subfolder."""
+    """The clouds of the commonest format: of a glob, a folder, or the folder's usual subfolder."""
+    folders = filter(Path.is_dir, [*(given / name for name in _INNER), given])
     own = poses and poses.resolve()
-    for folder in filter(Path.is_dir, [*(given / name for name in _INNER), given]):
-        clouds = (path for path in boxed_clouds(folder) if path.name.lower() not in _BESIDE)
+    for found in map(boxed_clouds, folders) if given.is_dir() else [find_clouds([given])]:
+        clouds = (path for path in found if path.name.lower() not in _BESIDE)
         if paths := [path for path in clouds if not own or path.resolve() != own]:
             break
     else:
         inner = sorted(path for path in given.glob("[!.]*") if path.is_dir())
         remedy = f"Name one drive's folder: it has {some_names(inner)}" if inner else "Check it"
         raise FormatError(f"{given}: the folder has no scans ({KNOWN}). {remedy}.")
+    if len({path.parent for path in paths}) > 1:
+        raise FormatError(f"{given}: it matches scans in several folders. Give those of one drive.")
     ((suffix, _),) = Counter(path.suffix.lower() for path in paths).most_common(1)
     if others := [path for path in paths if path.suffix.lower() != suffix]:
         notice("Reading the %s files, and passing over %s.", suffix, some_names(others))

@@ -1,5 +1,6 @@
 """Opening a drive of any kind."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,13 +33,15 @@ def open_drive(
     """
     refuse_address(path)
     with reading_path(path):
-        path.stat()
-    if is_bag(path):
+        is_glob = glob.escape(str(path)) != str(path) and not path.exists()
+        if not is_glob:
+            path.stat()
+    if not is_glob and is_bag(path):
         if rate is not None:
             raise ConfigError(f"{path} is a bag, whose scans have their times. Leave out --rate.")
         bag = open_bag(path, hints, topic)
         return _Reposed(bag, poses) if poses else bag
-    if not path.is_dir():
+    if not (is_glob or path.is_dir()):
         raise InputError(f"{path}: it is not a drive. Give a bag, or a folder of scans.")
     if topic is not None:
         raise ConfigError(f"{path} is not a bag, so it has no topics. Leave out --topic.")
