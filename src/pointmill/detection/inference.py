@@ -54,7 +54,7 @@ class BoxInference:
         maps = self._run(inputs)[MAPS][0]
         values, classes, scores = self.peaks(maps, grid, least, inputs["canvas"][0])
         if network.refinements and len(values):
-            for _ in range(network.refinements):
+            for _ in range(network.refinements + bool(network.velocity)):  # that starts far off
                 rois = closeup_inputs(scan, values, classes, spec)
                 corrections = self._run(self._idle | rois)[CORRECTIONS].astype(float)
                 values = corrected(values, corrections)

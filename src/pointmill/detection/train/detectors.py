@@ -14,7 +14,7 @@ from pointmill.detection.inference import coder_of
 from pointmill.detection.roi import (
     CLOSEUP_FEATURES,
     CORRECTIONS,
-    MOTION_FEATURES,
+    DRIFT_FEATURES,
     SETTING_FEATURES,
     UNITS,
 )
@@ -36,9 +36,9 @@ class Refiner(nn.Module):
     def __init__(self, classes: int, moves: bool) -> None:
         super().__init__()
         first, second, last = _POINT_WIDTHS
-        settings = SETTING_FEATURES + classes
+        settings = SETTING_FEATURES + classes + DRIFT_FEATURES * moves
         self.local = nn.Sequential(
-            normed(CLOSEUP_FEATURES + MOTION_FEATURES * moves, first),
+            normed(CLOSEUP_FEATURES + moves, first),
             nn.ReLU(True),
             nn.Linear(first, second),
         )
@@ -197,7 +197,10 @@ class BoxDetector(TaskNetwork):
 
     def _centre_loss(self, codes: Tensor, wanted: Tensor) -> Tensor:
         weights = codes.new_tensor(cast(Centres, self.coding).loss_weights)
-        return ((codes - wanted).abs() * weights).sum(dim=1)
+        errors = (codes - wanted).abs()
+        if self.spec.network.velocity:
+            errors = torch.cat([errors[:, :-2], _velocity_loss(errors[:, -2:])], dim=1)
+        return (errors * weights).sum(dim=1)
 
 
 def where_known(wanted: Tensor, given: Tensor) -> Tensor:
@@ -219,8 +222,13 @@ def _correction_loss(codes: Tensor, wanted: Tensor) -> Tensor:
     errors = codes[:, :7] - wanted[:, :7]
     errors = torch.cat([errors[:, :6], errors[:, 6:].sin()], dim=1)
     fit = functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=1 / 9)
-    velocity = (codes - wanted)[:, 8:].abs().sum(dim=1)
+    velocity = _velocity_loss((codes - wanted)[:, 8:]).sum(dim=1)
     return fit.sum(dim=1) + velocity / 2 + 0.1 * _entropy(codes[:, 7], wanted[:, 7])
+
+
+def _velocity_loss(errors: Tensor) -> Tensor:
+    """Squared near zero. With plain L1, the many objects at rest hold every velocity at zero."""
+    return functional.smooth_l1_loss(errors, 0 * errors.detach(), reduction="none", beta=0.5)
 
 
 def _focal(logits: Tensor, present: Tensor) -> Tensor:

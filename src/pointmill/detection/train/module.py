@@ -196,6 +196,6 @@ def _refining_loss(
     )
     goal, counted = (torch.as_tensor(a).to(outputs) for a in (wanted, real))
     fit = functional.smooth_l1_loss(outputs, where_known(goal, outputs), reduction="none", beta=0.1)
-    fit = fit[:, :7].mean(dim=1) + fit[:, 8:].sum(dim=1) / 2
+    fit = fit[:, :7].mean(dim=1) + fit[:, 8:].sum(dim=1)
     quality = functional.binary_cross_entropy_with_logits(outputs[:, 7], goal[:, 7])
     return (fit * counted).sum() / counted.sum().clamp(1) + quality

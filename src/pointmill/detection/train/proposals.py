@@ -63,6 +63,9 @@ def _jitter(true: np.ndarray, usual: np.ndarray, rng: Rng) -> np.ndarray:
     rough[:, 3:6] *= leaning * np.exp(errors[:, 3:6] * [0.08, 0.05, 0.06])
     rough[:, 6] += errors[:, 6] * np.where(rng.random(count) < 0.15, 0.5, 0.1)
     if (velocity := np.nan_to_num(true[:, VELOCITY])).size:
-        spread = (0.5 + 0.15 * np.hypot(*velocity.T)[:, None]) * rng.uniform(0.1, 1.4, (count, 1))
-        rough[:, VELOCITY] = velocity + spread * rng.normal(size=(count, 2))
+        spread = (0.4 + 0.1 * np.hypot(*velocity.T)[:, None]) * rng.uniform(0.1, 1.4, (count, 1))
+        shares = rng.uniform(-0.6, 1.9, (count, 1)).clip(
+            0, 1
+        )  # the first stage's are often too low
+        rough[:, VELOCITY] = shares * velocity + spread * rng.normal(size=(count, 2))
     return rough
