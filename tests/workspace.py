@@ -13,12 +13,16 @@ import pointmill
 from pointmill.datasets.simulated import simulate
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.formats import open_cloud, write
+from pointmill.formats.drives.mcap import McapWriter
 from pointmill.formats.fixes import Fix, add_fix, create_fixes
+from pointmill.outputs import Output
 from tests import layouts, models
+from tests.bags.recorder import pose, write_bag
 from tests.clouds import moved
 from tests.compatibility.stored import HOME
 from tests.gis import write_layer
 from tests.prepared import prepared
+from tests.viewer.drives import line_of, scan_of, write_drive, write_tracks
 
 STORED = max(HOME.iterdir())  # the newest
 
@@ -53,6 +57,12 @@ def _listed_points(path, _):
 def _fixes(path, _):
     create_fixes(path, open_cloud(next(Path("tiles").iterdir())), [])
     add_fix(path, Fix(shapely.box(10, 10, 20, 20), 6))
+
+
+def _recording(path, _):
+    with McapWriter(Output.unrecorded(path)) as writer:
+        for number in range(3):
+            writer.write(scan_of(number))
 
 
 def _boxes(path, _):
@@ -138,6 +148,15 @@ _MAKERS = {
     "scan.bin": _scan,
     "boxes/scan.json": _boxes,
     "kitti": _kitti,
+    **dict.fromkeys(
+        ["runs/cars", "runs/detector"], lambda path, _: shutil.copytree(STORED / "detection", path)
+    ),
+    **dict.fromkeys(["scans", "drive"], lambda path, _: write_drive(path, 3)),
+    "tracks.jsonl": lambda path, _: write_tracks(path, map(line_of, range(3))),
+    "drive.bag": lambda path, _: write_bag(
+        path, [simulate_drive(0)[0][::4]] * 2, [pose(), pose(x=1)]
+    ),
+    "drive.mcap": _recording,
     "drives": lambda path, _: shutil.copytree(prepared("traffic"), path),
     "SemanticKITTI": _semantic_kitti,
     "S3DIS": lambda path, _: layouts.s3dis(path, [1, 5]),

@@ -21,6 +21,7 @@ from pointmill.detection.train.augment import LabelledScan, ObjectDatabase, vary
 from pointmill.detection.train.plan import plan_detection
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.sweeps import with_sweeps
+from pointmill.formats.drives.tracks import read_tracks
 from pointmill.geometry.overlap import box_of_points
 
 
@@ -168,6 +169,22 @@ def test_only_the_start_of_a_drive_may_lack_its_sweeps_in_silence(
     shutil.rmtree(root / "sweeps")
     pointmill.evaluate(fusion, root)
     assert caplog.text.count("single sweep") == 1
+
+
+def test_a_scene_is_tracked_with_its_sweeps_and_images(fusion, traffic, tmp_path, cli):
+    given = fusion, traffic, "--score-threshold", 0, "--out", (out := tmp_path / "tracks.jsonl")
+    assert "Name one with --scene: scene-0103, simulated-0000" in cli("track", *given)[2]
+    status, _, said = cli("track", *given, "--scene", "scene-0103")
+    assert (status, "less accurate" in said) == (0, False)
+    lines = [*read_tracks(out)]
+    assert np.diff([line.time for line in lines]).tolist() == [0.5, 0.5]
+    first = next(pointmill.Predictor(fusion, score_threshold=0)(traffic))
+    assert first.path.name == lines[0].name
+    np.testing.assert_allclose(lines[0].boxes.values[0, :3], first.boxes[0].center, atol=1e-3)
+    with pointmill.view(traffic, scene="scene-0103", tracks=out, browser=False, wait=False, port=0):
+        pass
+    with pytest.raises(PointmillError, match="does not fit this drive"):
+        pointmill.view(traffic, scene="simulated-0000", tracks=out, browser=False, wait=False)
 
 
 def test_what_is_unknown_of_a_box_is_none():

@@ -118,6 +118,7 @@ def test_a_track_keeps_its_colour_as_others_come_and_go(lines, tmp_path):
         (lambda lines: lines.reverse(), "place of 000000.bin is for 000029.bin"),
         (lambda lines: lines[4].update(time=0.45), "has the time 0.450 s, and the scan has 0.400"),
         (lambda lines: lines[9].update(pose=pose_at(1).tolist()), "000009.bin has another pose"),
+        (lambda lines: lines[3].update(points=7), "a scan of 7 points, and this one has 203"),
         (lambda lines: lines[2].pop("boxes"), "line 3: boxes"),
     ],
 )

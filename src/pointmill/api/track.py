@@ -20,11 +20,11 @@ from pointmill.errors import ConfigError, FormatError, InputError, ModelError
 from pointmill.extras import require
 from pointmill.formats.boxes.kitti import TRACKING_LABELS, Camera, calibration_of_drive
 from pointmill.formats.drives import tracks
-from pointmill.formats.drives.bag import is_bag
 from pointmill.formats.drives.folder import FolderDrive
 from pointmill.formats.drives.opening import open_drive
 from pointmill.formats.drives.ros.files import bag_files
 from pointmill.formats.drives.scan import Drive
+from pointmill.formats.drives.scene import SceneDrive
 from pointmill.formats.source import ReadOptions
 from pointmill.outputs import Output
 from pointmill.predict.predictor import Predictor
@@ -74,6 +74,7 @@ def track(
     out: PathLike,
     *,
     topic: str | None = None,
+    scene: str | None = None,
     poses: PathLike | None = None,
     rate: float | None = None,
     score_threshold: float | None = None,
@@ -90,7 +91,7 @@ def track(
     trust: bool = False,
     overwrite: bool = False,
 ) -> TrackingReport:
-    """Detect and track the objects in a bag or a folder of scans, one scan at a time.
+    """Detect and track the objects in a bag, a folder of scans or a scene, one scan at a time.
 
     The suffix of `out` chooses `.jsonl`, `.csv`, KITTI's `.txt` or `.mcap`. `max_age`, `coast` and
     `min_hits` are those of `Tracker`.
@@ -109,7 +110,7 @@ def track(
     ):
         pose_file = Path(poses) if poses else None
         drive = open_drive(
-            source, ReadOptions.of(**reading), topic=topic, poses=pose_file, rate=rate
+            source, ReadOptions.of(**reading), topic=topic, scene=scene, poses=pose_file, rate=rate
         )
         writer = _writer(
             drive, source, target, pose_file, Path(calib) if calib else None, overwrite
@@ -173,7 +174,7 @@ def _writer(
 ) -> AbstractContextManager[tracks.Write]:
     """The writer for the target's suffix, if the target may be written."""
     folder, suffix = drive if isinstance(drive, FolderDrive) else None, target.suffix.lower()
-    inputs = folder.sources if folder else bag_files(source) if is_bag(source) else [source]
+    inputs = drive.sources if isinstance(drive, FolderDrive | SceneDrive) else bag_files(source)
     settings = []
     if suffix == _KITTI:
         calib = calibration_of_drive(folder.folder if folder else source, calib)

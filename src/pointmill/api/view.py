@@ -35,6 +35,7 @@ def view(
     boxes: PathLike | Iterable[PathLike] = (),
     tracks: PathLike | None = None,
     topic: str | None = None,
+    scene: str | None = None,
     poses: PathLike | None = None,
     rate: float | None = None,
     calib: PathLike | None = None,
@@ -55,8 +56,8 @@ def view(
     Corrections that are drawn there go into `fixes`. `issues` is a layer that `qa` wrote. With
     `wait=False`, the viewer is returned while it runs, and the caller closes it.
 
-    A bag is played scan by scan, and so is a folder that comes with `tracks`, `poses` or `rate`.
-    `tracks` is the `.jsonl` file that `track` wrote, given the same `topic`, `poses` and `rate`.
+    A bag or a dataset's `scene` is played scan by scan, and so is a folder that comes with
+    `tracks`, `poses` or `rate`. `tracks` is the `.jsonl` that `track` wrote with the same options.
     """
     extras.require("view", "The viewer")
     from pointmill.viewer import overlays
@@ -69,7 +70,9 @@ def view(
     given, box_files = _listed(inputs), _listed(boxes)
     if tracks is None and (lines := [p for p in box_files if p.suffix.lower() == ".jsonl"]):
         box_files.remove(tracks := lines[0])
-    if any(own is not None for own in (tracks, topic, poses, rate)) or any(map(is_bag, given)):
+    if any(own is not None for own in (tracks, topic, scene, poses, rate)) or any(
+        map(is_bag, given)
+    ):
         _refuse_in_a_drive(fixes=fixes, issues=issues, reference=reference, boxes=box_files)
         _refuse_in_a_drive(calib=calib, label_field=label_field, crs=crs, **{"class": classes})
         if len(given) != 1:
@@ -79,7 +82,7 @@ def view(
             )
         path = given[0]
         hints = ReadOptions.of(units, columns, up=up)
-        drive = open_drive(path, hints, topic=topic, poses=_path(poses), rate=rate)
+        drive = open_drive(path, hints, topic=topic, scene=scene, poses=_path(poses), rate=rate)
         name = Path(os.path.normpath(path.absolute())).name
         return _serve(Playback(name, drive, _path(tracks), colour, points), port, browser, wait)
 
@@ -110,9 +113,9 @@ def view(
     if issues:
         doubts()  # a bad file is refused now
     drawn = overlays.describe_boxes(boxed, survey.store.origin)
-    scene = ViewerState(survey, editor, named, colour, points, drawn, doubts, layers)
+    state = ViewerState(survey, editor, named, colour, points, drawn, doubts, layers)
     editor.begin()
-    return _serve(scene, port, browser, wait)
+    return _serve(state, port, browser, wait)
 
 
 def _serve(scene: "ViewerState | Playback", port: int, browser: bool, wait: bool) -> "Viewer":

@@ -135,3 +135,8 @@ def print_json(content: dict[str, Any]) -> None:
     """Print the result for `--json`, with every warning of the command."""
     warnings = dict.fromkeys([*_warnings, *content.get("warnings", ())])
     print(json.dumps(content | {"warnings": list(warnings)}, indent=2, allow_nan=False))
+
+
+Scene = Annotated[
+    str | None, Option(metavar="NAME", help="For a dataset in nuScenes' layout: which drive.")
+]

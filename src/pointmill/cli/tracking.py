@@ -10,13 +10,12 @@ from pointmill.cli import options
 
 def track(
     model: Annotated[str, Argument(help="A detector: a bundle or a run folder.")],
-    input: Annotated[str, Argument(help="A ROS bag, or a folder of scans.")],
+    input: Annotated[str, Argument(help="A ROS bag, a folder of scans, or nuScenes' root.")],
     out: Annotated[
         str, Option(metavar="FILE", help="A .jsonl, a .csv, KITTI's .txt, or a .mcap with scans.")
     ],
-    topic: Annotated[
-        str | None, Option(metavar="NAME", help="A bag's topic of points, if it has several.")
-    ] = None,
+    topic: options.Topic = None,
+    scene: options.Scene = None,
     poses: Annotated[
         str | None,
         Option(metavar="FILE", help="The sensor's poses, in KITTI's or TUM's form; or none."),

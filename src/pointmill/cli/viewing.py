@@ -62,9 +62,8 @@ def view(
         Path | None,
         Option(metavar="FILE", help="Play the input as a drive, with the .jsonl that track wrote."),
     ] = None,
-    topic: Annotated[
-        str | None, Option(metavar="NAME", help="A bag's topic of points, if it has several.")
-    ] = None,
+    topic: options.Topic = None,
+    scene: options.Scene = None,
     poses: Annotated[
         Path | None, Option(metavar="FILE", help="Play a folder with these poses, or with none.")
     ] = None,
@@ -107,6 +106,7 @@ def view(
         boxes=boxes or (),
         tracks=tracks,
         topic=topic,
+        scene=scene,
         poses=poses,
         rate=rate,
         calib=calib,

@@ -33,8 +33,8 @@ def camera_picture(
 
 def _over_image(view: View, xyz: np.ndarray, boxes: Boxes, classes: Sequence[str]) -> Image.Image:
     pixels, (across, down, depth) = np.array(view.image), view.project(xyz)
-    seen = (depth > _NEAREST) & (across >= 0) & (down >= 0)
-    seen = np.flatnonzero(seen & (across < _SIZE[0] - 1) & (down < _SIZE[1] - 1))
+    ahead = (depth > _NEAREST) & (across >= 0) & (down >= 0)
+    seen = np.flatnonzero(ahead & (across < _SIZE[0] - 1) & (down < _SIZE[1] - 1))
     colours = np.column_stack(
         [np.interp(depth[seen], _DEPTHS, own) for own in np.transpose(_COLOURS)]
     )

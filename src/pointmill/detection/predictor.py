@@ -15,7 +15,7 @@ from pointmill.collection.report import ModelReport
 from pointmill.collection.targets import PathLike
 from pointmill.detection.checks import ScanCheck
 from pointmill.detection.config import Sweeps
-from pointmill.detection.datasets.frames import Frame, open_scan, read_all, read_scan
+from pointmill.detection.datasets.frames import Frame
 from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
 from pointmill.detection.keyframes import Keyframes
@@ -31,6 +31,7 @@ from pointmill.formats.drives.sweeps import with_sweeps
 from pointmill.formats.finding import find_clouds
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import cloud_of
+from pointmill.formats.scans import open_scan, read_all, read_scan
 from pointmill.formats.source import ReadOptions, Source, log_assumptions
 from pointmill.predict.drives import DrivePredictor
 from pointmill.predict.samples import Fail, Sample
@@ -39,6 +40,7 @@ from pointmill.progress import log
 from pointmill.runtime.runner import Runner
 from pointmill.runtime.tensors import Arrays, size_of
 
+_ONE_SCAN = "The cameras' images are those of one scan. Give that scan alone."
 _NO_INTENSITY = "%s has no intensity, so its boxes may be less accurate."
 
 
@@ -94,6 +96,8 @@ class DetectionPredictor(DrivePredictor):
             ScanCheck(self.spec, self._hints),
         )
         of_scans = partial(self._results_of, accept=self._accept, batch_size=1, job=job)
+        if job.views:  # which a bag cannot take
+            return of_scans(inputs)
         return self._with_bags(inputs, topic, score_threshold, of_scans)
 
     def _result_of(self, origin: InputOrigin, scan: TimedScan, boxes: Boxes) -> DetectionResult:
@@ -128,6 +132,8 @@ class DetectionPredictor(DrivePredictor):
     ) -> Iterator[tuple[TimedScan, Boxes]]:
         """Each scan of a drive with its boxes, from the predictor's least score."""
         self._require_open()
+        if self._views:
+            raise ConfigError(_ONE_SCAN)
         given = _checked(score_threshold, self._threshold)
         least = self.spec.network.score_threshold if given is None else given
         sweeps, check = self.spec.sweeps or Sweeps(), ScanCheck(self.spec, self._hints)
@@ -169,7 +175,7 @@ class DetectionPredictor(DrivePredictor):
             self._threshold, self._views, ScanCheck(self.spec, self._hints)
         )
         if job.views and samples and samples[-1].origin.number > 1:
-            raise ConfigError("The cameras' images are those of one scan. Give that scan alone.")
+            raise ConfigError(_ONE_SCAN)
         given = job.least
         least = self.spec.network.score_threshold if given is None else given
         for_benchmark = partial(

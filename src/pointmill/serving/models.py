@@ -16,7 +16,6 @@ from pointmill.boxes import Boxes
 from pointmill.cloud import PointCloud
 from pointmill.config.settings import Settings, Share, validate
 from pointmill.detection.checks import ScanCheck
-from pointmill.detection.datasets.frames import open_scan, read_all
 from pointmill.detection.inference import BoxInference
 from pointmill.detection.predictor import (
     OpenScan,
@@ -32,6 +31,7 @@ from pointmill.formats.cameras import View, views_of
 from pointmill.formats.georeferencing import PROJECTION, find_sidecar
 from pointmill.formats.memory import MemoryReader
 from pointmill.formats.objects import from_array
+from pointmill.formats.scans import open_scan, read_all
 from pointmill.formats.schema import WHOLE_FIELDS
 from pointmill.formats.source import ReadOptions, Source, log_assumptions
 from pointmill.outputs import Output

@@ -64,6 +64,8 @@ def _difference(scan: TimedScan, line: TrackedScan) -> str | None:
         return f"is for {line.name}"
     if abs(line.time - scan.time) > _TIME_TOLERANCE:
         return f"has the time {line.time:.3f} s, and the scan has {scan.time:.3f} s"
+    if line.points not in (None, len(scan.cloud)):
+        return f"is for a scan of {line.points:,} points, and this one has {len(scan.cloud):,}"
     if line.pose is None or scan.pose is None:
         return None
     return "has another pose" if np.abs(line.pose - scan.pose).max() > _POSE_TOLERANCE else None

@@ -5,10 +5,11 @@ from typing import Any
 
 from pointmill.config.data import PHASES
 from pointmill.datasets.entries import DatasetConfig, root_of, split_folders
-from pointmill.detection.datasets.frames import Frame, read_scan, split_items
+from pointmill.detection.datasets.frames import Frame, split_items
 from pointmill.errors import FormatError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, frame_name
 from pointmill.formats.boxes.plain import listed_frames, read_boxes
+from pointmill.formats.scans import read_scan
 
 
 class BoxFolder:

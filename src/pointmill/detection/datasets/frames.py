@@ -9,19 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pointmill.boxes import Box, Boxes
-from pointmill.cloud import PointCloud, concatenate_clouds
+from pointmill.cloud import PointCloud
 from pointmill.config.data import HELD_OUT, PHASES
 from pointmill.datasets.entries import DatasetConfig
 from pointmill.datasets.samples import as_cloud
 from pointmill.detection.nds import MapFrame
 from pointmill.errors import FormatError, PointmillError
-from pointmill.formats import open_cloud
 from pointmill.formats.boxes.kitti import Camera, Objects
 from pointmill.formats.boxes.plain import place_of
 from pointmill.formats.cameras import View, views_of
-from pointmill.formats.memory import MemoryReader
-from pointmill.formats.source import ReadOptions, Source
-from pointmill.progress import log
 
 T = TypeVar("T")
 
@@ -80,30 +76,6 @@ def frame_of(dataset: Any, index: int) -> Frame:
         ) from error
     cloud = as_cloud({k: v for k, v in sample.items() if k not in _NOT_OF_POINTS}, name)
     return Frame(f"{index:06}", lambda: cloud, boxes, views=views_of(sample.get("cameras", ())))
-
-
-def open_scan(path: Path, hints: ReadOptions) -> Source:
-    """Open a scan's file.
-
-    Bare rows have no header, so an empty `.bin` is a scan with no points.
-    """
-    if path.suffix.lower() == ".bin" and path.is_file() and not path.stat().st_size:
-        log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
-        nothing = PointCloud(np.empty((0, 3)), {"intensity": np.empty(0)})
-        return Source(MemoryReader(nothing, str(path)), hints)
-    (source := open_cloud(path, replace(hints, labelled=False))).require_known_units()
-    return source
-
-
-def read_scan(path: Path, hints: ReadOptions) -> PointCloud:
-    return read_all(open_scan(path, hints))
-
-
-def read_all(source: Source) -> PointCloud:
-    """Read all points, with the fields that a detector uses."""
-    names: list[str] = [name for name in ("intensity", "time_lag") if name in source.fields]
-    cloud = concatenate_clouds(source.chunks(names, 1))
-    return PointCloud(cloud.xyz, {name: cloud.fields[name] for name in names})
 
 
 def split_items(split: str, items: Sequence[T], config: DatasetConfig) -> Sequence[T]:

@@ -8,7 +8,7 @@ from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
 from pointmill.datasets.entries import DatasetConfig, root_of
 from pointmill.detection.config import box_classes
-from pointmill.detection.datasets.frames import Frame, NoSplitError, read_scan
+from pointmill.detection.datasets.frames import Frame, NoSplitError
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import (
     LABELS,
@@ -19,6 +19,7 @@ from pointmill.formats.boxes.kitti import (
     scans_folder,
 )
 from pointmill.formats.boxes.plain import listed_frames
+from pointmill.formats.scans import read_scan
 
 
 class _Options(Settings):

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from pointmill.config.data import PHASES
 from pointmill.config.settings import Settings, validate
 from pointmill.datasets.entries import DatasetConfig, root_of
-from pointmill.detection.datasets.frames import Frame, NoSplitError, read_scan, split_items
+from pointmill.detection.datasets.frames import Frame, NoSplitError, split_items
 from pointmill.detection.nds import MapFrame
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.folder import frame_name
@@ -85,7 +85,7 @@ def keyframe(tables: Tables, key: Record, sweeps: int, hints: ReadOptions) -> Fr
     )
     return Frame(
         frame_name(listed[0].path),
-        partial(read_sweeps, listed, partial(read_scan, hints=hints)),
+        partial(read_sweeps, listed, hints),
         named,
         scan_file=listed[0].path,
         on_map=on_map,

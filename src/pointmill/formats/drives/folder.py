@@ -4,29 +4,27 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 
 import numpy as np
 
-from pointmill.cloud import PointCloud, concatenate_clouds
-from pointmill.errors import ConfigError, FormatError, reading_path
-from pointmill.formats import open_cloud
+from pointmill.cloud import PointCloud
+from pointmill.errors import ConfigError, FormatError
 from pointmill.formats.boxes.folder import boxed_clouds, frame_name
 from pointmill.formats.drives.poses import NO_POSES, Trajectory
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.times import read_times, times_in_names
 from pointmill.formats.finding import KNOWN, find_clouds, some_names
+from pointmill.formats.scans import open_scan, read_all
 from pointmill.formats.source import ReadOptions, log_assumptions
-from pointmill.progress import counted, log, notice
+from pointmill.progress import counted, notice
 
 RATE = 10.0  # scans a second
 
 _TIMES, _POSES, _CALIB = ("times.txt", "timestamps.txt"), "poses.txt", "calib.txt"
 _BESIDE = (*_TIMES, _POSES, _CALIB, "timestamps_start.txt", "timestamps_end.txt")
 _INNER = ("velodyne_points/data", "data")  # of KITTI's raw drives
-_FIELDS = ("intensity", "time_lag")
 _MOST_FRAMES = 10**7  # a greater number in a name counts something else
 
 
@@ -42,7 +40,7 @@ class FolderDrive:
     ) -> None:
         if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
             raise ConfigError(f"rate must be a number of scans a second above 0, not {rate!r}.")
-        self._hints = replace(hints, labelled=False)
+        self._hints = hints
         self.paths = _scans_in(folder, poses)
         self.count: int | None = len(self.paths)
         self.folder = self.paths[0].absolute().parent
@@ -74,14 +72,9 @@ class FolderDrive:
             yield TimedScan(path.name, time, self._read(path, is_first=not at), pose)
 
     def _read(self, path: Path, is_first: bool) -> PointCloud:
-        with reading_path(path):
-            size = path.stat().st_size
-        if not size:
-            log.warning("%s is empty (0 bytes), and is taken as a scan with no points.", path)
-            return PointCloud(np.empty((0, 3)))
-        (source := open_cloud(path, self._hints)).require_known_units()
+        source = open_scan(path, self._hints)
         log_assumptions(source.assumptions() if is_first else [])
-        return concatenate_clouds(source.chunks([f for f in _FIELDS if f in source.fields], 1))
+        return read_all(source)
 
     def _beside(self, *names: str) -> Path | None:
         """The first of these files that is among the scans, or beside their folder."""

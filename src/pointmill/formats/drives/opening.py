@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from pointmill.addresses import refuse_address
 from pointmill.errors import ConfigError, FormatError, InputError, reading_path
+from pointmill.formats.boxes.nuscenes import tables_in
 from pointmill.formats.drives.bag import is_bag, open_bag
 from pointmill.formats.drives.folder import FolderDrive
 from pointmill.formats.drives.poses import NO_POSES, Trajectory
 from pointmill.formats.drives.scan import Drive, TimedScan
+from pointmill.formats.drives.scene import SceneDrive
 from pointmill.formats.source import ReadOptions
 from pointmill.progress import counted, notice
 
@@ -26,16 +28,24 @@ def open_drive(
     topic: str | None = None,
     poses: Path | None = None,
     rate: float | None = None,
+    scene: str | None = None,
 ) -> Drive:
-    """Open a bag or a folder of scans. `topic` is for a bag, and `rate` for a folder.
+    """Open a bag, a folder of scans, or a `scene` of a dataset in nuScenes' layout.
 
-    `poses` is a file that takes the place of the drive's own, or `none`.
+    `topic` is for a bag, and `rate` for a folder. `poses` is a file that takes the place of the
+    drive's own, or `none`.
     """
     refuse_address(path)
     with reading_path(path):
         is_glob = glob.escape(str(path)) != str(path) and not path.exists()
         if not is_glob:
             path.stat()
+    if path.is_dir() and (tables := tables_in(path)):
+        if topic or poses or rate:
+            raise ConfigError(f"{path} has its own tables. Leave out --topic, --poses and --rate.")
+        return SceneDrive(tables, scene, hints)
+    if scene is not None:
+        raise ConfigError(f"{path} is not in nuScenes' layout. Leave out --scene.")
     if not is_glob and is_bag(path):
         if rate is not None:
             raise ConfigError(f"{path} is a bag, whose scans have their times. Leave out --rate.")

@@ -1,6 +1,6 @@
 """A scene in nuScenes' layout as a drive: its keyframes, each with its sweeps and its images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,14 +10,21 @@ from pointmill.errors import InputError
 from pointmill.formats.boxes.nuscenes import Record, Sweep, open_tables
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.sweeps import merged
+from pointmill.formats.scans import read_scan
+from pointmill.formats.source import ReadOptions
 
 _MOST_LISTED = 6
 
 
-def read_sweeps(sweeps: Sequence[Sweep], read: Callable[[Path], PointCloud]) -> PointCloud:
+def read_sweeps(sweeps: Sequence[Sweep], hints: ReadOptions) -> PointCloud:
     """A keyframe with its sweeps. Those come as a download of their own, so they may be absent."""
     present = [sweeps[0], *(sweep for sweep in sweeps[1:] if sweep.path.exists())]
-    return merged([TimedScan(own.path.name, own.time, read(own.path), own.pose) for own in present])
+    return merged(
+        [
+            TimedScan(own.path.name, own.time, read_scan(own.path, hints), own.pose)
+            for own in present
+        ]
+    )
 
 
 class SceneDrive:
@@ -25,8 +32,8 @@ class SceneDrive:
 
     count: int | None
 
-    def __init__(self, folder: Path, name: str | None, read: Callable[[Path], PointCloud]) -> None:
-        self._tables, self._read = open_tables(folder), read
+    def __init__(self, folder: Path, name: str | None, hints: ReadOptions) -> None:
+        self._tables, self._hints = open_tables(folder), hints
         names = sorted(self._tables.keyframes)
         if (name := name or (names[0] if len(names) == 1 else "")) not in names:
             raise InputError(
@@ -34,13 +41,15 @@ class SceneDrive:
                 f"{', '.join(names[:_MOST_LISTED])}{', ...' * (len(names) > _MOST_LISTED)}"
             )
         self._keys = self._tables.keyframes[name]
-        self.count = len(self._keys)
+        self.count, self.sources = len(self._keys), sorted(folder.glob("*.json"))
 
     def __iter__(self) -> Iterator[TimedScan]:
         for key in self._keys:
             (own,), views = self._tables.sweeps(key, 1), self._tables.views(key)
-            scan = TimedScan(own.path.name, own.time, self._read(own.path), own.pose, views=views)
+            scan = TimedScan(
+                own.path.name, own.time, read_scan(own.path, self._hints), own.pose, views=views
+            )
             yield replace(scan, with_earlier=partial(self._merged, key))
 
     def _merged(self, key: Record, most: int) -> PointCloud:
-        return read_sweeps(self._tables.sweeps(key, most), self._read)
+        return read_sweeps(self._tables.sweeps(key, most), self._hints)

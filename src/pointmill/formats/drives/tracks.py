@@ -33,6 +33,7 @@ class TrackedScan:
     boxes: Boxes
     name: str | None = None
     pose: np.ndarray | None = None
+    points: int | None = None  # in the scan, by which another drive's can be told from it
 
 
 class _Line(BaseModel):
@@ -41,17 +42,19 @@ class _Line(BaseModel):
     time: float
     boxes: list[_Record]
     scan: str | None = None
+    points: int | None = None
     pose: Annotated[list[_Row], Field(min_length=4, max_length=4)] | None = None
 
 
 @contextmanager
 def writing_jsonl(output: Output) -> Iterator[Write]:
-    """Write a line for each scan, with `time`, `scan`, any `pose`, and `boxes`."""
+    """Write a line for each scan, with `time`, `scan`, `points`, any `pose`, and `boxes`."""
     with output.open() as stream:
 
         def write(scan: TimedScan, boxes: Boxes) -> None:
             pose = {} if scan.pose is None else {"pose": scan.pose.tolist()}
-            line = {"time": scan.time, "scan": scan.name, **pose, "boxes": as_records(boxes)}
+            line = {"time": scan.time, "scan": scan.name, "points": len(scan.cloud), **pose}
+            line["boxes"] = as_records(boxes)
             stream.write(f"{json.dumps(line)}\n".encode())
 
         yield write
@@ -111,7 +114,8 @@ def _parsed(text: str, place: str) -> TrackedScan:
         cause = "it is not JSON"
     else:
         boxes = Boxes.gather([Box(**vars(record)) for record in line.boxes])
-        return TrackedScan(line.time, boxes, line.scan, np.array(line.pose) if line.pose else None)
+        pose = np.array(line.pose) if line.pose else None
+        return TrackedScan(line.time, boxes, line.scan, pose, line.points)
     raise FormatError(
         f"{place}: {cause}. Give a line for each scan, with time and boxes, as `track` writes them."
     )
