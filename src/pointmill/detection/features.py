@@ -20,6 +20,7 @@ from pointmill.runtime.tensors import Arrays
 MAPS = "maps"  # the output: batch x channels x rows x columns
 
 _PILLAR_FEATURES, _VOXEL_FEATURES = 13, 11
+_LAG_SPAN = 6
 _FEWEST_ROWS = 2  # that BatchNorm takes
 
 
@@ -110,10 +111,12 @@ def _own_voxels(scan: np.ndarray, grid: Grid, spec: DetectionSpec) -> dict[str, 
 
 
 def _looks(own: np.ndarray, spec: DetectionSpec) -> list[np.ndarray]:
-    is_known = own[BRIGHTNESS] >= 0
+    is_known, lag = own[BRIGHTNESS] >= 0, own[LAG]
+    if spec.network.velocity and spec.sweeps:  # in seconds, it would be lost among the others
+        lag = _LAG_SPAN * (lag / max(spec.sweeps.seconds, 1e-3) - 0.5)
     return [
         own[2] - spec.usual[:, 2].mean(),
-        own[LAG],
+        lag,
         is_known,
         (2 * own[BRIGHTNESS] - 1) * is_known,
     ]
