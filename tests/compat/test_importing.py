@@ -18,7 +18,7 @@ from pointmill.compat.importing.configs import imported_spec
 from pointmill.config.experiment import experiment_of
 from pointmill.detection.features import MAPS, network_inputs
 from pointmill.detection.inference import BoxInference, coder_of
-from pointmill.detection.scans import scan_of
+from pointmill.detection.scans import LAG, scan_of
 from pointmill.training.checkpoint import Checkpoint
 from pointmill.training.task import get_training
 from pointmill.training.weights import load_network
@@ -87,6 +87,7 @@ def test_the_targets_for_fine_tuning_decode_to_their_boxes(files, name):
     coder, grid = coder_of(spec), spec.grid(3.2, -3.2, 9.6, 9.6).coarser(spec.network.output_stride)
     for yaw in np.linspace(-3, 3, 7):
         box = np.array([[7.3, 1.1, -0.7, *spec.usual[-1, 3:6] * 1.1, yaw]])
+        box = np.hstack([box, [[2.5, -1]]]) if spec.network.velocity else box
         targets = coder.encode(box, np.array([len(spec.classes) - 1]), grid)
         codes = np.zeros((len(targets.scores) * coder.boxes, coder.width))
         codes[targets.rows] = targets.codes
@@ -99,6 +100,22 @@ def test_the_targets_for_fine_tuning_decode_to_their_boxes(files, name):
         )
         assert {*classes} == {len(spec.classes) - 1}
         np.testing.assert_allclose(wrap_angle(values - box), 0, atol=1e-5)
+
+
+def test_a_nuscenes_model_has_its_sweeps_and_the_velocities_of_its_maps(imported):
+    network, scan = imported("centre_pillars"), np.load(RECORDED / "centre_pillars.npz")["scan0"]
+    spec, scan = network.spec, scan_of(cloud_of(scan))
+    assert (spec.sweeps.count, spec.sweeps.seconds) == (10, 0.45)
+    scan[::2, LAG] = 0.05
+    boxes = BoxInference(spec, network.run)(scan, spec.network.score_threshold)
+    maps = network.run(network_inputs(scan, spec.whole_grid, spec))[MAPS][0]
+    codes = np.moveaxis(maps[len(spec.classes) :].reshape(-1, 10, maps[0].size), 1, 2).reshape(
+        -1, 10
+    )
+    for box in boxes[:3]:  # z is the third of a head's channels, and the velocity its last two
+        own = codes[np.abs(codes[:, 2:4] - [box.center[2], np.log(box.size[0])]).sum(1).argmin()]
+        np.testing.assert_allclose(box.velocity, own[8:], atol=1e-5)
+    assert len(boxes)
 
 
 def test_the_scale_of_a_scans_intensity_does_not_matter(imported):

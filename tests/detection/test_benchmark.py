@@ -49,7 +49,9 @@ def test_the_truth_scores_fully_in_either_frame(traffic, tmp_path, cli):
         assert len(present) > 7
         assert figures["map"] == pytest.approx(len(present) / 10)
         assert max(max(own["errors"].values()) for own in present) < 1e-3
-    assert f"NDS {figures['nds']:.4f}" in cli("evaluate", tmp_path / "each", traffic)[1]
+    printed = cli("evaluate", tmp_path / "each", traffic, "--report", tmp_path / "a.html")[1]
+    assert f"NDS {figures['nds']:.4f}" in printed
+    assert f"<b>{100 * figures['nds']:.1f}</b>NDS" in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_a_submission_scores_as_its_model_does(fusion, traffic, tmp_path, cli):

@@ -13,7 +13,7 @@ from pointmill.boxes import Boxes, rotate_z
 from pointmill.detection.config import BoxAugmentation, class_numbers
 from pointmill.detection.datasets.nuscenes import NuScenes
 from pointmill.detection.inference import coder_of
-from pointmill.detection.roi import corrected, corrections_to
+from pointmill.detection.roi import closeup_inputs, corrected, corrections_to
 from pointmill.detection.scans import LAG, scan_of
 from pointmill.detection.simulation.traffic import LIDAR_MOUNT, Traffic
 from pointmill.detection.spec import DetectionSpec
@@ -121,6 +121,16 @@ def test_a_correction_gives_back_the_velocity(scene):
     rough = scene.values + np.random.default_rng(0).normal(0, 0.03, scene.values.shape)
     steps = np.insert(corrections_to(scene.values, rough), 7, 0, axis=1)
     np.testing.assert_allclose(corrected(rough, steps)[:, 7:], scene.values[:, 7:], atol=1e-9)
+
+
+def test_the_drift_of_a_boxs_sides_shows_the_error_of_its_velocity(scene, spec):
+    true = scene.values[(scene.counts > 500) & (scene.values[:, 3] > 4)]
+    rough = true.copy()
+    rough[:, 7:] += rotate_z(np.tile([-2.0, 0], (len(true), 1)), true[:, 6])
+    settings = closeup_inputs(scene.scan, rough, np.zeros(len(true), int), spec)["settings"]
+    wanted = corrections_to(true, rough)[:, 7]
+    assert len(true) > 3
+    assert np.median(np.abs(settings[:, -4] - wanted)) < 0.1 * np.abs(wanted).min()  # the near end
 
 
 def test_a_drive_gets_the_sweeps_of_the_models_span():

@@ -57,7 +57,8 @@ def _describe(path: Path, bundle: Bundle) -> dict[str, Any]:
         arrays = bundle.weights().items()
         weights = sum(array.size for name, array in arrays if not name.endswith(_NOT_LEARNT))
     validation = manifest.metrics.get("validation") or {}
-    wanted = {key: validation[key] for key in ("miou", "iou", "ap") if key in validation}
+    wanted = {key: 100 * validation[key] for key in ("nds", "map") if key in validation}
+    wanted |= {key: validation[key] for key in ("miou", "iou", "ap") if key in validation}
     return {
         "path": str(path),
         "task": manifest.task,

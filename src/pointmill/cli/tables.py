@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import singledispatch
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from rich.box import SIMPLE_HEAD
@@ -65,7 +64,7 @@ def print_tradeoff(table: Mapping[str, Any]) -> None:
     rows += [row(f"{engine}, ms", pair, 1e3, "fast") for engine, pair in table["seconds"].items()]
     _print_table(["", "float32", "int8", "Change"], rows)
     print(
-        f"The score is mIoU or 3D AP. Times are for the network alone, on "
+        f"The score is mIoU, 3D AP or NDS. Times are for the network alone, on "
         f"{counted(table['threads'], 'thread')} with {table['instructions']}."
     )
 
@@ -157,7 +156,7 @@ def _print_precision(evaluation: BoxEvaluation) -> None:
     if "2d" in kinds and any(0 < c.objects <= 40 for c in evaluation.headlines.values()):
         print("By KITTI's rules, each of 40 objects or fewer can add at most 2.5 to AP.")
     if scores := evaluation.nuscenes:
-        each = {name: (fmean(own.values()), scores.errors[name]) for name, own in scores.ap.items()}
+        each = {name: (scores.class_ap(name), own) for name, own in scores.errors.items()}
         rows = [
             [
                 name,

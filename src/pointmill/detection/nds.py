@@ -81,9 +81,12 @@ class BenchmarkScores:
             scores._add(name, true[own], found[ranked], starts, found_frames[ranked])
         return scores
 
+    def class_ap(self, name: str) -> float:
+        return float(np.mean([*self.ap[name].values()]))
+
     @property
     def map(self) -> float:
-        return float(np.mean([[*own.values()] for own in self.ap.values()]))
+        return float(np.mean([*map(self.class_ap, CLASSES)]))
 
     @property
     def mean_errors(self) -> dict[str, float]:

@@ -11,6 +11,7 @@ from pointmill.boxes import Boxes
 from pointmill.detection.birds_eye import birds_eye
 from pointmill.detection.datasets.frames import frame_of
 from pointmill.detection.metrics import OVERLAPS, BoxEvaluation, Curves, FramePredictions, renamed
+from pointmill.detection.nds import ERRORS, BenchmarkScores
 from pointmill.detection.scans import scan_of
 from pointmill.errors import PointmillError
 from pointmill.formats.boxes.kitti import DONT_CARE, Objects
@@ -45,6 +46,7 @@ class BoxReportData:
     worst: Sequence[ScanPicture]
     least_score: float  # of the boxes in those
     failed: Sequence[str] = ()
+    nuscenes: BenchmarkScores | None = None
 
     @property
     def colours(self) -> dict[str, Colour]:
@@ -54,6 +56,7 @@ class BoxReportData:
         charts = [chart for name in self.curves if (chart := self._chart(name)).lines]
         return {
             "overlaps": OVERLAPS,
+            "errors": ERRORS,
             "charts": charts[:_MOST_CHARTS],
             "views": [
                 (scene, birds_eye(scene.xyz, scene.predicted, list(self.curves), scene.true, _SIDE))
@@ -103,7 +106,9 @@ def box_report_data(
         true, predicted = _true_and_predicted(prediction, classes, least)
         scenes.append(ScanPicture(prediction.name, xyz, true, predicted, *mistakes[index]))
     failed = list(evaluation.failed.values())
-    return BoxReportData(evaluation.curves, evaluation.frames, scenes, least, failed)
+    return BoxReportData(
+        evaluation.curves, evaluation.frames, scenes, least, failed, evaluation.nuscenes
+    )
 
 
 def _break_even(predictions: Sequence[FramePredictions]) -> float:

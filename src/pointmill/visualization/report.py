@@ -23,7 +23,7 @@ History = Mapping[str, Sequence[Sequence[float]]]  # steps and values, by Tensor
 
 _MOST_POINTS = 400  # of a line
 _MOST_MARKED = 20
-_SCORES = {"miou": "mIoU", "ap": "3D AP"}
+_SCORES = {"miou": "mIoU", "ap": "3D AP", "nds": "NDS"}
 
 
 @dataclass(frozen=True)

@@ -166,10 +166,9 @@ class DetectionModule(TaskModule):
         scalars = {"ap": score, **{f"ap/{name}": value for name, value in each.items()}}
         metrics: dict[str, Any] = {"ap": sets[0].ap, "frames": sets[0].frames}
         if len(sets) == 1 and (own := sets[0].nuscenes) and {*spec.classes} <= {*CLASSES}:
-            score, figures = 100 * own.nds, {"nds": own.nds, "map": own.map}
-            summary = f"validation NDS {own.nds:.3f}, mAP {own.map:.3f}"
-            scalars |= figures | {f"error/{kind}": v for kind, v in own.mean_errors.items()}
-            metrics |= figures
+            score, summary = 100 * own.nds, f"validation NDS {own.nds:.3f}, mAP {own.map:.3f}"
+            scalars = {"nds": score} | {f"ap/{n}": 100 * own.class_ap(n) for n in spec.classes}
+            metrics |= {"nds": own.nds, "map": own.map}
         wrapper: Any = self._val[0].dataset
         least = spec.network.score_threshold
         report_data = partial(
