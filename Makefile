@@ -4,7 +4,7 @@ READY := .venv/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SHARED := $(or $(POINTMILL_SHARED),../shared)
 
-.PHONY: demo browser test test-slow test-windows test-install test-qgis test-firefox test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-driving bench-importing bench-quantization bench-viewing bench-products bench-trades bench-areas bench-terrain bench-orders bench-networks bench-serving bench-corrections bench-check context-network model feet-check doubt-network
+.PHONY: demo browser test test-slow test-windows test-install test-qgis test-firefox test-gpu qgis-plugin lint fuzz reference-data bench-accuracy bench-speed bench-batches bench-formats bench-training bench-model bench-engines bench-detection bench-driving bench-tracking bench-importing bench-quantization bench-viewing bench-products bench-trades bench-areas bench-terrain bench-orders bench-networks bench-serving bench-corrections bench-check context-network model feet-check doubt-network
 
 demo: $(READY)
 	$(BIN)/pointmill demo
@@ -102,6 +102,9 @@ bench-detection: $(READY)
 
 bench-driving: $(READY)
 	$(BIN)/python -m benchmarks.driving $(ARGS)
+
+bench-tracking: $(READY)
+	$(BIN)/python -m benchmarks.tracking $(ARGS)
 
 bench-importing: $(READY)
 	$(BIN)/python -m benchmarks.importing $(ARGS)

@@ -120,13 +120,13 @@ def pose_matrix(translation: Sequence[float], quaternion: Sequence[float]) -> np
     return matrix
 
 
-def is_rigid(pose: np.ndarray) -> bool:
+def is_rigid(pose: np.ndarray, may_mirror: bool = False) -> bool:
     """Whether a matrix is 4 x 4, and only turns and shifts. Two decimals are enough."""
     if pose.shape != (4, 4) or not np.isfinite(pose).all():
         return False
     turn, rest = pose[:3, :3], np.eye(4)
     rest[:3, :3], rest[3] = turn @ turn.T, pose[3]
-    return bool(np.abs(rest - np.eye(4)).max() < 0.02 and np.linalg.det(turn) > 0)
+    return bool(np.abs(rest - np.eye(4)).max() < 0.02 and (may_mirror or np.linalg.det(turn) > 0))
 
 
 def corners(values: np.ndarray) -> np.ndarray:

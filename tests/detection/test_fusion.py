@@ -143,6 +143,31 @@ def test_a_scan_takes_its_images_from_a_calibration(fusion, shared, real_scan, t
         views_of([(np.zeros((4, 4, 3)), np.eye(4)[:3])])
 
 
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("intrinsics", np.transpose, "may be transposed"),
+        ("intrinsics", lambda own: np.multiply(own, [[2], [2], [1]]), "for this size of image"),
+        ("lidar_to_camera", np.transpose, "no rotation"),
+        ("lidar_to_camera", lambda own: np.array(own[:3]) * [1, 1, 1, 1000], "not in metres"),
+        ("distortion", lambda _: np.array([-0.3, 0.1, 0, 0]), "undistorted"),
+    ],
+)
+def test_an_impossible_calibration_is_refused(shared, tmp_path, key, change, message):
+    own = json.loads((shared / "data/nuscenes_cameras/calibration.json").read_text())["CAM_FRONT"]
+    own[key] = change(own.get(key)).tolist()
+    (tmp_path / "calibration.json").write_text(json.dumps({"cam": own}))
+    Image.new("RGB", (1600, 900)).save(tmp_path / "CAM.JPG")
+    with pytest.raises(PointmillError, match=message):
+        views_of(tmp_path)[0].resized((64, 32))
+
+
+def test_an_image_of_16_bits_keeps_its_shades(tmp_path):
+    Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(path := tmp_path / "grey.png")
+    (view,) = views_of([(path, [[9, 0, 4, 0], [0, 9, 4, 0], [0, 0, 1, 0]])])
+    assert (view.resized((4, 4)).image == 100).all()
+
+
 def test_cameras_need_images_and_a_model_that_takes_them(drives, tiny_detector, tmp_path):
     with pytest.raises(PointmillError, match="has no camera images"):
         pointmill.train(drives, out=tmp_path, settings={"network.name": "BEVFusion"})

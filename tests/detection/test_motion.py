@@ -19,10 +19,13 @@ from pointmill.detection.simulation.traffic import LIDAR_MOUNT, Traffic
 from pointmill.detection.spec import DetectionSpec
 from pointmill.detection.train.augment import LabelledScan, ObjectDatabase, vary_objects, vary_scene
 from pointmill.detection.train.plan import plan_detection
+from pointmill.formats.boxes.plain import as_table, read_boxes
 from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.sweeps import with_sweeps
 from pointmill.formats.drives.tracks import read_tracks
+from pointmill.formats.spreadsheet import write_table
 from pointmill.geometry.overlap import box_of_points
+from pointmill.outputs import Output
 
 
 def planned(root, **network):
@@ -60,7 +63,7 @@ def test_the_plan_records_the_sweeps_and_learns_velocities_where_it_can(spec, dr
     assert spec.attributes["pedestrian"] == ("pedestrian.standing", "pedestrian.moving")
     plain = planned(drives)
     assert (plain.sweeps.count, plain.network.velocity, plain.attributes) == (1, False, {})
-    with pytest.raises(PointmillError, match="no boxes with a velocity"):
+    with pytest.raises(PointmillError, match="has no sweeps"):
         planned(drives, velocity=True)
 
 
@@ -195,6 +198,49 @@ def test_a_scene_is_tracked_with_its_sweeps_and_images(fusion, traffic, tmp_path
         pass
     with pytest.raises(PointmillError, match="does not fit this drive"):
         pointmill.view(traffic, scene="simulated-0000", tracks=out, browser=False, wait=False)
+
+
+@pytest.mark.parametrize("change", [lambda t: 1000 * t, lambda t: -t, lambda t: 1.6e9 - t])
+def test_a_time_lag_that_is_no_age_in_seconds_is_refused(fusion, frame, change):
+    cloud = frame.cloud()
+    wrong = pointmill.PointCloud(cloud.xyz, {"time_lag": change(cloud.fields["time_lag"])})
+    with pytest.raises(PointmillError, match="age in seconds"):
+        next(pointmill.Predictor(fusion)(wrong))
+
+
+def test_sweeps_older_than_the_model_knows_are_left_out(spec, scene):
+    slow = scene.scan * np.float32([1, 1, 1, 1, 2, 1])
+    assert spec.taken(slow)[:, LAG].max() == pytest.approx(0.6)
+
+
+def test_each_door_tells_of_missing_sweeps(fusion, traffic, tmp_path, cli):
+    root = shutil.copytree(traffic, tmp_path / "drives")
+    min(root.glob("sweeps/LIDAR_TOP/scene-0103*")).unlink()
+    for command, *more in (
+        ["evaluate"],
+        ["predict", "--out", tmp_path / "boxes"],
+        ["predict", "--suffix", "nuscenes", "--out", tmp_path],
+        ["track", "--scene", "scene-0103", "--out", tmp_path / "a.csv"],
+    ):
+        assert "is missing, so boxes are less accurate" in cli(command, fusion, root, *more)[2]
+
+
+def test_a_table_keeps_velocities_and_attributes(frame, tmp_path):
+    frame = replace(frame, boxes=frame.boxes[np.arange(len(frame.boxes))])
+    frame.boxes.velocities[0] = np.nan
+    write_table(Output.unrecorded(path := tmp_path / "a.csv"), as_table(frame.boxes))
+    np.testing.assert_allclose(read_boxes(path).velocities, frame.boxes.velocities, atol=1e-4)
+    assert read_boxes(path).attributes.tolist() == frame.boxes.attributes.tolist()
+    path.write_text("x;y;z;l;w;h;yaw;class;VX (m/s);VY (m/s)\n1;2;3;4;2;1,5;0;car;-1,5;2\n")
+    assert [box.velocity for box in read_boxes(path)] == [(-1.5, 2)]
+
+
+def test_fine_tuning_keeps_the_order_of_the_same_classes(drives):
+    shapes = {"Pedestrian": [1, 1, 2, -1], "Car": [4, 2, 2, -1]}
+    request = {"data": {"path": str(drives)}}
+    assert [*plan_detection(request, 1, inherited={"data": {"shapes": shapes}}).data.classes] == [
+        *shapes
+    ]
 
 
 def test_what_is_unknown_of_a_box_is_none():

@@ -124,3 +124,8 @@ def test_inspect_and_bench_know_detection(detector, drives, scan, cli):
     for sample in ([], [scan]):
         figures = json.loads(cli("bench", detector.folder, *sample, "--device", "cpu", "--json")[1])
         assert [engine["agrees"] for engine in figures["engines"]] == [True, True]
+
+
+def test_kittis_root_stands_for_its_scans(tiny_detector, few_kitti):
+    names = [result.path.stem for result in pointmill.Predictor(tiny_detector)(few_kitti)]
+    assert names == ["000001", "000007", "000008", "000010"]

@@ -146,7 +146,7 @@ def test_inputs_and_true_tracks_are_never_replaced(track, tmp_path, out):
 
 
 def test_an_empty_scan_is_passed_and_a_damaged_one_leaves_no_file(track, drive, tmp_path):
-    (drive / "000004.pcd").write_bytes(b"")
+    write(drive / "000004.pcd", pointmill.PointCloud(np.empty((0, 3))))
     assert "4 scans" in track("a.jsonl")[1]
     (drive / "000005.pcd").write_bytes(b"not a cloud")
     status, _, said = track("new/a.jsonl")
@@ -194,3 +194,15 @@ def test_a_trained_detector_finds_that_parked_cars_stand_still(detector, tmp_pat
     kept = last.boxes[np.isin(last.boxes.track_ids, first.boxes.track_ids)]
     assert len(kept) >= max(2, len(first.boxes) / 2)
     assert np.median(np.hypot(*kept.velocities.T)) < 1  # the vehicle drives at 5 m/s
+
+
+def test_a_sensor_that_hangs_upside_down_is_tracked_once_that_is_said(cli, tmp_path):
+    cloud = simulate_drive(0)[0][::4]
+    hanging = PointCloud(cloud.xyz * [1, -1, -1], cloud.fields)
+    poses = [pose_matrix([n / 10, 0, 0], [0, 1, 0, 0]) for n in range(3)]
+    given = MODEL, write_bag(tmp_path / "a.bag", [hanging] * 3, poses), "--score-threshold", 0.05
+    out = tmp_path / "a.jsonl"
+    assert "--up" in cli("track", *given, "--out", out)[2]
+    assert cli("track", *given, "--up=-z", "--out", out)[0] == 0
+    last = [*read_tracks(out)][-1]
+    assert np.median(last.boxes.velocities, axis=0) == pytest.approx([1, 0], abs=0.3)

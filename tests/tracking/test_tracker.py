@@ -227,7 +227,7 @@ ON_ITS_SIDE = pose_matrix([0, 0, 0], [1, 1, 0, 0])
         ({"pose": None}, "every scan"),
         ({"pose": np.eye(3)}, "4 x 4"),
         ({"pose": "north"}, "4 x 4"),
-        ({"pose": np.diag([1, -1, 1, 1])}, "rotation"),
+        ({"pose": np.diag([1, 2, 1, 1])}, "rotation"),
         ({"pose": pose_at(9, 9, 1).T}, "last column"),
         ({"pose": pose_at(np.nan, 0, 0)}, "finite"),
         ({"pose": ON_ITS_SIDE}, "camera"),
@@ -274,3 +274,14 @@ def test_tracking_loads_no_framework_and_no_compiler():
     code = "import pointmill, sys; pointmill.Tracker().update([], 0); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert {"torch", "numba", "numpy"} & set(loaded.split()) == {"numpy"}
+
+
+def test_a_stated_velocity_does_not_hide_the_sensors_own():
+    tracker, ids = Tracker(), set()
+    for time in np.arange(0, 4, 0.5):
+        row = [
+            Box((6 * n - 10 * time, 5, 0), (4.5, 1.9, 1.6), 0, "car", 0.9, (0, 0))
+            for n in range(10)
+        ]
+        ids |= {box.track_id for box in tracker.update(row, time)}
+    assert len(ids) == 10

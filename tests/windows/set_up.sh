@@ -9,7 +9,7 @@ packages=$root/env/Lib/site-packages
 micromamba create --quiet --yes --prefix "$root/env" --platform win-64 --channel conda-forge python=3.12
 # pip reads markers such as sys_platform as this machine's, so Windows' own needs are named.
 .venv/bin/pip install --quiet --no-compile --no-warn-conflicts --target "$packages" --constraint constraints.txt \
-    --platform win_amd64 --python-version 3.12 --only-binary=:all: ".[products,view,formats,remote,dask,series]" \
+    --platform win_amd64 --python-version 3.12 --only-binary=:all: ".[products,view,formats,remote,dask,series,bags]" \
     colorama tzdata hypothesis onnx pypcd4 pytest pytest-xdist scikit-image
 rm -r "$packages/pointmill"
 echo "Z:$PWD/src" > "$packages/pointmill.pth"

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pointmill.detection.datasets.frames import Frame
 from pointmill.detection.published.inputs import full_scale
-from pointmill.detection.scans import INTENSITY, LAG
+from pointmill.detection.scans import INTENSITY, LAG, are_ages
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import AssumptionError
 from pointmill.formats.cameras import View
+from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.source import ReadOptions
 from pointmill.progress import log
 
@@ -56,17 +58,47 @@ class ScanCheck:
         self._spec, self._hints, self._said = spec, hints, set[str]()
 
     def __call__(
-        self, scan: np.ndarray, name: str, views: Sequence[View] = (), starts_drive: bool = False
+        self, scan: np.ndarray, name: str, views: Sequence[View] = (), frame: Frame | None = None
     ) -> None:
-        require_plausible(scan, spec := self._spec, self._hints, name)
-        network, texts = spec.network, []
+        require_plausible(scan, self._spec, self._hints, name)
+        if frame:
+            self._contents(scan, name, views, frame.starts_drive, frame.sweep_files)
+        else:
+            self._contents(scan, name, views)
+
+    def of_drive(self, scan: np.ndarray, timed: TimedScan, number: int) -> None:
+        """Only the first must be plausible, since something may cover the sensor for a while."""
+        if not number:
+            require_plausible(scan, self._spec, self._hints, timed.name)
+            if timed.pose is not None and timed.pose[2, 2] < 0 and not self._hints.up:
+                raise AssumptionError(
+                    f"{timed.name}: its pose has the sensor upside down. Give --up=-z or, if it is "
+                    "the world's z that points down, --up=z."
+                )
+        self._contents(scan, timed.name, timed.views, number != 1 and timed.pose is not None)
+
+    def _contents(
+        self,
+        scan: np.ndarray,
+        name: str,
+        views: Sequence[View],
+        may_be_alone: bool = False,
+        sweeps: Sequence[Path] = (),
+    ) -> None:
+        spec, network, texts = self._spec, self._spec.network, []
+        if spec.sweeps and spec.has_sweeps and not are_ages(lags := scan[:, LAG]):
+            raise AssumptionError(
+                f"{name}: its time_lag goes from {lags.min():g} to {lags.max():g}, and the model's "
+                f"from 0 to {spec.sweeps.seconds:g}. Give each point's age in seconds, which is 0 "
+                "in the latest sweep."
+            )
         wanted = network.conventions and network.conventions.intensity_scale
         if wanted and scan[:, INTENSITY].any() and (own := full_scale(scan)) != wanted:
             texts.append(
                 f"its intensities are taken to go up to {own:g}, and are scaled to the model's "
                 f"{wanted:g}. If they have another scale, divide them by it first."
             )
-        is_alone = len(scan) and not starts_drive and not scan[:, LAG].any()
+        is_alone = len(scan) and not may_be_alone and not scan[:, LAG].any()
         if is_alone and spec.sweeps and spec.has_sweeps:
             texts.append(
                 f"it is a single sweep, and the model has learnt from {spec.sweeps.count}. So its "
@@ -75,10 +107,11 @@ class ScanCheck:
             )
         if network.cameras and not views:
             texts.append("it has no camera images, so its boxes are less accurate.")
+        files = [*sweeps, *(view.image for view in views if network.cameras)]
         texts += [
-            f"an image in {Path(str(view.image)).parent} is missing, so boxes are less accurate."
-            for view in views
-            if network.cameras and not view.exists
+            f"a file in {file.parent} is missing, so boxes are less accurate."
+            for file in files
+            if isinstance(file, Path) and not file.exists()
         ]
         for text in texts:
             if text not in self._said:

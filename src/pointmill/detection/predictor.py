@@ -74,11 +74,8 @@ class DetectionPredictor(DrivePredictor):
         self._hints = ReadOptions.of(units, columns, up=up, crs=crs)
         self._threshold = _checked(score_threshold, None)
         self._calib = Path(calib) if calib else None
-        self._views, self._keyframes = (
-            self._checked_views(cameras),
-            Keyframes(self.spec, self._hints),
-        )
-        self._topic = topic
+        self._views, self._topic = self._checked_views(cameras), topic
+        self._keyframes = Keyframes(self.spec, self._hints)
         super().load()
         self._inference = BoxInference(self.spec, self.model.run)
 
@@ -139,8 +136,7 @@ class DetectionPredictor(DrivePredictor):
         sweeps, check = self.spec.sweeps or Sweeps(), ScanCheck(self.spec, self._hints)
         for number, (timed, cloud) in enumerate(with_sweeps(drive, sweeps.count, sweeps.seconds)):
             scan = scan_of(cloud)
-            if number < 2:  # a later scan may be odd, as when something covers the sensor
-                check(scan, timed.name, timed.views, not number and timed.pose is not None)
+            check.of_drive(scan, timed, number)
             if not number and len(scan) and scan[0, BRIGHTNESS] == UNKNOWN:
                 log.warning(_NO_INTENSITY, timed.name)
             yield timed, self.find(scan, least, 0 if number else drive.count or 1, timed.views)
@@ -148,7 +144,7 @@ class DetectionPredictor(DrivePredictor):
     def in_frame(self, frame: Frame, unannounced: int, check: ScanCheck, least: float) -> Boxes:
         """`find` for a dataset's frame."""
         scan = scan_of(frame.cloud())
-        check(scan, str(frame.scan_file or frame.name), frame.views, frame.starts_drive)
+        check(scan, str(frame.scan_file or frame.name), frame.views, frame)
         return self.find(scan, least, unannounced, frame.views)
 
     def find(
@@ -191,7 +187,7 @@ class DetectionPredictor(DrivePredictor):
                 source, frame = sample.content.source, sample.content.frame
                 scan = scan_of(cloud := frame.cloud() if frame else read_all(source))
                 views = job.views or (frame.views if frame else ())
-                job.check(scan, str(sample.origin), views, bool(frame and frame.starts_drive))
+                job.check(scan, str(sample.origin), views, frame)
             except PointmillError as error:
                 if fail is None or sample.origin.path is None:
                     raise
@@ -220,8 +216,8 @@ class DetectionPredictor(DrivePredictor):
     def _files(self, given: PathLike) -> list[Path]:
         if not (root := Path(given)).is_dir():
             return find_clouds([given])
-        if scans := (kitti := labelled_folder(root)) and scans_folder(kitti):
-            return find_clouds([scans])
+        if (kitti := labelled_folder(root)) and (scans := scans_folder(kitti)):
+            return find_clouds([kitti if any(kitti.glob("velodyne/*.bin")) else scans])
         listed = self._keyframes.listed(root) or (has_boxes(root) and list(boxed_clouds(root)))
         return listed or find_clouds([given])
 
@@ -231,10 +227,11 @@ class DetectionPredictor(DrivePredictor):
         return [] if cameras is None else views_of(cameras)
 
     def _trial_inputs(self, path: Path) -> list[Arrays]:
-        scan = scan_of(read_scan(path, self._hints))
+        frame = self._keyframes.at(path)
+        scan = scan_of(frame.cloud() if frame else read_scan(path, self._hints))
         if not len(scan := self.spec.taken(scan)):
             raise InputError(f"{path}: it has no point in the model's range. Give another scan.")
-        return self._inference.varied_inputs(scan)
+        return self._inference.varied_inputs(scan, frame.views if frame else ())
 
 
 def warm_up(inference: BoxInference, model: Runner) -> None:

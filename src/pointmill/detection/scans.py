@@ -15,6 +15,13 @@ BRIGHTNESS, LAG, INTENSITY, COLUMNS = 3, 4, 5, 6
 UNKNOWN = -1
 VELOCITY = slice(7, None)
 
+_OLDEST = 10  # seconds
+
+
+def are_ages(lags: np.ndarray) -> bool:
+    """Whether these can be seconds before the latest sweep, which itself takes up to a tenth."""
+    return not len(lags) or bool(lags.min() >= -0.11 and lags.max() <= _OLDEST)
+
 
 def scan_of(cloud: PointCloud) -> np.ndarray:
     cloud = cloud[finite_points(cloud.xyz)]

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from pointmill.config.settings import validate
 from pointmill.detection.config import Bounds, BoxClasses, DetectionExperiment, Detector, Sweeps
 from pointmill.detection.published.conventions import Shape
+from pointmill.detection.scans import LAG
 from pointmill.geometry.pillars import Grid
 from pointmill.geometry.voxel_grid import halvings
 from pointmill.predict.spec import Spec
@@ -17,6 +18,7 @@ from pointmill.predict.spec import Spec
 MOST_PILLARS = 2048**2
 
 _MARGIN = 2.0  # metres; the middle of an object may lie beyond its last point
+_MOST_AGE = 1.5  # of a point, over that of the oldest sweep that the model has learnt from
 _MOST_DEPTH = 1024  # voxels
 _SIDE_STEP = 16  # pillars; engines prepare for each size of grid, so there should be few
 
@@ -38,6 +40,11 @@ class DetectionSpec(Spec):
     network: Detector
     sweeps: Sweeps | None = None  # in the scans that it learnt from; None if that was not recorded
     attributes: dict[str, tuple[str, str]] = {}  # noqa: RUF012 (by class: at rest, and moving)
+
+    @field_validator("network")
+    @classmethod
+    def _settled(cls, network: Detector) -> Detector:
+        return network.model_copy(update={"velocity": bool(network.velocity)})
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -126,6 +133,9 @@ class DetectionSpec(Spec):
 
     def taken(self, scan: np.ndarray) -> np.ndarray:
         """The points that the network may see. Another tool's voxelizer chooses for itself."""
+        if self.sweeps and (self.has_sweeps or self.network.velocity):
+            is_old = scan[:, LAG] > _MOST_AGE * self.sweeps.seconds
+            scan = scan[~is_old] if is_old.any() else scan
         inside = self.within_range(scan)
         return scan if self.network.conventions and inside.any() else np.asarray(scan[inside])
 

@@ -74,7 +74,8 @@ class Motion:
             velocities += drifts[len(drifts) // 2]
         tracks["state"][:, :2], tracks["state"][:, 2:] = values[:, :2], velocities
         paces = self.pace * _lengths(tracks)
-        paces[~np.isnan(boxes.velocities[:, 0])] = 2 * _STATED_ERROR
+        if self.is_world or len(known):  # or else the sensor's own speed is still unknown
+            paces[~np.isnan(boxes.velocities[:, 0])] = 2 * _STATED_ERROR
         along = (paces * [np.cos(values[:, 6]), np.sin(values[:, 6])]).T
         covariance = tracks["covariance"]
         covariance[:, :2, :2] = _box_variances(tracks)[:, None, None] * _EYE

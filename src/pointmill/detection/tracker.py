@@ -227,7 +227,7 @@ def _checked_pose(given: Any) -> np.ndarray | None:
         pose = np.asarray(given, float)
     except (TypeError, ValueError):
         pose = np.empty(0)
-    if not is_rigid(pose):
+    if not is_rigid(pose, may_mirror=True):  # as that of a scan whose z was turned up does
         raise InputError(
             "pose must be a 4 x 4 matrix of finite numbers from the sensor to the world: a "
             "rotation, with the shift in its last column, over the row 0 0 0 1."

@@ -4,12 +4,21 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
+from pointmill.boxes import is_rigid
 from pointmill.decoding import read_text
 from pointmill.errors import FormatError, InputError
 from pointmill.progress import log
@@ -17,6 +26,8 @@ from pointmill.progress import log
 CALIBRATION = "calibration.json"
 
 _MOST_BYTES = 2**20
+_FARTHEST = 100  # metres between a camera and the lidar
+_DISTORTION = AliasChoices("distortion", "distortion_coefficients", "dist_coeffs", "D")
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 _Row = tuple[FiniteFloat, FiniteFloat, FiniteFloat]
 _LongRow = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
@@ -47,7 +58,10 @@ class View:
             (image := np.asarray(image)).shape[2:] != (3,) or image.dtype != "u1" or not image.size
         ):
             raise InputError("A camera's image must be a file, or rows x columns x RGB in uint8.")
-        return cls(image, matrix / np.linalg.norm(matrix[2, :3]))
+        view = cls(image, matrix / np.linalg.norm(matrix[2, :3]))
+        if not isinstance(image, Path):
+            view._require_width(image.shape[1], "An image")
+        return view
 
     @property
     def exists(self) -> bool:
@@ -59,8 +73,12 @@ class View:
         try:
             with Image.open(given) if isinstance(given, Path) else Image.fromarray(given) as image:
                 scale = np.divide(size, image.size)
+                if isinstance(given, Path):
+                    self._require_width(image.width, str(given))
                 image.draft("RGB", size)  # a JPEG then decodes at a fraction of the cost
-                pixels = np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
+                is_deep = image.mode.startswith("I")  # 16 bits, which converting would clip
+                colour = (image.point(lambda v: v / 257) if is_deep else image).convert("RGB")
+                pixels = np.asarray(colour.resize(size, Image.Resampling.BILINEAR))
         except FileNotFoundError:
             return None
         except (OSError, Image.DecompressionBombError) as error:
@@ -77,10 +95,34 @@ class View:
         ahead = np.maximum(depth, 1e-3)
         return across / ahead, down / ahead, depth
 
+    def _require_width(self, width: int, name: str) -> None:
+        """A camera looks through about the middle of its image, so this shows a resized one."""
+        across, _, ahead = self.projection[:, :3]
+        if not 0.3 < (middle := across @ ahead / (ahead @ ahead)) / width < 0.7:
+            raise InputError(
+                f"{name} is {width} pixels wide, but its calibration has the middle at "
+                f"{middle:.0f}. Give the intrinsics for this size of image."
+            )
+
 
 class _Calibration(BaseModel):
     intrinsics: tuple[_Row, _Row, _Row]
     lidar_to_camera: Annotated[list[_LongRow], Field(min_length=3, max_length=4)]
+    distortion: list[float] | None = Field(default=None, validation_alias=_DISTORTION)
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.intrinsics[2] != (0, 0, 1):
+            raise ValueError("the last row of intrinsics is not 0 0 1, so it may be transposed")
+        if not is_rigid(pose := np.array([*self.lidar_to_camera, (0, 0, 0, 1)][:4])):
+            raise ValueError("lidar_to_camera is no rotation with a shift in its last column")
+        if np.linalg.norm(pose[:3, 3]) > _FARTHEST:
+            raise ValueError(
+                f"the camera is over {_FARTHEST} m away, so its shift is not in metres"
+            )
+        if any(self.distortion or ()):
+            raise ValueError("its images must be undistorted first")
+        return self
 
 
 def views_of(given: Any) -> list[View]:
@@ -105,7 +147,9 @@ def _read_views(given: Path) -> list[View]:
     except ValidationError as error:
         fault = error.errors()[0]
         place = " ".join(map(str, fault["loc"][:2]))
-        raise FormatError(f"{path}: {place}: {fault['msg']}. {form}.") from None
+        raise FormatError(
+            f"{path}: {place}: {fault['msg'].removeprefix('Value error, ')}. {form}."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: it is not JSON ({error}). {form}.") from None
     images = {

@@ -41,6 +41,7 @@ class Frame:
     scan_file: Path | None = None
     on_map: MapFrame | None = None  # for nuScenes' scores
     views: Sequence[View] = ()
+    sweep_files: Sequence[Path] = ()  # of those before it, which may be missing
     starts_drive: bool = False  # so that no sweep comes before it
 
     def without_cloud(self) -> "Frame":

@@ -90,6 +90,7 @@ def keyframe(tables: Tables, key: Record, sweeps: int, hints: ReadOptions) -> Fr
         scan_file=listed[0].path,
         on_map=on_map,
         views=tables.views(key),
+        sweep_files=[sweep.path for sweep in listed[1:]],
         starts_drive=not key["prev"] and bool(key.get("next")),
     )
 

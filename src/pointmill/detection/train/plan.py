@@ -18,7 +18,7 @@ from pointmill.detection.config import (
     class_numbers,
 )
 from pointmill.detection.datasets.frames import Frame, frame_of
-from pointmill.detection.scans import LAG, scan_of
+from pointmill.detection.scans import LAG, are_ages, scan_of
 from pointmill.detection.spec import MOST_PILLARS
 from pointmill.errors import PointmillError
 from pointmill.loaders.defaults import complete_request
@@ -59,9 +59,10 @@ def plan_detection(
     names = np.concatenate([frame.boxes.names for frame in frames])
     values = np.concatenate([frame.boxes.values for frame in frames])
     classes = data.classes or _classes_in(names.tolist(), usual)
-    learnt = {name: [name] for name in data.shapes if experiment.network.conventions}
+    keeps_head = experiment.network.conventions or len(classes) == len(data.shapes)
+    learnt = {name: [name] for name in data.shapes if keeps_head}
     if not data.classes and (class_numbers(np.array([*classes], str), learnt) >= 0).all():
-        classes = learnt or classes  # in the order that an imported model's head has them
+        classes = learnt or classes  # in the order that the starting model's head has them
     numbers = class_numbers(names, classes)
     owner = title(dataset_entries(data, "train")[0])
     if not (numbers >= 0).any():
@@ -109,7 +110,12 @@ def _sweeps_in(frames: Sequence[Frame]) -> Sweeps:
     later = [frame for frame in frames if not frame.starts_drive] or frames
     picks = np.unique(np.linspace(0, len(later) - 1, _SCANS_READ).astype(int))
     lags = max((np.unique(scan_of(later[n].cloud())[:, LAG].round(3)) for n in picks), key=len)
-    if len(lags) < 2:
+    if not are_ages(lags) and _have_velocities(frames):
+        raise PointmillError(
+            f"A scan's time_lag goes from {lags[0]:g} to {lags[-1]:g}. Give each point's age in "
+            "seconds, which is 0 in the latest sweep."
+        )
+    if len(lags) < 2 or not are_ages(lags):
         return Sweeps()
     sweeps = Sweeps(count=min(len(lags), MOST_SWEEPS), seconds=round(float(np.ptp(lags)), 3))
     log.info("Sweeps: %d, over %g s", sweeps.count, sweeps.seconds)
@@ -129,15 +135,25 @@ def _for_frames(
         )
     if not all(present):
         log.warning("%s lacks %d of its %d images.", owner, present.count(False), len(present))
-    has_motion = sweeps.count > 1 and any(np.isfinite(f.boxes.velocities).any() for f in frames)
-    if network.velocity and not has_motion and not experiment.training.init:
-        raise PointmillError(
-            f"{owner} has no sweeps, or no boxes with a velocity. Leave out network.velocity."
-        )
+    has_motion = sweeps.count > 1 and _have_velocities(frames)
+    lack = f"{owner} has no {'boxes with a velocity' if sweeps.count > 1 else 'sweeps'}"
+    if network.velocity and not has_motion:
+        if not experiment.training.init:
+            raise PointmillError(f"{lack}. Leave out network.velocity.")
+        outcome = "get worse" if sweeps.count > 1 else "be lost"
+        log.warning("%s, so the starting model's velocities will %s.", lack, outcome)
     if network.velocity is not None:
         return network
     can_learn = has_motion and (not network.conventions or network.conventions.velocity)
+    if can_learn:
+        log.info("Boxes will have velocities.")
+    elif has_motion != (sweeps.count > 1 or _have_velocities(frames)):
+        log.info("%s, so no velocities are learnt.", lack)
     return network.model_copy(update={"velocity": can_learn})
+
+
+def _have_velocities(frames: Sequence[Frame]) -> bool:
+    return any(np.isfinite(frame.boxes.velocities).any() for frame in frames)
 
 
 def _read_frames(

@@ -31,8 +31,7 @@ def _settings_of(spec: DetectionSpec) -> dict[str, Any]:
     data: dict[str, Any] = {"shapes": spec.shapes}
     if spec.network.conventions or spec.network.backbone == "voxels":
         data["range"] = spec.range
-    network = spec.network.model_dump(mode="json") | {"velocity": bool(spec.network.velocity)}
-    return {"data": data, "network": network}
+    return {"data": data, "network": spec.network.model_dump(mode="json")}
 
 
 def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | None) -> TaskNetwork:
@@ -59,10 +58,11 @@ def _init_network(experiment: DetectionExperiment, pretrained: TaskNetwork | Non
         weights |= kept or {}
     shapes = [{name: value.shape for name, value in own.items()} for own in (weights, fresh)]
     if shapes[0] != shapes[1]:
+        old, new = (own.spec.network.model_dump(mode="json") for own in (pretrained, network))
+        differing = ", ".join(f"{key} {old[key]}" for key in old if old[key] != new[key])
         raise PointmillError(
-            f"The network differs from the one to start from, a {pretrained.spec.network.name} of "
-            f"widths {list(pretrained.spec.network.widths)}. Leave network as it has it, or "
-            "leave out --init."
+            f"The network differs from the one to start from, a {old['name']} with "
+            f"{differing or 'another range'}. Leave network as it has it, or leave out --init."
         )
     network.load_state_dict(weights)
     return network

@@ -111,6 +111,9 @@ _SYNONYMS = {
     "yaw": "heading heading_angle",
     "class_name": "class name label category category_name type",
     "score": "confidence",
+    "vx": "velocity_x",
+    "vy": "velocity_y",
+    "attribute": "",
 }
 _COLUMN_OF = {word: name for name, words in _SYNONYMS.items() for word in [name, *words.split()]}
 _FORM = "Write x y z length width height yaw class on each line"
@@ -121,7 +124,7 @@ _HEADER_WITHIN = 300  # lines
 _NUMBERS = 7  # in a row, before its class
 _GEOMETRY, _REQUIRED = COLUMNS[:_NUMBERS], COLUMNS[:-1]
 _MOST_YAW = 4 * math.pi  # beyond this, it is surely in degrees
-_UNITS = "(?:m|metres?|meters?|rad|radians?)"
+_UNITS = "(?:m/s|m|metres?|meters?|rad|radians?)"
 _OUR_UNITS = rf"\s*[(\[]{_UNITS}[)\]]"
 _is_our_unit = re.compile(f"{_UNITS}?", re.IGNORECASE).fullmatch
 
@@ -224,7 +227,7 @@ def _from_table(path: Path) -> list[Box]:
     header_line, header = _find_header(lines, path)
     header_cells = next((_cells(line) for number, line in lines if number == header_line), None)
     rows: dict[int, list[str]] = {}
-    names, separators = [], Counter[str | None]()
+    names, separators, further = [], Counter[str | None](), {}
     for number, line in lines:
         cells, place = _cells(line if header else line.lstrip()), f"{path}, line {number}"
         if is_comment(line.lstrip()) or cells == header_cells:  # joined files repeat the header
@@ -238,6 +241,7 @@ def _from_table(path: Path) -> list[Box]:
             continue
         if label := summary_label(cells):
             raise FormatError(f"{place}: {label!r} seems to sum up the other rows. Delete it.")
+        further[number] = dict(zip(header, cells, strict=False))
         cells = _in_order(cells, header, place)
         names.append(cells.pop(_NUMBERS).removeprefix("'"))  # it keeps a spreadsheet's cell as text
         rows[number] = cells if len(cells) > _NUMBERS else [*cells, "1"]
@@ -246,7 +250,18 @@ def _from_table(path: Path) -> list[Box]:
         return []
     separator = separators.most_common(1)[0][0]
     values = table_numbers(rows, [*_GEOMETRY, "score"], path, separator, _GEOMETRY)
-    return [_box(*row, path) for row in zip(values, names, rows, strict=True)]
+    moving = {line: [own.get("vx", ""), own.get("vy", "")] for line, own in further.items()}
+    moving = {line: cells for line, cells in moving.items() if re.search(r"\d", "".join(cells))}
+    numbers = table_numbers(moving, ["vx", "vy"], path, separator, ["vx", "vy"]) if moving else []
+    velocities = {line: (vx, vy) for line, (vx, vy) in zip(moving, numbers, strict=True)}
+    return [
+        replace(
+            _box(own, name, line, path),
+            velocity=velocities.get(line),
+            attribute=further[line].get("attribute") or None,
+        )
+        for own, name, line in zip(values, names, rows, strict=True)
+    ]
 
 
 def _find_header(lines: Sequence[tuple[int, str]], path: Path) -> tuple[int, list[str]]:

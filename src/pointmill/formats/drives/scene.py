@@ -12,6 +12,7 @@ from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.drives.sweeps import merged
 from pointmill.formats.scans import read_scan
 from pointmill.formats.source import ReadOptions
+from pointmill.progress import log
 
 _MOST_LISTED = 6
 
@@ -40,7 +41,7 @@ class SceneDrive:
                 f"{folder.parent} has {len(names):,} scenes. Name one with --scene: "
                 f"{', '.join(names[:_MOST_LISTED])}{', ...' * (len(names) > _MOST_LISTED)}"
             )
-        self._keys = self._tables.keyframes[name]
+        self._keys, self._is_whole = self._tables.keyframes[name], True
         self.count, self.sources = len(self._keys), sorted(folder.glob("*.json"))
 
     def __iter__(self) -> Iterator[TimedScan]:
@@ -52,4 +53,8 @@ class SceneDrive:
             yield replace(scan, with_earlier=partial(self._merged, key))
 
     def _merged(self, key: Record, most: int) -> PointCloud:
-        return read_sweeps(self._tables.sweeps(key, most), self._hints)
+        sweeps = self._tables.sweeps(key, most)
+        if self._is_whole and (missing := [own.path for own in sweeps if not own.path.exists()]):
+            self._is_whole = False
+            log.warning("%s is missing, so boxes are less accurate.", missing[0])
+        return read_sweeps(sweeps, self._hints)
