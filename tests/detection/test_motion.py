@@ -12,7 +12,7 @@ from pointmill import PointmillError
 from pointmill.boxes import Boxes, rotate_z
 from pointmill.detection.config import BoxAugmentation, class_numbers
 from pointmill.detection.datasets.nuscenes import NuScenes
-from pointmill.detection.inference import coder_of
+from pointmill.detection.inference import _with_motion, coder_of
 from pointmill.detection.roi import closeup_inputs, corrected, corrections_to
 from pointmill.detection.scans import LAG, scan_of
 from pointmill.detection.simulation.traffic import LIDAR_MOUNT, Traffic
@@ -241,6 +241,13 @@ def test_fine_tuning_keeps_the_order_of_the_same_classes(drives):
     assert [*plan_detection(request, 1, inherited={"data": {"shapes": shapes}}).data.classes] == [
         *shapes
     ]
+
+
+def test_a_box_that_reverses_fast_is_turned_round(spec):
+    boxes = Boxes.of([[0, 0, 0, 4, 2, 2, 0.1]] * 3, ["car"] * 3)
+    moving = _with_motion(boxes, np.array([[8, 0], [-8, 0], [-0.3, 0]]), spec)
+    np.testing.assert_allclose(moving.values[:, 6], [0.1, 0.1 - np.pi, 0.1])
+    assert moving.attributes.tolist() == ["vehicle.moving", "vehicle.moving", "vehicle.parked"]
 
 
 def test_what_is_unknown_of_a_box_is_none():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pointmill.boxes import Boxes
+from pointmill.boxes import Boxes, rotate_z, wrap_angle
 from pointmill.detection.box_coder import Anchors, BoxCoder, Candidates, Centres, Matching, sigmoid
 from pointmill.detection.features import MAPS, network_inputs
 from pointmill.detection.lifting import Picture, pictures_of
@@ -20,7 +20,7 @@ from pointmill.runtime.tensors import Arrays
 
 LEAST_SCORE = 0.05  # of a box that is worth a second look, or scoring
 
-_MOVING = 0.5  # m/s
+_MOVING, _FASTEST_REVERSING = 0.5, 2.5  # m/s
 _NO_SCAN = np.zeros((0, COLUMNS), np.float32)
 
 
@@ -94,13 +94,22 @@ class BoxInference:
 
 
 def _with_motion(boxes: Boxes, velocities: np.ndarray, spec: DetectionSpec) -> Boxes:
-    """The boxes with their velocities, and with the attributes that follow from those."""
+    """The boxes with their velocities, and with the attributes that follow from those.
+
+    Front and back often look alike, so one that seems to reverse fast is turned round.
+    """
+    values = boxes.values.copy()
+    if not spec.network.conventions:
+        ahead = rotate_z(velocities, -values[:, 6])[:, 0]
+        values[:, 6] = wrap_angle(values[:, 6] + np.pi * (ahead < -_FASTEST_REVERSING))
     states, are_moving = spec.attributes, (np.hypot(*velocities.T) > _MOVING).tolist()
     attributes = [
         states[name][is_moving] if name in states else ""
         for name, is_moving in zip(boxes.names.tolist(), are_moving, strict=True)
     ]
-    return replace(boxes, velocities=velocities, attributes=np.array(attributes, str))
+    return replace(
+        boxes, values=values, velocities=velocities, attributes=np.array(attributes, str)
+    )
 
 
 def _idle_inputs(spec: DetectionSpec) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ from pointmill.detection.datasets.simulated import simulate_drive
 from pointmill.detection.inference import LEAST_SCORE, BoxInference
 from pointmill.detection.keyframes import Keyframes
 from pointmill.detection.result import DetectionResult
-from pointmill.detection.scans import BRIGHTNESS, UNKNOWN, scan_of
+from pointmill.detection.scans import BRIGHTNESS, LAG, UNKNOWN, scan_of
 from pointmill.detection.spec import DetectionSpec
 from pointmill.errors import ConfigError, InputError, PointmillError
 from pointmill.formats.boxes.folder import boxed_clouds, has_boxes
@@ -204,6 +204,7 @@ class DetectionPredictor(DrivePredictor):
                 self._calib,
                 partial(for_benchmark, cloud),
                 views,
+                scan[:, LAG] == 0,
             )
 
     def _accept(self, given: Any, name: str) -> "OpenScan":

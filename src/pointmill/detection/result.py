@@ -50,7 +50,8 @@ def claim_among_labels(claim: Callable[..., Output], target: Path) -> Output:
 class DetectionResult(SampleResult):
     """The boxes found in one scan. `boxes` has the best first.
 
-    `for_benchmark` gives the boxes that `evaluate` would score for a camera.
+    `for_benchmark` gives the boxes that `evaluate` would score for a camera. `latest` are the
+    points that the images show; those of earlier sweeps trail behind whatever moves.
     """
 
     SUFFIX, FORMS = ".json", (*SampleResult.FORMS, ".txt")
@@ -64,10 +65,11 @@ class DetectionResult(SampleResult):
         calib: Path | None,
         for_benchmark: Callable[[Camera], Boxes] | None = None,
         views: Sequence[View] = (),
+        latest: np.ndarray | slice = slice(None),
     ) -> None:
         super().__init__(origin)
         self.boxes, self.classes = list(boxes), classes
-        self._xyz, self._calib, self._views = xyz, calib, views
+        self._xyz, self._calib, self._views, self._latest = xyz, calib, views, latest
         self._predicted, self._for_benchmark = list(self.boxes), for_benchmark
 
     def __getstate__(self) -> dict[str, Any]:
@@ -113,8 +115,8 @@ class DetectionResult(SampleResult):
         return super()._output(target, suffixes, overwrite)
 
     def _picture(self) -> Image.Image:
-        scene = self._xyz, Boxes.gather(self.boxes), self.classes
-        return camera_picture(*scene, self._views, birds_eye(*scene))
+        above = birds_eye(self._xyz, boxes := Boxes.gather(self.boxes), self.classes)
+        return camera_picture(self._xyz[self._latest], boxes, self.classes, self._views, above)
 
     def _write_csv(self, output: Output) -> None:
         write_table(output, as_table(Boxes.gather(self.boxes)))
