@@ -5,6 +5,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +23,7 @@ FORMATS = {"bag": "ROS 1 bag", "db3": "ROS 2 bag in SQLite", "mcap": "MCAP"}
 
 _MAGIC = {"bag": unindexed.ROS1_MAGIC, "db3": b"SQLite format 3\0", "mcap": unindexed.MCAP_MAGIC}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # with which no CDR message starts
+_BLOCK = 2**20  # bytes
 _MORE_ROOM = "Free some space, or set TMPDIR to a folder that has more."
 
 
@@ -115,8 +117,10 @@ class BagFile:
                     if has_journal:
                         self.is_cut = True
                         shutil.copyfile(journal, f"{path}-wal")
+                    source: Any = stream if has_journal else zstd.open(stream)
                     try:
-                        shutil.copyfileobj(stream if has_journal else zstd.open(stream), out)
+                        # A plain read would lose all that it had gathered on meeting a cut.
+                        out.writelines(iter(partial(source.read1, _BLOCK), b""))
                     except (EOFError, zstd.ZstdError):
                         self.is_cut = True
             yield path
