@@ -7,7 +7,7 @@ import pytest
 
 import pointmill
 from pointmill.boxes import Boxes
-from pointmill.detection.metrics import plain_curves
+from pointmill.detection.average_precision import plain_curves
 
 
 def unpacked(archive, folder):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -30,14 +30,6 @@ from pointmill.outputs import Output
 from pointmill.predict.predictor import Predictor
 from pointmill.progress import collecting_warnings, counted, meter
 from pointmill.runtime.artifact import Artifact
-
-_KITTI = ".txt"
-_WRITERS: dict[str, Callable[..., AbstractContextManager[tracks.Write]]] = {
-    ".jsonl": tracks.writing_jsonl,
-    ".csv": tracks.writing_csv,
-    _KITTI: tracks.writing_kitti,
-    ".mcap": tracks.writing_mcap,
-}
 
 
 @dataclass(frozen=True)
@@ -142,10 +134,12 @@ def track(
 
 
 def _target(out: PathLike, calib: PathLike | None) -> Path:
-    if names_folder(out) or (suffix := Path(out).suffix.lower()) not in _WRITERS:
-        raise FormatError(f"{out}: tracks go to one file. End its name in {' '.join(_WRITERS)}.")
-    if calib and suffix != _KITTI:
-        raise ConfigError(f"--calib is for KITTI's {_KITTI}, not for {out}. Leave it out.")
+    if names_folder(out) or (suffix := Path(out).suffix.lower()) not in tracks.WRITERS:
+        raise FormatError(
+            f"{out}: tracks go to one file. End its name in {' '.join(tracks.WRITERS)}."
+        )
+    if calib and suffix != tracks.KITTI:
+        raise ConfigError(f"--calib is for KITTI's {tracks.KITTI}, not for {out}. Leave it out.")
     if suffix == ".mcap":
         require("bags", f"Writing {out}")
     return Path(out)
@@ -176,7 +170,7 @@ def _writer(
     folder, suffix = drive if isinstance(drive, FolderDrive) else None, target.suffix.lower()
     inputs = drive.sources if isinstance(drive, FolderDrive | SceneDrive) else bag_files(source)
     settings = []
-    if suffix == _KITTI:
+    if suffix == tracks.KITTI:
         calib = calibration_of_drive(folder.folder if folder else source, calib)
         settings = [Camera.read(calib), folder.frames if folder else count()]
     OutputGuard([*inputs, *filter(None, [poses, calib])]).claim(source, target)
@@ -184,4 +178,4 @@ def _writer(
         output = claim_among_labels(partial(Output.claim, source=inputs[0]), target)
     else:
         output = Output.claim(target, overwrite=overwrite, source=inputs[0])
-    return _WRITERS[suffix](output, *settings)
+    return tracks.WRITERS[suffix](output, *settings)

@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 from pointmill.config.classes import code_name
-from pointmill.detection.metrics import OVERLAPS, BoxEvaluation
+from pointmill.detection.average_precision import OVERLAPS
+from pointmill.detection.metrics import BoxEvaluation
 from pointmill.detection.nds import ERRORS
 from pointmill.progress import counted, printable
 from pointmill.runtime.tensors import Tensor

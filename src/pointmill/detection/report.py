@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pointmill.boxes import Boxes
+from pointmill.detection.average_precision import OVERLAPS, Curves
 from pointmill.detection.birds_eye import birds_eye
 from pointmill.detection.datasets.frames import frame_of
-from pointmill.detection.metrics import OVERLAPS, BoxEvaluation, Curves, FramePredictions, renamed
+from pointmill.detection.metrics import BoxEvaluation, FramePredictions, renamed
 from pointmill.detection.nds import ERRORS, BenchmarkScores
 from pointmill.detection.scans import scan_of
 from pointmill.errors import PointmillError

@@ -5,7 +5,7 @@ and to the right, which leaves a quarter as many cases to learn.
 
 With velocities, the points of earlier sweeps are first moved on by the rough one. How fast the
 object's four sides still drift from sweep to sweep then shows its error. That is measured here,
-since a network takes hours to learn it from the points.
+since a network learns it only slowly from the points.
 """
 
 import numpy as np

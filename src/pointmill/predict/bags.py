@@ -22,7 +22,7 @@ from pointmill.formats.drives.scan import TimedScan
 from pointmill.formats.finding import bags_among
 from pointmill.formats.source import ReadOptions
 from pointmill.outputs import Output
-from pointmill.predict.predictor import is_stream
+from pointmill.predict.predictor import each_input, is_stream
 from pointmill.predict.saving import InputOrigin, require_suffix
 from pointmill.progress import collecting_warnings, log
 from pointmill.storage import remove_drafts
@@ -81,8 +81,7 @@ class BagInputs:
         return bags
 
     def _items(self) -> Iterator[Any]:
-        single = isinstance(self.given, str | dict) or hasattr(self.given, "shape")
-        for item in self.given if isinstance(self.given, Iterable) and not single else [self.given]:
+        for item in each_input(self.given):
             is_path = isinstance(item, str | os.PathLike)
             bags, has_clouds = bags_among(Path(item)) if is_path else ([], True)
             yield from [item] * has_clouds + list(map(_Bag, bags))

@@ -10,7 +10,7 @@ from pointmill.collection.report import ModelReport, Outcome
 from pointmill.collection.targets import OutputGuard, PathLike, names_folder
 from pointmill.errors import PointmillError
 from pointmill.formats.drives.scan import Drive, TimedScan
-from pointmill.formats.drives.tracks import writing_csv, writing_jsonl, writing_mcap
+from pointmill.formats.drives.tracks import KITTI, WRITERS
 from pointmill.formats.source import ReadOptions
 from pointmill.predict.bags import BagInputs, BagJob, save_bags, scan_origin
 from pointmill.predict.samples import SamplePredictor, SampleResult
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pointmill.formats.drives.ros.recording import BagDrive
 
 
-_WRITERS = {".jsonl": writing_jsonl, ".csv": writing_csv, ".mcap": writing_mcap}
+_WRITERS = {suffix: writer for suffix, writer in WRITERS.items() if suffix != KITTI}
 
 
 class DrivePredictor(SamplePredictor):

@@ -232,6 +232,12 @@ def _predictor_for(task: str, artifact: Artifact) -> Callable[..., Any]:
     )
 
 
+def each_input(inputs: Any) -> Iterable[Any]:
+    """The inputs one by one. A text, a mapping, an array or a table is a single one."""
+    is_single = isinstance(inputs, str | dict) or hasattr(inputs, "shape")
+    return inputs if isinstance(inputs, Iterable) and not is_single else [inputs]
+
+
 def is_stream(inputs: object) -> bool:
     """Whether inputs may be still to come, and so must be taken one at a time."""
     return isinstance(inputs, Iterable) and not isinstance(inputs, Sized)

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from pointmill.collection.targets import (
 )
 from pointmill.errors import FormatError, InputError, OverwriteError, PointmillError, reading_path
 from pointmill.outputs import Output
-from pointmill.predict.predictor import Predictor, is_stream
+from pointmill.predict.predictor import Predictor, each_input, is_stream
 from pointmill.predict.saving import PICTURE_FORMATS, InputOrigin, Saveable, require_suffix
 from pointmill.progress import Meter, collecting_warnings, log, meter
 
@@ -172,9 +172,8 @@ class SamplePredictor(Predictor):
         return [Sample(o, accept(item, str(o))) for o, item in zip(origins, items, strict=True)]
 
     def _expand(self, inputs: Any) -> list[Any]:
-        single = isinstance(inputs, str | dict) or hasattr(inputs, "shape")
         items: list[Any] = []
-        for item in inputs if isinstance(inputs, Iterable) and not single else [inputs]:
+        for item in each_input(inputs):
             items += self._files(item) if isinstance(item, str | os.PathLike) else [item]
         return items
 

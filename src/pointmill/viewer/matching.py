@@ -10,10 +10,9 @@ import numpy as np
 from pointmill.decoding import open_text
 from pointmill.errors import FormatError, reading_path
 from pointmill.formats.drives.scan import Drive, TimedScan
-from pointmill.formats.drives.tracks import TrackedScan, read_tracks
+from pointmill.formats.drives.tracks import WRITERS, TrackedScan, read_tracks
 from pointmill.progress import counted
 
-_OTHER_FORMS = (".csv", ".txt", ".mcap")  # that `track` writes
 # Other programs may round what they write.
 _TIME_TOLERANCE = 1e-3  # seconds
 _POSE_TOLERANCE = 1e-2  # metres, or radians
@@ -34,7 +33,7 @@ def matched(drive: Drive, path: Path | None) -> Generator[tuple[TimedScan, Track
     if path is None:
         yield from ((scan, None) for scan in drive)
         return
-    if path.suffix.lower() in _OTHER_FORMS:
+    if path.suffix.lower() in WRITERS.keys() - {".jsonl"}:
         raise FormatError(f"{path}: the viewer reads tracks as JSON lines. Track into a .jsonl.")
     if drive.count is not None and (lines := _count_lines(path)) not in (None, drive.count):
         next(read_tracks(path), None)  # a file of another kind has a better message

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -69,8 +70,11 @@ class DetectionWrapper:
             return
         self._indices = range(math.ceil(len(dataset) * config.entry.weight))
         scenes = self._first_pass(config.context.deadline)
+        if self.spec.network.cameras:  # nothing is pasted, but the pass also counts the classes
+            deque(scenes, maxlen=0)
+            return
         self._database = ObjectDatabase(scenes, self.spec, self._settings.augmentation)
-        if self._settings.augmentation.paste and not self.spec.network.cameras:
+        if self._settings.augmentation.paste:
             simulated = self._database.simulated
             log.info(
                 "%s objects from the training frames%s are ready to paste.",

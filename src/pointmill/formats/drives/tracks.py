@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -91,6 +91,15 @@ def writing_mcap(output: Output) -> Iterator[Write]:
     """Write the scans too, as ROS 2 messages."""
     with McapWriter(output) as writer:
         yield writer.write
+
+
+KITTI = ".txt"  # whose writer also takes a camera and the frames' numbers
+WRITERS: dict[str, Callable[..., AbstractContextManager[Write]]] = {
+    ".jsonl": writing_jsonl,
+    ".csv": writing_csv,
+    KITTI: writing_kitti,
+    ".mcap": writing_mcap,
+}
 
 
 def read_tracks(path: Path) -> Iterator[TrackedScan]:
